@@ -1,0 +1,1 @@
+"""The lasting, queryable memory of TensorFlow runs."""

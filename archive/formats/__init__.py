@@ -1,0 +1,1 @@
+"""Bytes to records and arrays. Nothing here knows a database."""

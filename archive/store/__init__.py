@@ -1,0 +1,1 @@
+"""PostgreSQL: tables, connections, the schema's lifecycle and the private server."""
