@@ -1,0 +1,117 @@
+-- Runs as a whole: what was archived, and what it cannot show.
+
+CREATE OR REPLACE FUNCTION _run_id(run text) RETURNS integer
+LANGUAGE plpgsql STABLE STRICT SET search_path = tfarchive AS $$
+DECLARE
+    id integer := (SELECT run_id FROM runs WHERE name = run);
+BEGIN
+    IF id IS NULL THEN
+        RAISE no_data_found USING MESSAGE = format('There is no run named %L.', run);
+    END IF;
+    RETURN id;
+END
+$$;
+
+-- Recorded clocks can hold anything, and to_timestamp raises on what it cannot represent.
+CREATE OR REPLACE FUNCTION _moment(unix_seconds double precision) RETURNS timestamptz
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN unix_seconds > 0 AND unix_seconds < 2e11 THEN to_timestamp(unix_seconds) END;
+
+
+CREATE OR REPLACE VIEW ingest_problems AS
+SELECT r.name AS run, p.file, p.byte_offset, p.kind, p.detail, p.found_at, p.run_id
+FROM problems AS p
+LEFT JOIN runs AS r USING (run_id);
+
+COMMENT ON VIEW ingest_problems IS 'One row for each piece of damaged or unreadable input.';
+COMMENT ON COLUMN ingest_problems.run IS 'The run; NULL where the file could not be put down to one.';
+COMMENT ON COLUMN ingest_problems.file IS 'The path at which the problem was met.';
+COMMENT ON COLUMN ingest_problems.byte_offset IS 'Where the trouble starts; NULL if it is the whole file.';
+COMMENT ON COLUMN ingest_problems.kind IS 'A fixed name for the sort of trouble, such as bad_payload_checksum.';
+COMMENT ON COLUMN ingest_problems.detail IS 'What is wrong, and what was lost.';
+COMMENT ON COLUMN ingest_problems.found_at IS 'When it was first met.';
+COMMENT ON COLUMN ingest_problems.run_id IS 'The run''s id.';
+
+
+CREATE OR REPLACE VIEW run_caveats AS
+SELECT r.name AS run, c.kind, c.detail, c.remedy, c.hides_faults, r.run_id
+FROM runs AS r
+JOIN (
+    SELECT run_id, kind, detail, remedy, hides_faults FROM caveats
+    UNION ALL
+    SELECT run_id, 'damaged',
+        format('Some input was damaged or unreadable (problems: %s), so records may be missing.', count(*)),
+        'See the view ingest_problems.', true
+    FROM problems
+    GROUP BY run_id
+    UNION ALL
+    SELECT run_id, 'ingest_unfinished', 'An ingest of this run is under way or was interrupted.',
+        'Let it finish, or run it again.', true
+    FROM runs
+    WHERE NOT is_settled
+    UNION ALL
+    SELECT run_id, 'pruned', 'The detail was pruned; summaries, origins and history remain.',
+        'Ingest its files or its export again with --restore.', false
+    FROM runs
+    WHERE pruned_at IS NOT NULL
+) AS c USING (run_id);
+
+COMMENT ON VIEW run_caveats IS 'One row for each thing that a run''s data cannot show.';
+COMMENT ON COLUMN run_caveats.run IS 'The run''s name.';
+COMMENT ON COLUMN run_caveats.kind IS 'A fixed name for the gap, such as no_health or ring_buffer.';
+COMMENT ON COLUMN run_caveats.detail IS 'What is missing.';
+COMMENT ON COLUMN run_caveats.remedy IS 'The setting or action that would capture it.';
+COMMENT ON COLUMN run_caveats.hides_faults IS 'Whether an inf or NaN could have gone unrecorded. Such a run is never called finite.';
+COMMENT ON COLUMN run_caveats.run_id IS 'The run''s id.';
+
+
+CREATE OR REPLACE VIEW run_summary AS
+SELECT
+    r.name AS run,
+    r.started_at,
+    r.tensorflow_version,
+    CASE
+        WHEN t.nonfinite_tensors > 0 THEN 'nonfinite'
+        WHEN t.tensors > 0 AND NOT EXISTS (
+            SELECT FROM run_caveats AS c WHERE c.run_id = r.run_id AND c.hides_faults
+        ) THEN 'finite'
+        ELSE 'unknown'
+    END AS health,
+    t.executions,
+    t.graph_traces,
+    t.graph_ops,
+    t.stack_frames,
+    t.source_files,
+    t.profiles,
+    t.node_stats,
+    (SELECT count(*) FROM problems AS p WHERE p.run_id = r.run_id) AS problems,
+    (
+        SELECT coalesce(jsonb_object_agg(key, value), '{}') FROM run_tags AS g WHERE g.run_id = r.run_id
+    ) AS tags,
+    r.run_id,
+    r.location,
+    r.archived_at,
+    r.is_pinned,
+    r.pruned_at
+FROM runs AS r
+JOIN run_totals AS t USING (run_id);
+
+COMMENT ON VIEW run_summary IS 'One row for each run. The counts are of input records.';
+COMMENT ON COLUMN run_summary.run IS 'The run''s name.';
+COMMENT ON COLUMN run_summary.started_at IS 'When the program started; NULL if its files do not say.';
+COMMENT ON COLUMN run_summary.tensorflow_version IS 'As recorded; only dumps record it.';
+COMMENT ON COLUMN run_summary.health IS 'nonfinite if any tensor held inf or NaN, harmless or not; finite if none did and nothing was hidden; else unknown, for the reasons in run_caveats.';
+COMMENT ON COLUMN run_summary.executions IS 'Eager ops and calls of top-level functions.';
+COMMENT ON COLUMN run_summary.graph_traces IS 'Tensors recorded inside graphs.';
+COMMENT ON COLUMN run_summary.graph_ops IS 'Op creation records.';
+COMMENT ON COLUMN run_summary.stack_frames IS 'Stack frame records.';
+COMMENT ON COLUMN run_summary.source_files IS 'Source file records.';
+COMMENT ON COLUMN run_summary.profiles IS 'RunMetadata messages, empty ones included, and steps of profiler captures.';
+COMMENT ON COLUMN run_summary.node_stats IS 'Timing rows in those profiles.';
+COMMENT ON COLUMN run_summary.problems IS 'Rows of ingest_problems.';
+COMMENT ON COLUMN run_summary.tags IS 'The run''s tags, as an object: tags->>''series''.';
+COMMENT ON COLUMN run_summary.run_id IS 'The run''s id, which commands accept in place of its name.';
+COMMENT ON COLUMN run_summary.location IS 'The folder that the run was first ingested from.';
+COMMENT ON COLUMN run_summary.archived_at IS 'When the run was first ingested.';
+COMMENT ON COLUMN run_summary.is_pinned IS 'Whether pruning spares the run.';
+COMMENT ON COLUMN run_summary.pruned_at IS 'When the run''s detail was dropped; NULL while it is whole.';

@@ -1,0 +1,33 @@
+"""Advisory locks that keep writers of one run apart. Readers take none."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+
+# First keys of PostgreSQL's two-key advisory locks: "tfa" and one more byte.
+_RUN = 0x74666172
+_REGISTRY = 0x74666167
+
+
+@contextmanager
+def run_lock(connection: psycopg.Connection[Any], run_id: int) -> Iterator[None]:
+    """Held across transactions by whoever adds to a run or takes from it.
+
+    The server releases it with the connection, so a writer that lost its lock cannot write.
+    """
+    connection.execute("SELECT pg_advisory_lock(%s, %s)", [_RUN, run_id])
+    try:
+        yield
+    finally:
+        if connection.info.transaction_status is psycopg.pq.TransactionStatus.IDLE:
+            connection.execute("SELECT pg_advisory_unlock(%s, %s)", [_RUN, run_id])
+
+
+@contextmanager
+def registry_transaction(connection: psycopg.Connection[Any]) -> Iterator[None]:
+    """A short transaction in which nobody else names, identifies or removes a run."""
+    with connection.transaction():
+        connection.execute("SELECT pg_advisory_xact_lock(%s, 0)", [_REGISTRY])
+        yield

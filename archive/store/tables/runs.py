@@ -1,0 +1,149 @@
+"""Runs, what identifies them, and how far their files have been read."""
+
+from sqlalchemy import Column, ForeignKey, Identity, Index, Table, UniqueConstraint
+
+from archive.store.tables.base import (
+    BOOL,
+    BYTES,
+    INT4,
+    INT8,
+    TEXT,
+    TIME,
+    key,
+    metadata,
+    optional,
+    required,
+    run_table,
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("run_id", INT4, Identity(), primary_key=True, comment="Never reused."),
+    required("name", TEXT, "Unique; may contain slashes."),
+    optional("started_at", TIME, "When the program started, if its files say."),
+    required("archived_at", TIME, "When the run was first ingested.", default="now()"),
+    required("location", TEXT, "The folder that the run was first ingested from."),
+    optional("tensorflow_version", TEXT, "As recorded; only dumps record it."),
+    required(
+        "is_settled",
+        BOOL,
+        "False while rows have arrived that derived facts do not reflect yet.",
+        default="false",
+    ),
+    required("is_pinned", BOOL, "Pruning spares a pinned run.", default="false"),
+    optional("pruned_at", TIME, "When the run's detail was dropped."),
+    UniqueConstraint("name"),
+    comment="One execution of a program.",
+)
+
+run_tags = run_table(
+    "run_tags",
+    "Labels that the user gave to runs.",
+    key("key", TEXT, "The tag's name."),
+    required("value", TEXT, "The tag's value."),
+)
+
+run_totals = run_table(
+    "run_totals",
+    "Counts for each run, committed together with the rows that they count.",
+    *(
+        required(name, INT8, comment, default="0")
+        for name, comment in (
+            ("executions", "Execution records."),
+            ("graph_traces", "GraphExecutionTrace records."),
+            ("graph_ops", "GraphOpCreation records."),
+            ("stack_frames", "StackFrameWithId records."),
+            ("source_files", "SourceFile records."),
+            ("profiles", "RunMetadata messages and profiled steps."),
+            ("node_stats", "Timing rows of the profiles."),
+            ("tensors", "Rows of the table tensors."),
+            ("nonfinite_tensors", "Those of them that hold inf or NaN."),
+        )
+    ),
+)
+
+run_identities = Table(
+    "run_identities",
+    metadata,
+    key("identity", BYTES, "A hash of content that belongs to one run alone."),
+    optional(
+        "run_id",
+        INT4,
+        "NULL once the run is deleted, which keeps it from coming back on the next scan.",
+        ForeignKey("runs.run_id", ondelete="SET NULL"),
+    ),
+    Index("run_identities_by_run", "run_id"),
+    comment="Recognises a run wherever its files are moved or copied.",
+)
+
+files = run_table(
+    "files",
+    "Each input file, and how much of it is archived.",
+    key("file_id", INT8, "Derived from the file's identity."),
+    required("kind", TEXT, "A dump file's suffix, or events, run_metadata or xspace."),
+    optional("set_id", INT8, "For a dump file, its file set."),
+    required("name", TEXT, "The file's name when it was first read."),
+    required("path", TEXT, "Where it was last read."),
+    required("byte_offset", INT8, "Everything before this is archived.", default="0"),
+    required("next_seq", INT4, "The position of the record at byte_offset.", default="0"),
+    required(
+        "is_seq_exact",
+        BOOL,
+        "False after damage that hid an unknown number of records.",
+        default="true",
+    ),
+    required("unread_bytes", INT8, "The size of the unfinished tail, if any.", default="0"),
+    required("last_record_at", INT8, "The offset of the last thing read.", default="0"),
+    optional("fingerprint", BYTES, "A hash of the archived part's two ends, to notice rewriting."),
+)
+
+seen_files = Table(
+    "seen_files",
+    metadata,
+    key("path_digest", BYTES, "A hash of the path, which may be too long for an index."),
+    required("stamp", TEXT, "Size and modification time, or an object's version."),
+    optional(
+        "run_id",
+        INT4,
+        "NULL for a file that is no input.",
+        ForeignKey("runs.run_id", ondelete="CASCADE"),
+    ),
+    Index("seen_files_by_run", "run_id"),
+    comment="A cache that lets a scan pass over unchanged files without opening them.",
+)
+
+problems = Table(
+    "problems",
+    metadata,
+    key("problem_id", INT8, "Derived from file, offset and kind, so it is recorded once."),
+    optional(
+        "run_id",
+        INT4,
+        "NULL where the file could not be put down to a run.",
+        ForeignKey("runs.run_id", ondelete="CASCADE"),
+    ),
+    required("file", TEXT, "The file's path."),
+    optional("byte_offset", INT8, "Where the trouble starts; NULL if it is the whole file."),
+    required("kind", TEXT, "A fixed name for the sort of trouble."),
+    required("detail", TEXT, "What is wrong, and what was lost."),
+    required("found_at", TIME, "When it was first met.", default="now()"),
+    Index("problems_by_run", "run_id"),
+    comment="Damaged or unreadable input.",
+)
+
+caveats = run_table(
+    "caveats",
+    "What a run's data cannot show. Derived.",
+    key("kind", TEXT, "A fixed name for the gap."),
+    required("detail", TEXT, "What is missing."),
+    optional("remedy", TEXT, "The setting or action that would capture it."),
+    required("hides_faults", BOOL, "Whether an inf or NaN could have gone unrecorded."),
+)
+
+devices = run_table(
+    "devices",
+    "The devices that a run used.",
+    key("device_id", INT8, "Derived from the name."),
+    required("name", TEXT, "The full name, such as /job:localhost/replica:0/task:0/device:CPU:0."),
+)
