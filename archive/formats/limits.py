@@ -1,0 +1,26 @@
+"""The most that a reader accepts, set well above real use. docs/formats.md lists them."""
+
+_MIB = 1 << 20
+
+# One record of a dump or an event file. A FULL_TENSOR record holds a whole tensor.
+MAX_RECORD_BYTES = 1024 * _MIB
+
+# A file without framing is one message, and has to be parsed in one piece.
+MAX_UNFRAMED_BYTES = 1024 * _MIB
+# Text and JSON are parsed in Python, at many times their size in memory.
+MAX_TEXT_BYTES = 256 * _MIB
+MAX_DECOMPRESSED_BYTES = 256 * _MIB
+
+# Messages inside messages. The binary parser of protobuf has this limit built in.
+MAX_NESTING = 100
+
+# A short value list can stand for any number of elements, and is never expanded to be measured.
+MAX_TENSOR_ELEMENTS = 1 << 40
+# TensorFlow's own limit.
+MAX_TENSOR_RANK = 254
+# Fixed-width strings take the longest one's room each, so an export can dwarf its tensor.
+MAX_PADDED_STRING_BYTES = 1024 * _MIB
+
+
+def in_mebibytes(size: int) -> str:
+    return f"{size / _MIB:,.0f} MiB"
