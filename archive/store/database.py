@@ -1,0 +1,158 @@
+"""Which database to use, and connections to it that are ready for work."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import psycopg
+from psycopg.conninfo import make_conninfo
+
+from archive.errors import UsageError
+from archive.store import schema
+from archive.store.failures import translated_errors
+from archive.store.server import PrivateServer, default_home
+from archive.store.urls import format_url, parse_url, without_secrets
+
+__all__ = ["Connection", "Database", "translated_errors"]
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+OLDEST_POSTGRESQL = 15
+
+# The URL overrides these. Keepalives notice a vanished server in about a minute.
+_CONNECTION_DEFAULTS = {
+    "fallback_application_name": "tfarchive",
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+}
+_CONNECT_TIMEOUT_SECONDS = "10"
+
+# The server's own keepalives free the locks of a client whose machine has vanished.
+_SESSION_SETTINGS = """
+    SET search_path = tfarchive;
+    SET TimeZone = 'UTC';
+    SET DateStyle = 'ISO';
+    SET IntervalStyle = 'postgres';
+    SET extra_float_digits = 1;
+    SET standard_conforming_strings = on;
+    SET default_transaction_isolation = 'read committed';
+    SET jit = off;
+    SET tcp_keepalives_idle = 30;
+    SET tcp_keepalives_interval = 10;
+    SET tcp_keepalives_count = 3;
+"""
+
+
+@dataclass(frozen=True, repr=False)
+class Database:
+    """The address of an archive. It holds no connection, so it can be sent to another process."""
+
+    _target: str | PrivateServer
+
+    @classmethod
+    def resolve(
+        cls, url: str | None = None, *, home: Path | None = None, allow_private: bool = True
+    ) -> Self:
+        """`url`, else TFARCHIVE_DB, else the private server in `home` or TFARCHIVE_HOME."""
+        source = "The database URL" if url is not None else "TFARCHIVE_DB"
+        url = url if url is not None else os.environ.get("TFARCHIVE_DB")
+        if url is not None:
+            if not url.strip():
+                raise UsageError(
+                    f"{source} is empty: give a URL, or leave it unset to use the private server."
+                )
+            return cls(make_conninfo("", **parse_url(url)))
+        if not allow_private or _is_switched_on("TFARCHIVE_REQUIRE_DB"):
+            raise UsageError(
+                "No database is given and the private server is forbidden"
+                " (--require-db, TFARCHIVE_REQUIRE_DB): pass --db or set TFARCHIVE_DB."
+            )
+        return cls(PrivateServer((home or default_home()).expanduser().resolve()))
+
+    @property
+    def server(self) -> PrivateServer | None:
+        """The private server, if that is where the archive is."""
+        return self._target if isinstance(self._target, PrivateServer) else None
+
+    @property
+    def is_private(self) -> bool:
+        return self.server is not None
+
+    @property
+    def conninfo(self) -> str:
+        """For libpq. It may hold a password, so never show it."""
+        return self._target if isinstance(self._target, str) else self._target.conninfo()
+
+    @property
+    def display(self) -> str:
+        """Names the database for a person, without any password."""
+        if self.server:
+            return f"the private server in {self.server.home}"
+        return format_url(without_secrets(parse_url(self.conninfo)))
+
+    def __repr__(self) -> str:
+        return f"<Database {self.display}>"
+
+    @translated_errors()
+    def connect(self, *, read_only: bool = False) -> Connection:
+        """An autocommit connection to an archive whose schema suits this code."""
+        connection = self.connect_unchecked()
+        try:
+            schema.ensure_usable(connection, may_upgrade=self.is_private)
+            if read_only:
+                connection.execute("SET default_transaction_read_only = on")
+                connection.read_only = True
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @translated_errors()
+    def connect_unchecked(self) -> Connection:
+        """A connection whatever the state of the schema, for inspecting or upgrading it."""
+        try:
+            connection = self._open()
+        except psycopg.OperationalError:
+            if not self.server:
+                raise
+            self.server.start()
+            connection = self._open()
+        try:
+            _check_server(connection)
+            connection.execute(_SESSION_SETTINGS)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _open(self) -> Connection:
+        timeout = os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_TIMEOUT_SECONDS)
+        defaults = make_conninfo("", connect_timeout=timeout, **_CONNECTION_DEFAULTS)
+        try:
+            # Of two values for one key, libpq takes the later.
+            return psycopg.connect(
+                f"{defaults} {self.conninfo}", autocommit=True, client_encoding="UTF8"
+            )
+        except psycopg.ProgrammingError as error:
+            raise UsageError(f"The database URL has a bad setting: {error}.") from None
+
+
+def _check_server(connection: Connection) -> None:
+    major = connection.info.server_version // 10_000
+    if major < OLDEST_POSTGRESQL:
+        raise UsageError(
+            f"The server runs PostgreSQL {major}, and tfarchive needs {OLDEST_POSTGRESQL} or later."
+        )
+    encoding = connection.info.parameter_status("server_encoding")
+    if encoding != "UTF8":
+        raise UsageError(
+            f"The database's encoding is {encoding}, and tfarchive needs UTF8:"
+            " make one with CREATE DATABASE ... ENCODING 'UTF8' TEMPLATE template0."
+        )
+
+
+def _is_switched_on(variable: str) -> bool:
+    """Anything but a plain no counts as yes, so that a misspelt safeguard still guards."""
+    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")

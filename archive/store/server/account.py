@@ -1,0 +1,97 @@
+"""Runs PostgreSQL's programs, which refuse to run as root.
+
+An ordinary user runs them as themselves. Root runs them under another user id, and hands them their
+folder as an open descriptor, so that the folders above it can stay closed to that id.
+"""
+
+import os
+import pwd
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+# Debian and systemd both leave this id unassigned. Under `nobody`, any other process of `nobody`
+# could reach the data through the server's entry in /proc.
+_UNASSIGNED_ID = 65529
+
+_DESCRIPTORS = Path("/proc/self/fd")
+
+
+@dataclass(frozen=True)
+class Account:
+    """Whom a program runs as. None stands for the current user."""
+
+    uid: int | None = None
+
+    @classmethod
+    def for_server(cls) -> "Account":
+        return cls(_UNASSIGNED_ID) if is_root() else cls()
+
+    @classmethod
+    def for_initdb(cls) -> "Account":
+        """Unlike the server, initdb insists on a user that has a name."""
+        return cls(pwd.getpwnam("nobody").pw_uid) if is_root() else cls()
+
+    def take_over(self, folder: Path) -> None:
+        """The folder itself comes last, so its owner tells whether this was finished."""
+        if self.uid is None or folder.stat().st_uid == self.uid:
+            return
+        for _, folders, files, parent in os.fwalk(folder):
+            for name in folders + files:
+                os.chown(name, self.uid, self.uid, dir_fd=parent, follow_symlinks=False)
+        os.chown(folder, self.uid, self.uid)
+
+    def run(
+        self,
+        command: Sequence[str | Path],
+        *,
+        data: Path | None = None,
+        holding: IO[Any] | None = None,
+        log: IO[Any] | None = None,
+        script: str = "",
+    ) -> subprocess.CompletedProcess[str]:
+        """Runs a program on the folder `data`, clear of the caller's terminal and PG* variables.
+
+        It and all its children inherit the open file `holding`, and with it any lock on that file.
+        """
+        with self._reachable(data) as (environment, descriptors):
+            return subprocess.run(
+                command,
+                input=script,
+                stdout=log or subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                encoding="utf-8",
+                errors="replace",
+                cwd="/",
+                env=_base_environment() | environment,
+                pass_fds=descriptors + ([holding.fileno()] if holding else []),
+                start_new_session=True,
+                user=self.uid,
+                group=self.uid,
+                extra_groups=None if self.uid is None else [],
+            )
+
+    @contextmanager
+    def _reachable(self, data: Path | None) -> Iterator[tuple[dict[str, str], list[int]]]:
+        if data is None:
+            yield {}, []
+        elif self.uid is None or not _DESCRIPTORS.is_dir():
+            yield {"PGDATA": str(data)}, []
+        else:
+            descriptor = os.open(data, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                yield {"PGDATA": str(_DESCRIPTORS / str(descriptor))}, [descriptor]
+            finally:
+                os.close(descriptor)
+
+
+def is_root() -> bool:
+    return os.geteuid() == 0
+
+
+def _base_environment() -> dict[str, str]:
+    needed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+    return {"PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC"} | needed
