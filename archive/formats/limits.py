@@ -1,6 +1,11 @@
 """The most that a reader accepts, set well above real use. docs/formats.md lists them."""
 
+from archive.formats.errors import LimitError
+
 _MIB = 1 << 20
+
+# All that is read of a file to decide what it is.
+HEAD_BYTES = 16 << 10
 
 # One record of a dump or an event file. A FULL_TENSOR record holds a whole tensor.
 MAX_RECORD_BYTES = 1024 * _MIB
@@ -22,5 +27,6 @@ MAX_TENSOR_RANK = 254
 MAX_PADDED_STRING_BYTES = 1024 * _MIB
 
 
-def in_mebibytes(size: int) -> str:
-    return f"{size / _MIB:,.0f} MiB"
+def check_size(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise LimitError(f"{what} is past the limit of {limit / _MIB:,.0f} MiB")

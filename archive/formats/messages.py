@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     StackFrameWithId: TypeAlias = Any
     StepStats: TypeAlias = Any
     Summary: TypeAlias = Any
+    TaggedRunMetadata: TypeAlias = Any
     TensorProto: TypeAlias = Any
     TensorShapeProto: TypeAlias = Any
     XEvent: TypeAlias = Any
@@ -83,6 +84,7 @@ else:
     StackFrameWithId = message_class("StackFrameWithId")
     StepStats = message_class("StepStats")
     Summary = message_class("Summary")
+    TaggedRunMetadata = message_class("TaggedRunMetadata")
     TensorProto = message_class("TensorProto")
     TensorShapeProto = message_class("TensorShapeProto")
     XEvent = message_class("XEvent")

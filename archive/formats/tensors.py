@@ -126,11 +126,11 @@ def _fixed_width(strings: NDArray[Any]) -> NDArray[Any]:
     if any(string.endswith(b"\0") for string in flat):
         raise FormatError("a string ends with a NUL byte, which a .npy file would drop")
     width = max(map(len, flat), default=0) or 1
-    if width * len(flat) > limits.MAX_PADDED_STRING_BYTES:
-        raise LimitError(
-            "padded to one width for a .npy file, the strings would pass the limit of "
-            + limits.in_mebibytes(limits.MAX_PADDED_STRING_BYTES)
-        )
+    limits.check_size(
+        "the size of the strings, padded to one width for a .npy file,",
+        width * len(flat),
+        limits.MAX_PADDED_STRING_BYTES,
+    )
     return strings.astype(f"S{width}")
 
 
@@ -228,7 +228,7 @@ def _trailing_repeats(data: bytes | memoryview, width: int) -> int:
         chunk, earlier = bytes(data[start:end]), bytes(data[start - width : end - width])
         if chunk != earlier:
             differs = np.frombuffer(chunk, np.uint8) != np.frombuffer(earlier, np.uint8)
-            return (len(data) - start - differs.tobytes().rindex(1) - 1) // width
+            return (len(data) - start - int(np.flatnonzero(differs)[-1]) - 1) // width
         end = start
     return len(data) // width - 1
 

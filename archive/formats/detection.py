@@ -1,0 +1,60 @@
+"""Decides what a file is from its first bytes. Its name plays no part."""
+
+import re
+from enum import StrEnum
+
+from archive.formats.events import EVENT_FILE_VERSION, looks_like_event_file
+from archive.formats.framing import HEADER_BYTES, first_record, masked_crc
+from archive.formats.limits import HEAD_BYTES
+from archive.formats.run_metadata import looks_like_run_metadata
+from archive.formats.xspace import looks_like_xspace
+
+__all__ = ["HEAD_BYTES", "FileFormat", "detect"]
+
+# The record that states an event file's version takes 40 to 90 bytes.
+_VERSION_RECORD_BYTES = 128
+# A record's header, the event's time, and the key and length of the version.
+_VERSION_OFFSET = HEADER_BYTES + 9 + 2
+# A length below 4 GiB and its checksum, then the key of an event's time.
+_EVENT_HEADER = re.compile(rb"(?=(.{4}\0{4})(.{4})\x09)", re.DOTALL)
+
+
+class FileFormat(StrEnum):
+    EVENTS = "events"
+    RUN_METADATA = "run_metadata"
+    XSPACE = "xspace"
+
+
+def detect(head: bytes, size: int) -> FileFormat | None:
+    """`head` is the first HEAD_BYTES of a file of `size` bytes.
+
+    None for a dump's files, which only their suffix tells apart, and for any other neighbour.
+    A file of a few bytes may not show what it is yet, so ask again when it has grown.
+    """
+    head = head[: min(size, HEAD_BYTES)]
+    if (payload := first_record(head)) is not None:
+        return FileFormat.EVENTS if looks_like_event_file(payload) else None
+    if _is_event_file_without_intact_start(head):
+        return FileFormat.EVENTS
+    if looks_like_run_metadata(head, size):
+        return FileFormat.RUN_METADATA
+    if looks_like_xspace(head, size):
+        return FileFormat.XSPACE
+    return None
+
+
+def _is_event_file_without_intact_start(head: bytes) -> bool:
+    """The first record is damaged, unfinished or longer than the head."""
+    if head.startswith(EVENT_FILE_VERSION, _VERSION_OFFSET) and b"\0" in head[:HEADER_BYTES]:
+        return True
+    # Only where a second record could begin, unless a crash has left zeros for the first block.
+    reach = len(head) if head.startswith(bytes(HEADER_BYTES)) else _VERSION_RECORD_BYTES
+    for header in _EVENT_HEADER.finditer(head, 0, reach):
+        if masked_crc(header[1]) != int.from_bytes(header[2], "little"):
+            continue
+        if head.startswith(EVENT_FILE_VERSION, header.start() + _VERSION_OFFSET):
+            return False  # A whole event file begins here, inside an archive.
+        payload = head[header.start() + HEADER_BYTES :][: int.from_bytes(header[1], "little")]
+        if looks_like_event_file(payload):
+            return True
+    return False
