@@ -47,7 +47,7 @@ log_min_error_statement = panic
 _FIRST_STATEMENTS = f"""\
 CREATE ROLE {ROLE} LOGIN
 CREATE DATABASE {DATABASE} OWNER {ROLE} STRATEGY file_copy
-SELECT 'has_' || 'lz4' FROM pg_settings WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)
+SELECT enumvals FROM pg_settings WHERE name = 'default_toast_compression'
 """
 
 
@@ -59,7 +59,7 @@ def create_cluster(data: Path, programs: Programs, lock: IO[Any], *, durable: bo
     account = Account.for_initdb()
 
     def run(program: str, *arguments: str, script: str = "") -> str:
-        command = [programs.folder / program, *arguments]
+        command = [str(programs.folder / program), *arguments]
         result = account.run(command, data=draft, holding=lock, script=script)
         if result.returncode != 0:
             raise UnavailableError(
@@ -73,7 +73,7 @@ def create_cluster(data: Path, programs: Programs, lock: IO[Any], *, durable: bo
         identity = (f"--username={SUPERUSER}", "--auth=trust", "--encoding=UTF8", "--locale=C")
         run("initdb", *identity, "--no-sync")
         single_user = ("--single", "-F", "-c", "exit_on_error=on", "postgres")
-        has_lz4 = "has_lz4" in run("postgres", *single_user, script=_FIRST_STATEMENTS)
+        has_lz4 = "lz4" in run("postgres", *single_user, script=_FIRST_STATEMENTS)
         with (draft / "postgresql.conf").open("a") as settings:
             settings.write(_TUNING + ("default_toast_compression = lz4\n" if has_lz4 else ""))
         if durable:

@@ -152,7 +152,7 @@ class PrivateServer:
                 for name in ("postmaster.pid", f"{SOCKET_NAME}.lock"):
                     (self.data / name).unlink(missing_ok=True)
             settings = [*cluster.ISOLATION, *([] if self.durable else ["fsync=off"])]
-            server = [programs.folder / "postgres", *(f"--{setting}" for setting in settings)]
+            server = [str(programs.folder / "postgres"), *(f"--{setting}" for setting in settings)]
             with self._open_log() as log:
                 log_start = log.tell()
                 # The shell exits at once, which leaves the server nobody's child to wait for.

@@ -37,6 +37,6 @@ def _own_folder() -> Path:
     # Whoever could write here could put their own server in the place of ours.
     if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o077:
         raise UsageError(
-            f"{folder} is not a folder of yours alone: remove it, or choose a shorter TFARCHIVE_HOME."
+            f"{folder} is not yours alone: remove it, or choose a shorter TFARCHIVE_HOME."
         )
     return folder

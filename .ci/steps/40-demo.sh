@@ -1,0 +1,3 @@
+# The first thing that a newcomer runs.
+
+make demo
