@@ -1,0 +1,16 @@
+"""Every public module here adds its commands to tfarchive.
+
+A module has a Typer `app`, a `SECTION` of the help, and a `POSITION` within that section. An `app`
+with a name becomes a group of subcommands. All modules are imported for `--help`, so they import
+the library and anything else that is slow inside their functions.
+"""
+
+from enum import Enum
+
+
+class Section(Enum):
+    ADD = "Add runs"
+    READ = "Read a run"
+    COMPARE = "Find faults and changes"
+    SHARE = "Query and share"
+    MANAGE = "Manage the archive"

@@ -1,0 +1,164 @@
+"""All that commands print. Results go to stdout and notices to stderr.
+
+Any of it may come from a dump, so all of it is made inert here, and none is read as markup.
+"""
+
+import csv
+import io
+import json
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
+from itertools import islice
+
+from archive.cli import text
+from archive.cli.tables import Column, labelled_lines, table_lines
+from archive.errors import UsageError
+from archive.library.rows import Rows
+from archive.library.values import to_jsonable, to_text
+
+__all__ = [
+    "Column",
+    "Format",
+    "confirm",
+    "notice",
+    "prepare_streams",
+    "print_json",
+    "print_report",
+    "print_rows",
+    "say",
+]
+
+_LINES_PER_WRITE = 1000
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    JSONL = "jsonl"
+    CSV = "csv"
+
+
+def prepare_streams() -> None:
+    """A character that the locale lacks is escaped rather than fatal."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def say(line: str = "") -> None:
+    """One line of the result."""
+    sys.stdout.write(f"{text.inert(line.expandtabs(4))}\n")
+
+
+def notice(message: str) -> None:
+    try:
+        sys.stdout.flush()  # Keeps the order when both go to one place.
+    finally:
+        print(text.inert(message, keep="\n"), file=sys.stderr, flush=True)
+
+
+def print_report(pairs: Iterable[tuple[str, object]]) -> None:
+    """Labels on the left and values beside them.
+
+    A list takes a line for each item. A label whose value is None or an empty list is left out.
+    """
+    lines = [
+        (text.inert("" if index else label), text.inert(text.cell(item)))
+        for label, value in pairs
+        if value is not None
+        for index, item in enumerate(value if isinstance(value, list) else [value])
+    ]
+    _write(labelled_lines(lines, _terminal_width()))
+
+
+def print_rows(
+    rows: Rows,
+    format: Format = Format.TABLE,
+    columns: Sequence[Column | str] | None = None,
+    *,
+    empty: str = "No rows.",
+) -> None:
+    """`columns` shape the table alone. The other formats have every column, unrounded."""
+    match format:
+        case Format.TABLE if rows:
+            chosen = [Column(c) if isinstance(c, str) else c for c in columns or rows.columns]
+            _write(table_lines(rows, chosen, _terminal_width()))
+        case Format.JSON:
+            _write(_json_array(rows))
+        case Format.JSONL:
+            _write(_json_objects(rows))
+        case Format.CSV:
+            _write(_csv_lines(rows))
+    for message in rows.notices:
+        notice(message)
+    if rows.hidden:
+        notice(f"{text.plural(rows.hidden, 'more row')} hidden; --limit 0 shows all.")
+    elif format is Format.TABLE and not rows and not rows.notices:
+        notice(empty)
+
+
+def print_json(value: object) -> None:
+    """For a result that is not rows."""
+    _write([json.dumps(to_jsonable(value), indent=2)])
+
+
+def confirm(question: str) -> bool:
+    if sys.stdin is None or not sys.stdin.isatty():
+        raise UsageError("This asks first, and there is no terminal to ask on: pass --yes.")
+    print(f"{text.inert(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _terminal_width() -> int | None:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def _write(lines: Iterable[str]) -> None:
+    remaining = iter(lines)
+    while chunk := list(islice(remaining, _LINES_PER_WRITE)):
+        sys.stdout.write("\n".join(chunk) + "\n")
+
+
+def _json_objects(rows: Rows) -> Iterator[str]:
+    encode = json.JSONEncoder(allow_nan=False, default=to_jsonable).encode
+    for values in rows.tuples:
+        row = dict(zip(rows.columns, values, strict=True))
+        try:
+            yield encode(row)
+        except ValueError:  # Few rows hold a NaN, and looking at every value takes twice as long.
+            yield encode(to_jsonable(row))
+
+
+def _json_array(rows: Rows) -> Iterator[str]:
+    if not rows:
+        yield "[]"
+        return
+    yield "["
+    for number, line in enumerate(_json_objects(rows), 1):
+        yield f"  {line}{',' if number < len(rows) else ''}"
+    yield "]"
+
+
+class _Echo:
+    """Makes csv.writer give each line back."""
+
+    def write(self, line: str) -> str:
+        return line.removesuffix("\n")
+
+
+def _csv_lines(rows: Rows) -> Iterator[str]:
+    writer = csv.writer(_Echo(), lineterminator="\n")
+    for values in (rows.columns, *rows.tuples):
+        yield writer.writerow([v if v is None or type(v) is int else _csv_field(v) for v in values])
+
+
+def _csv_field(value: object) -> str:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if not isinstance(value, str):
+        return text.inert(to_text(value))
+    field = text.inert(value, keep="\n\t")
+    is_risky = field.lstrip().startswith(_FORMULA_STARTS) or field.startswith("\t")
+    return f"'{field}" if is_risky else field

@@ -1,0 +1,83 @@
+"""From what a user typed to one run."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from archive.errors import UnknownRunError
+from archive.store.database import Connection
+
+NO_RUNS = "The archive has no runs yet: add some with `tfarchive ingest PATH`."
+
+_SELECT = "SELECT run_id, name, started_at, archived_at, pruned_at FROM runs"
+_NEWEST_FIRST = "ORDER BY coalesce(started_at, archived_at) DESC, run_id DESC"
+_LATEST = re.compile(r"latest(?:~([0-9]{1,9}))?")
+_ID = re.compile(r"[0-9]{1,9}")
+# A short number is only ever an id: `delete 2`, repeated, must not go on to 2024-06-12.
+_DIGITS_OF_A_DATE = 6
+_MOST_CHOICES = 8
+
+
+@dataclass(frozen=True)
+class Run:
+    run_id: int
+    name: str
+    started_at: datetime | None
+    archived_at: datetime
+    pruned_at: datetime | None
+
+
+RunRef = str | int | Run
+
+
+def resolve(connection: Connection, ref: RunRef) -> Run:
+    def find(clauses: str, *params: Any) -> list[Run]:
+        return [Run(*row) for row in connection.execute(f"{_SELECT} {clauses}", params)]
+
+    text = str(ref.run_id if isinstance(ref, Run) else ref)
+    if not text:
+        raise UnknownRunError("The name of the run is empty.")
+    if re.search("[\0\ud800-\udfff]", text):
+        raise UnknownRunError(f"There is no run {text!r}.")
+
+    is_id = _ID.fullmatch(text) is not None
+    if latest := _LATEST.fullmatch(text):
+        found = find(f"{_NEWEST_FIRST} OFFSET %s LIMIT 1", int(latest[1] or 0))
+    elif is_id:
+        found = find("WHERE run_id = %s", int(text))
+    else:
+        found = find("WHERE name = %s", text)
+    may_be_prefix = isinstance(ref, str) and not (is_id and len(text) < _DIGITS_OF_A_DATE)
+    if not found and not latest and may_be_prefix:
+        found = find("WHERE starts_with(name, %s) ORDER BY name", text)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        names = some_of([run.name for run in found])
+        raise UnknownRunError(f"{text!r} begins the names of {len(found):,} runs: {names}.")
+    raise UnknownRunError(_explain_absence(text, [run.name for run in find(_NEWEST_FIRST)]))
+
+
+def _explain_absence(text: str, names: Sequence[str]) -> str:
+    if not names:
+        return f"There is no run {text!r}. {NO_RUNS}"
+    if _LATEST.fullmatch(text):
+        return f"There is no run {text!r}: the oldest is latest~{len(names) - 1}."
+    what = f"with the id {text}" if _ID.fullmatch(text) else repr(text)
+    return f"There is no run {what}{suggestion(text, names) or ': `tfarchive runs` lists them.'}"
+
+
+def suggestion(text: str, names: Sequence[str]) -> str | None:
+    """The end of a sentence that offers the names most like `text`, if any is."""
+    wanted = text.casefold().strip("/")
+    alike = [name for name in names if wanted in name.casefold()][:3]
+    alike = alike or difflib.get_close_matches(text, names)
+    return f": did you mean {' or '.join(map(repr, alike))}?" if alike else None
+
+
+def some_of(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_CHOICES
+    return ", ".join(names[:_MOST_CHOICES]) + (f" and {rest:,} more" if rest > 0 else "")
