@@ -18,7 +18,7 @@ from psycopg import errors, sql
 from archive.errors import UnavailableError, UsageError
 from archive.resources import bundled_folder
 from archive.store.failures import reason
-from archive.store.sharing import grant_read, readers
+from archive.store.sharing import act_as_owner
 
 # In the one-key space of advisory locks: "tfaschem".
 UPGRADE_LOCK = 0x7466_6173_6368_656D
@@ -53,6 +53,7 @@ class Blueprint:
     revisions: tuple[str, ...]
     definitions: tuple[tuple[str, bytes], ...]
     """The name and text of each file, in the order of applying."""
+    given_release: str | None = None
 
     @classmethod
     def read(cls, migrations: Path, definitions: Path) -> "Blueprint":
@@ -70,6 +71,13 @@ class Blueprint:
     def digest(self) -> str:
         return hashlib.sha256(b"\0".join(text for _, text in self.definitions)).hexdigest()
 
+    @property
+    def release(self) -> str:
+        """The installed package's version, unless another is given."""
+        from importlib.metadata import version  # Slow, and not needed while the schema is current.
+
+        return self.given_release or version("tfarchive")
+
     def standing_of(self, found: Installed | None) -> Standing:
         if found is None:
             return Standing.EMPTY
@@ -79,7 +87,7 @@ class Blueprint:
             return Standing.OLDER
         if found.digest == self.digest:
             return Standing.CURRENT
-        is_later = _release_order(found.release) > _release_order(_own_release())
+        is_later = _release_order(found.release) > _release_order(self.release)
         return Standing.NEWER_VIEWS if is_later else Standing.OLDER
 
 
@@ -122,8 +130,8 @@ def upgrade(
     blueprint = blueprint or own_blueprint()
     with connection.transaction():
         connection.execute("SELECT pg_advisory_xact_lock(%s)", [UPGRADE_LOCK])
-        # Whoever held the lock may have done the work, and this session's catalog cache may still
-        # say that the schema is missing. Locking a table refreshes it; an advisory lock does not.
+        # Whoever held the lock may have done the work. This query comes first, because reading a
+        # table refreshes the session's cache of the catalog, and an advisory lock does not.
         schema_exists = connection.execute(
             "SELECT 1 FROM pg_namespace WHERE nspname = 'tfarchive'"
         ).fetchone()
@@ -134,19 +142,18 @@ def upgrade(
         # IF NOT EXISTS would demand the right to create schemas even when there is one.
         if not schema_exists:
             _create_schema(connection)
+        if not act_as_owner(connection) and standing is Standing.OLDER:
+            raise UsageError("Only the role that owns the archive can upgrade it.")
         connection.execute(sql.SQL("SET LOCAL lock_timeout = {}").format(_LOCK_TIMEOUT))
         _migrate(connection, blueprint)
         _define(connection, blueprint)
-        for role in readers(connection):
-            grant_read(connection, role)
     return standing
 
 
 def _require_upgradable(standing: Standing, may_upgrade: bool) -> None:
     if standing is Standing.NEWER:
         raise UsageError(
-            f"The database was upgraded by a newer tfarchive than this one ({_own_release()}):"
-            " install the newer version."
+            "The database was upgraded by a newer tfarchive than this one: install that version."
         )
     if standing is Standing.OLDER and not may_upgrade:
         raise UsageError(
@@ -194,14 +201,8 @@ def _define(connection: psycopg.Connection[Any], blueprint: Blueprint) -> None:
     connection.execute(
         sql.SQL(
             "CREATE OR REPLACE VIEW _definitions AS SELECT {}::text AS digest, {}::text AS release"
-        ).format(blueprint.digest, _own_release())
+        ).format(blueprint.digest, blueprint.release)
     )
-
-
-def _own_release() -> str:
-    from importlib.metadata import version  # Slow, and not needed while the schema is current.
-
-    return version("tfarchive")
 
 
 def _release_order(release: str) -> list[int]:

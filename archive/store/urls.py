@@ -47,7 +47,7 @@ def _has_stray_at_sign(address: str) -> bool:
     """Whether libpq would take a piece of the password for the user, host or database."""
     authority, _, path = address.partition("/")
     credentials, at_sign, host = authority.partition("@")
-    if at_sign and ("@" in host.partition("?")[0] or "?" in credentials.partition(":")[0]):
+    if at_sign and ("@" in host.partition("=")[0] or "?" in credentials.partition(":")[0]):
         return True
     return "@" in path.partition("?")[0] or bool(at_sign and "password=" in credentials)
 

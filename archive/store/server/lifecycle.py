@@ -122,6 +122,17 @@ class PrivateServer:
             return None
         return pid if pid > 0 and _may_be_serving(pid, self.data) else None
 
+    def major_version(self) -> int | None:
+        """Of the data folder; None before there is one."""
+        if not self.data.exists() or not any(self.data.iterdir()):
+            return None
+        try:
+            return int((self.data / "PG_VERSION").read_text())
+        except (FileNotFoundError, ValueError):
+            raise UsageError(
+                f"{self.data} is not a PostgreSQL data folder: choose another TFARCHIVE_HOME."
+            ) from None
+
     def _bring_up(self) -> None:
         log_start = None
         for _ in self._polling("start"):
@@ -142,8 +153,8 @@ class PrivateServer:
         with self._locked("running.lock") as lock:
             lock.truncate(0)
             lock.write(socket.gethostname().encode())
-            programs = find_programs(self.home, self._major_version())
-            if self._major_version() is None:
+            programs = find_programs(self.home, self.major_version())
+            if self.major_version() is None:
                 cluster.create_cluster(self.data, programs, lock, durable=self.durable)
             account = Account.for_server()
             account.take_over(self.data)
@@ -159,17 +170,6 @@ class PrivateServer:
                 detached = ["/bin/sh", "-c", '"$@" &', "sh", *server]
                 account.run(detached, data=self.data, holding=lock, log=log)
             return log_start
-
-    def _major_version(self) -> int | None:
-        """Of the data folder; None before there is one."""
-        if not self.data.exists() or not any(self.data.iterdir()):
-            return None
-        try:
-            return int((self.data / "PG_VERSION").read_text())
-        except (FileNotFoundError, ValueError):
-            raise UsageError(
-                f"{self.data} is not a PostgreSQL data folder: choose another TFARCHIVE_HOME."
-            ) from None
 
     def _require_own_data(self) -> None:
         """Root must not take a user's archive over, as under a sudo that keeps HOME."""

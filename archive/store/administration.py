@@ -1,0 +1,91 @@
+"""Looking after a database: its state, its address for other programs, and psql."""
+
+import os
+import shutil
+from dataclasses import dataclass
+
+from archive.errors import UsageError
+from archive.store import schema
+from archive.store.database import Database, translated_errors
+from archive.store.server.programs import find_programs
+from archive.store.sharing import readers
+from archive.store.urls import format_url, parse_url, without_secrets
+
+_SIZE = """
+    SELECT coalesce(sum(pg_total_relation_size(oid)), 0)::bigint FROM pg_class
+    WHERE relnamespace = to_regnamespace('tfarchive') AND relkind = 'r'
+"""
+
+
+@dataclass(frozen=True)
+class DatabaseStatus:
+    """What only a running server can tell is None while the private one is stopped."""
+
+    database: str
+    server: str
+    """`running`, `stopped` or `not created`."""
+    postgresql: str | None = None
+    schema: str | None = None
+    """A value of `Standing`."""
+    revision: str | None = None
+    size_bytes: int | None = None
+    readers: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class ShellCommand:
+    arguments: list[str]
+    environment: dict[str, str]
+
+
+@translated_errors()
+def inspect(database: Database) -> DatabaseStatus:
+    """Starts nothing, and changes nothing."""
+    if database.server and not database.server.is_running():
+        exists = database.server.data.exists()
+        return DatabaseStatus(database.display, "stopped" if exists else "not created")
+    with database.connect_unchecked() as connection:
+        installed = schema.installed(connection)
+        major, minor = divmod(connection.info.server_version, 10_000)
+        [(size_bytes,)] = connection.execute(_SIZE)
+        return DatabaseStatus(
+            database.display,
+            "running",
+            postgresql=f"{major}.{minor}",
+            schema=schema.own_blueprint().standing_of(installed).value,
+            revision=installed.revision if installed else None,
+            size_bytes=size_bytes,
+            readers=readers(connection),
+        )
+
+
+def client_url(database: Database) -> str:
+    """A URL, without any password, under which the archive's views need no schema prefix."""
+    if database.server:
+        database.connect().close()
+        return database.server.url()  # Its role is named after the schema, which does the same.
+    parameters = without_secrets(parse_url(database.conninfo))
+    if "search_path" not in (options := parameters.get("options", "")):
+        parameters["options"] = f"{options} -csearch_path=tfarchive,public".strip()
+    return format_url(parameters)
+
+
+def shell_command(database: Database) -> ShellCommand:
+    """How to run psql on the archive. The password goes in the environment, where `ps` does not
+    show it."""
+    environment = dict(os.environ)
+    psql = shutil.which("psql")
+    if server := database.server:
+        database.connect().close()
+        address = database.conninfo
+        beside_server = find_programs(server.home, server.major_version()).folder
+        psql = shutil.which("psql", path=beside_server) or psql
+    else:
+        address = client_url(database)
+        if password := parse_url(database.conninfo).get("password"):
+            environment["PGPASSWORD"] = password
+    if psql is None:
+        raise UsageError(
+            "psql is not installed: install PostgreSQL's client, or use `tfarchive sql`."
+        )
+    return ShellCommand([psql, "--dbname", address], environment)
