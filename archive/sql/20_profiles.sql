@@ -1,0 +1,177 @@
+-- Time and memory by profile, by op and by timing row.
+
+-- A negative duration comes from a clock that was set back, and measures nothing.
+CREATE OR REPLACE FUNCTION _own_ns(duration_ns bigint, nested_ns bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN duration_ns >= 0 THEN duration_ns - coalesce(nested_ns, 0) END;
+
+CREATE OR REPLACE FUNCTION _bigint_or_null(total numeric) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN abs(total) < 9e18 THEN total::bigint END;
+
+
+CREATE OR REPLACE VIEW profile_summary AS
+SELECT
+    r.name AS run,
+    p.position AS profile,
+    p.step,
+    p.tag,
+    p.host,
+    coalesce(_moment(p.start_ns / 1e9), _moment(p.wall_time)) AS started_at,
+    p.span_us AS step_us,
+    p.host_us,
+    p.kernel_us,
+    p.copy_us,
+    p.allocated_bytes,
+    p.peak_bytes,
+    p.node_stats,
+    p.op_set_id,
+    p.is_capture,
+    p.file_name AS file,
+    p.session_name,
+    p.session_version,
+    r.run_id,
+    p.profile_id
+FROM runs AS r
+JOIN profiles AS p USING (run_id);
+
+COMMENT ON VIEW profile_summary IS 'One row for each RunMetadata message, and for each step of each host of a profiler capture.';
+COMMENT ON COLUMN profile_summary.run IS 'The run''s name.';
+COMMENT ON COLUMN profile_summary.profile IS 'The profile''s number in the run, in order of time, from 0.';
+COMMENT ON COLUMN profile_summary.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
+COMMENT ON COLUMN profile_summary.tag IS 'The event''s tag; in a capture, the name of the step marker or function.';
+COMMENT ON COLUMN profile_summary.host IS 'The machine. Only captures record it.';
+COMMENT ON COLUMN profile_summary.started_at IS 'When the step began, or else when its event was written.';
+COMMENT ON COLUMN profile_summary.step_us IS 'The step time in microseconds, from first start to last end. Ops overlap, so it is not their sum.';
+COMMENT ON COLUMN profile_summary.host_us IS 'The sum of the ops'' time on the host, in microseconds.';
+COMMENT ON COLUMN profile_summary.kernel_us IS 'The sum of GPU kernel time, in microseconds; NULL if no GPU was traced.';
+COMMENT ON COLUMN profile_summary.copy_us IS 'The sum of GPU copy time, in microseconds; NULL if no GPU was traced.';
+COMMENT ON COLUMN profile_summary.allocated_bytes IS 'The sum of what the ops allocated, freed again or not; NULL if memory was not traced.';
+COMMENT ON COLUMN profile_summary.peak_bytes IS 'The most bytes that any one allocator held at once.';
+COMMENT ON COLUMN profile_summary.node_stats IS 'How many timing rows it has, repeated ones included.';
+COMMENT ON COLUMN profile_summary.op_set_id IS 'Equal for profiles that timed the same ops; tells training steps from evaluation steps.';
+COMMENT ON COLUMN profile_summary.is_capture IS 'Whether it comes from the profiler and not from RunMetadata.';
+COMMENT ON COLUMN profile_summary.file IS 'The name of the file that held it.';
+COMMENT ON COLUMN profile_summary.session_name IS 'From the session metadata.';
+COMMENT ON COLUMN profile_summary.session_version IS 'From the session metadata.';
+COMMENT ON COLUMN profile_summary.run_id IS 'The run''s id.';
+COMMENT ON COLUMN profile_summary.profile_id IS 'The profile''s id within the run.';
+
+
+CREATE OR REPLACE VIEW op_timings AS
+SELECT
+    r.name AS run,
+    p.position AS profile,
+    p.step,
+    d.name AS device,
+    o.op_name,
+    o.op_type,
+    sum(_own_ns(s.duration_ns, s.nested_ns)) FILTER (WHERE n.kind = 'host')::float8 / 1000 AS host_us,
+    sum(_own_ns(s.duration_ns, s.nested_ns)) FILTER (WHERE n.kind = 'kernel')::float8 / 1000 AS kernel_us,
+    sum(_own_ns(s.duration_ns, s.nested_ns)) FILTER (WHERE n.kind = 'copy')::float8 / 1000 AS copy_us,
+    CASE WHEN p.allocated_bytes IS NOT NULL THEN _bigint_or_null(sum(n.allocated_bytes)) END AS allocated_bytes,
+    o.graph,
+    CASE WHEN p.allocated_bytes IS NOT NULL THEN max(n.peak_bytes) END AS peak_bytes,
+    coalesce(nullif(count(*) FILTER (WHERE n.kind = 'host'), 0), count(*)) AS executions,
+    bool_or(n.is_runtime) AS is_runtime,
+    p.host,
+    r.run_id,
+    p.profile_id,
+    o.op_id,
+    d.device_id
+FROM runs AS r
+JOIN profiles AS p USING (run_id)
+JOIN node_stats AS s USING (run_id, profile_id)
+JOIN timed_nodes AS n USING (run_id, node_id)
+JOIN devices AS d USING (run_id, device_id)
+JOIN ops AS o USING (run_id, op_id)
+GROUP BY
+    r.run_id, r.name, p.profile_id, p.position, p.step, p.host, p.allocated_bytes,
+    d.device_id, d.name, o.op_id, o.graph, o.op_name, o.op_type;
+
+COMMENT ON VIEW op_timings IS 'One row for each profile, device and op. Each kernel and copy is counted once, apart from host time.';
+COMMENT ON COLUMN op_timings.run IS 'The run''s name.';
+COMMENT ON COLUMN op_timings.profile IS 'The profile''s number in the run, in order of time, from 0.';
+COMMENT ON COLUMN op_timings.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
+COMMENT ON COLUMN op_timings.device IS 'The device, under its canonical name.';
+COMMENT ON COLUMN op_timings.op_name IS 'The op''s name after optimisation. An eager op''s name is its type.';
+COMMENT ON COLUMN op_timings.op_type IS 'The op''s type, if known.';
+COMMENT ON COLUMN op_timings.host_us IS 'Microseconds on the host, over all its executions. For a GPU op, the time to launch it.';
+COMMENT ON COLUMN op_timings.kernel_us IS 'Microseconds in GPU kernels; NULL if it had none.';
+COMMENT ON COLUMN op_timings.copy_us IS 'Microseconds in GPU copies; NULL if it had none.';
+COMMENT ON COLUMN op_timings.allocated_bytes IS 'Bytes allocated over all its executions; NULL if memory was not traced.';
+COMMENT ON COLUMN op_timings.graph IS 'Tells apart ops of one name.';
+COMMENT ON COLUMN op_timings.peak_bytes IS 'The most bytes that one execution held in one allocator.';
+COMMENT ON COLUMN op_timings.executions IS 'How often it ran on the host; without host rows, how many kernels and copies it had.';
+COMMENT ON COLUMN op_timings.is_runtime IS 'Whether the runtime made the op, as it does _SOURCE, arguments and transfers.';
+COMMENT ON COLUMN op_timings.host IS 'The machine. Only captures record it.';
+COMMENT ON COLUMN op_timings.run_id IS 'The run''s id.';
+COMMENT ON COLUMN op_timings.profile_id IS 'The profile''s id within the run.';
+COMMENT ON COLUMN op_timings.op_id IS 'The op''s id within the run.';
+COMMENT ON COLUMN op_timings.device_id IS 'The device''s id.';
+
+
+CREATE OR REPLACE VIEW node_timings AS
+SELECT
+    r.name AS run,
+    p.position AS profile,
+    p.step,
+    s.position AS seq,
+    d.name AS device,
+    o.graph,
+    o.op_name,
+    o.op_type,
+    n.kind,
+    n.lane,
+    n.node_name,
+    n.label,
+    s.start_ns,
+    s.duration_ns,
+    _own_ns(s.duration_ns, s.nested_ns) AS own_ns,
+    s.compute_start_ns,
+    s.compute_end_ns,
+    s.scheduled_ns,
+    s.thread_id,
+    (
+        SELECT min(t.name)
+        FROM profile_threads AS t
+        WHERE (t.run_id, t.profile_id, t.lane, t.thread_id) = (p.run_id, p.profile_id, n.lane, s.thread_id)
+    ) AS thread,
+    n.temp_bytes,
+    n.persistent_bytes,
+    n.is_runtime,
+    r.run_id,
+    p.profile_id
+FROM runs AS r
+JOIN profiles AS p USING (run_id)
+JOIN node_stats AS s USING (run_id, profile_id)
+JOIN timed_nodes AS n USING (run_id, node_id)
+JOIN devices AS d USING (run_id, device_id)
+LEFT JOIN ops AS o USING (run_id, op_id);
+
+COMMENT ON VIEW node_timings IS 'One row for each timing row as it was recorded. GPU rows repeat across lanes, so filter by kind before adding up.';
+COMMENT ON COLUMN node_timings.run IS 'The run''s name.';
+COMMENT ON COLUMN node_timings.profile IS 'The profile''s number in the run, in order of time, from 0.';
+COMMENT ON COLUMN node_timings.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
+COMMENT ON COLUMN node_timings.seq IS 'The timing row''s position in its profile.';
+COMMENT ON COLUMN node_timings.device IS 'The device, under its canonical name.';
+COMMENT ON COLUMN node_timings.graph IS 'Tells apart ops of one name.';
+COMMENT ON COLUMN node_timings.op_name IS 'The op; NULL for a row that counts towards none.';
+COMMENT ON COLUMN node_timings.op_type IS 'The op''s type, if known.';
+COMMENT ON COLUMN node_timings.kind IS 'host, kernel or copy; repeat for a row that another lane also has; other for waits and unclassified events.';
+COMMENT ON COLUMN node_timings.lane IS 'The device string, or the capture''s plane, as recorded.';
+COMMENT ON COLUMN node_timings.node_name IS 'The row''s name, as recorded.';
+COMMENT ON COLUMN node_timings.label IS 'The timeline label, or a description of the kernel.';
+COMMENT ON COLUMN node_timings.start_ns IS 'The start in Unix nanoseconds, unless the lane has a clock of its own.';
+COMMENT ON COLUMN node_timings.duration_ns IS 'The duration in nanoseconds, as recorded.';
+COMMENT ON COLUMN node_timings.own_ns IS 'What op_timings counts, in nanoseconds: in a capture, the duration less the ops that it encloses.';
+COMMENT ON COLUMN node_timings.compute_start_ns IS 'When the computation itself began, in nanoseconds from the start.';
+COMMENT ON COLUMN node_timings.compute_end_ns IS 'When it ended, in nanoseconds from the start.';
+COMMENT ON COLUMN node_timings.scheduled_ns IS 'When the node became ready or the kernel was launched, in Unix nanoseconds.';
+COMMENT ON COLUMN node_timings.thread_id IS 'The thread or stream.';
+COMMENT ON COLUMN node_timings.thread IS 'Its name, if recorded.';
+COMMENT ON COLUMN node_timings.temp_bytes IS 'Bytes of temporary memory, if recorded.';
+COMMENT ON COLUMN node_timings.persistent_bytes IS 'Bytes that outlast the step, such as a constant''s, if recorded.';
+COMMENT ON COLUMN node_timings.is_runtime IS 'Whether the runtime made the node.';
+COMMENT ON COLUMN node_timings.run_id IS 'The run''s id.';
+COMMENT ON COLUMN node_timings.profile_id IS 'The profile''s id within the run.';

@@ -1,0 +1,152 @@
+-- The graphs in RunMetadata. One that several profiles hold appears once.
+
+
+CREATE OR REPLACE VIEW profile_graphs AS
+SELECT
+    r.name AS run,
+    p.position AS profile,
+    p.step,
+    u.role,
+    u.function_index,
+    g.graph_id,
+    g.device,
+    g.node_count,
+    g.producer,
+    r.run_id,
+    p.profile_id
+FROM runs AS r
+JOIN profiles AS p USING (run_id)
+JOIN graph_uses AS u USING (run_id, profile_id)
+JOIN graph_defs AS g USING (run_id, graph_id);
+
+COMMENT ON VIEW profile_graphs IS 'One row for each graph that a profile holds.';
+COMMENT ON COLUMN profile_graphs.run IS 'The run''s name.';
+COMMENT ON COLUMN profile_graphs.profile IS 'The profile''s number in the run, in order of time, from 0.';
+COMMENT ON COLUMN profile_graphs.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
+COMMENT ON COLUMN profile_graphs.role IS 'partition, pre_optimization or post_optimization.';
+COMMENT ON COLUMN profile_graphs.function_index IS 'Which of the profile''s function graphs it belongs to, from 0; NULL for a session''s partition.';
+COMMENT ON COLUMN profile_graphs.graph_id IS 'The graph. Equal graphs have equal ids, in any run.';
+COMMENT ON COLUMN profile_graphs.device IS 'The device of its nodes, if they all have the same.';
+COMMENT ON COLUMN profile_graphs.node_count IS 'Its own nodes, without those of its functions.';
+COMMENT ON COLUMN profile_graphs.producer IS 'The GraphDef version that wrote it.';
+COMMENT ON COLUMN profile_graphs.run_id IS 'The run''s id.';
+COMMENT ON COLUMN profile_graphs.profile_id IS 'The profile''s id within the run.';
+
+
+CREATE OR REPLACE VIEW graph_functions AS
+SELECT
+    r.name AS run,
+    b.graph_id,
+    f.name AS function,
+    f.arguments,
+    f.results,
+    f.node_count,
+    f.details,
+    r.run_id
+FROM runs AS r
+JOIN graph_bodies AS b USING (run_id)
+JOIN function_defs AS f USING (run_id, body_id);
+
+COMMENT ON VIEW graph_functions IS 'One row for each function in the library of each distinct graph.';
+COMMENT ON COLUMN graph_functions.run IS 'The run''s name.';
+COMMENT ON COLUMN graph_functions.graph_id IS 'The graph.';
+COMMENT ON COLUMN graph_functions.function IS 'The function''s name.';
+COMMENT ON COLUMN graph_functions.arguments IS 'The names of its inputs.';
+COMMENT ON COLUMN graph_functions.results IS 'The tensors that it returns.';
+COMMENT ON COLUMN graph_functions.node_count IS 'Its nodes.';
+COMMENT ON COLUMN graph_functions.details IS 'Its signature and attributes, in protobuf''s text format.';
+COMMENT ON COLUMN graph_functions.run_id IS 'The run''s id.';
+
+
+CREATE OR REPLACE VIEW graph_nodes AS
+SELECT
+    r.name AS run,
+    b.graph_id,
+    f.name AS function,
+    n.name AS node_name,
+    n.op_type,
+    n.device,
+    n.node AS position,
+    n.is_runtime,
+    n.original_nodes,
+    r.run_id
+FROM runs AS r
+JOIN graph_bodies AS b USING (run_id)
+LEFT JOIN function_defs AS f USING (run_id, body_id)
+JOIN node_defs AS n USING (run_id, body_id);
+
+COMMENT ON VIEW graph_nodes IS 'One row for each node of each distinct graph and of its functions.';
+COMMENT ON COLUMN graph_nodes.run IS 'The run''s name.';
+COMMENT ON COLUMN graph_nodes.graph_id IS 'The graph; profile_graphs says which profiles hold it, and as what.';
+COMMENT ON COLUMN graph_nodes.function IS 'The library function; NULL for the graph''s own nodes.';
+COMMENT ON COLUMN graph_nodes.node_name IS 'The node''s name.';
+COMMENT ON COLUMN graph_nodes.op_type IS 'The node''s type.';
+COMMENT ON COLUMN graph_nodes.device IS 'Where it was placed, if it was.';
+COMMENT ON COLUMN graph_nodes.position IS 'Its order in the graph or function, from 0.';
+COMMENT ON COLUMN graph_nodes.is_runtime IS 'Whether the runtime made the node.';
+COMMENT ON COLUMN graph_nodes.original_nodes IS 'The nodes that optimisation made it from, if recorded.';
+COMMENT ON COLUMN graph_nodes.run_id IS 'The run''s id.';
+
+
+CREATE OR REPLACE VIEW graph_edges AS
+SELECT
+    r.name AS run,
+    b.graph_id,
+    f.name AS function,
+    n.name AS node_name,
+    n.op_type,
+    i.position,
+    i.input_name,
+    i.input_output,
+    i.input_slot,
+    i.is_control,
+    r.run_id
+FROM runs AS r
+JOIN graph_bodies AS b USING (run_id)
+LEFT JOIN function_defs AS f USING (run_id, body_id)
+JOIN node_defs AS n USING (run_id, body_id)
+JOIN node_def_inputs AS i USING (run_id, body_id, node);
+
+COMMENT ON VIEW graph_edges IS 'One row for each input of each node in graph_nodes.';
+COMMENT ON COLUMN graph_edges.run IS 'The run''s name.';
+COMMENT ON COLUMN graph_edges.graph_id IS 'The graph; profile_graphs says which profiles hold it, and as what.';
+COMMENT ON COLUMN graph_edges.function IS 'The library function; NULL for the graph''s own nodes.';
+COMMENT ON COLUMN graph_edges.node_name IS 'The node''s name.';
+COMMENT ON COLUMN graph_edges.op_type IS 'The node''s type.';
+COMMENT ON COLUMN graph_edges.position IS 'Which of the node''s inputs, from 0.';
+COMMENT ON COLUMN graph_edges.input_name IS 'The producer, or an argument of the function.';
+COMMENT ON COLUMN graph_edges.input_output IS 'In a function, the name of the producer''s output.';
+COMMENT ON COLUMN graph_edges.input_slot IS 'Which output, or which of that name; NULL on a control edge.';
+COMMENT ON COLUMN graph_edges.is_control IS 'Whether the edge only orders the nodes.';
+COMMENT ON COLUMN graph_edges.run_id IS 'The run''s id.';
+
+
+CREATE OR REPLACE VIEW graph_attributes AS
+SELECT
+    r.name AS run,
+    b.graph_id,
+    f.name AS function,
+    n.name AS node_name,
+    n.op_type,
+    a.name AS attribute,
+    a.kind,
+    a.value,
+    a.encoded,
+    r.run_id
+FROM runs AS r
+JOIN graph_bodies AS b USING (run_id)
+LEFT JOIN function_defs AS f USING (run_id, body_id)
+JOIN node_defs AS n USING (run_id, body_id)
+JOIN node_def_attributes AS a USING (run_id, body_id, node);
+
+COMMENT ON VIEW graph_attributes IS 'One row for each attribute of each node in graph_nodes.';
+COMMENT ON COLUMN graph_attributes.run IS 'The run''s name.';
+COMMENT ON COLUMN graph_attributes.graph_id IS 'The graph; profile_graphs says which profiles hold it, and as what.';
+COMMENT ON COLUMN graph_attributes.function IS 'The library function; NULL for the graph''s own nodes.';
+COMMENT ON COLUMN graph_attributes.node_name IS 'The node''s name.';
+COMMENT ON COLUMN graph_attributes.op_type IS 'The node''s type.';
+COMMENT ON COLUMN graph_attributes.attribute IS 'The attribute''s name.';
+COMMENT ON COLUMN graph_attributes.kind IS 'Such as int, type, tensor or list(shape).';
+COMMENT ON COLUMN graph_attributes.value IS 'The value, written to be read. A large tensor shows its type and shape only.';
+COMMENT ON COLUMN graph_attributes.encoded IS 'The serialised AttrValue, where the text does not say it all.';
+COMMENT ON COLUMN graph_attributes.run_id IS 'The run''s id.';

@@ -1,0 +1,138 @@
+-- The cost graphs in RunMetadata.
+
+
+CREATE OR REPLACE VIEW node_costs AS
+SELECT
+    r.name AS run,
+    p.position AS profile,
+    p.step,
+    n.device,
+    n.name AS node_name,
+    cost.compute_us AS max_compute_us,
+    n.temp_bytes,
+    n.persistent_bytes,
+    nullif(n.estimated_compute_us, 0) AS estimated_compute_us,
+    nullif(n.estimated_memory_us, 0) AS estimated_memory_us,
+    n.is_inaccurate,
+    n.is_final,
+    n.recorded_id AS cost_node_id,
+    r.run_id,
+    p.profile_id
+FROM runs AS r
+JOIN profiles AS p USING (run_id)
+JOIN profile_costs AS c USING (run_id, profile_id)
+CROSS JOIN unnest(c.compute_us) WITH ORDINALITY AS cost (compute_us, number)
+JOIN cost_nodes AS n ON (n.run_id, n.cost_graph_id, n.node) = (c.run_id, c.cost_graph_id, cost.number - 1);
+
+COMMENT ON VIEW node_costs IS 'One row for each node of each profile''s cost graph.';
+COMMENT ON COLUMN node_costs.run IS 'The run''s name.';
+COMMENT ON COLUMN node_costs.profile IS 'The profile''s number in the run, in order of time, from 0.';
+COMMENT ON COLUMN node_costs.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
+COMMENT ON COLUMN node_costs.device IS 'Where the node ran.';
+COMMENT ON COLUMN node_costs.node_name IS 'The node''s name.';
+COMMENT ON COLUMN node_costs.max_compute_us IS 'The node''s longest time over the steps so far, in microseconds. For this step''s time see op_timings.';
+COMMENT ON COLUMN node_costs.temp_bytes IS 'Bytes of temporary memory.';
+COMMENT ON COLUMN node_costs.persistent_bytes IS 'Bytes of persistent memory.';
+COMMENT ON COLUMN node_costs.estimated_compute_us IS 'An analytical estimate of computing time, in microseconds.';
+COMMENT ON COLUMN node_costs.estimated_memory_us IS 'An analytical estimate of memory access time, in microseconds.';
+COMMENT ON COLUMN node_costs.is_inaccurate IS 'Whether the estimates are not to be trusted.';
+COMMENT ON COLUMN node_costs.is_final IS 'Whether its output cannot be discarded and computed again.';
+COMMENT ON COLUMN node_costs.cost_node_id IS 'The node''s id in the cost graph.';
+COMMENT ON COLUMN node_costs.run_id IS 'The run''s id.';
+COMMENT ON COLUMN node_costs.profile_id IS 'The profile''s id within the run.';
+
+
+CREATE OR REPLACE VIEW cost_edges AS
+SELECT
+    r.name AS run,
+    p.position AS profile,
+    p.step,
+    n.device,
+    n.name AS node_name,
+    n.recorded_id AS cost_node_id,
+    edge.number::integer - 1 AS position,
+    edge.id AS input_cost_node_id,
+    edge.slot AS input_slot,
+    edge.slot IS NULL AS is_control,
+    r.run_id,
+    p.profile_id
+FROM runs AS r
+JOIN profiles AS p USING (run_id)
+JOIN profile_costs AS c USING (run_id, profile_id)
+JOIN cost_nodes AS n USING (run_id, cost_graph_id)
+CROSS JOIN unnest(n.input_ids || n.control_input_ids, n.input_slots) WITH ORDINALITY AS edge (id, slot, number);
+
+COMMENT ON VIEW cost_edges IS 'One row for each input of each node in node_costs.';
+COMMENT ON COLUMN cost_edges.run IS 'The run''s name.';
+COMMENT ON COLUMN cost_edges.profile IS 'The profile''s number in the run, in order of time, from 0.';
+COMMENT ON COLUMN cost_edges.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
+COMMENT ON COLUMN cost_edges.device IS 'Where the node ran.';
+COMMENT ON COLUMN cost_edges.node_name IS 'The node''s name.';
+COMMENT ON COLUMN cost_edges.cost_node_id IS 'The node''s id in the cost graph.';
+COMMENT ON COLUMN cost_edges.position IS 'Which of its inputs, from 0.';
+COMMENT ON COLUMN cost_edges.input_cost_node_id IS 'The producer''s id in the cost graph.';
+COMMENT ON COLUMN cost_edges.input_slot IS 'Which of the producer''s outputs; NULL on a control edge.';
+COMMENT ON COLUMN cost_edges.is_control IS 'Whether the edge only orders the nodes.';
+COMMENT ON COLUMN cost_edges.run_id IS 'The run''s id.';
+COMMENT ON COLUMN cost_edges.profile_id IS 'The profile''s id within the run.';
+
+
+CREATE OR REPLACE VIEW cost_outputs AS
+SELECT
+    r.name AS run,
+    p.position AS profile,
+    p.step,
+    n.device,
+    n.name AS node_name,
+    n.recorded_id AS cost_node_id,
+    o.slot AS output_slot,
+    o.dtype,
+    o.shape,
+    o.size_bytes,
+    o.aliased_input,
+    r.run_id,
+    p.profile_id
+FROM runs AS r
+JOIN profiles AS p USING (run_id)
+JOIN profile_costs AS c USING (run_id, profile_id)
+JOIN cost_nodes AS n USING (run_id, cost_graph_id)
+JOIN cost_node_outputs AS o USING (run_id, cost_graph_id, node);
+
+COMMENT ON VIEW cost_outputs IS 'One row for each output of each node in node_costs.';
+COMMENT ON COLUMN cost_outputs.run IS 'The run''s name.';
+COMMENT ON COLUMN cost_outputs.profile IS 'The profile''s number in the run, in order of time, from 0.';
+COMMENT ON COLUMN cost_outputs.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
+COMMENT ON COLUMN cost_outputs.device IS 'Where the node ran.';
+COMMENT ON COLUMN cost_outputs.node_name IS 'The node''s name.';
+COMMENT ON COLUMN cost_outputs.cost_node_id IS 'The node''s id in the cost graph.';
+COMMENT ON COLUMN cost_outputs.output_slot IS 'Which output.';
+COMMENT ON COLUMN cost_outputs.dtype IS 'The element type.';
+COMMENT ON COLUMN cost_outputs.shape IS 'The sizes of its dimensions; -1 where unknown.';
+COMMENT ON COLUMN cost_outputs.size_bytes IS 'Its size in bytes.';
+COMMENT ON COLUMN cost_outputs.aliased_input IS 'The input whose buffer it shares, if any.';
+COMMENT ON COLUMN cost_outputs.run_id IS 'The run''s id.';
+COMMENT ON COLUMN cost_outputs.profile_id IS 'The profile''s id within the run.';
+
+
+CREATE OR REPLACE VIEW cost_totals AS
+SELECT
+    r.name AS run,
+    p.position AS profile,
+    p.step,
+    a.dimension,
+    a.cost,
+    r.run_id,
+    p.profile_id
+FROM runs AS r
+JOIN profiles AS p USING (run_id)
+JOIN profile_costs AS c USING (run_id, profile_id)
+JOIN aggregated_costs AS a USING (run_id, cost_graph_id);
+
+COMMENT ON VIEW cost_totals IS 'One row for each cost that a profile records for its cost graph as a whole.';
+COMMENT ON COLUMN cost_totals.run IS 'The run''s name.';
+COMMENT ON COLUMN cost_totals.profile IS 'The profile''s number in the run, in order of time, from 0.';
+COMMENT ON COLUMN cost_totals.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
+COMMENT ON COLUMN cost_totals.dimension IS 'What is counted.';
+COMMENT ON COLUMN cost_totals.cost IS 'How much, in the dimension''s own unit.';
+COMMENT ON COLUMN cost_totals.run_id IS 'The run''s id.';
+COMMENT ON COLUMN cost_totals.profile_id IS 'The profile''s id within the run.';
