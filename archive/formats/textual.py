@@ -1,9 +1,7 @@
 """Recognises and parses messages saved in protobuf's text format or as JSON."""
 
-import base64
 import codecs
 import json
-import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,36 +9,15 @@ from typing import Any
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError, EncodeError
 
+from archive.formats.dialects import STRING_OR_COMMENT, adapt_json_object, adapt_text
 from archive.formats.errors import FormatError, UnfinishedError
 from archive.formats.limits import MAX_NESTING
-from archive.formats.messages import TensorProto, message_class
+from archive.formats.messages import message_class
 from archive.formats.unframed import nested_too_deeply
 
-_STRING_OR_COMMENT = r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|#[^\n]*"""
-_TOKEN = re.compile(_STRING_OR_COMMENT + r"|\w+|[{}<>:]")
-_ENUM_NAME = r"\b(?:DT|TFT)_[A-Z0-9_]+\b"
-_KNOWN_ENUM_NAMES = {
-    name
-    for field in (
-        TensorProto.DESCRIPTOR.fields_by_name["dtype"],
-        message_class("FullTypeDef").DESCRIPTOR.fields_by_name["type_id"],
-    )
-    for name in field.enum_type.values_by_name
-}
+_TOKEN = re.compile(STRING_OR_COMMENT + r"|\w+|[{}<>:]")
 _JSON_STRING_START = re.compile(r'\s*("(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+)')
 _JSON_CUT_TOKEN = re.compile(r"[\w.+\-\\]*\s*\Z")
-_FLOAT32_MAX = 3.4028234663852886e38
-_FLOAT32_MAX_PRINTED = 3.4028235e38
-_FLOAT32_KEYS = {"f", "floatVal", "float_val", "scomplexVal", "scomplex_val"}
-# Strings to TensorFlow but bytes to us, which JSON has to spell in base 64. By enclosing list.
-_TEXT_DECLARED_AS_BYTES = {
-    "dim": ("name",),
-    "variantVal": ("typeName",),
-    "variant_val": ("type_name",),
-    "resourceHandleVal": ("device", "container", "name", "maybeTypeName"),
-    "resource_handle_val": ("device", "container", "name", "maybe_type_name"),
-}
-_ADAPTED_KEYS = _FLOAT32_KEYS.union(_TEXT_DECLARED_AS_BYTES)
 
 
 def begins_like(message_type: Any, head: bytes) -> bool:
@@ -127,8 +104,7 @@ def _decode(data: bytes) -> str:
 
 
 def _parse_text(text: str, message: Any) -> None:
-    if not _KNOWN_ENUM_NAMES.issuperset(re.findall(_ENUM_NAME, text)):
-        text = re.sub(f"{_STRING_OR_COMMENT}|({_ENUM_NAME})", _known_or_zero, text)
+    text = adapt_text(text)
     try:
         text_format.Parse(text, message, allow_unknown_field=True)
     except (text_format.ParseError, ValueError) as error:
@@ -139,19 +115,16 @@ def _parse_text(text: str, message: Any) -> None:
         raise FormatError(f"the text is damaged ({_briefly(error)})") from None
 
 
-def _known_or_zero(token: re.Match[str]) -> str:
-    return "0" if token[1] and token[1] not in _KNOWN_ENUM_NAMES else token[0]
-
-
 def _is_closed(text: str) -> bool:
-    bare = re.sub(_STRING_OR_COMMENT, "", text).rstrip()
+    bare = re.sub(STRING_OR_COMMENT, "", text).rstrip()
     is_balanced = bare.count("{") + bare.count("<") <= bare.count("}") + bare.count(">")
     return is_balanced and not re.search(r"[}>]\s*\w+\s*:?\Z", bare[-200:])
 
 
 def _load_json(text: str) -> Any:
     try:
-        return json.loads(text, object_hook=_adapt_json_object)
+        # Python writes NaN and Infinity bare, and protobuf wants the same words as strings.
+        return json.loads(text, object_hook=adapt_json_object, parse_constant=str)
     except json.JSONDecodeError as error:
         is_cut = error.msg.startswith("Unterminated") or _JSON_CUT_TOKEN.match(text, error.pos)
         if is_cut and error.msg != "Extra data":
@@ -167,39 +140,16 @@ def _parse_json(text: str, message: Any) -> None:
         json_format.ParseDict(
             document, message, ignore_unknown_fields=True, max_recursion_depth=MAX_NESTING
         )
-    except (json_format.ParseError, ValueError, TypeError, OverflowError) as error:
+    except (json_format.ParseError, ValueError, TypeError, OverflowError, SystemError) as error:
+        # SystemError is how protobuf's C code refuses a key with half a surrogate pair in it.
         if "Message too deep" in str(error):
             raise nested_too_deeply() from None
         name = message.DESCRIPTOR.name
         raise FormatError(f"the JSON is not a valid {name} ({_briefly(error)})") from None
 
 
-def _adapt_json_object(entries: dict[str, Any]) -> dict[str, Any]:
-    for key in _ADAPTED_KEYS.intersection(entries):
-        if key in _FLOAT32_KEYS:
-            entries[key] = _within_float32(entries[key])
-        elif isinstance(entries[key], list):
-            for element in entries[key]:
-                _encode_as_bytes(element, _TEXT_DECLARED_AS_BYTES[key])
-    return entries
-
-
-def _within_float32(value: Any) -> Any:
-    """Protobuf prints the largest float32, common in masks, as a number that it then refuses."""
-    if isinstance(value, list):
-        return [_within_float32(element) for element in value]
-    if isinstance(value, float) and abs(value) == _FLOAT32_MAX_PRINTED:
-        return math.copysign(_FLOAT32_MAX, value)
-    return value
-
-
-def _encode_as_bytes(element: Any, keys: tuple[str, ...]) -> None:
-    for key in keys:
-        if isinstance(element, dict) and isinstance(element.get(key), str):
-            element[key] = base64.b64encode(element[key].encode()).decode()
-
-
 def _briefly(error: Exception) -> str:
     """Parsers quote the whole line, which can be the whole file, and end with the cause."""
     reason = " ".join(str(error).split()).rstrip(".")
+    reason = re.sub(r"Failed to parse (\w+) field: ", r"\1: ", reason)
     return reason if len(reason) <= 200 else f"{reason[:60]} ... {reason[-135:]}"

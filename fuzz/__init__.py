@@ -1,0 +1,1 @@
+"""Fuzz targets for archive.formats. docs/formats.md says how to run them."""

@@ -1,0 +1,56 @@
+"""Small valid inputs for each target to start from."""
+
+import gzip
+import json
+from collections.abc import Iterator
+
+from google.protobuf import json_format, text_format
+
+from archive.formats.dtypes import DTYPES
+from archive.formats.messages import AttrValue, Event, RunMetadata, TensorProto, XSpace
+
+
+def framing_seeds() -> Iterator[bytes]:
+    yield b"\2first|\1payload hit|\2second|\x7dheader is hit here|\0loose bytes|\2|\2last"
+
+
+def readers_seeds() -> Iterator[bytes]:
+    tensor = {"dtype": 1, "tensor_shape": {"dim": [{"size": 2}]}, "float_val": [0.5]}
+    attributes = {
+        "value": AttrValue(tensor=tensor),
+        "l": AttrValue(list={"s": [b"\xff"], "b": [True]}),
+    }
+    node = {"node_name": "a", "all_start_micros": 5, "memory": [{"total_bytes": 8}]}
+    step = {"dev_stats": [{"device": "/cpu:0", "node_stats": [node], "thread_names": {1: "t"}}]}
+    graph = {"node": [{"name": "a", "op": "Const", "input": ["^b"], "attr": attributes}]}
+    profile = RunMetadata(step_stats=step, partition_graphs=[graph])
+    for message in (profile, profile.step_stats):
+        text, document = text_format.MessageToString(message), json_format.MessageToJson(message)
+        yield from (message.SerializeToString(), gzip.compress(message.SerializeToString()))
+        yield from (text.encode(), text.encode("utf-16"), f"{text}new {{ a: [1] }}".encode())
+        yield from (document.encode(), json.dumps(document).encode())
+    payload = profile.SerializeToString()
+    value = {"tag": b"trace", "tensor": {"dtype": 7, "string_val": [payload]}}
+    for other in (
+        Event(wall_time=1, file_version=b"brain.Event:2"),
+        Event(wall_time=1, tagged_run_metadata={"tag": b"step", "run_metadata": payload}),
+        Event(wall_time=1, summary={"value": [value]}),
+        XSpace(planes=[{"name": b"/host:CPU", "lines": [{"events": [{"duration_ps": 1}]}]}]),
+    ):
+        yield other.SerializeToString()
+
+
+def tensors_seeds() -> Iterator[bytes]:
+    lists = {"string_val": [b"a", b"bc"], "float8_val": b"\1\x7f"}
+    for code, dtype in DTYPES.items():
+        if dtype.value_list:
+            listed = {dtype.value_list: lists.get(dtype.value_list, [0, 1])}
+            content = (
+                bytes(range(60)) * dtype.numpy.itemsize if dtype.numpy is not None else b"\1" * 120
+            )
+            for value in (listed, {"tensor_content": content}):
+                shape = {"dim": [{"size": 2}, {"size": 30}]}
+                yield TensorProto(dtype=code, tensor_shape=shape, **value).SerializeToString()
+
+
+SEEDS = {"framing": framing_seeds, "readers": readers_seeds, "tensors": tensors_seeds}

@@ -1,0 +1,112 @@
+"""What must hold for any bytes. Each target raises if it does not."""
+
+import io
+import math
+import struct
+from contextlib import suppress
+
+from google.protobuf.message import DecodeError
+
+from archive.formats import framing
+from archive.formats.detection import HEAD_BYTES, FileFormat, detect
+from archive.formats.dtypes import Kind, describe_dtype
+from archive.formats.errors import FormatError
+from archive.formats.events import EventDecoder, looks_like_debug_metadata
+from archive.formats.messages import TensorProto
+from archive.formats.run_metadata import message_digest, parse_run_metadata, read_run_metadata
+from archive.formats.tensors import decode_tensor, to_portable_array
+from archive.formats.xspace import read_xspace
+
+# A fuzzer cannot guess checksums, so the parts between these marks are framed for it.
+MARK = b"|"
+
+
+def _checked(data: bytes) -> bytes:
+    return data + struct.pack("<I", framing.masked_crc(data))
+
+
+def _frame(payload: bytes) -> bytes:
+    return _checked(struct.pack("<Q", len(payload))) + _checked(payload)
+
+
+def _file_from(data: bytes) -> bytes:
+    """A part's first byte chooses: an intact record, a damaged one, or loose bytes."""
+    file = bytearray()
+    for part in filter(None, data.split(MARK)):
+        choice, content = part[0], part[1:]
+        file += content if choice % 4 == 0 else _frame(content)
+        if choice % 4 == 1:
+            file[-1 - choice // 4 % len(_frame(content))] ^= 0x55
+    return bytes(file)
+
+
+def _intact_records(file: bytes, start: int, size: int, block: int) -> tuple[list[int], int]:
+    offsets = []
+    for piece in framing.read_records(io.BytesIO(file), start, size, block):
+        if isinstance(piece, framing.Damage):
+            assert piece.start == start
+            if piece.end is None:
+                break
+        else:
+            for offset, payload in zip(piece.offsets.tolist(), piece.payloads, strict=True):
+                assert offset == start
+                assert file.startswith(_frame(payload), offset)
+                offsets.append(offset)
+                start += len(payload) + framing.FRAME_BYTES
+            assert piece.end == start
+        assert piece.end is not None
+        assert start <= piece.end <= size
+        start = piece.end
+    return offsets, start
+
+
+def framing_target(data: bytes) -> None:
+    """Records are as written, no byte goes unaccounted for, and reading in two goes loses none."""
+    file = _file_from(data)
+    at_once, _ = _intact_records(file, 0, len(file), framing.BLOCK_BYTES)
+    early, resume = _intact_records(file, 0, sum(data) % (len(file) + 1), block=20)
+    late, _ = _intact_records(file, resume, len(file), block=50)
+    assert early + late == at_once
+
+
+def readers_target(data: bytes) -> None:
+    """Only FormatError escapes, and the readers take nothing that detection passes over."""
+    found = detect(data[:HEAD_BYTES], len(data))
+    with suppress(FormatError):
+        if (message := read_run_metadata(io.BytesIO(data), len(data))) is not None:
+            assert found is not None
+            reread = parse_run_metadata(message.SerializeToString())
+            assert message_digest(reread) == message_digest(message)
+    if found is FileFormat.XSPACE:
+        with suppress(FormatError):
+            assert read_xspace(io.BytesIO(data), len(data)) is not None
+    looks_like_debug_metadata(data)
+    detect(_frame(data), len(data) + framing.FRAME_BYTES)
+    with suppress(FormatError):
+        for profile in EventDecoder({"trace": "graph_run_metadata"}).decode(data):
+            parse_run_metadata(profile.payload)
+
+
+def tensors_target(data: bytes) -> None:
+    """Only FormatError escapes, and a tensor's canonical content decodes to the same value."""
+    try:
+        proto = TensorProto.FromString(data)
+        value = decode_tensor(proto, max_value_bytes=1 << 16)
+    except (DecodeError, FormatError):
+        return
+    if value.mean is not None:
+        assert value.minimum is not None
+        assert value.maximum is not None
+        assert -math.inf < value.minimum <= value.mean <= value.maximum < math.inf
+    if value.content is None or describe_dtype(value.dtype).kind is Kind.OPAQUE:
+        return
+    assert len(value.content) == value.byte_size
+    packed = TensorProto(
+        dtype=value.dtype, tensor_shape=proto.tensor_shape, tensor_content=value.content
+    )
+    assert decode_tensor(packed, max_value_bytes=1 << 16) == value
+    with suppress(FormatError):
+        assert to_portable_array(value.dtype, value.shape, value.content).shape == value.shape
+
+
+TARGETS = {"framing": framing_target, "readers": readers_target, "tensors": tensors_target}
