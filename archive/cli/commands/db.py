@@ -1,0 +1,106 @@
+"""tfarchive db: the database that holds the archive."""
+
+import os
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from archive.cli import options, output, text
+from archive.cli.commands import Section
+from archive.cli.output import Format
+from archive.library.rows import Rows
+
+SECTION = Section.MANAGE
+POSITION = 90
+
+app = typer.Typer(
+    name="db", help="Inspect, upgrade, share or stop the database.", no_args_is_help=True
+)
+
+_SCHEMA_ADVICE = {
+    "empty": "not set up yet; the first command does that",
+    "older": "older than this tfarchive; run `tfarchive db upgrade`",
+    "newer views": "usable; its views are from a newer tfarchive",
+    "newer": "from a newer tfarchive; install that version",
+}
+_UPGRADE_OUTCOMES = {"empty": "Created the schema in", "older": "Upgraded the schema in"}
+
+
+@app.command()
+def status(format: options.FormatOption = Format.TABLE) -> None:
+    """Show the state of the server and the schema."""
+    with options.open_archive() as archive:
+        found = archive.database_status()
+    if format is not Format.TABLE:
+        fields = asdict(found)
+        output.print_rows(Rows(fields, [tuple(fields.values())]), format)
+        return
+    output.print_report(
+        [
+            ("database", found.database),
+            ("server", found.server),
+            ("PostgreSQL", found.postgresql),
+            ("schema", found.schema and _SCHEMA_ADVICE.get(found.schema, found.schema)),
+            ("revision", found.revision),
+            ("size", text.size(found.size_bytes) if found.size_bytes else None),
+            ("readers", found.readers),
+        ]
+    )
+
+
+@app.command()
+def url() -> None:
+    """Print a URL for psql and other clients.
+
+    It never holds a password. The private server is started, so that the URL works.
+    """
+    with options.open_archive() as archive:
+        output.say(archive.database_url())
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def shell(
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="PSQL_ARGUMENTS", help="Put -- before them.")
+    ] = None,
+) -> None:
+    """Open psql on the archive."""
+    from archive.store.administration import shell_command
+
+    psql = shell_command(options.chosen_database())
+    os.execve(psql.arguments[0], [*psql.arguments, *(arguments or [])], psql.environment)
+
+
+@app.command()
+def stop() -> None:
+    """Stop the private server.
+
+    The next command that needs it starts it again.
+    """
+    with options.open_archive() as archive:
+        was_running = archive.stop_server()
+    output.notice(
+        "Stopped the private server." if was_running else "The private server is not running."
+    )
+
+
+@app.command()
+def upgrade() -> None:
+    """Bring the schema up to date, wholly or not at all."""
+    with options.open_archive() as archive:
+        outcome = _UPGRADE_OUTCOMES.get(archive.upgrade().value, "Nothing to upgrade in")
+        output.say(f"{outcome} {archive.database.display}.")
+
+
+@app.command()
+def grant_read(
+    role: Annotated[str, typer.Argument(metavar="ROLE", help="An existing PostgreSQL role.")],
+) -> None:
+    """Let a role read everything and change nothing.
+
+    That includes the source code that dumps hold.
+    """
+    with options.open_archive() as archive:
+        archive.grant_read(role)
+    output.say(f"{role} can now read the whole archive, including the source code in its dumps.")
