@@ -21,6 +21,9 @@ FRAME_BYTES = 16
 # Small enough that the server digests one block's rows while the next block is decoded.
 BLOCK_BYTES = 1 << 20
 
+# Blocks start small, so that neither a glance at a file nor dense damage costs whole blocks.
+_FIRST_BLOCK_BYTES = 1 << 14
+
 _MASK_DELTA = 0xA282EAD8
 _HEADER = struct.Struct("<QI")
 
@@ -39,14 +42,21 @@ class Records:
     offsets: NDArray[np.int64]
     end: int
 
+    def split(self, count: int) -> tuple["Records", "Records"]:
+        first = Records(self.payloads[:count], self.offsets[:count], int(self.offsets[count]))
+        return first, Records(self.payloads[count:], self.offsets[count:], self.end)
+
 
 @dataclass(frozen=True, slots=True)
 class Damage:
-    """Bytes that hold no intact record. Reading goes on from `end`."""
+    """Bytes that hold no intact record.
+
+    `end` is None when no record follows yet. Then call again from `start` if the file grows.
+    """
 
     kind: DamageKind
     start: int
-    end: int
+    end: int | None
     is_one_record: bool
 
 
@@ -72,30 +82,28 @@ def read_records(
     `end` when the file has grown.
     """
     lengths: dict[bytes, int] = {}
-    wanted = block_bytes
+    wanted = min(block_bytes, _FIRST_BLOCK_BYTES)
     while size - start >= HEADER_BYTES:
-        block = _read(stream, start, min(max(wanted, HEADER_BYTES), size - start))
-        if payloads := _split(block, lengths):
-            for piece in _verified(block, payloads, start):
-                yield piece
-                start = piece.end
-            wanted = block_bytes
+        asked = min(max(wanted, HEADER_BYTES), size - start)
+        block = _read(stream, start, asked)
+        if records := _intact_records(block, _split(block, lengths), start):
+            yield records
+            start, wanted = records.end, min(wanted * 4, block_bytes)
             continue
-        if len(block) < HEADER_BYTES:
-            return  # The file shrank under us, which the next scan reports.
         length = _checked_length(block[:HEADER_BYTES])
-        if length is None:
-            damage = _skip_damage(stream, start, size)
-        elif length > MAX_RECORD_BYTES:
-            end = min(start + length + FRAME_BYTES, size)
-            damage = Damage(DamageKind.TOO_LARGE, start, end, is_one_record=True)
-        elif start + length + FRAME_BYTES > size or wanted == length + FRAME_BYTES:
-            return
-        else:
+        is_cut = length is not None and len(block) < length + FRAME_BYTES
+        if len(block) < asked:
+            return  # The file shrank under us, which the next scan reports.
+        if length is not None and is_cut and length <= MAX_RECORD_BYTES:
+            if start + length + FRAME_BYTES > size:
+                return
             wanted = length + FRAME_BYTES
             continue
+        damage = _measure_damage(stream, start, length, size)
         yield damage
-        start = damage.end
+        if damage.end is None:
+            return
+        start, wanted = damage.end, min(block_bytes, _FIRST_BLOCK_BYTES)
 
 
 def _read(stream: IO[bytes], offset: int, count: int) -> bytes:
@@ -140,43 +148,47 @@ def _split(block: bytes, lengths: dict[bytes, int]) -> list[bytes]:
         position = end + 4
 
 
-def _verified(block: bytes, payloads: list[bytes], start: int) -> Iterator[Records | Damage]:
+def _intact_records(block: bytes, payloads: list[bytes], start: int) -> Records | None:
+    """Those before the first whose payload fails its checksum."""
     count = len(payloads)
+    if not count:
+        return None
     bounds = np.zeros(count + 1, np.int64)
     np.cumsum(np.fromiter(map(len, payloads), np.int64, count) + FRAME_BYTES, out=bounds[1:])
     words = np.ndarray((len(block) - 3,), "<u4", block, strides=(1,))
     crcs = np.fromiter(map(google_crc32c.value, payloads), np.uint32, count)
     is_bad = (crcs >> 15 | crcs << 17) + np.uint32(_MASK_DELTA) != words[bounds[1:] - 4]
+    if is_bad.any():
+        count = int(is_bad.argmax())
     bounds += start
-    first = 0
-    for stop in [*np.flatnonzero(is_bad).tolist(), count]:
-        if first < stop:
-            yield Records(payloads[first:stop], bounds[first:stop], int(bounds[stop]))
-        if stop < count:
-            yield Damage(DamageKind.BAD_PAYLOAD, int(bounds[stop]), int(bounds[stop + 1]), True)
-        first = stop + 1
+    return Records(payloads[:count], bounds[:count], int(bounds[count])) if count else None
 
 
-def _skip_damage(stream: IO[bytes], start: int, size: int) -> Damage:
-    end = _next_header(stream, start + 1, size)
-    # Where only the header was hit, the payload still proves that it was a single record.
-    is_one_record = FRAME_BYTES <= end - start <= MAX_RECORD_BYTES and _is_intact(
-        _read(stream, start + HEADER_BYTES, end - start - HEADER_BYTES)
-    )
-    return Damage(DamageKind.BAD_LENGTH, start, end, is_one_record)
+def _measure_damage(stream: IO[bytes], start: int, length: int | None, size: int) -> Damage:
+    if length is None:
+        end = _next_header(stream, start + 1, size)
+        # Where only the header was hit, the payload still proves that it was a single record.
+        is_one_record = (
+            end is not None
+            and FRAME_BYTES <= end - start <= MAX_RECORD_BYTES
+            and _is_intact(_read(stream, start + HEADER_BYTES, end - start - HEADER_BYTES))
+        )
+        return Damage(DamageKind.BAD_LENGTH, start, end, is_one_record)
+    kind = DamageKind.TOO_LARGE if length > MAX_RECORD_BYTES else DamageKind.BAD_PAYLOAD
+    end = start + length + FRAME_BYTES
+    if end <= size and _checked_length(_read(stream, end, HEADER_BYTES)) is not None:
+        return Damage(kind, start, end, is_one_record=True)
+    # Bytes may have gone missing, in which case the next record starts inside this one.
+    return Damage(kind, start, _next_header(stream, start + HEADER_BYTES, size), False)
 
 
-def _next_header(stream: IO[bytes], start: int, size: int) -> int:
-    """The first offset from `start` at which a header holds.
-
-    Without one, the last bytes are left unread, since a header may yet begin in them.
-    """
-    window = 4096
-    while size - start >= HEADER_BYTES:
-        block = _read(stream, start, min(window, size - start))
+def _next_header(stream: IO[bytes], start: int, size: int) -> int | None:
+    window = _FIRST_BLOCK_BYTES
+    while True:
+        block = _read(stream, start, max(min(window, size - start), 0))
         count = len(block) - HEADER_BYTES + 1
         if count < 1:
-            break
+            return None
         lengths = np.ndarray((count,), "<u8", block, strides=(1,))
         checksums = np.ndarray((count,), "<u4", block, offset=8, strides=(1,))
         plausible = (lengths <= MAX_RECORD_BYTES) & (checksums != 0)
@@ -185,4 +197,3 @@ def _next_header(stream: IO[bytes], start: int, size: int) -> int:
                 return int(start + index)
         start += count
         window = min(window * 4, BLOCK_BYTES)
-    return start

@@ -1,5 +1,6 @@
 """Ids derived from content. They are stored, so these derivations never change."""
 
+from functools import lru_cache
 from hashlib import blake2b
 
 
@@ -27,3 +28,8 @@ def graph_op_id(graph_id: str, op_name: str) -> int:
 
 def function_id(graph_id_or_op_type: str) -> int:
     return content_id("function", graph_id_or_op_type)
+
+
+@lru_cache(maxsize=1 << 14)
+def frame_id(recorded_id: bytes) -> int:
+    return content_id("frame", recorded_id)

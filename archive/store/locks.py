@@ -9,6 +9,7 @@ import psycopg
 # First keys of PostgreSQL's two-key advisory locks: "tfa" and one more byte.
 _RUN = 0x74666172
 _REGISTRY = 0x74666167
+_SOURCE_TEXTS = 0x74666174
 
 
 @contextmanager
@@ -31,3 +32,8 @@ def registry_transaction(connection: psycopg.Connection[Any]) -> Iterator[None]:
     with connection.transaction():
         connection.execute("SELECT pg_advisory_xact_lock(%s, 0)", [_REGISTRY])
         yield
+
+
+def source_text_lock(connection: psycopg.Connection[Any]) -> None:
+    """Source texts are shared between runs, so a transaction adds or removes them alone."""
+    connection.execute("SELECT pg_advisory_xact_lock(%s, 0)", [_SOURCE_TEXTS])

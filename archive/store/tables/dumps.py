@@ -44,15 +44,15 @@ file_sets = run_table(
     "The six files that one process wrote, with its DebugMetadata record.",
     key("set_id", INT8, "Derived from the metadata record and the prefix."),
     required("prefix", TEXT, "The files' common name, with start time and host."),
-    optional("metadata_digest", BYTES, "A hash of the metadata record; NULL if that is lost."),
+    required("metadata_digest", BYTES, "A hash of the metadata record, intact or not."),
     optional("wall_time", FLOAT8, "When dumping began, in Unix seconds."),
     optional("event_step", INT8, "DebugEvent.step, which TensorFlow leaves unset."),
     optional("tensorflow_version", TEXT, "As recorded."),
     optional("file_version", TEXT, "The version of the dump format."),
     optional("tfdbg_run_id", TEXT, "Shared by the sets of one run; absent before TensorFlow 2.3."),
-    optional("stale_trace_steps", TEXT, "tail or all: the traces whose steps must be redone."),
+    optional("trace_step_basis", INT8_ARRAY, "Hashes of what the traces' steps rest on."),
     optional("eager_loop", INT8_ARRAY, "The loop from which the eager ops' steps were inferred."),
-    Index("file_sets_by_metadata", "metadata_digest"),
+    Index("file_sets_by_prefix", "prefix"),
 )
 
 source_texts = Table(

@@ -94,7 +94,6 @@ files = run_table(
         default="true",
     ),
     required("unread_bytes", INT8, "The size of the unfinished tail, if any.", default="0"),
-    required("last_record_at", INT8, "The offset of the last thing read.", default="0"),
     optional("fingerprint", BYTES, "A hash of the archived part's two ends, to notice rewriting."),
 )
 
@@ -103,12 +102,15 @@ seen_files = Table(
     metadata,
     key("path_digest", BYTES, "A hash of the path, which may be too long for an index."),
     required("stamp", TEXT, "Size and modification time, or an object's version."),
+    optional("kind", TEXT, "dump, events, run_metadata or xspace; NULL for any other file."),
     optional(
         "run_id",
         INT4,
-        "NULL for a file that is no input.",
+        "NULL for a file that added nothing.",
         ForeignKey("runs.run_id", ondelete="CASCADE"),
     ),
+    optional("searched_bytes", INT8, "How much of an event file is known to hold no RunMetadata."),
+    optional("fingerprint", BYTES, "A hash of that part's two ends."),
     Index("seen_files_by_run", "run_id"),
     comment="A cache that lets a scan pass over unchanged files without opening them.",
 )
@@ -123,12 +125,14 @@ problems = Table(
         "NULL where the file could not be put down to a run.",
         ForeignKey("runs.run_id", ondelete="CASCADE"),
     ),
+    required("source_id", INT8, "The file_id; for a file that has none, derived from its path."),
     required("file", TEXT, "The file's path."),
     optional("byte_offset", INT8, "Where the trouble starts; NULL if it is the whole file."),
     required("kind", TEXT, "A fixed name for the sort of trouble."),
     required("detail", TEXT, "What is wrong, and what was lost."),
     required("found_at", TIME, "When it was first met.", default="now()"),
     Index("problems_by_run", "run_id"),
+    Index("problems_by_source", "source_id"),
     comment="Damaged or unreadable input.",
 )
 

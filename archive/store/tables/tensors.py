@@ -104,7 +104,7 @@ tensors = large_table(
     optional("nan_count", INT8, "NaN elements. Stored only where is_nonfinite."),
     optional("pos_inf_count", INT8, "+inf elements. Stored only where is_nonfinite."),
     optional("neg_inf_count", INT8, "-inf elements. Stored only where is_nonfinite."),
-    optional("shape", INT8_ARRAY, "SHAPE mode keeps six dimensions; those before them are NULL."),
+    optional("shape", INT8_ARRAY, "SHAPE mode keeps six dimensions; those before them are -1."),
     optional("value_digest", BYTES, "In FULL_TENSOR mode, its row of tensor_values."),
     optional("event_step", INT8, "DebugEvent.step, which TensorFlow leaves unset."),
     Index("tensors_by_step", "run_id", "step"),

@@ -82,7 +82,6 @@ CREATE TABLE files (
     next_seq INTEGER DEFAULT 0 NOT NULL,
     is_seq_exact BOOLEAN DEFAULT true NOT NULL,
     unread_bytes BIGINT DEFAULT 0 NOT NULL,
-    last_record_at BIGINT DEFAULT 0 NOT NULL,
     fingerprint BYTEA,
     CONSTRAINT files_pkey PRIMARY KEY (run_id, file_id),
     CONSTRAINT files_run_id_fkey FOREIGN KEY(run_id) REFERENCES runs (run_id) ON DELETE CASCADE
@@ -98,13 +97,15 @@ COMMENT ON COLUMN files.byte_offset IS 'Everything before this is archived.';
 COMMENT ON COLUMN files.next_seq IS 'The position of the record at byte_offset.';
 COMMENT ON COLUMN files.is_seq_exact IS 'False after damage that hid an unknown number of records.';
 COMMENT ON COLUMN files.unread_bytes IS 'The size of the unfinished tail, if any.';
-COMMENT ON COLUMN files.last_record_at IS 'The offset of the last thing read.';
 COMMENT ON COLUMN files.fingerprint IS 'A hash of the archived part''s two ends, to notice rewriting.';
 
 CREATE TABLE seen_files (
     path_digest BYTEA NOT NULL,
     stamp TEXT NOT NULL,
+    kind TEXT,
     run_id INTEGER,
+    searched_bytes BIGINT,
+    fingerprint BYTEA,
     CONSTRAINT seen_files_pkey PRIMARY KEY (path_digest),
     CONSTRAINT seen_files_run_id_fkey FOREIGN KEY(run_id) REFERENCES runs (run_id) ON DELETE CASCADE
 );
@@ -112,11 +113,15 @@ CREATE INDEX seen_files_by_run ON seen_files (run_id);
 COMMENT ON TABLE seen_files IS 'A cache that lets a scan pass over unchanged files without opening them.';
 COMMENT ON COLUMN seen_files.path_digest IS 'A hash of the path, which may be too long for an index.';
 COMMENT ON COLUMN seen_files.stamp IS 'Size and modification time, or an object''s version.';
-COMMENT ON COLUMN seen_files.run_id IS 'NULL for a file that is no input.';
+COMMENT ON COLUMN seen_files.kind IS 'dump, events, run_metadata or xspace; NULL for any other file.';
+COMMENT ON COLUMN seen_files.run_id IS 'NULL for a file that added nothing.';
+COMMENT ON COLUMN seen_files.searched_bytes IS 'How much of an event file is known to hold no RunMetadata.';
+COMMENT ON COLUMN seen_files.fingerprint IS 'A hash of that part''s two ends.';
 
 CREATE TABLE problems (
     problem_id BIGINT NOT NULL,
     run_id INTEGER,
+    source_id BIGINT NOT NULL,
     file TEXT NOT NULL,
     byte_offset BIGINT,
     kind TEXT NOT NULL,
@@ -126,9 +131,11 @@ CREATE TABLE problems (
     CONSTRAINT problems_run_id_fkey FOREIGN KEY(run_id) REFERENCES runs (run_id) ON DELETE CASCADE
 );
 CREATE INDEX problems_by_run ON problems (run_id);
+CREATE INDEX problems_by_source ON problems (source_id);
 COMMENT ON TABLE problems IS 'Damaged or unreadable input.';
 COMMENT ON COLUMN problems.problem_id IS 'Derived from file, offset and kind, so it is recorded once.';
 COMMENT ON COLUMN problems.run_id IS 'NULL where the file could not be put down to a run.';
+COMMENT ON COLUMN problems.source_id IS 'The file_id; for a file that has none, derived from its path.';
 COMMENT ON COLUMN problems.file IS 'The file''s path.';
 COMMENT ON COLUMN problems.byte_offset IS 'Where the trouble starts; NULL if it is the whole file.';
 COMMENT ON COLUMN problems.kind IS 'A fixed name for the sort of trouble.';

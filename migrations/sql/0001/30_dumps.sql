@@ -2,29 +2,29 @@ CREATE TABLE file_sets (
     run_id INTEGER NOT NULL,
     set_id BIGINT NOT NULL,
     prefix TEXT NOT NULL,
-    metadata_digest BYTEA,
+    metadata_digest BYTEA NOT NULL,
     wall_time DOUBLE PRECISION,
     event_step BIGINT,
     tensorflow_version TEXT,
     file_version TEXT,
     tfdbg_run_id TEXT,
-    stale_trace_steps TEXT,
+    trace_step_basis BIGINT[],
     eager_loop BIGINT[],
     CONSTRAINT file_sets_pkey PRIMARY KEY (run_id, set_id),
     CONSTRAINT file_sets_run_id_fkey FOREIGN KEY(run_id) REFERENCES runs (run_id) ON DELETE CASCADE
 );
-CREATE INDEX file_sets_by_metadata ON file_sets (metadata_digest);
+CREATE INDEX file_sets_by_prefix ON file_sets (prefix);
 COMMENT ON TABLE file_sets IS 'The six files that one process wrote, with its DebugMetadata record.';
 COMMENT ON COLUMN file_sets.run_id IS 'The run.';
 COMMENT ON COLUMN file_sets.set_id IS 'Derived from the metadata record and the prefix.';
 COMMENT ON COLUMN file_sets.prefix IS 'The files'' common name, with start time and host.';
-COMMENT ON COLUMN file_sets.metadata_digest IS 'A hash of the metadata record; NULL if that is lost.';
+COMMENT ON COLUMN file_sets.metadata_digest IS 'A hash of the metadata record, intact or not.';
 COMMENT ON COLUMN file_sets.wall_time IS 'When dumping began, in Unix seconds.';
 COMMENT ON COLUMN file_sets.event_step IS 'DebugEvent.step, which TensorFlow leaves unset.';
 COMMENT ON COLUMN file_sets.tensorflow_version IS 'As recorded.';
 COMMENT ON COLUMN file_sets.file_version IS 'The version of the dump format.';
 COMMENT ON COLUMN file_sets.tfdbg_run_id IS 'Shared by the sets of one run; absent before TensorFlow 2.3.';
-COMMENT ON COLUMN file_sets.stale_trace_steps IS 'tail or all: the traces whose steps must be redone.';
+COMMENT ON COLUMN file_sets.trace_step_basis IS 'Hashes of what the traces'' steps rest on.';
 COMMENT ON COLUMN file_sets.eager_loop IS 'The loop from which the eager ops'' steps were inferred.';
 
 CREATE TABLE source_texts (

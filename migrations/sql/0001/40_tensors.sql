@@ -153,7 +153,7 @@ COMMENT ON COLUMN tensors.is_nonfinite IS 'Whether it holds inf or NaN; NULL if 
 COMMENT ON COLUMN tensors.nan_count IS 'NaN elements. Stored only where is_nonfinite.';
 COMMENT ON COLUMN tensors.pos_inf_count IS '+inf elements. Stored only where is_nonfinite.';
 COMMENT ON COLUMN tensors.neg_inf_count IS '-inf elements. Stored only where is_nonfinite.';
-COMMENT ON COLUMN tensors.shape IS 'SHAPE mode keeps six dimensions; those before them are NULL.';
+COMMENT ON COLUMN tensors.shape IS 'SHAPE mode keeps six dimensions; those before them are -1.';
 COMMENT ON COLUMN tensors.value_digest IS 'In FULL_TENSOR mode, its row of tensor_values.';
 COMMENT ON COLUMN tensors.event_step IS 'DebugEvent.step, which TensorFlow leaves unset.';
 

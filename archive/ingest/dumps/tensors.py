@@ -1,0 +1,107 @@
+"""Writes tensors, eager or traced, with their values and rollups."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archive.formats.summaries import TensorCollector, TensorGroup
+from archive.formats.tensors import TensorValue
+from archive.ingest.dumps.outputs import UNKNOWN, Outputs
+from archive.store.copy import ColumnCopy, copy_columns, copy_rows
+from archive.store.database import Connection
+from archive.store.tables.tensors import tensor_values, tensors
+
+Columns = Mapping[str, NDArray[Any]]
+
+_NONFINITE_COUNTS = ("nan_count", "pos_inf_count", "neg_inf_count")
+_ALL_COLUMNS = tensors.columns.keys()
+
+
+class TensorWriter:
+    def __init__(self, connection: Connection, run_id: int, outputs: Outputs) -> None:
+        self._connection = connection
+        self._run_id = run_id
+        self._outputs = outputs
+        self._values: dict[bytes, TensorValue] = {}
+        self._copy: _LazyCopy | None = None
+        self._counts: Counter[str] = Counter()
+
+    @contextmanager
+    def batch(self) -> Iterator[Counter[str]]:
+        """Inside, the connection is busy with COPY. Afterwards, the counts are complete."""
+        self._counts = Counter()
+        with _LazyCopy(self._connection) as self._copy:
+            yield self._counts
+        self._flush_values()
+        self._outputs.flush()
+
+    def write(self, collected: TensorCollector, records: Columns) -> None:
+        """`records` has each record's seq, wall_time, event_step, step and execution_seq."""
+        for group in collected.groups():
+            self._write_group(group, {name: each[group.record] for name, each in records.items()})
+        self._values |= collected.values
+
+    def _write_group(self, group: TensorGroup, rows: dict[str, NDArray[Any]]) -> None:
+        assert self._copy is not None
+        columns = {**group.columns(), **rows, "output_id": self._outputs.add(group, rows)}
+        is_nonfinite = columns.get("is_nonfinite", np.zeros(len(group.record), np.bool_))
+        self._counts.update(tensors=len(group.record), nonfinite_tensors=int(is_nonfinite.sum()))
+        # Binary COPY rows of one layout have their NULLs in the same places.
+        is_null = {
+            ("step",): rows["step"] == UNKNOWN,
+            ("execution_seq",): rows["execution_seq"] == UNKNOWN,
+            ("event_step",): rows["event_step"] == 0,
+            _NONFINITE_COUNTS: ~is_nonfinite,
+        }
+        layouts = np.packbits(list(is_null.values()), axis=0)[0]
+        is_uniform = bool((layouts == layouts[0]).all())
+        for layout in layouts[:1] if is_uniform else np.unique(layouts):
+            chosen = slice(None) if is_uniform else layouts == layout
+            nulls = {name for names, mask in is_null.items() if mask[chosen][0] for name in names}
+            values = {
+                name: columns[name][chosen]
+                for name in _ALL_COLUMNS
+                if name in columns and name not in nulls
+            }
+            self._copy.write(len(values["seq"]), {"run_id": self._run_id, **values})
+
+    def _flush_values(self) -> None:
+        if not self._values:
+            return
+        stored = self._connection.execute(
+            "SELECT value_digest FROM tensor_values WHERE run_id = %s AND value_digest = ANY(%b)",
+            [self._run_id, list(self._values)],
+        )
+        for (digest,) in stored:
+            del self._values[digest]
+        rows = (
+            (
+                *(self._run_id, value.digest, value.dtype, list(value.shape), value.byte_size),
+                *(value.minimum, value.maximum, value.mean, value.norm, value.content),
+            )
+            for value in self._values.values()
+        )
+        copy_rows(self._connection, tensor_values, rows)
+        self._values.clear()
+
+
+class _LazyCopy(ExitStack):
+    """A COPY into tensors that names only the columns in use, since even a NULL costs time."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
+        self._columns: set[str] = set()
+        self._open: ColumnCopy | None = None
+
+    def write(self, count: int, values: Mapping[str, NDArray[Any] | int]) -> None:
+        if self._open is None or not self._columns.issuperset(values):
+            self.close()
+            self._columns.update(values)
+            columns = [name for name in _ALL_COLUMNS if name in self._columns]
+            self._open = self.enter_context(copy_columns(self._connection, tensors, columns))
+        self._open.write(count, values)

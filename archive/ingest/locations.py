@@ -1,0 +1,127 @@
+"""Lists and opens the files under the paths that the user gave."""
+
+import errno
+import os
+import stat
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from archive.errors import UsageError
+
+
+@dataclass(frozen=True, slots=True)
+class InputFile:
+    path: str
+    size: int
+    # Changes whenever the content may have.
+    stamp: str
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def open(self) -> IO[bytes]:
+        return Path(self.path).open("rb")
+
+    def head(self, count: int) -> bytes:
+        with self.open() as stream:
+            return stream.read(count)
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    path: str
+    files: tuple[InputFile, ...]
+    # The one file that the user named, if they did not name the whole folder.
+    only: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Unlisted:
+    """A file or folder that could not even be looked at."""
+
+    path: str
+    kind: str
+    reason: str
+
+
+def walk(root: str) -> Iterator[Folder | Unlisted]:
+    """Every folder at or under `root`, once each, following symbolic links."""
+    path = os.path.abspath(root)  # noqa: PTH100 - a link's own name is the one the user chose
+    try:
+        mode = Path(path).stat().st_mode
+    except OSError as error:
+        raise UsageError(f"Cannot read {root}: {error.strerror}.") from None
+    if stat.S_ISDIR(mode):
+        yield from _walk_tree(path)
+    elif stat.S_ISREG(mode):
+        yield _folder_of(Path(path))
+    else:
+        raise UsageError(f"Cannot read {root}: it is neither a file nor a folder.")
+
+
+def _folder_of(file: Path) -> Folder:
+    try:
+        files = tuple(each for each in _entries(str(file.parent)) if isinstance(each, InputFile))
+    except OSError:
+        files = (_input_file(str(file), file.stat()),)
+    return Folder(str(file.parent), files, only=file.name)
+
+
+def _walk_tree(root: str) -> Iterator[Folder | Unlisted]:
+    visited: set[str] = set()
+    waiting = deque([(root, os.path.realpath(root))])
+    while waiting:
+        path, real_path = waiting.popleft()
+        if real_path in visited:
+            continue
+        visited.add(real_path)
+        try:
+            entries = list(_entries(path))
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            yield _unlisted(path, error)
+            continue
+        yield Folder(path, tuple(each for each in entries if isinstance(each, InputFile)))
+        for entry in reversed(entries):
+            if isinstance(entry, Unlisted):
+                yield entry
+            elif isinstance(entry, InputFile):
+                continue
+            elif not entry.is_symlink():
+                waiting.appendleft((entry.path, f"{real_path.rstrip('/')}/{entry.name}"))
+            elif Path(real_path).is_relative_to(target := os.path.realpath(entry.path)):
+                yield Unlisted(entry.path, "symlink_loop", "the link leads to a folder it is in")
+            else:
+                # Links go last, so that a run is named after its folder and not after `newest`.
+                waiting.append((entry.path, target))
+
+
+def _entries(folder: str) -> Iterator[InputFile | Unlisted | os.DirEntry[str]]:
+    """The regular files and the folders, by name. Pipes and devices would block a reader."""
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        try:
+            if entry.is_dir():
+                yield entry
+            elif stat.S_ISREG((status := entry.stat()).st_mode):
+                yield _input_file(entry.path, status)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            yield _unlisted(entry.path, error)
+
+
+def _input_file(path: str, status: os.stat_result) -> InputFile:
+    stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return InputFile(path, status.st_size, stamp)
+
+
+def _unlisted(path: str, error: OSError) -> Unlisted:
+    kind = "symlink_loop" if error.errno == errno.ELOOP else "unreadable"
+    return Unlisted(path, kind, error.strerror or str(error))

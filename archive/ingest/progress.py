@@ -1,0 +1,14 @@
+"""Lets a caller watch an ingest."""
+
+
+class Progress:
+    """Ignores everything. Override what you need; an exception from it stops the ingest safely."""
+
+    def scanned(self, total_bytes: int) -> None:
+        """The paths are listed, and this much input is new or has changed."""
+
+    def reading(self, run: str) -> None:
+        """The files of this run come next."""
+
+    def advanced(self, byte_count: int) -> None:
+        """This much more of the input is dealt with."""

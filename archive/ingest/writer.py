@@ -1,0 +1,272 @@
+"""Adds files to a run, in batches that each commit their rows, counts and offset together."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import astuple, dataclass, field, fields, replace
+from typing import IO, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from psycopg import sql
+
+from archive.errors import UnavailableError
+from archive.formats.framing import Damage, Records, read_records
+from archive.formats.text import storable
+from archive.ingest.locations import InputFile
+from archive.ingest.options import IngestOptions
+from archive.ingest.problems import Problem, from_damage, record_problems
+from archive.ingest.progress import Progress
+from archive.store.database import Connection
+from archive.store.ids import content_digest
+
+# Bounds the memory of a batch, and the work that an interruption can cost.
+BATCH_BYTES = 48 << 20
+
+_FINGERPRINT_HEAD_BYTES = 4 << 10
+_FINGERPRINT_TAIL_BYTES = 64 << 10
+
+
+@dataclass(frozen=True, slots=True)
+class FileKey:
+    file_id: int
+    kind: str
+    set_id: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """How far a file is archived: its row of the table files."""
+
+    path: str
+    byte_offset: int = 0
+    next_seq: int = 0
+    is_seq_exact: bool = True
+    unread_bytes: int = 0
+    fingerprint: bytes | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """Intact records whose positions count up from `first_seq`."""
+
+    payloads: list[bytes]
+    offsets: NDArray[np.int64]
+    first_seq: int
+    is_seq_exact: bool
+
+
+class Batch:
+    """The records of one transaction, read as the loader asks for them."""
+
+    def __init__(self, source: "_RecordSource", max_records: int) -> None:
+        self.problems: list[Problem] = []
+        self._source = source
+        self._room = max_records
+
+    def __iter__(self) -> Iterator[Chunk]:
+        source = self._source
+        stop = source.checkpoint.byte_offset + BATCH_BYTES
+        while self._room > 0 and source.checkpoint.byte_offset < stop and not source.is_exhausted:
+            piece = source.take(self._room)
+            if isinstance(piece, Damage):
+                self._room -= 1
+                self.problems.append(from_damage(source.file.path, piece))
+            else:
+                self._room -= len(piece.payloads)
+                yield piece
+
+    def limit(self, max_records: int) -> None:
+        """For a loader that holds a whole batch in memory."""
+        self._room = min(self._room, max_records)
+
+    def end(self) -> None:
+        """Makes the chunk in hand the batch's last."""
+        self._room = 0
+
+    def reject(self, chunk: Chunk, index: int, reason: str) -> None:
+        """Reports a record that is intact and yet makes no sense."""
+        detail = f"A record is not understood: {reason}."
+        offset = int(chunk.offsets[index])
+        self.problems.append(Problem(self._source.file.path, offset, "malformed", detail))
+
+
+class Loader(Protocol):
+    def load(self, batch: Batch) -> Mapping[str, int]:
+        """Stores the batch in the open transaction; returns what to add to run_totals."""
+
+
+@dataclass
+class RunWriter:
+    """Only for use under the run's lock."""
+
+    connection: Connection
+    run_id: int
+    options: IngestOptions
+    progress: Progress
+    added: Counter[str] = field(default_factory=Counter)
+    new_problems: list[Problem] = field(default_factory=list)
+    has_grown: bool = False
+
+    def add_records(self, key: FileKey, file: InputFile, make_loader: Callable[[], Loader]) -> None:
+        """Archives what a framed file has gained since its checkpoint."""
+        stored = self._checkpoint(key, file)
+        with file.open() as stream:
+            if mismatch := _mismatch(stored, file, stream):
+                self._refuse(key, stored, file, mismatch)
+                return
+            self.progress.advanced(stored.byte_offset)
+            source = _RecordSource(file, stream, stored, self.progress)
+            loader = None if source.is_exhausted else make_loader()
+            while True:
+                batch = Batch(source, self.options.batch_size)
+                with self.connection.transaction():
+                    counts = loader.load(batch) if loader else {}
+                    reached = source.reached()
+                    has_changed = replace(reached, path=stored.path) != stored
+                    self._advance(key, stored, reached)
+                    found = record_problems(
+                        self.connection,
+                        self.run_id,
+                        key.file_id,
+                        batch.problems,
+                        since_offset=stored.byte_offset,
+                    )
+                    if has_changed:
+                        self.add_to_totals(counts)
+                self.note_committed(counts, found, reached.byte_offset > stored.byte_offset)
+                stored = reached
+                if source.is_exhausted:
+                    return
+
+    def add_whole_file(self, key: FileKey, file: InputFile) -> None:
+        """Notes, in the open transaction, that an unframed file is archived."""
+        stored = self._checkpoint(key, file)
+        self._advance(key, stored, replace(stored, byte_offset=file.size, next_seq=1))
+
+    def add_to_totals(self, counts: Mapping[str, int]) -> None:
+        """Also marks the derived facts as out of date, in the open transaction."""
+        self.connection.execute(
+            "UPDATE runs SET is_settled = false WHERE run_id = %s AND is_settled", [self.run_id]
+        )
+        if counts:
+            sums = sql.SQL(", ").join(
+                sql.SQL("{0} = {0} + %s").format(sql.Identifier(name)) for name in counts
+            )
+            statement = sql.SQL("UPDATE run_totals SET {} WHERE run_id = %s").format(sums)
+            self.connection.execute(statement, [*counts.values(), self.run_id])
+
+    def note_committed(
+        self, counts: Mapping[str, int], problems: list[Problem], has_grown: bool
+    ) -> None:
+        self.added.update(counts)
+        self.new_problems += problems
+        self.has_grown |= has_grown
+
+    def _checkpoint(self, key: FileKey, file: InputFile) -> Checkpoint:
+        path = storable(file.path)
+        row = self.connection.execute(
+            _SELECT_CHECKPOINT, [self.run_id, key.file_id]
+        ).fetchone()
+        if row:
+            return Checkpoint(*row)
+        self.connection.execute(
+            "INSERT INTO files (run_id, file_id, kind, set_id, name, path)"
+            " VALUES (%s, %s, %s, %s, %s, %s)",
+            [self.run_id, key.file_id, key.kind, key.set_id, storable(file.name), path],
+        )
+        return Checkpoint(path)
+
+    def _advance(self, key: FileKey, stored: Checkpoint, reached: Checkpoint) -> None:
+        # The run's lock already excludes other writers, unless a pooler has mixed up sessions.
+        if reached == stored:
+            return
+        values = [*astuple(reached), self.run_id, key.file_id, stored.byte_offset]
+        if not self.connection.execute(_ADVANCE_CHECKPOINT, values).rowcount:
+            raise UnavailableError("Another ingest wrote to this run at the same time; try again.")
+
+    def _refuse(self, key: FileKey, stored: Checkpoint, file: InputFile, kind: str) -> None:
+        self.progress.advanced(file.size)
+        is_same_place = stored.path == storable(file.path)
+        if kind == "shrunk" and not is_same_place:
+            return  # An earlier copy of a file that has grown since.
+        cause = {
+            "shrunk": f"It has {file.size:,} bytes, but {stored.byte_offset:,} were archived",
+            "rewritten": f"It differs from what was archived from {stored.path}",
+        }[kind]
+        problem = Problem(file.path, None, kind, f"{cause}. The archive keeps what it has.")
+        self.new_problems += record_problems(
+            self.connection, self.run_id, key.file_id, [problem], since_offset=2**62
+        )
+
+
+_CHECKPOINT_COLUMNS = ", ".join(each.name for each in fields(Checkpoint))
+_SELECT_CHECKPOINT = f"SELECT {_CHECKPOINT_COLUMNS} FROM files WHERE run_id = %s AND file_id = %s"
+_ADVANCE_CHECKPOINT = (
+    f"UPDATE files SET ({_CHECKPOINT_COLUMNS}) = (%s, %s, %s, %s, %s, %s)"
+    " WHERE run_id = %s AND file_id = %s AND byte_offset = %s"
+)
+
+
+def fingerprint(stream: IO[bytes], length: int) -> bytes:
+    """A hash of both ends of the first `length` bytes: cheap, however long the file."""
+    stream.seek(0)
+    head = stream.read(min(length, _FINGERPRINT_HEAD_BYTES))
+    tail_start = max(len(head), length - _FINGERPRINT_TAIL_BYTES)
+    stream.seek(tail_start)
+    return content_digest(head, stream.read(length - tail_start))
+
+
+def _mismatch(stored: Checkpoint, file: InputFile, stream: IO[bytes]) -> str | None:
+    if file.size < stored.byte_offset:
+        return "shrunk"
+    if stored.fingerprint and stored.fingerprint != fingerprint(stream, stored.byte_offset):
+        return "rewritten"
+    return None
+
+
+class _RecordSource:
+    """Hands out a file's records, and keeps the checkpoint that follows those handed out."""
+
+    def __init__(
+        self, file: InputFile, stream: IO[bytes], start: Checkpoint, progress: Progress
+    ) -> None:
+        self.file = file
+        self.checkpoint = start
+        self._stream = stream
+        self._progress = progress
+        self._pieces = read_records(stream, start.byte_offset, file.size)
+        self._next = next(self._pieces, None)
+        self._ends_in_damage = False
+
+    @property
+    def is_exhausted(self) -> bool:
+        return self._next is None
+
+    def take(self, max_records: int) -> Chunk | Damage:
+        piece, before = self._next, self.checkpoint
+        assert piece is not None
+        if isinstance(piece, Records) and len(piece.payloads) > max_records:
+            piece, self._next = piece.split(max_records)
+        else:
+            self._next = next(self._pieces, None)
+        if piece.end is None:
+            self._ends_in_damage = True
+            return piece
+        self._progress.advanced(piece.end - before.byte_offset)
+        if isinstance(piece, Damage):
+            is_exact = before.is_seq_exact and piece.is_one_record
+            self.checkpoint = Checkpoint(before.path, piece.end, before.next_seq + 1, is_exact)
+            return piece
+        next_seq = before.next_seq + len(piece.payloads)
+        self.checkpoint = Checkpoint(before.path, piece.end, next_seq, before.is_seq_exact)
+        return Chunk(piece.payloads, piece.offsets, before.next_seq, before.is_seq_exact)
+
+    def reached(self) -> Checkpoint:
+        offset = self.checkpoint.byte_offset
+        is_waiting = self.is_exhausted and not self._ends_in_damage
+        return replace(
+            self.checkpoint,
+            path=storable(self.file.path),
+            unread_bytes=self.file.size - offset if is_waiting else 0,
+            fingerprint=fingerprint(self._stream, offset) if offset else None,
+        )
