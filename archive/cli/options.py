@@ -75,6 +75,13 @@ UntilOption = Annotated[
     str | None,
     typer.Option("--until", metavar="WHEN", help="Only runs before then; a date includes its day."),
 ]
+StepOption = Annotated[
+    str | None,
+    typer.Option("--step", metavar="STEPS", help="A step or a range of them: 8, 5..9, 5.. or ..9."),
+]
+DeviceOption = Annotated[
+    str | None, typer.Option("--device", metavar="NAME", help="Part of a device's name: GPU:1.")
+]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 

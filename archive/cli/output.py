@@ -25,6 +25,7 @@ __all__ = [
     "notice",
     "prepare_streams",
     "print_json",
+    "print_notices",
     "print_report",
     "print_rows",
     "say",
@@ -92,12 +93,16 @@ def print_rows(
             _write(_json_objects(rows))
         case Format.CSV:
             _write(_csv_lines(rows))
+    print_notices(rows)
+    if format is Format.TABLE and not (rows or rows.hidden or rows.notices):
+        notice(empty)
+
+
+def print_notices(rows: Rows) -> None:
     for message in rows.notices:
         notice(message)
     if rows.hidden:
         notice(f"{text.plural(rows.hidden, 'more row')} hidden; --limit 0 shows all.")
-    elif format is Format.TABLE and not rows and not rows.notices:
-        notice(empty)
 
 
 def print_json(value: object) -> None:

@@ -125,6 +125,15 @@ class ArchiveBase:
         rows = self._query(statement, params)
         return rows.tuples[0][0] if rows else None
 
+    def _blind_spots(self, run: Run) -> list[str]:
+        """Why an inf or NaN of this run could have gone unrecorded, each with its remedy."""
+        caveats = self._query(
+            "SELECT detail, remedy FROM run_caveats WHERE run_id = %s AND hides_faults"
+            " ORDER BY kind",
+            [run.run_id],
+        )
+        return [" ".join(filter(None, caveat)) for caveat in caveats.tuples]
+
 
 def check_page(limit: int | None, offset: int) -> None:
     if (limit or 0) < 0 or offset < 0:

@@ -1,0 +1,175 @@
+"""Runs as a whole: `runs` and `show`."""
+
+import shlex
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from archive.cli import options, output, text
+from archive.cli.commands import Section
+from archive.cli.output import Column, Format
+from archive.library.filters import describe_steps
+from archive.library.rows import Row, Rows
+
+app = typer.Typer()
+SECTION = Section.READ
+POSITION = 10
+
+_MOST_LISTED = 8
+_STATES = (("pinned", "is_pinned"), ("pruned", "pruned_at"))
+
+
+class Health(StrEnum):
+    FINITE = "finite"
+    NONFINITE = "nonfinite"
+    UNKNOWN = "unknown"
+
+
+@app.command()
+def runs(
+    prefix: Annotated[
+        str, typer.Argument(metavar="[PREFIX]", help="Only runs whose names begin so.")
+    ] = "",
+    tag: options.TagFilterOption = None,
+    since: options.SinceOption = None,
+    until: options.UntilOption = None,
+    health: Annotated[Health | None, typer.Option(help="Only runs of this health.")] = None,
+    limit: options.LimitOption = None,
+    format: options.FormatOption = Format.TABLE,
+) -> None:
+    """List runs, newest first.
+
+    JSON and CSV have every column of the view run_summary.
+    """
+    with options.open_archive() as archive:
+        rows = archive.runs(
+            prefix,
+            tags=options.parse_tags(tag),
+            since=options.parse_moment(since),
+            until=options.parse_moment(until, end_of_day=True),
+            health=health.value if health else None,
+            limit=options.row_limit(limit, format, table_default=50),
+        )
+    columns: list[Column | str] = [
+        Column("id", "run_id"),
+        "run",
+        Column("started (UTC)", "started_at", lambda moment: text.moment(moment)[:16]),
+        "health",
+        Column("holds", _holdings),
+        Column("size", lambda run: run.get("size_bytes"), text.size, optional=True),
+        Column("tags", render=text.tags, optional=True),
+    ]
+    output.print_rows(rows, format, columns)
+
+
+def _holdings(run: Row) -> str:
+    kinds = [("graph_traces", "trace")] if run["graph_traces"] else [("executions", "execution")]
+    kinds += [("profiles", "profile"), ("problems", "problem")]
+    parts = [text.plural(run[column], noun) for column, noun in kinds if run[column]]
+    states = [state for state, column in _STATES if run[column]]
+    return ", ".join([*(parts or ["no data"]), *states])
+
+
+@app.command()
+def show(run: options.RunArgument, format: options.FormatOption = Format.TABLE) -> None:
+    """Describe one run, and what its data cannot show."""
+    with options.open_archive() as archive:
+        found = archive.show(run)
+        if format is not Format.TABLE:
+            output.print_rows(Rows(found, [tuple(found.values())]), format)
+            return
+        problems = archive.problems(found["run_id"], limit=_MOST_LISTED)
+        typical = archive.typical_step(found["run_id"])
+    output.print_report(
+        [
+            ("run", f"{found['run']} (id {found['run_id']})"),
+            ("health", _verdict(found)),
+            *(("cannot show", _caveat(caveat)) for caveat in found["caveats"]),
+            ("problems", _some([_problem(row) for row in problems], problems.hidden)),
+            ("started", found["started_at"] and f"{text.moment(found['started_at'])} UTC"),
+            ("tensorflow", found["tensorflow_version"]),
+            ("tags", text.tags(found["tags"]) or None),
+            ("tensors", _tensors(found)),
+            ("profiles", _profiles(found, typical)),
+            ("graphs", _some([_graph(graph) for graph in found["graphs"]])),
+            ("devices", ", ".join(map(text.short_device, found["devices"])) or None),
+            ("hosts", ", ".join(filter(None, found["hosts"])) or None),
+            ("source", _some(found["user_files"])),
+            ("records", _records(found)),
+            ("archived", f"{text.moment(found['archived_at'])} UTC from {found['location']}"),
+            ("pinned", "pruning spares it" if found["is_pinned"] else None),
+        ]
+    )
+
+
+def _verdict(run: Row) -> list[str]:
+    checked = text.plural(run["checked_tensors"], "checked tensor")
+    if run["health"] == Health.NONFINITE:
+        steps = _steps(run["first_nonfinite_step"], run["last_nonfinite_step"])
+        return [
+            f"nonfinite: inf or NaN in {run['nonfinite_tensors']:,} of {checked}{steps}",
+            f"`tfarchive why {shlex.quote(run['run'])}` tells a fault from a harmless mask",
+        ]
+    if run["health"] == Health.FINITE:
+        return [f"finite: no inf or NaN in {checked}"]
+    if run["checked_tensors"]:
+        return [f"unknown: no inf or NaN in {checked}, but one could have gone unrecorded"]
+    return ["unknown: no tensor was checked for inf or NaN"]
+
+
+def _steps(first: int | None, last: int | None) -> str:
+    return "" if first is None else f", {describe_steps(first, last)}"
+
+
+def _caveat(caveat: dict[str, str]) -> list[str]:
+    return [line for line in (caveat["detail"], caveat["remedy"]) if line]
+
+
+def _problem(problem: Row) -> str:
+    offset = problem["byte_offset"]
+    where = text.code_place(problem["file"], None) + ("" if offset is None else f", byte {offset}")
+    return f"{where}: {problem['detail']}"
+
+
+def _tensors(run: Row) -> str | None:
+    if not run["tensors"]:
+        return None
+    modes = " and ".join(run["modes"])
+    return f"{run['tensors']:,} in {modes}{_steps(run['first_step'], run['last_step'])}"
+
+
+def _profiles(run: Row, typical: Row) -> str | None:
+    if not run["profiles"]:
+        return None
+    if not typical["profiles"]:
+        return f"{run['profiles']:,}, without timings"
+    figures = [str(run["profiles"])]
+    if typical["first_step"] is not None:
+        figures.append(f"median step {text.duration(typical['step_us'])}")
+    if typical["peak_bytes"] is not None:
+        figures.append(f"peak memory {text.size(typical['peak_bytes'])}")
+    return ", ".join(figures)
+
+
+def _graph(graph: dict[str, str | int]) -> str:
+    calls = f", {text.plural(int(graph['calls']), 'call')}" if graph["calls"] else ""
+    return f"{graph['graph']}: {text.plural(int(graph['ops']), 'op')}{calls}"
+
+
+def _records(run: Row) -> str | None:
+    kinds = (
+        "executions",
+        "graph_traces",
+        "graph_ops",
+        "stack_frames",
+        "source_files",
+        "node_stats",
+    )
+    counts = [text.plural(run[kind], kind[:-1].replace("_", " ")) for kind in kinds if run[kind]]
+    return ", ".join(counts) or None
+
+
+def _some(lines: list[str], hidden: int = 0) -> list[str]:
+    rest = len(lines[_MOST_LISTED:]) + hidden
+    return lines[:_MOST_LISTED] + ([f"and {rest:,} more"] if rest else [])

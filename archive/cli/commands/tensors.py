@@ -1,0 +1,196 @@
+"""The tensors of a run, and their values."""
+
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from archive.cli import options, output, text
+from archive.cli.commands import Section
+from archive.cli.output import Column, Format
+from archive.errors import UsageError
+from archive.library.rows import Row, Rows
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from archive import Archive
+
+app = typer.Typer()
+SECTION = Section.READ
+POSITION = 20
+
+_COUNTS = (("nan_count", "NaN"), ("pos_inf_count", "+inf"), ("neg_inf_count", "-inf"))
+
+
+class Kind(StrEnum):
+    GRAPH = "graph"
+    EAGER = "eager"
+
+
+@app.command()
+def tensors(
+    run: options.RunArgument,
+    op: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="An op or one output: Log, Split:1, 'dense_1/*'."),
+    ] = None,
+    op_type: Annotated[
+        str | None, typer.Option("--type", metavar="TYPE", help="An op type: MatMul.")
+    ] = None,
+    graph: Annotated[str | None, typer.Option(metavar="NAME", help="Only this graph.")] = None,
+    step: options.StepOption = None,
+    device: options.DeviceOption = None,
+    nonfinite: Annotated[
+        bool, typer.Option("--nonfinite", "--non-finite", help="Only those with inf or NaN.")
+    ] = False,
+    kind: Annotated[Kind | None, typer.Option(help="Only graph or only eager tensors.")] = None,
+    seq: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="The record with this position.")
+    ] = None,
+    value: Annotated[
+        bool, typer.Option("--value", help="Print the values, which FULL_TENSOR dumps have.")
+    ] = False,
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the one matching value to a .npy file."),
+    ] = None,
+    limit: options.LimitOption = None,
+    format: options.FormatOption = Format.TABLE,
+) -> None:
+    """List a run's tensors, or print or save their values.
+
+    They come by step, and then as recorded. JSON and CSV have every column of the view
+    tensor_health.
+    """
+    with options.open_archive() as archive:
+        rows = archive.tensors(
+            run,
+            op=op,
+            op_type=op_type,
+            graph=graph,
+            step=options.parse_steps(step),
+            device=device,
+            nonfinite=nonfinite,
+            kind=kind.value if kind else None,
+            seq=seq,
+            limit=1 if save else options.row_limit(limit, format, table_default=5 if value else 50),
+        )
+        if save is not None:
+            _save(archive, rows, save)
+        elif not value:
+            output.print_rows(rows, format, _columns(rows))
+        elif format is Format.TABLE:
+            _print_values(archive, rows)
+        else:
+            output.print_rows(_with_values(archive, rows), format)
+
+
+def _columns(rows: Rows) -> list[Column]:
+    from archive.library.tensors import tensor_name
+
+    where = [Column("graph"), Column("device", render=text.short_device)]
+    statistics = [Column("min", "minimum"), Column("max", "maximum"), Column("mean")]
+    return [
+        Column("step"),
+        Column("seq"),
+        Column("tensor", tensor_name),
+        *(column for column in where if len(set(column.values(rows))) > 1),
+        Column("type", _type, optional=True),
+        Column("health", _health),
+        *(replace(c, render=lambda v: text.number(v, 3), optional=True) for c in statistics),
+        Column(
+            "line", lambda t: t["file"] and text.code_place(t["file"], t["line"]), optional=True
+        ),
+    ]
+
+
+def _type(tensor: Row) -> str | None:
+    """float32[4,3]; float32 x12 where only the number of elements was recorded."""
+    dtype, shape, count = tensor["dtype"], tensor["shape"], tensor["element_count"]
+    if shape is None and tensor["rank"] == 0:
+        shape = []
+    if shape is not None:
+        return f"{dtype or ''}[{','.join('?' if size < 0 else str(size) for size in shape)}]"
+    return dtype if count is None else f"{dtype or ''} x{count}".lstrip()
+
+
+def _health(tensor: Row) -> str:
+    if not tensor["is_nonfinite"]:
+        return "unknown" if tensor["is_nonfinite"] is None else "finite"
+    found = [f"{tensor[column]} {name}" for column, name in _COUNTS if tensor[column]]
+    return ", ".join(found) or "inf or NaN"
+
+
+def _print_values(archive: "Archive", rows: Rows) -> None:
+    import numpy as np
+
+    from archive.library.tensors import tensor_name, why_no_value
+
+    if rows and "FULL_TENSOR" not in rows.column("mode"):
+        raise UsageError(f"These tensors have no values: {why_no_value(rows[0])}.")
+    for index, tensor in enumerate(rows):
+        if index:
+            output.say()
+        step = None if tensor["step"] is None else f"step {tensor['step']}"
+        facts = (step, f"seq {tensor['seq']}", tensor["graph"], _type(tensor), _health(tensor))
+        output.say("  ".join([tensor_name(tensor), *filter(None, facts)]))
+        try:
+            array = _array(archive, tensor)
+        except UsageError as error:
+            output.say(str(error))
+            continue
+        for line in np.array2string(array, separator=", ").splitlines():
+            output.say(line)
+        if array.size > np.get_printoptions()["threshold"]:
+            output.notice("The middle is left out; --save and --format json give it all.")
+    output.print_notices(rows)
+
+
+def _array(archive: "Archive", tensor: Row) -> "NDArray[Any]":
+    """Numbers in a type that NumPy prints well, and strings unpadded."""
+    return archive.value(tensor, portable=tensor["dtype"] != "string")
+
+
+def _with_values(archive: "Archive", rows: Rows) -> Rows:
+    notices: dict[str, None] = {}
+
+    def listed(tensor: Row) -> Any:
+        try:
+            return _plain(_array(archive, tensor).tolist())
+        except UsageError as error:
+            notices[str(error)] = None
+            return None
+
+    tuples = [(*tensor.values(), listed(tensor)) for tensor in rows]
+    return Rows(
+        [*rows.columns, "value"], tuples, hidden=rows.hidden, notices=[*rows.notices, *notices]
+    )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, complex):
+        return {"real": value.real, "imag": value.imag}
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+
+
+def _save(archive: "Archive", rows: Rows, path: Path) -> None:
+    import numpy as np
+
+    from archive.library.tensors import tensor_name
+
+    if not rows:
+        raise UsageError(rows.notices[0])
+    if rows.hidden:
+        raise UsageError(
+            f"--save needs one tensor, and {rows.hidden + 1:,} match:"
+            " narrow them with --op NAME:SLOT, --step, --graph or --seq."
+        )
+    array = archive.value(rows[0], portable=True)
+    with path.open("wb") as file:  # Given a name, NumPy would add a suffix to it.
+        np.save(file, array, allow_pickle=False)
+    output.notice(f"Saved {tensor_name(rows[0])} to {path} as {array.dtype}{list(array.shape)}.")

@@ -1,0 +1,156 @@
+"""What takes the time and the memory in a typical step of one run."""
+
+from archive.errors import UsageError
+from archive.library import filters
+from archive.library.base import ArchiveBase
+from archive.library.filters import Steps
+from archive.library.references import Run, RunRef, some_of
+from archive.library.rows import Row, Rows
+
+_GROUPINGS = {
+    "op": "graph, op_name, op_type, device",
+    "type": "op_type",
+    "scope": "scope",
+    "device": "host, device",
+}
+# An op that ran in one step of a hundred, as an initialiser does, weighs a hundredth.
+_WEIGHTS = {"time": "time_us * profiles", "memory": "allocated_bytes::float8 * profiles"}
+
+_BREAKDOWN = """
+    WITH timings AS (
+        SELECT *, coalesce(nullif(array_to_string(
+            (trim_array(string_to_array(op_name || ' ', '/'), 1))[:%(depth)s], '/'
+        ), ''), '(no scope)') AS scope
+        FROM op_timings
+        WHERE run_id = %(id)s AND profile_id = ANY(%(profiles)s::bigint[])
+            AND device_id = ANY(%(devices)s::bigint[])
+    ), each_profile AS (
+        SELECT {keys}, count(*) AS ops, sum(executions) AS executions,
+            sum(host_us) AS host_us, sum(kernel_us) AS kernel_us, sum(copy_us) AS copy_us,
+            sum(coalesce(host_us, 0) + coalesce(kernel_us, 0) + coalesce(copy_us, 0))
+                FILTER (WHERE num_nonnulls(host_us, kernel_us, copy_us) > 0) AS time_us,
+            sum(allocated_bytes) AS allocated_bytes, max(peak_bytes) AS peak_bytes
+        FROM timings
+        GROUP BY profile_id, {keys}
+    ), typical AS (
+        SELECT {keys},
+            percentile_cont(0.5) WITHIN GROUP (ORDER BY time_us) AS time_us,
+            percentile_cont(0.25) WITHIN GROUP (ORDER BY time_us) AS time_p25_us,
+            percentile_cont(0.75) WITHIN GROUP (ORDER BY time_us) AS time_p75_us,
+            percentile_cont(0.5) WITHIN GROUP (ORDER BY host_us) AS host_us,
+            percentile_cont(0.5) WITHIN GROUP (ORDER BY kernel_us) AS kernel_us,
+            percentile_cont(0.5) WITHIN GROUP (ORDER BY copy_us) AS copy_us,
+            _bigint_or_null(percentile_disc(0.5) WITHIN GROUP (ORDER BY allocated_bytes))
+                AS allocated_bytes,
+            percentile_disc(0.5) WITHIN GROUP (ORDER BY peak_bytes) AS op_peak_bytes,
+            percentile_disc(0.5) WITHIN GROUP (ORDER BY ops) AS ops,
+            percentile_disc(0.5) WITHIN GROUP (ORDER BY executions)::bigint AS executions,
+            count(*) AS profiles
+        FROM each_profile
+        GROUP BY {keys}
+    )
+    SELECT %(name)s::text AS run, *, {weight} / nullif(sum({weight}) OVER (), 0) AS share
+    FROM typical
+    ORDER BY {weight} DESC NULLS LAST, {keys}
+"""
+
+_TYPICAL_STEP = """
+    SELECT count(*) AS profiles, min(step) AS first_step, max(step) AS last_step,
+        percentile_cont(0.5) WITHIN GROUP (ORDER BY step_us) AS step_us,
+        percentile_cont(0.25) WITHIN GROUP (ORDER BY step_us) AS step_p25_us,
+        percentile_cont(0.75) WITHIN GROUP (ORDER BY step_us) AS step_p75_us,
+        percentile_cont(0.5) WITHIN GROUP (ORDER BY host_us) AS host_us,
+        percentile_cont(0.5) WITHIN GROUP (ORDER BY kernel_us) AS kernel_us,
+        percentile_cont(0.5) WITHIN GROUP (ORDER BY copy_us) AS copy_us,
+        percentile_disc(0.5) WITHIN GROUP (ORDER BY allocated_bytes) AS allocated_bytes,
+        percentile_disc(0.5) WITHIN GROUP (ORDER BY peak_bytes) AS peak_bytes
+    FROM profile_summary
+    WHERE run_id = %s AND profile_id = ANY(%s::bigint[])
+"""
+
+
+class Profiling(ArchiveBase):
+    def profile(
+        self,
+        run: RunRef,
+        *,
+        by: str = "op",
+        sort: str = "time",
+        step: Steps = None,
+        device: str | None = None,
+        depth: int = 1,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Rows:
+        """Time and memory by op, type, scope (`depth` levels of it) or device, largest first.
+
+        Each figure is summed within a profile, and is the median over the `profiles` that have it.
+        `share` is of the ops' summed time, or of their memory if that is the `sort`.
+        """
+        for what, given, known in (("grouped by", by, _GROUPINGS), ("sorted by", sort, _WEIGHTS)):
+            if given not in known:
+                raise UsageError(f"A profile is {what} {' or '.join(known)}, not {given!r}.")
+        if depth < 1:
+            raise UsageError("A scope's depth is at least 1.")
+        with self._snapshot():
+            found = self.resolve(run)
+            profiles, notices = self._timed_profiles(found, step)
+            devices = self._query(
+                "SELECT device_id, name FROM devices WHERE run_id = %s ORDER BY name",
+                [found.run_id],
+            )
+            is_device = filters.device_matcher(device)
+            params = {
+                "id": found.run_id,
+                "name": found.name,
+                "profiles": profiles,
+                "devices": [device_id for device_id, name in devices.tuples if is_device(name)],
+                "depth": depth,
+            }
+            statement = _BREAKDOWN.format(keys=_GROUPINGS[by], weight=_WEIGHTS[sort])
+            rows = self._query(statement, params, limit, offset)
+        if profiles and not (rows or rows.hidden or offset):
+            notices = [
+                filters.pruned_notice(found.name, "timings of ops")
+                if found.pruned_at
+                else f"No op was timed there; the run has {some_of(devices.column('name'))}."
+            ]
+        elif sort == "memory" and rows and rows[0]["allocated_bytes"] is None and not offset:
+            notices.append("Memory was not traced, so this order means nothing.")
+        return rows.with_notices(*notices)
+
+    def typical_step(self, run: RunRef, *, step: Steps = None) -> Row:
+        """Medians of whole steps, over the same profiles as `profile`."""
+        with self._snapshot():
+            found = self.resolve(run)
+            profiles, _ = self._timed_profiles(found, step)
+            return self._query(_TYPICAL_STEP, [found.run_id, profiles])[0]
+
+    def _timed_profiles(self, run: Run, step: Steps) -> tuple[list[int], list[str]]:
+        """The ids of the profiles to sum up, and what a reader should know about the choice."""
+        timed = self._query(
+            "SELECT profile_id, step FROM profiles WHERE run_id = %s AND node_stats > 0",
+            [run.run_id],
+        ).tuples
+        if not timed:
+            return [], [
+                f"{run.name} has no op timings. They come from the profiler (`tfarchive record"
+                " --mode profile`), or from RunMetadata of a Session run with FULL_TRACE."
+            ]
+        steps = sorted({number for _, number in timed if number is not None})
+        first, last = filters.step_bounds(step)
+        chosen = {n for n in steps if (first is None or n >= first) and (last is None or n <= last)}
+        notices = []
+        if (first, last) != (None, None):
+            if not chosen:
+                span = filters.describe_steps(min(steps, default=None), max(steps, default=None))
+                notices.append(f"No such step was profiled; {run.name} has {span}.")
+        elif not steps:
+            chosen = {None}
+            notices.append("No steps were marked, so these are totals over the whole recording.")
+        elif len(steps) == 1:
+            notices.append("Only one step was timed. If it was the first, it includes warm-up.")
+        elif len(steps) == 2:  # The median of two is their mean, which warm-up would distort.
+            chosen.remove(steps[0])
+            notices.append(f"Step {steps[0]}, the first of two, is left out as warm-up.")
+        return [profile_id for profile_id, number in timed if number in chosen], notices

@@ -1,0 +1,117 @@
+"""Runs as a whole."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from psycopg.types.json import Jsonb
+
+from archive.errors import UnknownRunError, UsageError
+from archive.library.base import ArchiveBase
+from archive.library.references import NO_RUNS, RunRef
+from archive.library.rows import Row, Rows
+
+HEALTHS = ("finite", "nonfinite", "unknown")
+
+_RUNS = """
+    SELECT * FROM run_summary
+    WHERE (%(tags)s = '{}'::jsonb OR tags @> %(tags)s)
+        AND (%(health)s::text IS NULL OR health = %(health)s)
+        AND coalesce(started_at, archived_at) >= coalesce(%(since)s::timestamptz, '-infinity')
+        AND coalesce(started_at, archived_at) < coalesce(%(until)s::timestamptz, 'infinity')
+        AND starts_with(run, %(prefix)s)
+    ORDER BY coalesce(started_at, archived_at) DESC, run_id DESC
+"""
+
+_SHOW = """
+    SELECT s.*, t.tensors, t.nonfinite_tensors, o.*,
+        ARRAY(SELECT name FROM devices WHERE run_id = %(id)s ORDER BY name) AS devices,
+        ARRAY(
+            SELECT host FROM source_files WHERE run_id = %(id)s
+            UNION SELECT host FROM profiles WHERE run_id = %(id)s AND host IS NOT NULL
+            ORDER BY 1
+        ) AS hosts,
+        ARRAY(
+            SELECT DISTINCT path FROM source_files
+            WHERE run_id = %(id)s AND owner = 'user' AND text_digest IS NOT NULL ORDER BY 1
+        ) AS user_files,
+        ARRAY(
+            SELECT to_json(g) FROM (
+                SELECT graph, outer_graph, ops, calls FROM dump_graphs
+                WHERE run_id = %(id)s AND (ops > 0 OR calls > 0)
+                ORDER BY calls DESC, ops DESC, graph
+            ) AS g
+        ) AS graphs,
+        ARRAY(
+            SELECT to_json(c) FROM (
+                SELECT kind, detail, remedy, hides_faults FROM run_caveats
+                WHERE run_id = %(id)s ORDER BY hides_faults DESC, kind
+            ) AS c
+        ) AS caveats
+    FROM run_summary AS s
+    JOIN run_totals AS t USING (run_id)
+    CROSS JOIN (
+        SELECT
+            coalesce(sum(checked_count), 0)::bigint AS checked_tensors,
+            coalesce(array_agg(DISTINCT mode), '{}') AS modes,
+            min(first_step) AS first_step,
+            max(last_step) AS last_step,
+            min(first_nonfinite_step) AS first_nonfinite_step,
+            max(last_nonfinite_step) AS last_nonfinite_step
+        FROM outputs WHERE run_id = %(id)s
+    ) AS o
+    WHERE s.run_id = %(id)s
+"""
+
+_PROBLEMS = """
+    SELECT * FROM ingest_problems WHERE %(id)s::integer IS NULL OR run_id = %(id)s
+    ORDER BY file, byte_offset NULLS FIRST, kind
+"""
+
+
+class Reading(ArchiveBase):
+    def runs(
+        self,
+        prefix: str = "",
+        *,
+        tags: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        health: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Rows:
+        """Rows of `run_summary`, newest first, from `since` up to but excluding `until`.
+
+        A run whose files do not say when it started counts from when it was archived.
+        """
+        if health is not None and health not in HEALTHS:
+            raise UsageError(f"A run's health is one of {', '.join(HEALTHS)}, not {health!r}.")
+        params = {
+            "prefix": prefix,
+            "tags": Jsonb({key: str(value) for key, value in (tags or {}).items()}),
+            "since": since,
+            "until": until,
+            "health": health,
+        }
+        rows = self._query(_RUNS, params, limit, offset)
+        if rows or rows.hidden or offset:
+            return rows
+        total = self._value("SELECT count(*) FROM runs")
+        return rows.with_notices(
+            f"No run matches; the archive has {total:,}." if total else NO_RUNS
+        )
+
+    def show(self, run: RunRef) -> Row:
+        """The run's row of `run_summary`, with its tensor counts, devices, graphs and caveats."""
+        found = self.resolve(run)
+        row = self._row(_SHOW, {"id": found.run_id})
+        if row is None:
+            raise UnknownRunError(f"The run {found.name!r} has just been deleted.")
+        return row
+
+    def problems(
+        self, run: RunRef | None = None, *, limit: int | None = None, offset: int = 0
+    ) -> Rows:
+        """Rows of `ingest_problems`, for one run or for the whole archive."""
+        run_id = None if run is None else self.resolve(run).run_id
+        return self._query(_PROBLEMS, {"id": run_id}, limit, offset)

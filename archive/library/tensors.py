@@ -1,0 +1,203 @@
+"""The tensors of one run, and their values."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from archive.errors import UsageError
+from archive.library import filters
+from archive.library.base import ArchiveBase, check_page
+from archive.library.filters import Steps
+from archive.library.references import Run, RunRef, some_of, suggestion
+from archive.library.rows import Row, Rows
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_OUTPUTS = """
+    SELECT o.output_id, o.kind, p.graph, p.op_name, p.op_type, o.slot AS output_slot,
+        o.position AS output_position, d.name AS device,
+        o.tensor_count, o.checked_count, o.nonfinite_count, o.first_step, o.last_step
+    FROM outputs AS o
+    LEFT JOIN ops AS p USING (run_id, op_id)
+    LEFT JOIN devices AS d USING (run_id, device_id)
+    WHERE o.run_id = %s
+"""
+
+# The step leads, so the index gives the order and a limit sorts only the steps that it reaches.
+# Within a step, a call's traces come before the outputs of that call.
+_ORDER = "step, set_id, execution_seq, kind DESC, seq, output_position, output_id"
+
+_VALUE = "SELECT dtype, shape, content FROM tensor_values WHERE run_id = %s AND value_digest = %s"
+
+
+def tensor_name(tensor: Mapping[str, Any]) -> str:
+    """`Log:0`; or `Split:?1` for the second recorded output, where its slot is unknown."""
+    slot, position = tensor["output_slot"], tensor["output_position"]
+    return f"{tensor['op_name']}:{f'?{position}' if slot is None else slot}"
+
+
+def why_no_value(tensor: Mapping[str, Any]) -> str | None:
+    if tensor["is_value_kept"]:
+        return None
+    if tensor["is_value_kept"] is not None:
+        return (
+            f"it was left out at ingest, since its {tensor['value_bytes']:,} bytes are over"
+            " --max-value-size; its statistics were kept"
+        )
+    if tensor["mode"] == "FULL_TENSOR":
+        return "the dump holds no readable value for it"
+    return f"{tensor['mode']} records none; dump with tensor_debug_mode='FULL_TENSOR'"
+
+
+class Tensors(ArchiveBase):
+    def tensors(
+        self,
+        run: RunRef,
+        *,
+        op: str | None = None,
+        op_type: str | None = None,
+        graph: str | None = None,
+        step: Steps = None,
+        device: str | None = None,
+        nonfinite: bool = False,
+        kind: str | None = None,
+        seq: int | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Rows:
+        """Rows of `tensor_health` by step and then as recorded; those without a step come last.
+
+        `op` is an op's name or `name:slot`. It, `op_type` and `graph` may contain `*`.
+        """
+        check_page(limit, offset)
+        if kind not in (None, "graph", "eager"):
+            raise UsageError(f"A tensor's kind is graph or eager, not {kind!r}.")
+        is_op, is_type, is_graph = map(filters.name_matcher, (op, op_type, graph))
+        is_device = filters.device_matcher(device)
+        with self._snapshot():
+            found = self.resolve(run)
+            outputs = self._query(_OUTPUTS, [found.run_id])
+            chosen = [
+                output
+                for output in outputs
+                if (is_op(output["op_name"]) or is_op(tensor_name(output)))
+                and is_type(output["op_type"])
+                and is_graph(output["graph"])
+                and is_device(output["device"])
+                and kind in (None, output["kind"])
+            ]
+            is_every_output = len(chosen) == len(outputs)
+            rows = self._page_of_tensors(
+                found, chosen, is_every_output, step, nonfinite, seq, limit, offset
+            )
+            if not (rows or rows.hidden or offset):
+                wanted = {"op_name": op, "op_type": op_type, "graph": graph, "device": device}
+                rows = rows.with_notices(
+                    self._why_no_tensors(found, outputs, chosen, wanted, nonfinite)
+                )
+            return rows.with_notices(*self._blind_spots(found)) if nonfinite else rows
+
+    def value(self, tensor: Mapping[str, Any], *, portable: bool = False) -> "NDArray[Any]":
+        """The value of a row of `tensors`.
+
+        A `portable` array has a type that a .npy file can hold: bfloat16 becomes float32.
+        """
+        from archive.formats import tensors
+        from archive.formats.errors import FormatError
+
+        if why := why_no_value(tensor):
+            raise UsageError(f"{tensor_name(tensor)} has no value in the archive: {why}.")
+        with self._connected() as connection:
+            key = [tensor["run_id"], tensor["value_digest"]]
+            stored = connection.execute(_VALUE, key, binary=True).fetchone()
+        if stored is None:
+            raise UsageError(f"The run of {tensor_name(tensor)} has been pruned or deleted.")
+        try:
+            return (tensors.to_portable_array if portable else tensors.to_array)(*stored)
+        except FormatError as error:
+            raise UsageError(f"{tensor_name(tensor)} cannot be an array: {error}.") from error
+
+    def _page_of_tensors(
+        self,
+        run: Run,
+        outputs: list[Row],
+        is_every_output: bool,
+        step: Steps,
+        nonfinite: bool,
+        seq: int | None,
+        limit: int | None,
+        offset: int,
+    ) -> Rows:
+        conditions, bounds = filters.step_conditions(step)
+        if seq is not None:
+            conditions.append("seq = %(seq)s")
+        rollups_can_count = not conditions and run.pruned_at is None
+        conditions.append("run_id = %(id)s" if outputs else "false")
+        if nonfinite:
+            conditions.append("is_nonfinite")
+        if not is_every_output:
+            conditions.append("output_id = ANY(%(outputs)s::integer[])")
+        where = " AND ".join(conditions)
+        params = {
+            **bounds,
+            "id": run.run_id,
+            "seq": seq,
+            "outputs": [output["output_id"] for output in outputs],
+            "limit": limit,
+            "offset": offset,
+        }
+        rows = self._query(
+            f"SELECT * FROM tensor_health WHERE {where} ORDER BY {_ORDER}"
+            " LIMIT %(limit)s OFFSET %(offset)s",
+            params,
+        )
+        if len(rows) == limit:
+            total = (
+                sum(
+                    output["nonfinite_count" if nonfinite else "tensor_count"] for output in outputs
+                )
+                if rollups_can_count
+                else self._value(f"SELECT count(*) FROM tensors WHERE {where}", params)
+            )
+            rows.hidden = max(0, total - offset - len(rows))
+        return rows
+
+    def _why_no_tensors(
+        self,
+        run: Run,
+        outputs: Rows,
+        chosen: list[Row],
+        wanted: Mapping[str, str | None],
+        nonfinite: bool,
+    ) -> str:
+        if run.pruned_at is not None:
+            return filters.pruned_notice(run.name, "tensors")
+        if not outputs:
+            return f"{run.name} has no recorded tensors: `tfarchive show` says what it has."
+        if not chosen:
+            return self._why_no_output(run, outputs, wanted)
+        if nonfinite and not any(output["checked_count"] for output in chosen):
+            return "Whether these tensors hold inf or NaN was not recorded."
+        if nonfinite and not any(output["nonfinite_count"] for output in chosen):
+            checked = sum(output["checked_count"] for output in chosen)
+            return f"No inf or NaN among the checked tensors ({checked:,})."
+        steps = [
+            o[end] for o in chosen for end in ("first_step", "last_step") if o[end] is not None
+        ]
+        span = filters.describe_steps(min(steps, default=None), max(steps, default=None))
+        return f"No tensor matches. These ops were recorded in {span}."
+
+    def _why_no_output(self, run: Run, outputs: Rows, wanted: Mapping[str, str | None]) -> str:
+        for column, pattern in wanted.items():
+            known = sorted({name for name in outputs.column(column) if name is not None})
+            matcher = filters.device_matcher if column == "device" else filters.name_matcher
+            aliases = map(tensor_name, outputs) if column == "op_name" else ()
+            if pattern is None or any(map(matcher(pattern), [*known, *aliases])):
+                continue
+            if column == "op_name" and self._value(
+                "SELECT true FROM ops WHERE run_id = %s AND op_name = %s", [run.run_id, pattern]
+            ):
+                return f"The op {pattern!r} is in {run.name}, but none of its outputs was recorded."
+            hint = suggestion(pattern, known) or f": it has {some_of(known) or 'none'}."
+            return f"No tensor of {run.name} has the {column.replace('_', ' ')} {pattern!r}{hint}"
+        return "No tensor matches all of these filters."
