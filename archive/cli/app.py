@@ -15,6 +15,8 @@ from archive.cli.commands import Section
 
 AnyCommand = TyperCommand | TyperGroup
 
+SHARED_OPTIONS = ("db", "require_db")
+
 
 class Program(TyperGroup):
     """Lists its commands by section. The help is plain text: Rich would double its time."""
@@ -30,7 +32,7 @@ class Program(TyperGroup):
 
     def sections(self) -> dict[str, list[AnyCommand]]:
         found: dict[str, list[AnyCommand]] = {section.value: [] for section in Section}
-        for command in _children(self):
+        for command in children(self):
             if not command.hidden:
                 found[str(command.rich_help_panel)].append(command)
         return {section: members for section, members in found.items() if members}
@@ -69,7 +71,7 @@ def build_program() -> Program:
     )
     program = typer.main.get_group(root)
     assert isinstance(program, Program)
-    shared = [param for param in program.params if param.name in ("db", "require_db")]
+    shared = [param for param in program.params if param.name in SHARED_OPTIONS]
     for param in shared:
         param.expose_value = False
     for command in _discover():
@@ -88,19 +90,19 @@ def _discover() -> Iterator[AnyCommand]:
     for module in sorted(modules, key=lambda module: module.POSITION):
         holder = typer.Typer(rich_markup_mode=None)
         holder.add_typer(module.app)
-        for command in _children(typer.main.get_group(holder)):
+        for command in children(typer.main.get_group(holder)):
             command.rich_help_panel = module.SECTION.value
             yield command
 
 
-def _children(group: TyperGroup) -> list[AnyCommand]:
+def children(group: TyperGroup) -> list[AnyCommand]:
     return [child for child in group.commands.values() if isinstance(child, AnyCommand)]
 
 
 def walk(command: AnyCommand) -> Iterator[AnyCommand]:
     yield command
     if isinstance(command, TyperGroup):
-        for child in _children(command):
+        for child in children(command):
             yield from walk(child)
 
 

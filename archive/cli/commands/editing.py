@@ -18,7 +18,7 @@ POSITION = 10
 def tag(
     run: options.RunArgument,
     tags: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="The tags to set.")
+        list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="The tags to set.")
     ] = None,
     remove: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="A tag to remove. May be repeated.")

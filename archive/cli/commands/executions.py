@@ -68,7 +68,7 @@ def executions(
 @app.command()
 def stack(
     run: options.RunArgument,
-    op: Annotated[str | None, typer.Argument(metavar="[OP]", help="The op's name.")] = None,
+    op: Annotated[str | None, typer.Argument(metavar="OP", help="The op's name.")] = None,
     graph: Annotated[
         str | None, typer.Option(metavar="NAME", help="Chooses between ops of one name.")
     ] = None,

@@ -29,7 +29,7 @@ class Health(StrEnum):
 @app.command()
 def runs(
     prefix: Annotated[
-        str, typer.Argument(metavar="[PREFIX]", help="Only runs whose names begin so.")
+        str, typer.Argument(metavar="PREFIX", help="Only runs whose names begin so.")
     ] = "",
     tag: options.TagFilterOption = None,
     since: options.SinceOption = None,

@@ -30,7 +30,7 @@ _MARKS = (
 def sql(
     query: Annotated[
         str | None,
-        typer.Argument(metavar="[QUERY]", help="The SQL, or a .sql file. Default, or -: stdin."),
+        typer.Argument(metavar="QUERY", help="The SQL, or a .sql file. Default, or -: stdin."),
     ] = None,
     file: Annotated[
         Path | None, typer.Option("--file", "-f", metavar="FILE", help="Read the SQL from a file.")
