@@ -1,0 +1,111 @@
+"""Turns the rows of a StepStats into timed nodes, deciding what each one's time counts as."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from archive.formats.lanes import Lane, LaneRole, RowKind
+from archive.formats.messages import NodeExecStats, RunMetadata
+from archive.formats.node_names import describes_copy, label_op_type, launching_op
+from archive.formats.step_stats import NodeColumns, Times
+from archive.formats.text import storable
+from archive.ingest.profiles.nodes import PROFILE_GRAPH, Op, TimedNode, describe_memory
+
+# Tensor sizes that change on every step make new nodes without end. One takes about 1.5 kB.
+_MAX_REMEMBERED_NODES = 60_000
+
+# The lanes that hold kernels and copies, from the surest about which is which to the least.
+GPU_ROLES = (LaneRole.COPIES, LaneRole.STREAM, LaneRole.ALL_STREAMS)
+
+
+class NodeCatalog:
+    def __init__(self) -> None:
+        self._known: defaultdict[Lane, dict[bytes, TimedNode]] = defaultdict(dict)
+        self._variants: dict[tuple[int, RowKind, str | None], TimedNode] = {}
+
+    def identify(
+        self,
+        message: RunMetadata,
+        lanes: Sequence[Lane],
+        bounds: Sequence[int],
+        rows: Sequence[NodeExecStats],
+        columns: NodeColumns,
+    ) -> list[TimedNode]:
+        """Lane i has the rows from `bounds[i]` to `bounds[i + 1]`."""
+        remembered = sum(map(len, self._known.values())) + len(self._variants)
+        if remembered > max(_MAX_REMEMBERED_NODES, 2 * len(rows)):
+            self._known.clear()
+            self._variants.clear()
+        nodes = []
+        for lane, (start, end) in zip(lanes, pairwise(bounds), strict=True):
+            known = self._known[lane]
+            nodes += [
+                known.get(key) or known.setdefault(key, _describe(lane, row, key))
+                for key, row in zip(columns.keys[start:end], rows[start:end], strict=True)
+            ]
+        self._fill_in_types(message, nodes)
+        self._mark_repeats(lanes, bounds, nodes, columns.times)
+        return nodes
+
+    def _fill_in_types(self, message: RunMetadata, nodes: list[TimedNode]) -> None:
+        """Where a row does not give its op's type, another row or a graph may."""
+        untyped = [index for index, node in enumerate(nodes) if node.op.type is None]
+        if not untyped:
+            return
+        types = {node.op.name: node.op.type for node in nodes if node.op.type}
+        types |= {
+            storable(n.name): storable(n.op) for g in message.partition_graphs for n in g.node
+        }
+        for index in untyped:
+            node = nodes[index]
+            if op_type := types.get(node.op.name):
+                nodes[index] = self._variant(node, node.kind, op_type)
+
+    def _mark_repeats(
+        self, lanes: Sequence[Lane], bounds: Sequence[int], nodes: list[TimedNode], times: Times
+    ) -> None:
+        """No one sort of lane always holds every kernel and copy, so rows are matched singly."""
+        counted: Counter[tuple[str, str, int, int]] = Counter()
+        for role in GPU_ROLES:
+            seen: Counter[tuple[str, str, int, int]] = Counter()
+            for lane, (start, end) in zip(lanes, pairwise(bounds), strict=True):
+                if lane.role is not role:
+                    continue
+                starts, durations = times.start[start:end], times.duration[start:end]
+                spans = zip(starts.tolist(), durations.tolist(), strict=True)
+                for index, span in enumerate(spans, start):
+                    node = nodes[index]
+                    event = (lane.device, node.op.name, *span)
+                    seen[event] += 1
+                    if seen[event] <= counted[event]:
+                        nodes[index] = self._variant(node, RowKind.REPEAT, node.op.type)
+            counted |= seen
+
+    def _variant(self, node: TimedNode, kind: RowKind, op_type: str | None) -> TimedNode:
+        key = (node.node_id, kind, op_type)
+        if key not in self._variants:
+            self._variants[key] = replace(node, kind=kind, op=node.op._replace(type=op_type))
+        return self._variants[key]
+
+
+def _describe(lane: Lane, row: NodeExecStats, key: bytes) -> TimedNode:
+    name, label = storable(row.node_name), storable(row.timeline_label)
+    if lane.role is LaneRole.EXECUTOR:
+        op = Op(PROFILE_GRAPH, name, label_op_type(label))
+    else:
+        op = Op(PROFILE_GRAPH, *launching_op(name))
+    kind = _kind(lane, name, label)
+    return TimedNode(lane, kind, op, name, label or None, key, describe_memory(row))
+
+
+def _kind(lane: Lane, name: str, label: str) -> RowKind:
+    match lane.role:
+        case LaneRole.EXECUTOR:
+            return RowKind.HOST
+        case LaneRole.HOST_TRACE:
+            return RowKind.REPEAT
+        case LaneRole.OTHER:
+            return RowKind.OTHER
+    is_copy = "memcpy" in lane.name.lower() or describes_copy(name) or describes_copy(label)
+    return RowKind.COPY if is_copy else RowKind.KERNEL

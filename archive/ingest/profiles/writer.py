@@ -1,0 +1,146 @@
+"""Buffers a run's profiles, and writes them in the caller's transaction."""
+
+from collections import Counter
+from collections.abc import Sequence
+from operator import attrgetter
+
+import numpy as np
+
+from archive.formats.lanes import RowKind
+from archive.formats.message_columns import Ints
+from archive.formats.messages import RunMetadata, XSpace
+from archive.formats.step_stats import UNKNOWN
+from archive.formats.text import storable
+from archive.ingest.profiles.batch import RowBatch, stored_ids
+from archive.ingest.profiles.captures import read_profiles
+from archive.ingest.profiles.catalog import NodeCatalog
+from archive.ingest.profiles.costs import CostReader
+from archive.ingest.profiles.graphs import GraphReader
+from archive.ingest.profiles.profile import Profile, ProfileSource, Timings
+from archive.ingest.profiles.run_metadata import read_profile
+from archive.store.copy import ColumnCopy, Connection, Row, copy_columns
+from archive.store.ids import device_id
+from archive.store.tables import profiles as tables
+from archive.store.tables.runs import devices
+
+
+class ProfileWriter:
+    """It remembers what it has written, so throw it away if a transaction fails.
+
+    A profile that the run already has is passed over.
+    """
+
+    def __init__(self, connection: Connection, run_id: int) -> None:
+        self._connection = connection
+        self._run_id = run_id
+        self._nodes = NodeCatalog()
+        self._graphs = GraphReader()
+        self._costs = CostReader()
+        self._batch = RowBatch()
+        self._timings: dict[int, Timings] = {}
+        self._timing_rows = 0
+
+    @property
+    def pending_rows(self) -> int:
+        return self._batch.row_count + self._timing_rows
+
+    def add_run_metadata(self, message: RunMetadata, source: ProfileSource) -> None:
+        """Takes any message that parses, an empty one too. What makes no sense becomes NULL."""
+        self._add(read_profile(message, source, self._nodes))
+        self._graphs.add(message, source.profile_id, self._batch)
+        self._costs.add(message.cost_graph, source.profile_id, self._batch)
+
+    def add_capture(self, space: XSpace, source: ProfileSource) -> None:
+        """Adds a profile for each step of one host's capture."""
+        for profile in read_profiles(space, source):
+            self._add(profile)
+
+    def flush(self) -> Counter[str]:
+        """Call it in a transaction that holds the run's lock. Returns what to add to its totals."""
+        if not self._timings:
+            return Counter()
+        stored = stored_ids(self._connection, tables.profiles, self._run_id, self._timings)
+        new = {key: timings for key, timings in self._timings.items() if key not in stored}
+        self._batch.write(self._connection, self._run_id)
+        with copy_columns(self._connection, tables.node_stats) as copy:
+            for profile_id, timings in new.items():
+                _copy_timings(copy, self._run_id, profile_id, timings)
+        self._batch, self._timings, self._timing_rows = RowBatch(), {}, 0
+        return Counter(profiles=len(new), node_stats=sum(len(t.nodes) for t in new.values()))
+
+    def _add(self, profile: Profile) -> None:
+        profile_id, timings = profile.source.profile_id, profile.timings
+        if profile_id in self._timings:
+            return
+        self._timings[profile_id] = timings
+        self._timing_rows += len(timings.nodes)
+        self._batch.add(tables.profiles, profile_id, [_profile_row(profile)])
+        self._batch.add_numbered(tables.profile_threads, profile_id, profile.threads)
+        for name in profile.devices:
+            self._batch.add(devices, device_id(name), [(name,)])
+        for node in timings.nodes:
+            if not node.is_buffered:
+                node.add_to(self._batch)
+
+
+def _profile_row(profile: Profile) -> Row:
+    source, timings = profile.source, profile.timings
+    gpu_us: Sequence[float | None] = (None, None)
+    if profile.has_gpu_trace:
+        gpu_us = [timings.total_us(kind) or 0.0 for kind in (RowKind.KERNEL, RowKind.COPY)]
+    return (
+        source.file_id,
+        storable(source.file_name),
+        source.seq,
+        str(source.carrier),
+        profile.is_capture,
+        None if source.tag is None else storable(source.tag),
+        source.event_step,
+        source.wall_time,
+        profile.host,
+        profile.session_name,
+        profile.session_version,
+        len(timings.nodes),
+        timings.op_set_id(),
+        profile.start_ns,
+        None if profile.span_ns is None else profile.span_ns / 1000,
+        timings.total_us(RowKind.HOST),
+        *gpu_us,
+        timings.allocated_bytes() if profile.has_memory_trace else None,
+        profile.peak_bytes,
+        None,  # The step and the position depend on the run's other profiles.
+        None,
+    )
+
+
+def _copy_timings(copy: ColumnCopy, run_id: int, profile_id: int, timings: Timings) -> None:
+    """Rows are sent in groups that have their NULLs in one place and equally many readings."""
+    count = len(timings.nodes)
+    if not count:
+        return
+    times = {
+        "start_ns": timings.times.start,
+        "duration_ns": timings.times.duration,
+        "nested_ns": timings.nested_ns,
+        "compute_start_ns": timings.times.compute_start,
+        "compute_end_ns": timings.times.compute_end,
+        "scheduled_ns": timings.times.scheduled,
+    }
+    node_ids = np.fromiter(map(attrgetter("node_id"), timings.nodes), np.int64, count)
+    first_readings = timings.reading_counts.cumsum() - timings.reading_counts
+    layouts = timings.reading_counts
+    for column in times.values():
+        layouts = layouts * 2 + (column == UNKNOWN)
+    order = layouts.argsort(kind="stable")
+    for rows in np.split(order, np.diff(layouts[order]).nonzero()[0] + 1):
+        values: dict[str, Ints | int] = {
+            "run_id": run_id,
+            "position": rows,
+            "profile_id": profile_id,
+            "node_id": node_ids[rows],
+            "thread_id": timings.thread_ids[rows],
+        }
+        values |= {name: time[rows] for name, time in times.items() if time[rows[0]] != UNKNOWN}
+        if width := timings.reading_counts[rows[0]]:
+            values["readings"] = timings.readings[first_readings[rows, None] + np.arange(width)]
+        copy.write(len(rows), values)
