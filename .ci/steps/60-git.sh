@@ -2,6 +2,13 @@
 
 source .ci/lib.sh
 make install
-git init --quiet --bare "$scratch/tfarchive.git"
-git -C "$scratch/tfarchive.git" fetch --quiet --depth 1 "$checkout" HEAD:refs/heads/ci
-install_and_ingest "git+file://$scratch/tfarchive.git@ci"
+
+# A new repository, since the checkout may be shallow: pip's partial clone of a shallow local
+# repository fetches without end.
+repository="$scratch/tfarchive"
+git init --quiet "$repository"
+git archive HEAD | tar -x -C "$repository"
+git -C "$repository" config uploadpack.allowFilter true
+git -C "$repository" add --all --force
+git -C "$repository" -c user.name=ci -c user.email=ci@localhost commit --quiet --no-gpg-sign -m HEAD
+install_and_ingest "git+file://$repository"
