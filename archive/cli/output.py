@@ -13,7 +13,7 @@ from enum import StrEnum
 from itertools import islice
 
 from archive.cli import text
-from archive.cli.tables import Column, labelled_lines, table_lines
+from archive.cli.tables import Column, labelled_lines, lay_out
 from archive.errors import UsageError
 from archive.library.rows import Rows
 from archive.library.values import to_jsonable, to_text
@@ -86,7 +86,10 @@ def print_rows(
     match format:
         case Format.TABLE if rows:
             chosen = [Column(c) if isinstance(c, str) else c for c in columns or rows.columns]
-            _write(table_lines(rows, chosen, _terminal_width()))
+            lines, left_out = lay_out(rows, chosen, _terminal_width())
+            _write(lines)
+            if left_out:
+                notice(f"A wider terminal, or a pipe, also shows: {', '.join(left_out)}.")
         case Format.JSON:
             _write(_json_array(rows))
         case Format.JSONL:

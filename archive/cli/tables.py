@@ -21,13 +21,14 @@ class Column:
     """`source` is a column's name (by default the heading) or a function of the row.
 
     Numbers align to the right, whatever `render` makes of them. An `optional` column is left out
-    when no row has a value for it.
+    when no row has a value for it. A narrow terminal gives up `minor` columns, the last first.
     """
 
     heading: str
     source: str | Callable[[Row], Any] | None = None
     render: Callable[[Any], str] = text.cell
     optional: bool = False
+    minor: bool = False
 
     def values(self, rows: Rows) -> list[Any]:
         if callable(self.source):
@@ -35,26 +36,40 @@ class Column:
         return rows.column(self.source or self.heading)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Cells:
     texts: list[str]  # The heading first.
     is_numeric: bool
     width: int
+    is_minor: bool
 
     def pad(self, cell: str) -> str:
         padding = " " * (self.width - text.width(cell))
         return padding + cell if self.is_numeric else cell + padding
 
 
-def table_lines(rows: Rows, columns: Sequence[Column], room: int | None) -> Iterator[str]:
-    """`room` is the terminal's width, or None for one line a row however long."""
+def lay_out(
+    rows: Rows, columns: Sequence[Column], room: int | None
+) -> tuple[Iterator[str], list[str]]:
+    """The lines, and the headings of the columns that there was no room for.
+
+    `room` is the terminal's width, or None for one line a row however long.
+    """
     table = [cells for column in columns if (cells := _render(column, rows))]
-    if room is not None and not _fit(table, room):
-        yield from _records(table, room)
-        return
+    if room is None:
+        return _grid(table, folds=False), []
+    minor = [cells for cells in table if cells.is_minor]
+    for kept in reversed(range(len(minor) + 1)):
+        narrower = [cells for cells in table if cells not in minor[kept:]]
+        if _fit(narrower, room):
+            return _grid(narrower, folds=True), [cells.texts[0] for cells in minor[kept:]]
+    return _records(table, room), []
+
+
+def _grid(table: list[_Cells], *, folds: bool) -> Iterator[str]:
     for index, row in enumerate(zip(*(cells.texts for cells in table), strict=True)):
         lines: Any = [row]
-        if room is not None:
+        if folds:
             folded = (fold(cell, cells.width) for cell, cells in zip(row, table, strict=True))
             lines = zip_longest(*folded, fillvalue="")
         for line in lines:
@@ -69,9 +84,8 @@ def _render(column: Column, rows: Rows) -> _Cells | None:
         return None
     kinds = set(map(type, values)) - {type(None)}
     texts = [text.inert(cell) for cell in (column.heading, *map(column.render, values))]
-    return _Cells(
-        texts, bool(kinds) and kinds <= {int, float, Decimal}, max(map(text.width, texts))
-    )
+    is_numeric = bool(kinds) and kinds <= {int, float, Decimal}
+    return _Cells(texts, is_numeric, max(map(text.width, texts)), column.minor)
 
 
 def _fit(table: list[_Cells], room: int) -> bool:

@@ -106,7 +106,7 @@ class Executions(ArchiveBase):
             return frames.with_notices("The dump holds no stack for this op.")
         if missing := frames.column("file").count(None):
             return frames.with_notices(
-                f"The dump lacks the file of {missing} of these {len(frames)} frames,"
+                f"The dump has no source file for {missing} of these {len(frames)} frames,"
                 " as when a program is killed or still running."
             )
         return frames

@@ -11,7 +11,7 @@ import pytest
 from archive import Rows
 from archive.cli import output, text
 from archive.cli.output import Column, Format
-from archive.cli.tables import table_lines
+from archive.cli.tables import lay_out
 
 HOSTILE = "[red]a\x1b[2J\x9b\u202eb\r\x07\x7f"
 
@@ -26,7 +26,7 @@ def printed(capsys):
 
 
 def lines(rows, room):
-    return list(table_lines(rows, [Column(name) for name in rows.columns], room))
+    return list(lay_out(rows, [Column(name) for name in rows.columns], room)[0])
 
 
 @pytest.mark.parametrize("format", Format)
@@ -90,6 +90,14 @@ def test_a_long_value_is_whole_in_a_pipe_and_folded_on_a_terminal():
 def test_too_many_columns_for_the_terminal_become_records():
     rows = Rows([f"column_{n}" for n in range(10)], [tuple(range(10))] * 2)
     assert lines(rows, 80)[8:12] == ["column_8  8", "column_9  9", "", "column_0  0"]
+
+
+def test_a_narrow_terminal_gives_up_minor_columns_and_names_them():
+    rows = Rows(["a", "b", "c"], [(10**9,) * 3])
+    table, left_out = lay_out(
+        rows, [Column("a", minor=True), Column("b", minor=True), Column("c")], 25
+    )
+    assert (next(table).split(), left_out) == (["a", "c"], ["b"])
 
 
 def test_a_locale_that_lacks_a_character_does_not_stop_the_output(monkeypatch):

@@ -18,7 +18,7 @@ POSITION = 10
 def tag(
     run: options.RunArgument,
     tags: Annotated[
-        list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="The tags to set.")
+        list[str] | None, typer.Argument(metavar="KEY=VALUE", help="The tags to set.")
     ] = None,
     remove: Annotated[
         list[str] | None, typer.Option(metavar="KEY", help="A tag to remove. May be repeated.")
@@ -52,7 +52,7 @@ def rename(
 
 @app.command()
 def delete(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="The runs to delete.")],
+    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="The runs to delete.")],
     yes: options.YesOption = False,
 ) -> None:
     """Remove runs from the archive, after asking.

@@ -98,7 +98,8 @@ def stack(
 def _print_stack(frames: Rows, *, fold: bool) -> None:
     op = frames[0]
     op_type = f" ({op['op_type']})" if op["op_type"] not in (None, op["op_name"]) else ""
-    output.say(f"{op['op_name']}{op_type} in {op['graph']}, innermost frame last")
+    graph = "" if op["graph"] == "(eager)" else f" in {op['graph']}"
+    output.say(f"{op['op_name']}{op_type}{graph}, innermost frame last")
     for owner, group in groupby(frames, _owner):
         if owner == "missing" or (fold and owner == "library"):
             output.say(f"  ... {text.plural(len(list(group)), f'{owner} frame')}")

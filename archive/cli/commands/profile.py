@@ -94,7 +94,7 @@ def _columns(rows: Rows, by: By, profiles: int) -> list[Column]:
 
     device = Column("device", render=text.short_device)
     if by is By.OP:
-        columns = [Column("op", "op_name"), Column("type", "op_type")]
+        columns = [Column("op", "op_name"), Column("type", "op_type", minor=True)]
         columns += if_varied(Column("graph"), device)
     elif by is By.DEVICE:
         columns = [*if_varied(Column("machine", "host")), device, Column("ops")]
@@ -104,7 +104,7 @@ def _columns(rows: Rows, by: By, profiles: int) -> list[Column]:
         columns += [Column(name, source, text.duration, optional=True) for name, source in _PARTS]
     else:
         columns.append(Column("time", "time_us", text.duration))
-    columns.append(Column("allocated", "allocated_bytes", text.size, optional=True))
+    columns.append(Column("allocated", "allocated_bytes", text.size, optional=True, minor=True))
     columns.append(Column("share", render=text.percent))
     if any(count != profiles for count in rows.column("profiles")):
         columns.append(Column("ran in", "profiles", lambda count: f"{count} of {profiles}"))

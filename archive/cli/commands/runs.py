@@ -57,8 +57,8 @@ def runs(
         Column("started (UTC)", "started_at", lambda moment: text.moment(moment)[:16]),
         "health",
         Column("holds", _holdings),
-        Column("size", lambda run: run.get("size_bytes"), text.size, optional=True),
-        Column("tags", render=text.tags, optional=True),
+        Column("size", lambda run: run.get("size_bytes"), text.size, optional=True, minor=True),
+        Column("tags", render=text.tags, optional=True, minor=True),
     ]
     output.print_rows(rows, format, columns)
 

@@ -1,7 +1,7 @@
 """The tensors of a run, and their values."""
 
-from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -91,20 +91,27 @@ def tensors(
 def _columns(rows: Rows) -> list[Column]:
     from archive.library.tensors import tensor_name
 
-    where = [Column("graph"), Column("device", render=text.short_device)]
-    statistics = [Column("min", "minimum"), Column("max", "maximum"), Column("mean")]
+    ops = {(tensor["graph"], tensor["op_name"]) for tensor in rows}
+    names_repeat = len(ops) > len({name for _, name in ops})
+    devices_vary = len(set(rows.column("device")) - {None}) > 1
+    rounded = partial(text.number, digits=3)
     return [
         Column("step"),
         Column("seq"),
         Column("tensor", tensor_name),
-        *(column for column in where if len(set(column.values(rows))) > 1),
-        Column("type", _type, optional=True),
+        *([Column("graph")] if names_repeat else []),
+        *([Column("device", render=text.short_device, minor=True)] if devices_vary else []),
+        Column("type", _type, optional=True, minor=True),
         Column("health", _health),
-        *(replace(c, render=lambda v: text.number(v, 3), optional=True) for c in statistics),
-        Column(
-            "line", lambda t: t["file"] and text.code_place(t["file"], t["line"]), optional=True
-        ),
+        Column("line", _line, optional=True, minor=True),
+        Column("min", "minimum", rounded, optional=True, minor=True),
+        Column("max", "maximum", rounded, optional=True, minor=True),
+        Column("mean", "mean", rounded, optional=True, minor=True),
     ]
+
+
+def _line(tensor: Row) -> str | None:
+    return text.code_place(tensor["file"], tensor["line"]) if tensor["file"] else None
 
 
 def _type(tensor: Row) -> str | None:
