@@ -1,0 +1,224 @@
+import random
+
+import pytest
+
+from archive.formats.messages import NodeExecStats, RunMetadata
+from archive.formats.step_stats import read_node_columns
+from archive.store.tables import metadata
+from tests.support.profiles import CPU, GPU, read_file, row, source, step_stats
+from tests.support.samples import sample
+
+TIMES = "op_name, host_us, kernel_us, copy_us"
+KERNEL, COPY = row("conv:Conv2D", 10, 100), row("edge_3_x:MEMCPYHtoD", 5, 7)
+VOLTA = "/gpu:0 (Tesla V100)/context#0/stream#"
+
+
+@pytest.mark.parametrize(
+    "lanes",
+    [
+        [("/device:GPU:0/stream:all", KERNEL), ("/device:GPU:0/memcpy", COPY)],
+        [("/device:GPU:0/stream:all", KERNEL, COPY), ("/device:GPU:0/stream:7", KERNEL, COPY)],
+        [("/gpu:0/stream:7", KERNEL), ("/gpu:0/stream:8", COPY), ("/gpu:0/memcpy", COPY)],
+        [
+            ("/device:GPU:0/stream:all", KERNEL, COPY),
+            (f"{VOLTA}1:Kernel", KERNEL),
+            (f"{VOLTA}2:MemcpyHtoD", COPY),
+            ("/host:CPU", row("conv:Conv2D", 0, 3)),
+            ("/device:GPU:0/sync", row("cuStreamSynchronize", 0, 50)),
+        ],
+    ],
+)
+def test_each_kernel_and_copy_counts_once_whichever_lanes_hold_it(store, lanes):
+    executor = ("/job:localhost/replica:0/task:0/gpu:0", row("conv", 0, 3, "conv = Conv2D(x)"))
+    run = store(step_stats(*lanes, executor))
+    assert run.rows(f"device, {TIMES}, is_runtime", "op_timings", "ORDER BY op_name") == [
+        (GPU, "conv", 3, 100, None, False),
+        (GPU, "edge_3_x", None, None, 7, True),
+    ]
+    assert run.one("step_us, host_us, kernel_us, copy_us", "profile_summary") == (110, 3, 100, 7)
+
+
+def test_an_ops_kernels_add_up_even_if_alike_annotated_or_on_another_clock(store):
+    kernel = row("mm:MatMul#id=4,device=/job:a/device:GPU:0#::gemm", 0, 20, all_start_micros=99)
+    streams = [(f"/device:GPU:0/stream:{name}", kernel, kernel) for name in ("all", 1)]
+    run = store(step_stats((GPU, row("mm", 0, 2, label="")), *streams))
+    assert run.one(f"{TIMES}, op_type", "op_timings") == ("mm", 2, 40, None, "MatMul")
+    assert run.one("step_us", "profile_summary") == (2,)
+
+
+def test_a_device_listed_twice_is_one_device_and_workers_are_not(store):
+    first, second = (f"/job:worker/replica:0/task:{task}/device:CPU:0" for task in (0, 1))
+    run = store(step_stats((first, row("a")), (second, row("a")), (first, row("a", 5))))
+    assert run.rows("device, executions", "op_timings", "ORDER BY 1") == [(first, 2), (second, 1)]
+
+
+def test_a_peak_is_not_a_sum(store):
+    def allocating(name, start, size):
+        records = [(start + 1, size), (start + 15, -size)]
+        entry = {"allocator_name": "cpu", "total_bytes": size, "peak_bytes": size, "live_bytes": 3}
+        entry["allocation_records"] = [{"alloc_micros": t, "alloc_bytes": b} for t, b in records]
+        return row(name, start, memory=[entry])
+
+    rows = [allocating("a", 0, 100), allocating("b", 10, 50), allocating("a", 20, 30), row("c")]
+    run = store(step_stats((CPU, *rows)))
+    assert run.one("allocated_bytes, peak_bytes", "profile_summary") == (180, 150)
+    by_op = run.rows("allocated_bytes, peak_bytes", "op_timings", "ORDER BY op_name")
+    assert by_op == [(130, 100), (50, 50), (0, 0)]
+    records = run.rows("at_us, bytes", "node_allocations", "AND op_name = 'b' ORDER BY 1")
+    assert records == [(11, 50), (25, -50)]
+    assert run.one("live_bytes, allocator_bytes_in_use", "node_memory", "AND seq = 1") == (3, None)
+
+
+def test_what_was_not_measured_is_null(store):
+    run = store(step_stats((CPU, row("a"))), RunMetadata())
+    assert run.one("kernel_us, copy_us, allocated_bytes, peak_bytes", "op_timings") == (None,) * 4
+    empty = run.one("step_us, host_us, peak_bytes", "profile_summary", "AND node_stats = 0")
+    assert empty == (None,) * 3
+
+
+def test_awkward_values_are_kept_and_spoil_no_total(store):
+    huge = (1 << 63) - 1
+    buffer = {"ptr": (1 << 64) - 1, "allocator_name": "\0", "allocation_id": -1}
+    output = {"tensor_description": {"dtype": 77, "allocation_description": buffer}}
+    rows = [
+        row("nul\0", 0, 5, output=[output], thread_id=(1 << 32) - 1),
+        row("backwards", 0, -4),
+        row("far", 0, huge, all_start_micros=huge, memory=[{"total_bytes": huge}]),
+        row("far", 0, huge, all_start_micros=-huge, memory=[{"total_bytes": huge}]),
+    ]
+    message = step_stats((CPU, *rows), session_metadata={"name": "\0"})
+    message.step_stats.dev_stats[0].thread_names[(1 << 32) - 1] = "last"
+    run = store((message, source(tag="\0", step=huge, wall_time=float("nan"))))
+    assert run.rows("op_name, host_us, allocated_bytes", "op_timings", "ORDER BY 1") == [
+        ("backwards", None, None),
+        ("far", None, None),
+        (r"nul\x00", 5, None),
+    ]
+    assert run.one("step, step_us, host_us", "profile_summary") == (huge, 5, 5)
+    assert run.one("dtype, address, allocation_id", "node_outputs") == ("unknown(77)", "f" * 16, -1)
+    timings = run.rows("duration_ns, thread", "node_timings", "ORDER BY seq LIMIT 2")
+    assert timings == [(5000, "last"), (-4000, None)]
+
+
+@pytest.mark.parametrize(
+    ("places", "steps"),
+    [
+        ([source("e.9", 0, "step7", 0), source("e.9", 1, "step8", 30)], [0, 30]),
+        ([source("e.9", 0, "step090", 0), source("e.9", 1, "step100", 0)], [90, 100]),
+        ([source("e.9", 0, "train", 0), source("e.9", 1, "train", 0)], [0, 1]),
+        ([source("vgg16_10_gpu0.json.gz"), source("vgg16_9_gpu0.json.gz")], [10, 9]),
+        ([source("step_4_of_50.pb"), source("metadata.12")], [4, 12]),
+        ([source("warm.pb"), source("cold.pb")], [0, 1]),
+    ],
+)
+def test_steps_come_from_the_event_the_tag_the_file_name_or_the_order(store, places, steps):
+    run = store(*((step_stats((CPU, row("a", 100 * i))), p) for i, p in enumerate(places)))
+    assert [step for (step,) in run.rows("step", "op_timings", "ORDER BY profile")] == steps
+
+
+def test_a_name_with_two_types_is_two_ops_and_a_varying_size_is_marked(store):
+    def relu(op_type, batch):
+        tensor = {"dtype": 1, "shape": {"dim": [{"size": batch}, {"size": 8}]}}
+        label = f"[cpu 1MB 1MB] relu = {op_type}(x:1, y/_3, ^z)"
+        return step_stats(
+            (CPU, row("relu", batch, 1, label, output=[{"tensor_description": tensor}]))
+        )
+
+    run = store(relu("Relu", 2), relu("Relu", 3), relu("_FusedMatMul", 4))
+    outputs = "ops JOIN profiled_outputs USING (run_id, op_id)"
+    assert run.rows("graph, op_type, dtype, shape", outputs, "ORDER BY position") == [
+        ("(profile)", "Relu", "float32", [-1, 8]),
+        ("(profile) #2", "_FusedMatMul", "float32", [4, 8]),
+    ]
+    inputs = "DISTINCT position, input_op_name, input_slot, is_control"
+    assert run.rows(inputs, "op_inputs", "ORDER BY 1") == [
+        (0, "x", 1, False),
+        (1, "y", None, False),
+        (2, "z", None, True),
+    ]
+
+
+def test_rows_do_not_depend_on_order_batches_or_repeats(store):
+    (path,) = (sample("rm_session") / "events").iterdir()
+    items = read_file(path) + read_file(sample("rm_tf2") / "eager_run_metadata.pb")
+    at_once, singly = store(*items), store()
+    for item in reversed(items):
+        singly.add(item)
+    assert singly.add(*items).added.total() == 0
+    for table in metadata.sorted_tables:
+        if "run_id" in table.columns and table.name != "runs":
+            first, second = (
+                run.rows("to_jsonb(t) - 'run_id'", f"{table.name} AS t", "ORDER BY 1")
+                for run in (at_once, singly)
+            )
+            assert first == second, table.name
+
+
+def random_node(rng):
+    def number():
+        return rng.choice([0, -1, rng.getrandbits(rng.randrange(1, 64))])
+
+    def some(make):
+        return [make() for _ in range(rng.choice([0, 1, 1, 3]))]
+
+    def buffer():
+        fixed = {"requested_bytes": rng.choice([0, 300]), "has_single_reference": number() > 0}
+        return {**fixed, "allocation_id": number(), "ptr": number() % (1 << 64)}
+
+    def entry():
+        records = some(lambda: {"alloc_micros": number(), "alloc_bytes": rng.choice([0, 4])})
+        readings = {"live_bytes": number(), "allocator_bytes_in_use": number()}
+        return {"total_bytes": rng.choice([0, 4]), **readings, "allocation_records": records}
+
+    def output():
+        return {"tensor_description": rng.choice([{}, {"allocation_description": buffer()}])}
+
+    return NodeExecStats(
+        node_name=rng.choice(["", "n" * 200]),
+        memory=some(entry),
+        output=some(output),
+        referenced_tensor=some(buffer),
+        all_start_micros=rng.getrandbits(50),
+        all_start_nanos=number(),
+        all_end_rel_nanos=number(),
+        thread_id=rng.getrandbits(32),
+    )
+
+
+def take_readings(node):
+    """Reads field by field, and clears all that changes from step to step."""
+    buffers = [
+        output.tensor_description.allocation_description
+        for output in node.output
+        if output.tensor_description.HasField("allocation_description")
+    ]
+    fields = [(e, f) for e in node.memory for f in ("live_bytes", "allocator_bytes_in_use")]
+    fields += [(r, "alloc_micros") for entry in node.memory for r in entry.allocation_records]
+    for buffer in [*buffers, *node.referenced_tensor]:
+        fields += [(buffer, name) for name in ("allocation_id", "has_single_reference", "ptr")]
+    readings = [getattr(message, name) % (1 << 64) for message, name in fields]
+    times = ("all_start_micros", "all_start_nanos", "all_end_rel_nanos", "thread_id")
+    for message, name in fields + [(node, name) for name in times]:
+        message.ClearField(name)
+    return readings
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_columns_agree_with_reading_field_by_field(seed):
+    rng = random.Random(seed)
+    nodes = [random_node(rng) for _ in range(1500)]
+    for node in nodes[::7]:
+        node.MergeFromString(b"\xf8\x07\x01")  # A field from a newer TensorFlow.
+    columns = read_node_columns(nodes)
+    starts = [node.all_start_nanos or node.all_start_micros * 1000 for node in nodes]
+    assert columns.times.start.tolist() == starts
+    assert columns.times.duration.tolist() == [node.all_end_rel_nanos for node in nodes]
+    assert columns.thread_ids.tolist() == [node.thread_id for node in nodes]
+    readings = [take_readings(node) for node in nodes]
+    assert columns.reading_counts.tolist() == [len(own) for own in readings]
+    assert columns.readings.view("u8").tolist() == [value for own in readings for value in own]
+    for node in nodes:
+        node.DiscardUnknownFields()
+    rests = [node.SerializeToString() for node in nodes]
+    pairs = set(zip(rests, columns.keys, strict=True))
+    assert len(pairs) == len(set(rests)) == len(set(columns.keys)) < len(nodes)
