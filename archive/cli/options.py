@@ -124,6 +124,16 @@ def parse_age(text: str) -> timedelta:
     raise UsageError(f"{text!r} is not a length of time such as 90s, 30m, 12h, 7d or 2w.")
 
 
+def parse_size(text: str) -> int:
+    """Bytes, from `4096`, `64KiB`, `16MB` or `1G`. A bare prefix is binary."""
+    if size := re.fullmatch(
+        r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([kmg])(i?b)?|b)?", text.strip().lower()
+    ):
+        base = 1000 if size[3] == "b" else 1024
+        return int(float(size[1]) * base ** " kmg".index(size[2] or " "))
+    raise UsageError(f"{text!r} is not a size such as 4096, 64KiB or 16MB.")
+
+
 def parse_moment(text: str | None, *, end_of_day: bool = False) -> datetime | None:
     """An ISO date or time, in UTC unless it says otherwise, or an age such as 7d."""
     if text is None:

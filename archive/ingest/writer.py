@@ -21,6 +21,8 @@ from archive.store.ids import content_digest
 
 # Bounds the memory of a batch, and the work that an interruption can cost.
 BATCH_BYTES = 48 << 20
+# The most rows of profiles that wait in memory.
+MAX_PENDING_ROWS = 200_000
 
 _FINGERPRINT_HEAD_BYTES = 4 << 10
 _FINGERPRINT_TAIL_BYTES = 64 << 10
@@ -78,10 +80,6 @@ class Batch:
     def limit(self, max_records: int) -> None:
         """For a loader that holds a whole batch in memory."""
         self._room = min(self._room, max_records)
-
-    def end(self) -> None:
-        """Makes the chunk in hand the batch's last."""
-        self._room = 0
 
     def reject(self, chunk: Chunk, index: int, reason: str) -> None:
         """Reports a record that is intact and yet makes no sense."""
@@ -164,9 +162,7 @@ class RunWriter:
 
     def _checkpoint(self, key: FileKey, file: InputFile) -> Checkpoint:
         path = storable(file.path)
-        row = self.connection.execute(
-            _SELECT_CHECKPOINT, [self.run_id, key.file_id]
-        ).fetchone()
+        row = self.connection.execute(_SELECT_CHECKPOINT, [self.run_id, key.file_id]).fetchone()
         if row:
             return Checkpoint(*row)
         self.connection.execute(

@@ -2,22 +2,44 @@
 
 from archive.library.administration import Administration
 from archive.library.base import ArchiveBase
+from archive.library.checking import Checking
+from archive.library.comparing import Comparing
 from archive.library.editing import Editing
 from archive.library.executions import Executions
+from archive.library.exporting import Exporting
+from archive.library.faults import Faults
+from archive.library.history import History
+from archive.library.ingesting import Ingesting
+from archive.library.monitoring import Monitoring
+from archive.library.outlets import Outlets
 from archive.library.profiling import Profiling
 from archive.library.querying import Querying
 from archive.library.reading import Reading
+from archive.library.recording import Recording
+from archive.library.retention import Retention
 from archive.library.tensors import Tensors
+from archive.library.timing import Timing
 
 
 class Archive(
     Administration,
     Editing,
     Executions,
+    Ingesting,
     Profiling,
     Querying,
     Reading,
     Tensors,
+    Faults,
+    Comparing,
+    Timing,
+    History,
+    Checking,
+    Monitoring,
+    Retention,
+    Exporting,
+    Outlets,
+    Recording,
     ArchiveBase,
 ):
     """An archive of TensorFlow runs. It connects on first use; close it, or use `with`.

@@ -134,7 +134,9 @@ class Outputs:
         return [None if value in (UNKNOWN, _NO_MINIMUM) else value for value in values]
 
     def _identify(self, group: TensorGroup, seq: Ints) -> Ints:
-        keys = group.site * _DTYPE_CODES + (0 if group.dtype is None else group.dtype % _DTYPE_CODES)
+        keys = group.site * _DTYPE_CODES + (
+            0 if group.dtype is None else group.dtype % _DTYPE_CODES
+        )
         distinct, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
         ids = list(map(self._recent.get, distinct.tolist()))
         if None in ids:

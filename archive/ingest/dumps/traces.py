@@ -98,7 +98,9 @@ def restep_traces(connection: Connection, run_id: int, set_id: int) -> None:
             steps.recall(port, total - in_tail, 0)
     with connection.transaction():
         port_of_output = {output_id: port for output_id, port, _, _ in stored}
-        tail_counts, has_moved = _reassign(connection, run_id, steps, port_of_output, is_tail_enough)
+        tail_counts, has_moved = _reassign(
+            connection, run_id, steps, port_of_output, is_tail_enough
+        )
         counted = [(output_id, tail_counts[output_id]) for output_id in port_of_output]
         update_rows(connection, outputs, run_id, ["output_id"], ["tail_count"], counted)
         if has_moved:

@@ -1,0 +1,39 @@
+"""Facts about a whole run that no single record gives.
+
+Each stage is a function of the run's stored rows alone, so the result does not depend on how, or
+in how many goes, those rows arrived. Stages run in order, and may read what earlier ones wrote.
+"""
+
+from collections.abc import Callable
+
+from archive.derive.caveats import find_caveats
+from archive.derive.labels import label_graphs, resolve_eager_devices
+from archive.derive.op_keys import assign_op_keys
+from archive.derive.origins import find_origins
+from archive.derive.profiles import settle_profiles
+from archive.derive.series import assign_series
+from archive.derive.timings import roll_up_timings
+from archive.derive.user_frames import find_user_frames
+from archive.store.database import Connection
+
+_STAGES: tuple[Callable[[Connection, int], None], ...] = (
+    find_user_frames,
+    label_graphs,
+    resolve_eager_devices,
+    settle_profiles,
+    find_caveats,
+    assign_op_keys,
+    find_origins,
+    roll_up_timings,
+    assign_series,
+)
+
+
+def settle(connection: Connection, run_id: int) -> None:
+    """Brings the derived facts up to date, if rows have arrived since. Hold the run's lock."""
+    with connection.transaction():
+        unsettled = "SELECT FROM runs WHERE run_id = %s AND NOT is_settled"
+        if connection.execute(unsettled, [run_id]).rowcount:
+            for stage in _STAGES:
+                stage(connection, run_id)
+            connection.execute("UPDATE runs SET is_settled = true WHERE run_id = %s", [run_id])

@@ -1,0 +1,187 @@
+"""Groups dump files into sets and sets into runs, and plans the reading of each file."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from io import BytesIO
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from archive.formats.detection import HEAD_BYTES
+from archive.formats.framing import Damage, first_record, read_records
+from archive.formats.messages import DebugEvent
+from archive.formats.text import storable
+from archive.ingest.dumps.executions import ExecutionLoader
+from archive.ingest.dumps.program import ProgramRows
+from archive.ingest.dumps.traces import TraceLoader, restep_traces
+from archive.ingest.plan import Plan, Task
+from archive.ingest.registry import Claim, Registry
+from archive.ingest.scan import DUMP_SUFFIXES, Found
+from archive.ingest.writer import FileKey, Loader, RunWriter, fingerprint
+from archive.store.database import Connection
+from archive.store.ids import content_digest, content_id
+
+
+@dataclass(frozen=True, slots=True)
+class _FileSet:
+    prefix: str
+    files: dict[str, Found]
+    metadata_digest: bytes
+    # Empty if the metadata record is damaged.
+    event: Any
+
+    @property
+    def run_id(self) -> bytes:
+        run_id: bytes = self.event.debug_metadata.tfdbg_run_id
+        return run_id
+
+    @property
+    def identity(self) -> bytes:
+        # The record's time is in whole seconds, so without the random run id it needs the host.
+        return content_digest("dump", self.metadata_digest, "" if self.run_id else self.prefix)
+
+    @property
+    def started_at(self) -> float | None:
+        seconds = next((part for part in self.prefix.split(".") if part.isdecimal()), None)
+        return self.event.wall_time or (float(seconds) if seconds else None)
+
+
+def plan_dumps(
+    connection: Connection, registry: Registry, inputs: Iterable[Found], plan: Plan
+) -> None:
+    by_prefix: dict[tuple[str, str], dict[str, Found]] = defaultdict(dict)
+    for found in inputs:
+        prefix, _, suffix = found.file.name.rpartition(".")
+        by_prefix[found.folder, storable(prefix)][suffix] = found
+    by_run: dict[tuple[str, bytes | str], list[_FileSet]] = defaultdict(list)
+    for (folder, prefix), files in sorted(by_prefix.items()):
+        with plan.trying(files.get("metadata") or next(iter(files.values()))):
+            if file_set := _read_set(connection, prefix, files):
+                by_run[folder, file_set.run_id or prefix].append(file_set)
+            else:
+                plan.waiting.append(f"{folder}/{prefix}.metadata")
+    for (folder, _), file_sets in by_run.items():
+        started_at = min(filter(None, (each.started_at for each in file_sets)), default=None)
+        version = storable(file_sets[0].event.debug_metadata.tensorflow_version) or None
+        claim = Claim([each.identity for each in file_sets], folder, started_at, version)
+        run_ids = registry.claim(claim)
+        plan.dump_starts.append((started_at or 0, run_ids[0]))
+        for run_id in dict.fromkeys(run_ids):
+            own = [each for each, its in zip(file_sets, run_ids, strict=True) if its == run_id]
+            plan.tasks[run_id] += _RunOfSets(own).tasks()
+
+
+def _read_set(connection: Connection, prefix: str, files: dict[str, Found]) -> _FileSet | None:
+    """None while the metadata record, which identifies the set, is missing or unfinished."""
+    if "metadata" not in files:
+        return None
+    file = files["metadata"].file
+    head = file.head(HEAD_BYTES)
+    if (payload := first_record(head)) is not None:
+        try:
+            return _FileSet(prefix, files, content_digest(payload), DebugEvent.FromString(payload))
+        except DecodeError:
+            pass
+    elif not isinstance(next(read_records(BytesIO(head), 0, len(head)), None), Damage):
+        return None
+    # The other files are worth having. If the record was archived before it was hit, it still
+    # says which run they belong to.
+    event = DebugEvent()
+    archived = connection.execute(
+        "SELECT metadata_digest, tfdbg_run_id FROM file_sets JOIN files USING (run_id, set_id)"
+        " WHERE prefix = %s AND path = %s ORDER BY run_id DESC",
+        [prefix, storable(file.path)],
+    ).fetchone()
+    digest, run_id = archived or (content_digest(head), None)
+    event.debug_metadata.tfdbg_run_id = (run_id or "").encode()
+    return _FileSet(prefix, files, digest, event)
+
+
+class _RunOfSets:
+    def __init__(self, file_sets: list[_FileSet]) -> None:
+        self._file_sets = file_sets
+        self._set_ids: dict[str, int] = {}
+
+    def tasks(self) -> list[Task]:
+        """All the sets' graphs come before any traces, since a worker's refer to the chief's."""
+        tasks = []
+        for suffix in DUMP_SUFFIXES:
+            if suffix == "graph_execution_traces":
+                tasks.append(Task((), _restep))
+            for file_set in self._file_sets:
+                if found := file_set.files.get(suffix):
+                    tasks.append(Task((found,), partial(self._read_file, file_set, suffix)))
+        return tasks
+
+    def _read_file(self, file_set: _FileSet, suffix: str, writer: RunWriter) -> None:
+        found = file_set.files[suffix]
+        if found.is_unchanged and found.run_id == writer.run_id:
+            return
+        if file_set.prefix not in self._set_ids:
+            self._set_ids[file_set.prefix] = self._stored_set(writer, file_set) or _store_set(
+                writer, file_set
+            )
+        set_id = self._set_ids[file_set.prefix]
+        key = FileKey(content_id("dump file", set_id, suffix), suffix, set_id)
+        loaders: dict[str, Callable[[], Loader]] = {
+            "execution": lambda: ExecutionLoader(writer, key),
+            "graph_execution_traces": lambda: TraceLoader(writer, key),
+        }
+        program = partial(ProgramRows, writer.connection, writer.run_id, key)
+        writer.add_records(key, found.file, loaders.get(suffix, program))
+
+    def _stored_set(self, writer: RunWriter, file_set: _FileSet) -> int | None:
+        """Workers that start in one second have equal metadata, so the prefix must match too,
+        unless the content shows that this is a stored set under another name."""
+        stored = writer.connection.execute(
+            "SELECT prefix, set_id FROM file_sets WHERE run_id = %s AND metadata_digest = %s",
+            [writer.run_id, file_set.metadata_digest],
+        )
+        set_ids: dict[str, int] = dict(stored.fetchall())
+        if file_set.prefix in set_ids:
+            return set_ids[file_set.prefix]
+        renamed = (each for each in set_ids.values() if _continues(writer, each, file_set))
+        return next(renamed, None)
+
+
+def _continues(writer: RunWriter, set_id: int, file_set: _FileSet) -> bool:
+    archived = writer.connection.execute(
+        "SELECT kind, byte_offset, fingerprint FROM files"
+        " WHERE run_id = %s AND set_id = %s AND kind <> 'metadata' AND byte_offset > 0",
+        [writer.run_id, set_id],
+    )
+    for suffix, length, expected in archived.fetchall():
+        if found := file_set.files.get(suffix):
+            with found.file.open() as stream:
+                if fingerprint(stream, length) == expected:
+                    return True
+    return False
+
+
+def _store_set(writer: RunWriter, file_set: _FileSet) -> int:
+    set_id = content_id("file set", file_set.metadata_digest, file_set.prefix)
+    event, metadata = file_set.event, file_set.event.debug_metadata
+    texts = (metadata.tensorflow_version, metadata.file_version, metadata.tfdbg_run_id)
+    writer.connection.execute(
+        "INSERT INTO file_sets (run_id, set_id, prefix, metadata_digest, wall_time, event_step,"
+        " tensorflow_version, file_version, tfdbg_run_id)"
+        " VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)",
+        [
+            *(writer.run_id, set_id, file_set.prefix, file_set.metadata_digest),
+            *(event.wall_time or None, event.step or None),
+            *(storable(text) or None for text in texts),
+        ],
+    )
+    return set_id
+
+
+def _restep(writer: RunWriter) -> None:
+    with_traces = writer.connection.execute(
+        "SELECT set_id FROM file_sets JOIN runs USING (run_id)"
+        " WHERE run_id = %s AND trace_step_basis IS NOT NULL AND NOT is_settled",
+        [writer.run_id],
+    )
+    for (set_id,) in with_traces.fetchall():
+        restep_traces(writer.connection, writer.run_id, set_id)

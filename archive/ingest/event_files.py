@@ -1,0 +1,116 @@
+"""Event files: a run if they hold RunMetadata, and a neighbour if they do not."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import IO
+
+from google.protobuf.message import DecodeError
+
+from archive.formats.errors import FormatError
+from archive.formats.events import EventDecoder
+from archive.formats.framing import Damage, Records, read_records
+from archive.formats.messages import Event
+from archive.formats.run_metadata import parse_run_metadata
+from archive.formats.text import storable
+from archive.ingest.plan import Plan, Task
+from archive.ingest.problems import Problem, from_damage
+from archive.ingest.profiles import ProfileSource, ProfileWriter
+from archive.ingest.registry import Claim, Registry, as_moment
+from archive.ingest.scan import Found
+from archive.ingest.writer import MAX_PENDING_ROWS, Batch, FileKey, RunWriter, fingerprint
+from archive.store.ids import content_digest, content_id
+
+
+def plan_event_files(registry: Registry, inputs: Iterable[Found], plan: Plan) -> None:
+    for found in inputs:
+        if not found.is_unchanged:
+            with plan.trying(found), found.file.open() as stream:
+                _plan_file(registry, found, stream, plan)
+
+
+def _plan_file(registry: Registry, found: Found, stream: IO[bytes], plan: Plan) -> None:
+    searched = found.searched_bytes or 0
+    if searched > found.file.size or fingerprint(stream, searched) != found.fingerprint:
+        searched = 0
+    problems: list[Problem] = []
+    decoder = EventDecoder()
+    for piece in read_records(stream, searched, found.file.size):
+        if isinstance(piece, Damage):
+            problems.append(from_damage(found.file.path, piece))
+            continue
+        for payload in piece.payloads:
+            with suppress(FormatError):
+                if carried := decoder.decode(payload):
+                    _claim(registry, found, stream, payload, carried[0].wall_time, plan)
+                    return
+        if not problems:
+            searched = piece.end
+    # What the damage destroyed may have been RunMetadata.
+    plan.problems[found.file.path] = (None, problems)
+    both_ends = fingerprint(stream, searched)
+    plan.idle.append(replace(found, searched_bytes=searched, fingerprint=both_ends))
+
+
+def _claim(
+    registry: Registry,
+    found: Found,
+    stream: IO[bytes],
+    first_profile: bytes,
+    recorded_at: float,
+    plan: Plan,
+) -> None:
+    pieces = read_records(stream, 0, found.file.size)
+    first = next(piece for piece in pieces if isinstance(piece, Records)).payloads[0]
+    # The first record holds little but a time in whole seconds, which the jobs of a sweep share.
+    identity = content_digest("events", first, first_profile)
+    time = recorded_at if as_moment(recorded_at) else None
+    host_run = plan.dump_before(time)
+    started_at = None if host_run is not None else _time_of(first) or time
+    [run_id] = registry.claim(Claim([identity], found.folder, started_at, host_run=host_run))
+    key = FileKey(content_id("file", identity), "events")
+    found = replace(found, searched_bytes=None, fingerprint=None)
+    plan.tasks[run_id].append(Task((found,), partial(_read_file, key, found)))
+
+
+def _time_of(payload: bytes) -> float | None:
+    try:
+        return float(Event.FromString(payload).wall_time)
+    except DecodeError:
+        return None
+
+
+def _read_file(key: FileKey, found: Found, writer: RunWriter) -> None:
+    writer.add_records(key, found.file, partial(_EventLoader, writer, key, found.file.name))
+
+
+class _EventLoader:
+    def __init__(self, writer: RunWriter, key: FileKey, file_name: str) -> None:
+        self._file = (key.file_id, storable(file_name))
+        self._profiles = ProfileWriter(writer.connection, writer.run_id)
+        earlier = writer.connection.execute(
+            "SELECT DISTINCT tag, carrier FROM profiles WHERE run_id = %s AND file_id = %s",
+            [writer.run_id, key.file_id],
+        )
+        self._decoder = EventDecoder(dict(earlier.fetchall()))
+
+    def load(self, batch: Batch) -> Mapping[str, int]:
+        counts: Counter[str] = Counter()
+        for chunk in batch:
+            for index, payload in enumerate(chunk.payloads):
+                try:
+                    self._add_record(chunk.first_seq + index, payload)
+                except FormatError as error:
+                    batch.reject(chunk, index, str(error))
+                if self._profiles.pending_rows > MAX_PENDING_ROWS:
+                    counts += self._profiles.flush()
+        return counts + self._profiles.flush()
+
+    def _add_record(self, seq: int, payload: bytes) -> None:
+        for position, carried in enumerate(self._decoder.decode(payload)):
+            profile_id = content_id("profile", self._file[0], seq, position)
+            where = (carried.carrier.value, carried.tag, carried.step, carried.wall_time or None)
+            source = ProfileSource(profile_id, *self._file, seq, *where)
+            self._profiles.add_run_metadata(parse_run_metadata(carried.payload), source)

@@ -1,0 +1,5 @@
+from archive.library.base import ArchiveBase
+
+
+class Exporting(ArchiveBase):
+    pass

@@ -1,0 +1,19 @@
+"""Keeps the planner informed after a load, without waiting for autovacuum."""
+
+from psycopg import sql
+
+from archive.store.database import Connection
+
+_GROWN_TABLES = """
+    SELECT relname FROM pg_class
+    WHERE relnamespace = 'tfarchive'::regnamespace AND relkind = 'r'
+        AND pg_has_role(relowner, 'USAGE')
+        AND pg_relation_size(oid) > (relpages * 1.1 + 4) * current_setting('block_size')::int
+"""
+
+
+def refresh_statistics(connection: Connection) -> None:
+    """Analyses the tables and partitions that have grown by a tenth since they last were."""
+    grown = [sql.Identifier(name) for (name,) in connection.execute(_GROWN_TABLES)]
+    if grown:
+        connection.execute(sql.SQL("ANALYZE (SKIP_LOCKED) {}").format(sql.SQL(", ").join(grown)))
