@@ -1,1 +1,1 @@
-"""Files to rows: discovery, identity, batches and checkpoints. It records facts, and judges nothing."""
+"""Files to rows: discovery, identity, batches and checkpoints. It judges nothing."""
