@@ -6,13 +6,13 @@ formed and has its fields in order of number, and the caller must ask for them i
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from archive.formats.wire import LENGTH_DELIMITED, VARINT, encode_varint
+from archive.formats.wire import LENGTH_DELIMITED, VARINT, encode_varint, read_varint
 
 Ints = NDArray[np.int64]
 
@@ -73,15 +73,19 @@ class MessageColumns:
         self.owners = owners
 
     @classmethod
-    def of(cls, messages: Sequence[Any]) -> Self:
-        parts = [message.SerializeToString() for message in messages]
-        lengths = np.fromiter(map(len, parts), np.int64, len(parts))
+    def within(cls, holders: Sequence[Any], number: int) -> Self:
+        """The messages in one repeated field of the holders, which only strings may precede."""
+        parts = [holder.SerializeToString() for holder in holders]
         data = b"".join([*parts, _PADDING])
+        offsets = pairwise([0, *accumulate(map(len, parts))])
+        found = [_occurrences(data, start, end, number) for start, end in offsets]
+        starts, ends = np.fromiter(chain.from_iterable(found), np.int64).reshape(-1, 2).T.copy()
+        owners = np.arange(len(parts)).repeat([len(bounds) // 2 for bounds in found])
         octets = np.frombuffer(data, np.uint8)
         words: NDArray[np.uint64] = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-        ends = lengths.cumsum()
-        buffer = _Buffer(data, octets, words, octets.copy())
-        return cls(buffer, ends - lengths, ends, np.arange(len(parts)), 0)
+        columns = cls(_Buffer(data, octets, words, octets.copy()), starts, ends, owners, 0)
+        columns._cut(np.concatenate([[0], ends])[:-1], starts)
+        return columns
 
     def __len__(self) -> int:
         return len(self._at)
@@ -128,7 +132,7 @@ class MessageColumns:
 
     def remainders(self) -> list[bytes]:
         """For each outermost message, bytes that are equal just if its uncut fields are."""
-        cuts = self._buffer.cuts or [(np.zeros(0, np.int64),) * 2]
+        cuts = self._buffer.cuts
         # The ranges are disjoint, and stable sorting is quick on these ascending runs.
         starts, ends = (
             np.sort(np.concatenate(side), kind="stable") for side in zip(*cuts, strict=True)
@@ -168,3 +172,22 @@ class MessageColumns:
             lengths, starts = self._buffer.read_varints(length_starts)
         self._at[rows] = ends = starts + lengths
         return rows, length_starts, starts, ends
+
+
+def _occurrences(data: bytes, start: int, end: int, number: int) -> list[int]:
+    """Start, end, start, end... of a repeated field. This loop runs for every node of a step."""
+    key = number << 3 | LENGTH_DELIMITED
+    at = start
+    while at < end and data[at] < key and data[at] & 7 == LENGTH_DELIMITED:
+        length, at = read_varint(data, at + 1)
+        at += length
+    bounds: list[int] = []
+    while at < end and data[at] == key:
+        if data[at + 1] < 0x80:
+            length, at = data[at + 1], at + 2
+        elif data[at + 2] < 0x80:
+            length, at = data[at + 1] - 0x80 + (data[at + 2] << 7), at + 3
+        else:
+            length, at = read_varint(data, at + 1)
+        bounds += (at, at := at + length)
+    return bounds

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from archive.formats.message_columns import Ints, MessageColumns
-from archive.formats.messages import NodeExecStats
+from archive.formats.messages import DeviceStepStats
 
 # Stands for NULL in a column of times.
 UNKNOWN = np.iinfo(np.int64).min
@@ -57,9 +57,9 @@ class NodeColumns:
     reading_counts: Ints
 
 
-def read_node_columns(node_stats: Sequence[NodeExecStats]) -> NodeColumns:
+def read_node_columns(devices: Sequence[DeviceStepStats]) -> NodeColumns:
     """The numbers below are the field numbers of protos/run_metadata.proto."""
-    nodes = MessageColumns.of(node_stats)
+    nodes = MessageColumns.within(devices, 2)
     nodes.skip(1)
     micros = [nodes.numbers(number, cut=True) for number in (2, 3, 4, 5)]
     allocators, live_bytes = _read_allocators(nodes.messages(6))

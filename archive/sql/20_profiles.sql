@@ -1,4 +1,8 @@
 -- Time and memory by profile, by op and by timing row.
+--
+-- Joins say `run_id + 0` to keep a filter on run_id from reaching every table as a constant. The
+-- statistics do not know a new run, so the planner would expect one row from each table and join
+-- them in nested loops: minutes instead of a second. Partitions are still pruned, at run time.
 
 -- A negative duration comes from a clock that was set back, and measures nothing.
 CREATE OR REPLACE FUNCTION _own_ns(duration_ns bigint, nested_ns bigint) RETURNS bigint
@@ -79,12 +83,12 @@ SELECT
     p.profile_id,
     o.op_id,
     d.device_id
-FROM runs AS r
-JOIN profiles AS p USING (run_id)
+FROM profiles AS p
 JOIN node_stats AS s USING (run_id, profile_id)
 JOIN timed_nodes AS n USING (run_id, node_id)
 JOIN devices AS d USING (run_id, device_id)
 JOIN ops AS o USING (run_id, op_id)
+JOIN runs AS r ON r.run_id + 0 = p.run_id
 GROUP BY
     r.run_id, r.name, p.profile_id, p.position, p.step, p.host, p.allocated_bytes,
     d.device_id, d.name, o.op_id, o.graph, o.op_name, o.op_type;
@@ -142,12 +146,12 @@ SELECT
     n.is_runtime,
     r.run_id,
     p.profile_id
-FROM runs AS r
-JOIN profiles AS p USING (run_id)
+FROM profiles AS p
 JOIN node_stats AS s USING (run_id, profile_id)
 JOIN timed_nodes AS n USING (run_id, node_id)
 JOIN devices AS d USING (run_id, device_id)
-LEFT JOIN ops AS o USING (run_id, op_id);
+LEFT JOIN ops AS o USING (run_id, op_id)
+JOIN runs AS r ON r.run_id + 0 = p.run_id;
 
 COMMENT ON VIEW node_timings IS 'One row for each timing row as it was recorded. GPU rows repeat across lanes, so filter by kind before adding up.';
 COMMENT ON COLUMN node_timings.run IS 'The run''s name.';

@@ -1,4 +1,5 @@
 -- Memory as RunMetadata records it for each execution of a node.
+-- 20_profiles.sql explains `run_id + 0`.
 
 
 CREATE OR REPLACE VIEW node_memory AS
@@ -18,13 +19,13 @@ SELECT
     nullif(s.readings[a.reading + 1], 0) AS allocator_bytes_in_use,
     r.run_id,
     p.profile_id
-FROM runs AS r
-JOIN profiles AS p USING (run_id)
+FROM profiles AS p
 JOIN node_stats AS s USING (run_id, profile_id)
 JOIN timed_nodes AS n USING (run_id, node_id)
 JOIN devices AS d USING (run_id, device_id)
 LEFT JOIN ops AS o USING (run_id, op_id)
-JOIN timed_node_allocators AS a USING (run_id, node_id);
+JOIN timed_node_allocators AS a USING (run_id, node_id)
+JOIN runs AS r ON r.run_id + 0 = p.run_id;
 
 COMMENT ON VIEW node_memory IS 'One row for each timing row and allocator that it used.';
 COMMENT ON COLUMN node_memory.run IS 'The run''s name.';
@@ -59,14 +60,14 @@ SELECT
     entry.bytes,
     r.run_id,
     p.profile_id
-FROM runs AS r
-JOIN profiles AS p USING (run_id)
+FROM profiles AS p
 JOIN node_stats AS s USING (run_id, profile_id)
 JOIN timed_nodes AS n USING (run_id, node_id)
 JOIN devices AS d USING (run_id, device_id)
 LEFT JOIN ops AS o USING (run_id, op_id)
 JOIN timed_node_allocators AS a USING (run_id, node_id)
-CROSS JOIN unnest(a.record_bytes) WITH ORDINALITY AS entry (bytes, number);
+CROSS JOIN unnest(a.record_bytes) WITH ORDINALITY AS entry (bytes, number)
+JOIN runs AS r ON r.run_id + 0 = p.run_id;
 
 COMMENT ON VIEW node_allocations IS 'One row for each allocation or free of memory that a node asked for.';
 COMMENT ON COLUMN node_allocations.run IS 'The run''s name.';
@@ -105,13 +106,13 @@ SELECT
     to_hex(nullif(s.readings[t.reading + 2], 0)) AS address,
     r.run_id,
     p.profile_id
-FROM runs AS r
-JOIN profiles AS p USING (run_id)
+FROM profiles AS p
 JOIN node_stats AS s USING (run_id, profile_id)
 JOIN timed_nodes AS n USING (run_id, node_id)
 JOIN devices AS d USING (run_id, device_id)
 LEFT JOIN ops AS o USING (run_id, op_id)
-JOIN timed_node_tensors AS t USING (run_id, node_id);
+JOIN timed_node_tensors AS t USING (run_id, node_id)
+JOIN runs AS r ON r.run_id + 0 = p.run_id;
 
 COMMENT ON VIEW node_outputs IS 'One row for each output of a timing row, and each tensor that it kept a reference to. Outputs can share a buffer, so their sum overstates allocation.';
 COMMENT ON COLUMN node_outputs.run IS 'The run''s name.';

@@ -1,4 +1,5 @@
 -- The graphs in RunMetadata. One that several profiles hold appears once.
+-- 20_profiles.sql explains `run_id + 0`.
 
 
 CREATE OR REPLACE VIEW profile_graphs AS
@@ -14,10 +15,10 @@ SELECT
     g.producer,
     r.run_id,
     p.profile_id
-FROM runs AS r
-JOIN profiles AS p USING (run_id)
+FROM profiles AS p
 JOIN graph_uses AS u USING (run_id, profile_id)
-JOIN graph_defs AS g USING (run_id, graph_id);
+JOIN graph_defs AS g USING (run_id, graph_id)
+JOIN runs AS r ON r.run_id + 0 = p.run_id;
 
 COMMENT ON VIEW profile_graphs IS 'One row for each graph that a profile holds.';
 COMMENT ON COLUMN profile_graphs.run IS 'The run''s name.';
@@ -43,9 +44,9 @@ SELECT
     f.node_count,
     f.details,
     r.run_id
-FROM runs AS r
-JOIN graph_bodies AS b USING (run_id)
-JOIN function_defs AS f USING (run_id, body_id);
+FROM graph_bodies AS b
+JOIN function_defs AS f USING (run_id, body_id)
+JOIN runs AS r ON r.run_id + 0 = b.run_id;
 
 COMMENT ON VIEW graph_functions IS 'One row for each function in the library of each distinct graph.';
 COMMENT ON COLUMN graph_functions.run IS 'The run''s name.';
@@ -70,10 +71,10 @@ SELECT
     n.is_runtime,
     n.original_nodes,
     r.run_id
-FROM runs AS r
-JOIN graph_bodies AS b USING (run_id)
+FROM graph_bodies AS b
 LEFT JOIN function_defs AS f USING (run_id, body_id)
-JOIN node_defs AS n USING (run_id, body_id);
+JOIN node_defs AS n USING (run_id, body_id)
+JOIN runs AS r ON r.run_id + 0 = b.run_id;
 
 COMMENT ON VIEW graph_nodes IS 'One row for each node of each distinct graph and of its functions.';
 COMMENT ON COLUMN graph_nodes.run IS 'The run''s name.';
@@ -101,11 +102,11 @@ SELECT
     i.input_slot,
     i.is_control,
     r.run_id
-FROM runs AS r
-JOIN graph_bodies AS b USING (run_id)
+FROM graph_bodies AS b
 LEFT JOIN function_defs AS f USING (run_id, body_id)
 JOIN node_defs AS n USING (run_id, body_id)
-JOIN node_def_inputs AS i USING (run_id, body_id, node);
+JOIN node_def_inputs AS i USING (run_id, body_id, node)
+JOIN runs AS r ON r.run_id + 0 = b.run_id;
 
 COMMENT ON VIEW graph_edges IS 'One row for each input of each node in graph_nodes.';
 COMMENT ON COLUMN graph_edges.run IS 'The run''s name.';
@@ -133,11 +134,11 @@ SELECT
     a.value,
     a.encoded,
     r.run_id
-FROM runs AS r
-JOIN graph_bodies AS b USING (run_id)
+FROM graph_bodies AS b
 LEFT JOIN function_defs AS f USING (run_id, body_id)
 JOIN node_defs AS n USING (run_id, body_id)
-JOIN node_def_attributes AS a USING (run_id, body_id, node);
+JOIN node_def_attributes AS a USING (run_id, body_id, node)
+JOIN runs AS r ON r.run_id + 0 = b.run_id;
 
 COMMENT ON VIEW graph_attributes IS 'One row for each attribute of each node in graph_nodes.';
 COMMENT ON COLUMN graph_attributes.run IS 'The run''s name.';

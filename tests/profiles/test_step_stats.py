@@ -174,7 +174,7 @@ def random_node(rng):
         return {"tensor_description": rng.choice([{}, {"allocation_description": buffer()}])}
 
     return NodeExecStats(
-        node_name=rng.choice(["", "n" * 200]),
+        node_name=rng.choice(["", "n" * 200, "n" * 20_000]),
         memory=some(entry),
         output=some(output),
         referenced_tensor=some(buffer),
@@ -209,7 +209,9 @@ def test_columns_agree_with_reading_field_by_field(seed):
     nodes = [random_node(rng) for _ in range(1500)]
     for node in nodes[::7]:
         node.MergeFromString(b"\xf8\x07\x01")  # A field from a newer TensorFlow.
-    columns = read_node_columns(nodes)
+    columns = read_node_columns(
+        step_stats((CPU, *nodes[:700]), ("",), (GPU, *nodes[700:])).step_stats.dev_stats
+    )
     starts = [node.all_start_nanos or node.all_start_micros * 1000 for node in nodes]
     assert columns.times.start.tolist() == starts
     assert columns.times.duration.tolist() == [node.all_end_rel_nanos for node in nodes]

@@ -29,20 +29,20 @@ class NodeCatalog:
         message: RunMetadata,
         lanes: Sequence[Lane],
         bounds: Sequence[int],
-        rows: Sequence[NodeExecStats],
         columns: NodeColumns,
     ) -> list[TimedNode]:
         """Lane i has the rows from `bounds[i]` to `bounds[i + 1]`."""
         remembered = sum(map(len, self._known.values())) + len(self._variants)
-        if remembered > max(_MAX_REMEMBERED_NODES, 2 * len(rows)):
+        if remembered > max(_MAX_REMEMBERED_NODES, 2 * len(columns.keys)):
             self._known.clear()
             self._variants.clear()
         nodes = []
-        for lane, (start, end) in zip(lanes, pairwise(bounds), strict=True):
-            known = self._known[lane]
+        devices = message.step_stats.dev_stats
+        for device, lane, (start, end) in zip(devices, lanes, pairwise(bounds), strict=True):
+            known, rows = self._known[lane], device.node_stats
             nodes += [
-                known.get(key) or known.setdefault(key, _describe(lane, row, key))
-                for key, row in zip(columns.keys[start:end], rows[start:end], strict=True)
+                known.get(key) or known.setdefault(key, _describe(lane, rows[index], key))
+                for index, key in enumerate(columns.keys[start:end])
             ]
         self._fill_in_types(message, nodes)
         self._mark_repeats(lanes, bounds, nodes, columns.times)

@@ -37,10 +37,9 @@ def read_profile(message: RunMetadata, source: ProfileSource, catalog: NodeCatal
     devices = message.step_stats.dev_stats
     lanes = read_lanes([device.device for device in devices])
     counts = [len(device.node_stats) for device in devices]
-    rows = [row for device in devices for row in device.node_stats]
     row_lanes = np.arange(len(lanes)).repeat(counts)
-    columns = read_node_columns(rows)
-    nodes = catalog.identify(message, lanes, [0, *accumulate(counts)], rows, columns)
+    columns = read_node_columns(devices)
+    nodes = catalog.identify(message, lanes, [0, *accumulate(counts)], columns)
 
     def rows_in(*roles: LaneRole) -> NDArray[np.bool_]:
         return np.array([lane.role in roles for lane in lanes], bool)[row_lanes]
@@ -54,7 +53,7 @@ def read_profile(message: RunMetadata, source: ProfileSource, catalog: NodeCatal
         Timings(
             nodes,
             columns.times,
-            np.full(len(rows), UNKNOWN),
+            np.full(len(nodes), UNKNOWN),
             columns.thread_ids,
             columns.readings,
             columns.reading_counts,

@@ -78,6 +78,7 @@ timed_nodes = run_table(
     optional("device_persistent_bytes", INT8, "From the memory stats of old versions."),
     optional("persistent_allocation_ids", INT8_ARRAY, "From the memory stats."),
     optional("device_persistent_allocation_ids", INT8_ARRAY, "From those of old versions."),
+    Index("timed_nodes_by_op", "run_id", "op_id"),
     is_detail=True,
 )
 

@@ -91,6 +91,7 @@ CREATE TABLE timed_nodes (
     CONSTRAINT timed_nodes_pkey PRIMARY KEY (run_id, node_id),
     CONSTRAINT timed_nodes_run_id_fkey FOREIGN KEY(run_id) REFERENCES runs (run_id) ON DELETE CASCADE
 );
+CREATE INDEX timed_nodes_by_op ON timed_nodes (run_id, op_id);
 COMMENT ON TABLE timed_nodes IS 'The part of a timing row that repeats from step to step. An op can have several.';
 COMMENT ON COLUMN timed_nodes.run_id IS 'The run.';
 COMMENT ON COLUMN timed_nodes.node_id IS 'Derived from content.';
