@@ -8,9 +8,11 @@ from archive.library.editing import Editing
 from archive.library.executions import Executions
 from archive.library.exporting import Exporting
 from archive.library.faults import Faults
+from archive.library.heat_maps import HeatMaps
 from archive.library.history import History
 from archive.library.ingesting import Ingesting
 from archive.library.monitoring import Monitoring
+from archive.library.neighbourhoods import Neighbourhoods
 from archive.library.outlets import Outlets
 from archive.library.profiling import Profiling
 from archive.library.querying import Querying
@@ -38,6 +40,8 @@ class Archive(
     Monitoring,
     Retention,
     Exporting,
+    HeatMaps,
+    Neighbourhoods,
     Outlets,
     Recording,
     ArchiveBase,

@@ -1,0 +1,251 @@
+"""Op outputs by step. The whole run comes from rollups; only a window of steps reads tensors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from archive.errors import UsageError
+from archive.library import filters
+from archive.library.base import ArchiveBase, check_page
+from archive.library.references import Run, RunRef
+from archive.library.rows import Row, Rows
+
+# The most tensors that one map reads, whatever the size of the run: about 0.1 s of work.
+TENSOR_BUDGET = 250_000
+_ONSET_BUCKETS = 120
+# Rows shown above the op that the map opens at.
+_ROWS_BEFORE_FOCUS = 4
+
+
+class State(StrEnum):
+    """What is known of an output in one step. Only FINITE means clean."""
+
+    NAN = "nan"
+    POS_INF = "pos_inf"
+    NEG_INF = "neg_inf"
+    BOTH_INF = "both_inf"
+    NONFINITE = "nonfinite"  # The mode does not say which.
+    FINITE = "finite"
+    UNCHECKED = "unchecked"
+    ABSENT = "absent"
+    UNREAD = "unread"
+
+
+@dataclass(frozen=True)
+class Cell:
+    state: State
+    tensors: int = 0
+    nonfinite_tensors: int = 0
+
+
+@dataclass(frozen=True)
+class Onset:
+    """How many outputs first hold inf or NaN in a range of steps."""
+
+    first_step: int
+    last_step: int
+    outputs: int
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """`cells` has a list for each of `outputs`, with a cell for each of `steps`.
+
+    The step None stands for tensors whose step could not be inferred.
+    """
+
+    outputs: Rows
+    offset: int
+    only_nonfinite: bool
+    steps: list[int | None]
+    cells: list[list[Cell]]
+    first_step: int | None
+    last_step: int | None
+    onsets: list[Onset]
+
+
+_EXTENT = """
+    SELECT min(first_step) AS first_step, max(last_step) AS last_step,
+        min(first_nonfinite_step) AS first_nonfinite_step,
+        coalesce(bool_or(nonfinite_count > 0), false) AS has_nonfinite,
+        coalesce(sum(tensor_count / (last_step - first_step + 1.0)), 0)::float8 AS per_step
+    FROM outputs WHERE run_id = %s
+"""
+_OUTPUTS = """
+    WITH ranked AS (
+        SELECT output_id, op_id, nonfinite_count, count(*) OVER () AS total,
+            row_number() OVER (ORDER BY {order}, first_seq, output_position, output_id) - 1 AS place
+        FROM _named_outputs
+        WHERE run_id = %(id)s AND (nonfinite_count > 0 OR NOT %(only_nonfinite)s)
+            AND (%(search)s = '' OR strpos(
+                lower(concat_ws(' ', op_name, op_type, graph, device)), lower(%(search)s)
+            ) > 0)
+    ), page AS (
+        SELECT coalesce(
+            %(offset)s::bigint,
+            (SELECT min(place) - %(lead)s FROM ranked WHERE op_id = %(focus)s::bigint
+                AND place >= %(limit)s / 2),
+            0
+        ) AS start
+    )
+    SELECT o.*, ranked.place, ranked.total
+    FROM ranked CROSS JOIN page
+    JOIN _named_outputs AS o ON o.run_id = %(id)s AND o.output_id = ranked.output_id
+    WHERE place >= start AND place < start + %(limit)s
+    ORDER BY place
+"""
+_BY_ONSET = "first_nonfinite_step, kind DESC, set_id, first_nonfinite_seq"
+_AS_RECORDED = "kind DESC, set_id"
+
+# Outputs that are not on the page are counted under NULL, which tells whether the budget ran out.
+_CELLS = """
+    SELECT step, CASE WHEN output_id = ANY(%(outputs)s::integer[]) THEN output_id END AS output_id,
+        count(*) AS tensors, count(is_nonfinite) AS checked,
+        count(*) FILTER (WHERE is_nonfinite) AS nonfinite,
+        max(nan_count) AS nan_count, max(pos_inf_count) AS pos_inf_count,
+        max(neg_inf_count) AS neg_inf_count
+    FROM (
+        SELECT step, output_id, is_nonfinite, nan_count, pos_inf_count, neg_inf_count
+        FROM tensors WHERE run_id = %(id)s AND {steps} ORDER BY step LIMIT %(budget)s
+    ) AS t
+    GROUP BY 1, 2
+"""
+_ONSETS = """
+    SELECT min(first_nonfinite_step), max(first_nonfinite_step), count(*) FROM outputs
+    WHERE run_id = %s AND first_nonfinite_step IS NOT NULL
+    GROUP BY (first_nonfinite_step - %s) / %s ORDER BY 1
+"""
+
+
+def state_of(counts: Mapping[str, Any]) -> State:
+    """The state of a row of `tensor_health`."""
+    if counts["is_nonfinite"] is None:
+        return State.UNCHECKED
+    if not counts["is_nonfinite"]:
+        return State.FINITE
+    if counts["nan_count"]:
+        return State.NAN
+    if counts["pos_inf_count"]:
+        return State.BOTH_INF if counts["neg_inf_count"] else State.POS_INF
+    return State.NEG_INF if counts["neg_inf_count"] else State.NONFINITE
+
+
+class HeatMaps(ArchiveBase):
+    def heat_map(
+        self,
+        run: RunRef,
+        *,
+        search: str = "",
+        only_nonfinite: bool | None = None,
+        first_step: int | None = None,
+        steps: int = 40,
+        focus_op_id: int | None = None,
+        focus_step: int | None = None,
+        limit: int = 40,
+        offset: int | None = None,
+    ) -> HeatMap:
+        """A page of op outputs over at most `steps` steps; fewer if the steps are large.
+
+        If any output ever held inf or NaN, only those are listed, in the order in which they
+        first did. Without `first_step` and `offset`, the map opens at the focus.
+        """
+        check_page(limit, offset or 0)
+        if steps < 1:
+            raise UsageError("A heat map shows at least one step.")
+        with self._snapshot():
+            found = self.resolve(run)
+            extent = self._query(_EXTENT, [found.run_id])[0]
+            if only_nonfinite is None:
+                only_nonfinite = extent["has_nonfinite"]
+            outputs = self._query(
+                _OUTPUTS.format(order=_BY_ONSET if only_nonfinite else _AS_RECORDED),
+                {
+                    "id": found.run_id,
+                    "only_nonfinite": only_nonfinite,
+                    "search": search,
+                    "focus": focus_op_id,
+                    "lead": min(_ROWS_BEFORE_FOCUS, limit // 2),
+                    "limit": limit,
+                    "offset": offset,
+                },
+            )
+            start = outputs[0]["place"] if outputs else offset or 0
+            outputs.hidden = outputs[0]["total"] - start - len(outputs) if outputs else 0
+            columns: dict[int | None, list[Cell]] = {}
+            if found.pruned_at is not None:
+                outputs = outputs.with_notices(filters.pruned_notice(found.name, "tensors"))
+            elif outputs:
+                window = _window(extent, first_step, steps, focus_step)
+                columns = self._columns(found, outputs, list(window))
+                stepless = self._columns(found, outputs, [None])
+                if any(cell.state is not State.ABSENT for cell in stepless[None]):
+                    columns |= stepless
+            return HeatMap(
+                outputs=outputs,
+                offset=start,
+                only_nonfinite=only_nonfinite,
+                steps=list(columns),
+                cells=[[cells[row] for cells in columns.values()] for row in range(len(outputs))],
+                first_step=extent["first_step"],
+                last_step=extent["last_step"],
+                onsets=self._onsets(found, extent),
+            )
+
+    def _columns(
+        self, run: Run, outputs: Rows, steps: list[int | None]
+    ) -> dict[int | None, list[Cell]]:
+        """`steps` are consecutive, or None alone."""
+        if not steps:
+            return {}
+        condition = "step IS NULL" if steps == [None] else "step BETWEEN %(first)s AND %(last)s"
+        output_ids = outputs.column("output_id")
+        groups = self._query(
+            _CELLS.format(steps=condition),
+            {
+                "id": run.run_id,
+                "outputs": output_ids,
+                "first": steps[0],
+                "last": steps[-1],
+                "budget": TENSOR_BUDGET + 1,
+            },
+        )
+        whole = len(steps)
+        if sum(groups.column("tensors")) > TENSOR_BUDGET:
+            whole = max(map(steps.index, groups.column("step")))
+        found = {(group["step"], group["output_id"]): group for group in groups}
+        return {
+            step: [_cell(found.get((step, output_id)), place < whole) for output_id in output_ids]
+            for place, step in enumerate(steps)
+        }
+
+    def _onsets(self, run: Run, extent: Row) -> list[Onset]:
+        if extent["first_nonfinite_step"] is None:
+            return []
+        width = (extent["last_step"] - extent["first_step"]) // _ONSET_BUCKETS + 1
+        onsets = self._query(_ONSETS, [run.run_id, extent["first_step"], width])
+        return [Onset(*onset) for onset in onsets.tuples]
+
+
+def _window(extent: Row, first: int | None, most: int, focus: int | None) -> range:
+    least, greatest = extent["first_step"], extent["last_step"]
+    if least is None:
+        return range(0)
+    width = max(1, min(most, int(TENSOR_BUDGET / max(extent["per_step"], 1))))
+    if first is None:
+        focus = extent["first_nonfinite_step"] if focus is None else focus
+        first = least if focus is None else focus - width // 3
+    first = max(least, min(first, greatest - width + 1))
+    return range(first, min(first + width, greatest + 1))
+
+
+def _cell(group: Row | None, is_step_read_whole: bool) -> Cell:
+    if group is not None and group["nonfinite"]:
+        state = state_of({**group, "is_nonfinite": True})
+        return Cell(state, group["tensors"], group["nonfinite"])
+    if not is_step_read_whole:
+        return Cell(State.UNREAD)
+    if group is None:
+        return Cell(State.ABSENT)
+    is_checked = group["checked"] == group["tensors"]
+    return Cell(State.FINITE if is_checked else State.UNCHECKED, group["tensors"])
