@@ -1,5 +1,120 @@
+"""Keeping the archive small and sound: pruning, pinning and verifying."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from psycopg.types.json import Jsonb
+
+from archive.errors import UsageError
 from archive.library.base import ArchiveBase
+from archive.library.references import Run, RunRef
+from archive.library.rows import Rows
+
+if TYPE_CHECKING:
+    from archive.store.space import Reclaimed
+
+# Pinned and pruned runs keep their places among the newest, so that repeating prunes no more.
+_CHOSEN = """
+    SELECT run, started_at, is_pinned, detail_bytes, run_id
+    FROM (
+        SELECT run_id, run, started_at, is_pinned, pruned_at,
+            coalesce(started_at, archived_at) AS dated,
+            row_number() OVER (ORDER BY coalesce(started_at, archived_at) DESC, run_id DESC) AS nth
+        FROM run_summary
+        WHERE tags @> %(tags)s AND (%(ids)s::int[] IS NULL OR run_id = ANY(%(ids)s::int[]))
+    ) AS matching
+    LEFT JOIN run_sizes USING (run_id)
+    WHERE pruned_at IS NULL AND nth > %(keep)s
+        AND (%(age)s::interval IS NULL OR now() - dated > %(age)s::interval)
+    ORDER BY nth DESC
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class PruneReport:
+    # run, started_at, outcome (pruned, would prune or pinned), detail_bytes, run_id; oldest first.
+    runs: Rows
+    # None in a dry run.
+    space: "Reclaimed | None"
 
 
 class Retention(ArchiveBase):
-    pass
+    def prune(
+        self,
+        *runs: RunRef,
+        older_than: timedelta | None = None,
+        tags: Mapping[str, str] | None = None,
+        keep_last: int | None = None,
+        dry_run: bool = False,
+    ) -> PruneReport:
+        """Drops the detail of the runs that meet every given criterion, and frees its space.
+
+        `keep_last` spares that many of the newest runs with the tags. Pinned runs are spared.
+        """
+        from archive.derive.pruning import prune_run  # It imports SQLAlchemy, which is slow.
+
+        if not runs and not tags and older_than is None and keep_last is None:
+            raise UsageError(
+                "Say what to prune: name runs, or give --older-than, --tag or --keep-last."
+            )
+        if (keep_last or 0) < 0 or (older_than or timedelta()) < timedelta():
+            raise UsageError("An age or a number of runs cannot be negative.")
+        criteria = {
+            "ids": [self.resolve(run).run_id for run in runs] or None,
+            "tags": Jsonb({key: str(value) for key, value in (tags or {}).items()}),
+            "age": older_than,
+            "keep": keep_last or 0,
+        }
+        rows = []
+        for name, started_at, is_pinned, size, run_id in self._query(_CHOSEN, criteria).tuples:
+            outcome = "pinned" if is_pinned else "would prune" if dry_run else "pruned"
+            with self._connected() as connection:
+                if outcome != "pruned" or prune_run(connection, run_id):
+                    rows.append((name, started_at, outcome, size, run_id))
+        report = Rows(["run", "started_at", "outcome", "detail_bytes", "run_id"], rows)
+        return PruneReport(report, None if dry_run else self.reclaim_space())
+
+    def reclaim_space(self) -> "Reclaimed":
+        """Gives the room of whatever was pruned or deleted back to the file system."""
+        from archive.store.space import reclaim_space
+
+        with self._connected() as connection:
+            return reclaim_space(connection)
+
+    def pin(self, run: RunRef) -> Run:
+        """Has pruning spare the run."""
+        return self._set_pinned(run, True)
+
+    def unpin(self, run: RunRef) -> Run:
+        return self._set_pinned(run, False)
+
+    def verify(self, *runs: RunRef) -> Rows:
+        """Recounts the runs, by default all: run, verdict, mismatches, unchecked, run_id.
+
+        The verdict is `ok`, `mismatch`, or `partly checked` for the reason in `unchecked`.
+        """
+        from archive.derive.verification import verify_run
+
+        rows = []
+        for run_id in self._ids_or_all(runs):
+            with self._connected() as connection:
+                found = verify_run(connection, run_id)
+            if found is not None:
+                sound = "partly checked" if found.unchecked else "ok"
+                verdict = "mismatch" if found.mismatches else sound
+                rows.append((found.run, verdict, list(found.mismatches), found.unchecked, run_id))
+        return Rows(["run", "verdict", "mismatches", "unchecked", "run_id"], rows)
+
+    def _ids_or_all(self, runs: Iterable[RunRef]) -> list[int]:
+        named = list(dict.fromkeys(self.resolve(run).run_id for run in runs))
+        return named or self._query("SELECT run_id FROM runs ORDER BY run_id").column("run_id")
+
+    def _set_pinned(self, run: RunRef, is_pinned: bool) -> Run:
+        found = self.resolve(run)
+        with self._connected() as connection:
+            connection.execute(
+                "UPDATE runs SET is_pinned = %s WHERE run_id = %s", [is_pinned, found.run_id]
+            )
+        return self.resolve(found)

@@ -92,9 +92,11 @@ SELECT
     r.location,
     r.archived_at,
     r.is_pinned,
-    r.pruned_at
+    r.pruned_at,
+    z.summary_bytes + CASE WHEN r.pruned_at IS NULL THEN z.detail_bytes ELSE 0 END AS size_bytes
 FROM runs AS r
-JOIN run_totals AS t USING (run_id);
+JOIN run_totals AS t USING (run_id)
+LEFT JOIN run_sizes AS z USING (run_id);
 
 COMMENT ON VIEW run_summary IS 'One row for each run. The counts are of input records.';
 COMMENT ON COLUMN run_summary.run IS 'The run''s name.';
@@ -115,3 +117,4 @@ COMMENT ON COLUMN run_summary.location IS 'The folder that the run was first ing
 COMMENT ON COLUMN run_summary.archived_at IS 'When the run was first ingested.';
 COMMENT ON COLUMN run_summary.is_pinned IS 'Whether pruning spares the run.';
 COMMENT ON COLUMN run_summary.pruned_at IS 'When the run''s detail was dropped; NULL while it is whole.';
+COMMENT ON COLUMN run_summary.size_bytes IS 'An estimate of the bytes that the run takes, with indexes and without shared source text; NULL until its first ingest ends.';

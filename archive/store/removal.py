@@ -1,23 +1,17 @@
-"""Takes a run out of the archive."""
+"""Takes a run, or its detail, out of the archive."""
 
-from typing import Any
-
-import psycopg
-from psycopg import sql
-
+from archive.store.database import Connection
 from archive.store.locks import registry_transaction, run_lock, source_text_lock
-from archive.store.partitions import LARGE_TABLES
+from archive.store.run_tables import DETAIL_TABLES, delete_rows
 
 
-def delete_run(connection: psycopg.Connection[Any], run_id: int) -> None:
+def delete_run(connection: Connection, run_id: int) -> None:
     """Removes all but the run's identity, which keeps it from coming back on the next scan.
 
     It waits for an ingest of the run that is under way.
     """
     with run_lock(connection, run_id), connection.transaction():
-        for table in LARGE_TABLES:
-            statement = sql.SQL("DELETE FROM {} WHERE run_id = %s").format(sql.Identifier(table))
-            connection.execute(statement, [run_id])
+        delete_rows(connection, run_id, DETAIL_TABLES)
         source_text_lock(connection)
         texts = connection.execute(
             "DELETE FROM source_files WHERE run_id = %s RETURNING text_digest", [run_id]
@@ -29,3 +23,16 @@ def delete_run(connection: psycopg.Connection[Any], run_id: int) -> None:
         )
         with registry_transaction(connection):
             connection.execute("DELETE FROM runs WHERE run_id = %s", [run_id])
+
+
+def drop_detail(connection: Connection, run_id: int) -> bool:
+    """Prunes a settled run, unless it is pinned, pruned or gone by now. Hold the run's lock."""
+    with connection.transaction():
+        marked = connection.execute(
+            "UPDATE runs SET pruned_at = now()"
+            " WHERE run_id = %s AND pruned_at IS NULL AND NOT is_pinned",
+            [run_id],
+        )
+        if marked.rowcount:
+            delete_rows(connection, run_id, DETAIL_TABLES)
+    return bool(marked.rowcount)

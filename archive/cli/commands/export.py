@@ -1,0 +1,104 @@
+"""`tfarchive export`."""
+
+import json
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from archive.cli import options, output, text
+from archive.cli.commands import Section
+from archive.cli.output import Column, Format
+from archive.errors import UsageError
+from archive.library.rows import Rows
+
+app = typer.Typer()
+SECTION = Section.SHARE
+POSITION = 30
+
+
+class Target(StrEnum):
+    PARQUET = "parquet"
+    PERFETTO = "perfetto"
+    DOT = "dot"
+
+
+@app.command()
+def export(
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN", help="The run; for parquet, any number.")
+    ],
+    to: Annotated[Target, typer.Option("--to", help="What to write.")],
+    destination: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="For parquet, a folder or URL. Otherwise a file; default: standard output.",
+        ),
+    ] = None,
+    step: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="For perfetto, the step. Default: that of median time."),
+    ] = None,
+    graph: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For dot, the graph. Default: the largest.")
+    ] = None,
+    op: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For dot, draw only what is near this op.")
+    ] = None,
+    depth: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="How many edges from --op. Default: 2.")
+    ] = None,
+    format: options.FormatOption = Format.TABLE,
+) -> None:
+    """Write runs as Parquet, a Perfetto trace or a DOT graph.
+
+    Parquet holds whole runs, which DuckDB and Spark read and `ingest` restores.
+    """
+    for flag, value, target in (
+        ("--step", step, Target.PERFETTO),
+        ("--graph", graph, Target.DOT),
+        ("--op", op, Target.DOT),
+        ("--depth", depth, Target.DOT),
+    ):
+        if value is not None and to is not target:
+            raise UsageError(f"{flag} goes with --to {target}.")
+    if to is not Target.PARQUET and len(runs) > 1:
+        raise UsageError(f"--to {to} takes one run.")
+    with options.open_archive() as archive:
+        if to is Target.PERFETTO:
+            _write(json.dumps(archive.perfetto_trace(runs[0], step=step)), destination)
+        elif to is Target.DOT:
+            edges = 2 if depth is None else depth
+            _write(archive.dot_graph(runs[0], graph=graph, op=op, depth=edges), destination)
+        elif destination and destination != "-":
+            _print_exported(archive.export_parquet(*runs, output=destination), format)
+        else:
+            raise UsageError("--to parquet needs --output, with a folder or a URL.")
+
+
+def _write(content: str, destination: str | None) -> None:
+    content = content.removesuffix("\n") + "\n"
+    if destination is None or destination == "-":
+        sys.stdout.write(text.inert(content, keep="\n\t"))
+        return
+    try:
+        Path(destination).write_text(content, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"Cannot write to {destination}: {error.strerror}.") from None
+    output.notice(f"Wrote {destination}.")
+
+
+def _print_exported(rows: Rows, format: Format) -> None:
+    output.print_rows(
+        rows, format, ["run", "rows", Column("size", "size_bytes", text.size), "path"]
+    )
+    for row in rows:
+        if row["is_pruned"]:
+            output.notice(f"{row['run']} is pruned, so its export has its summaries alone.")
+        if not row["is_settled"]:
+            output.notice(f"The ingest of {row['run']} has not finished; export it again after.")

@@ -1,0 +1,114 @@
+"""Keeping the archive small and sound: `prune`, `pin`, `unpin` and `verify`."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from archive.cli import options, output, text
+from archive.cli.commands import Section
+from archive.cli.output import Column, Format
+from archive.errors import ExitCode
+
+if TYPE_CHECKING:
+    from archive.store.space import Reclaimed
+
+app = typer.Typer()
+SECTION = Section.MANAGE
+POSITION = 20
+
+Runs = Annotated[list[str], typer.Argument(metavar="RUN", help="Names, prefixes or ids.")]
+SomeRuns = Annotated[list[str] | None, typer.Argument(metavar="RUN", help="Only these runs.")]
+
+
+@app.command()
+def prune(
+    runs: SomeRuns = None,
+    older_than: Annotated[
+        str | None,
+        typer.Option(metavar="AGE", help="Only runs that started longer ago than 12h, 30d or 8w."),
+    ] = None,
+    tag: options.TagFilterOption = None,
+    keep_last: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, help="Spare the N newest runs, of those with the tags."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the runs, and change nothing.")
+    ] = False,
+    format: options.FormatOption = Format.TABLE,
+) -> None:
+    """Drop the detail of old runs, and free its space.
+
+    Summaries, origins and history stay. A run must meet every criterion that is given, and a
+    pinned run is spared. `ingest --restore` brings the detail back from its files or its export.
+    """
+    age = None if older_than is None else options.parse_age(older_than)
+    tags = options.parse_tags(tag)
+    with options.open_archive() as archive:
+        report = archive.prune(
+            *runs or (), older_than=age, tags=tags, keep_last=keep_last, dry_run=dry_run
+        )
+    columns: list[Column | str] = [
+        "run",
+        Column("started", "started_at", text.moment),
+        Column("detail", "detail_bytes", text.size),
+        "outcome",
+    ]
+    output.print_rows(report.runs, format, columns, empty="No run is left to prune.")
+    if report.space:
+        print_reclaimed(report.space)
+    else:
+        output.notice("This was a dry run: nothing was changed.")
+
+
+def print_reclaimed(space: "Reclaimed") -> None:
+    if space.freed_bytes:
+        output.notice(f"{text.size(space.freed_bytes)} went back to the file system.")
+    if space.busy_tables:
+        output.notice(
+            f"A long transaction kept {text.plural(len(space.busy_tables), 'table')} from"
+            " shrinking; the next prune or delete tries again."
+        )
+
+
+@app.command()
+def pin(runs: Runs) -> None:
+    """Protect runs from pruning."""
+    with options.open_archive() as archive:
+        for run in [archive.resolve(each) for each in runs]:
+            pinned = archive.pin(run)
+            output.say(f"Pinned {pinned.name}.")
+            if pinned.pruned_at:
+                output.notice("It is pruned already; `ingest --restore` brings its detail back.")
+
+
+@app.command()
+def unpin(runs: Runs) -> None:
+    """Let runs be pruned again."""
+    with options.open_archive() as archive:
+        for run in [archive.resolve(each) for each in runs]:
+            output.say(f"Unpinned {archive.unpin(run).name}.")
+
+
+@app.command()
+def verify(runs: SomeRuns = None, format: options.FormatOption = Format.TABLE) -> None:
+    """Recount every rollup against the rows.
+
+    It changes nothing, and exits with 1 on a mismatch.
+    """
+    with options.open_archive() as archive:
+        rows = archive.verify(*runs or ())
+    verdicts = Counter(rows.column("verdict"))
+    if format is Format.TABLE:
+        for row in rows:
+            for mismatch in row["mismatches"]:
+                output.say(f"{row['run']}: {mismatch}.")
+        tally = ", ".join(f"{count:,} {verdict}" for verdict, count in verdicts.items())
+        output.say(f"{text.plural(len(rows), 'run')}{': ' if rows else ''}{tally}.")
+        for reason, count in Counter(filter(None, rows.column("unchecked"))).items():
+            output.notice(f"Not checked in {text.plural(count, 'run')}: {reason}.")
+    else:
+        output.print_rows(rows, format)
+    if verdicts["mismatch"]:
+        raise typer.Exit(ExitCode.FINDING)

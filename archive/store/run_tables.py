@@ -1,0 +1,34 @@
+"""Which tables hold a run, read from their declarations so that a new table is never missed."""
+
+from collections.abc import Iterable
+
+from psycopg import sql
+from sqlalchemy import Table
+
+from archive.store.database import Connection
+from archive.store.tables import metadata
+from archive.store.tables.runs import run_tags
+
+# A table comes after those that it refers to.
+RUN_TABLES = [table for table in metadata.sorted_tables if "is_detail" in table.info]
+DETAIL_TABLES = [table for table in RUN_TABLES if table.info["is_detail"]]
+# What the run's files gave, as against what the user added.
+RECORDED_TABLES = [table for table in RUN_TABLES if table is not run_tags]
+
+
+def delete_rows(connection: Connection, run_id: int, tables: Iterable[Table]) -> None:
+    for table in reversed(list(tables)):
+        statement = sql.SQL("DELETE FROM {} WHERE run_id = {}")
+        connection.execute(statement.format(sql.Identifier(table.name), run_id), prepare=False)
+
+
+def for_each_table(
+    connection: Connection, run_id: int, tables: Iterable[Table], aggregate: str
+) -> dict[str, int]:
+    """An aggregate over the run's rows, which it calls `t`, by table."""
+    select = sql.SQL("SELECT {}, coalesce({}, 0) FROM {} AS t WHERE run_id = {}")
+    query = sql.SQL(" UNION ALL ").join(
+        select.format(table.name, sql.SQL(aggregate), sql.Identifier(table.name), run_id)
+        for table in tables
+    )
+    return {name: int(value) for name, value in connection.execute(query, prepare=False)}
