@@ -15,7 +15,7 @@ _FRAMEWORK = re.compile(
     | /(tf_)?keras/src/
     | /(site|dist)-packages/(tensorflow\w*|keras|tf_keras|absl|numpy|optree|six\.py)(/|$)
     | /(lib|lib64)/python\d[\d.]*t?/(?!(.*/)?(site|dist)-packages/)    # the standard library
-    | ^[a-z]:/.*/lib/(?!site-packages/)([^/]+/)?[^/]+\.py$            # the same, on Windows
+    | /(python\d*|\w*conda\d*|envs/[^/]+)/lib/(?!(.*/)?site-packages/)  # the same, on Windows
     | <frozen\s | <__array_function__
     | /__autograph_generated_file[^/]*$
     | /bin/[^/.]+$                                                    # a console script

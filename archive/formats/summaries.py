@@ -97,7 +97,8 @@ class TensorCollector:
             if not proto.dtype or mode == Mode.NO_TENSOR:
                 self._blank.append((record, site))
             elif mode in VECTOR_LAYOUTS:
-                self._vectors[mode].append((record, site, _vector_bytes(mode, proto)))
+                content = _vector_bytes(mode, proto)
+                self._vectors[mode].append((record, site, content))
             elif mode == Mode.FULL_TENSOR:
                 value = decode_tensor(proto, max_value_bytes=self._max_value_bytes)
                 value = self.values.setdefault(value.digest, value)

@@ -19,8 +19,11 @@ from archive.ingest.writer import RunWriter
 from archive.store.database import Connection
 from archive.store.locks import run_lock
 from archive.store.partitions import ensure_partitions
+from archive.store.statistics import refresh_statistics
 
 _SPOOL_MEMORY_BYTES = 32 << 20
+# Below this, even a bad plan settles a run quickly.
+_ROWS_WORTH_ANALYSING = 5_000
 
 
 def ingest_folder(
@@ -79,6 +82,8 @@ class _FolderIngest:
             ensure_partitions(connection, run_id)
             for task in tasks:
                 self._perform(task, writer)
+            if writer.added.total() >= _ROWS_WORTH_ANALYSING:
+                refresh_statistics(connection)
             settle(connection, run_id)
         sound = (found for found in files if found.file.path not in self._plan.problems)
         self._finish_with([replace(found, run_id=run_id) for found in sound])

@@ -31,7 +31,7 @@ def digest(connection_or_url):
     query = sql.SQL(" UNION ALL ").join(
         summed.format(table.name, _lines(table))
         for table in metadata.sorted_tables
-        if table.name not in SKIPPED_TABLES
+        if table.name not in SKIPPED_TABLES and not table.info.get("is_incidental")
     )
     return {name: (count, hashed) for name, count, hashed in connection_or_url.execute(query)}
 
@@ -45,6 +45,7 @@ def lines(connection, table_name):
 def _lines(table):
     """Runs go by name and outputs by what they are, since their ids depend on arrival."""
     skipped = {"run_id", "output_id", *SKIPPED_COLUMNS.get(table.name, ())}
+    skipped |= {each.name for each in table.columns if each.info.get("is_incidental")}
     fields = [sql.Identifier("t", each.name) for each in table.columns if each.name not in skipped]
     joins = ""
     if "run_id" in table.columns:
