@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from archive.errors import UsageError
+from archive.ingest.tag_sources import PathPattern
 from archive.store.names import check_name, check_tag
 
 
@@ -11,12 +12,18 @@ from archive.store.names import check_name, check_tag
 class IngestOptions:
     name: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
+    path_tags: PathPattern | None = None
     # FULL_TENSOR values above this keep their statistics alone.
     max_value_bytes: int = 16 << 20
     # Records for each transaction. A batch also ends at a bound on its bytes.
     batch_size: int = 250_000
     # Whether runs that the user deleted or pruned may come back.
     restore: bool = False
+    # How often one step is tried again after an outage.
+    retries: int = 3
+    # The number of processes, or a Dask scheduler's address, to spread log folders over.
+    jobs: int = 1
+    scheduler: str | None = None
 
     def __post_init__(self) -> None:
         if self.name is not None:
@@ -27,3 +34,11 @@ class IngestOptions:
             raise UsageError("The size limit for values cannot be negative.")
         if self.batch_size < 1:
             raise UsageError("A batch must hold at least one record.")
+        if self.retries < 0:
+            raise UsageError("The number of retries cannot be negative.")
+        if self.jobs < 1:
+            raise UsageError("An ingest needs at least one job.")
+        if self.scheduler is not None and not self.scheduler.strip():
+            raise UsageError("The scheduler's address is empty.")
+        if self.scheduler is not None and self.jobs > 1:
+            raise UsageError("Give --jobs or --scheduler, not both: a cluster has its own workers.")

@@ -1,5 +1,7 @@
 """Lets a caller watch an ingest."""
 
+from archive.ingest.report import RunReport
+
 
 class Progress:
     """Ignores everything. Override what you need; an exception from it stops the ingest safely."""
@@ -12,3 +14,9 @@ class Progress:
 
     def advanced(self, byte_count: int) -> None:
         """This much more of the input is dealt with."""
+
+    def ingested(self, run: RunReport) -> None:
+        """This run is new or has grown, and its log folder is done."""
+
+    def retrying(self, reason: str) -> None:
+        """Something failed, and will be tried again."""

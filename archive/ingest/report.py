@@ -1,15 +1,22 @@
 """What an ingest did."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from archive.ingest.problems import Problem
 
+# The columns of run_totals that count input records.
+RECORD_KINDS = (
+    *("executions", "graph_traces", "graph_ops", "stack_frames", "source_files"),
+    *("profiles", "node_stats"),
+)
+
 
 class Outcome(StrEnum):
     NEW = "new"
+    RESTORED = "restored"
     EXTENDED = "extended"
     UNCHANGED = "unchanged"
     PRUNED = "pruned"
@@ -25,36 +32,69 @@ class RunReport:
 
     @property
     def has_changed(self) -> bool:
-        return self.outcome in (Outcome.NEW, Outcome.EXTENDED)
+        return self.outcome in (Outcome.NEW, Outcome.RESTORED, Outcome.EXTENDED)
+
+
+@dataclass(frozen=True, slots=True)
+class Unapplied:
+    """A name or a tag that was asked for, and that the run did not get."""
+
+    run: str
+    # None for the name.
+    key: str | None
+    wanted: str
+    kept: str
 
 
 @dataclass
 class IngestReport:
     runs: list[RunReport] = field(default_factory=list)
-    # Trouble that was met for the first time. Known trouble is in the view ingest_problems.
+    # Trouble that no ingest had reported before.
     problems: list[Problem] = field(default_factory=list)
+    # How much more trouble the view ingest_problems lists for these paths and their runs.
+    known_problems: int = 0
     # Metadata files that are missing or unfinished, without which a dump cannot be identified.
     waiting: list[str] = field(default_factory=list)
     # Log folders with files of a run that the user deleted.
     deleted: list[str] = field(default_factory=list)
-    # Given paths that held nothing to ingest.
-    barren_paths: list[str] = field(default_factory=list)
+    # Given paths that held nothing to ingest, each with the reason.
+    barren_paths: dict[str, str] = field(default_factory=dict)
+    unapplied: list[Unapplied] = field(default_factory=list)
+    # Log folders that were read, and that the pattern for tags does not match.
+    unmatched: list[str] = field(default_factory=list)
 
     @property
     def added(self) -> Counter[str]:
-        return sum((Counter(run.added) for run in self.runs), Counter())
+        total: Counter[str] = Counter()
+        for run in self.runs:
+            total.update(run.added)
+        return total
 
-    def include(self, other: "IngestReport") -> None:
+    @property
+    def outcomes(self) -> Counter[Outcome]:
+        return Counter(run.outcome for run in self.runs)
+
+    @property
+    def not_found(self) -> list[str]:
+        """A sentence for each path that held nothing."""
+        return [f"Nothing to ingest at {path}: {why}." for path, why in self.barren_paths.items()]
+
+    @classmethod
+    def of_folders(cls, parts: Iterable["IngestReport"]) -> "IngestReport":
         """A run that was met twice, as an original and as its copy, is reported once."""
-        by_id = {run.run_id: run for run in self.runs}
-        for run in other.runs:
-            earlier = by_id.get(run.run_id, run)
-            if earlier is not run:
-                outcome = min(earlier.outcome, run.outcome, key=list(Outcome).index)
-                added = Counter(earlier.added) + Counter(run.added)
-                earlier = RunReport(run.run_id, run.run, outcome, added)
-            by_id[run.run_id] = earlier
-        self.runs = list(by_id.values())
-        self.problems += other.problems
-        self.waiting += other.waiting
-        self.deleted += other.deleted
+        whole = cls()
+        runs: dict[int, RunReport] = {}
+        for part in parts:
+            for run in part.runs:
+                runs[run.run_id] = _both(runs[run.run_id], run) if run.run_id in runs else run
+            whole.problems += part.problems
+            whole.waiting += part.waiting
+            whole.deleted += part.deleted
+        whole.runs = list(runs.values())
+        whole.deleted = sorted(set(whole.deleted))
+        return whole
+
+
+def _both(first: RunReport, second: RunReport) -> RunReport:
+    outcome = min(first.outcome, second.outcome, key=list(Outcome).index)
+    return RunReport(first.run_id, first.run, outcome, Counter(first.added) + Counter(second.added))

@@ -6,16 +6,27 @@ from dataclasses import dataclass, field, replace
 
 from psycopg import sql
 
+from archive.errors import UsageError
 from archive.formats.detection import HEAD_BYTES, detect
 from archive.formats.events import looks_like_debug_metadata
 from archive.formats.framing import first_record
+from archive.formats.text import storable
+from archive.ingest.exports import is_export
 from archive.ingest.locations import Folder, InputFile, Unlisted, walk
 from archive.ingest.naming import log_folder, name_folders
 from archive.ingest.options import IngestOptions
-from archive.ingest.problems import Problem, from_failure
+from archive.ingest.problems import (
+    Problem,
+    clear_path_problems,
+    from_failure,
+    path_source,
+    record_problems,
+)
+from archive.ingest.tag_sources import TAG_FILE_NAMES
 from archive.store.copy import unnest
 from archive.store.database import Connection
 from archive.store.ids import content_digest
+from archive.store.logged import logged_path
 from archive.store.tables.runs import seen_files
 
 DUMP = "dump"
@@ -52,6 +63,11 @@ class LogFolder:
     inputs: tuple[Found, ...]
     # Archived files beside one that the user named alone. A new message joins their run.
     bystanders: tuple[Found, ...] = ()
+    tag_files: tuple[Found, ...] = ()
+
+    @property
+    def has_changed(self) -> bool:
+        return not all(each.is_unchanged for each in self.inputs)
 
     @property
     def changed_bytes(self) -> int:
@@ -59,50 +75,142 @@ class LogFolder:
 
 
 @dataclass
+class Root:
+    """One of the given paths, and what was found there."""
+
+    given: str
+    path: str
+    is_missing: bool = False
+    is_file: bool = False
+    has_exports: bool = False
+    file_count: int = 0
+    byte_count: int = 0
+    inputs: list[Found] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
 class Scan:
-    folders: list[LogFolder] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    # Folders that could be listed, and changed files that turned out to be no input.
-    cleared_paths: list[str] = field(default_factory=list)
-    # The given paths under which there was no input at all.
-    barren_paths: list[str] = field(default_factory=list)
+    roots: list[Root]
+    folders: list[LogFolder]
+    # Each holds one run, as `tfarchive export` wrote it.
+    exports: list[Folder]
+    new_problems: list[Problem]
 
 
-def scan(connection: Connection, paths: Sequence[str], options: IngestOptions) -> Scan:
-    result = Scan()
-    listings = {path: list(walk(path)) for path in paths}
-    folders = [each for listing in listings.values() for each in listing if type(each) is Folder]
-    known = _recall(connection, {file for each in folders for file in each.files}, options.restore)
-    inputs: dict[str, dict[str, Found]] = defaultdict(dict)
-    bystanders: dict[str, list[Found]] = defaultdict(list)
-    passed_over: dict[str, Found] = {}
-    for path, listing in listings.items():
-        is_barren = True
-        for entry in listing:
+def scan(
+    connection: Connection,
+    paths: Sequence[str],
+    options: IngestOptions,
+    may_be_missing: bool = False,
+) -> Scan:
+    """Also stores what it learns of files that are no input, and of those it cannot read."""
+    listings = {path: _list(path, may_be_missing) for path in paths}
+    entries = [entry for listing in listings.values() for entry in listing or ()]
+    folders = [each for each in entries if isinstance(each, Folder)]
+    known = recall(connection, {file for each in folders for file in each.files}, options.restore)
+    sorter = _Sorter(known)
+    roots = [sorter.add(path, listing) for path, listing in listings.items()]
+    new_problems = []
+    with connection.transaction():
+        remember(connection, sorter.passed_over.values())
+        clear_path_problems(connection, [*(each.path for each in folders), *sorter.passed_over])
+        _forget_vanished(connection, folders, entries)
+        for problem in sorter.problems:
+            new_problems += record_problems(connection, None, path_source(problem.file), [problem])
+    return Scan(
+        roots, sorter.log_folders(options.name), list(sorter.exports.values()), new_problems
+    )
+
+
+def _list(path: str, may_be_missing: bool) -> list[Folder | Unlisted] | None:
+    try:
+        return list(walk(path))
+    except UsageError as error:
+        if may_be_missing and isinstance(error.__cause__ or error.__context__, FileNotFoundError):
+            return None
+        raise
+
+
+class _Sorter:
+    """Sorts the listed files into log folders."""
+
+    def __init__(self, known: dict[InputFile, Found]) -> None:
+        self.problems: list[Problem] = []
+        # Changed files that turned out to be no input.
+        self.passed_over: dict[str, Found] = {}
+        self.exports: dict[str, Folder] = {}
+        self._known = known
+        self._inputs: dict[str, dict[str, Found]] = defaultdict(dict)
+        self._bystanders: dict[str, list[Found]] = defaultdict(list)
+        self._tag_files: dict[str, dict[str, Found]] = defaultdict(dict)
+
+    def add(self, given: str, listing: list[Folder | Unlisted] | None) -> Root:
+        root = Root(given, logged_path(given), is_missing=listing is None)
+        for entry in listing or ():
             if isinstance(entry, Unlisted):
                 detail = f"It was passed over: {entry.reason}."
-                result.problems.append(Problem(entry.path, None, entry.kind, detail))
-                continue
-            result.cleared_paths.append(entry.path)
-            home = log_folder(entry.path)
-            if entry.only:
-                bystanders[home] += (known[f] for f in entry.files if known[f].is_unchanged)
-            for found in _classify(entry, known, result.problems):
-                if found.kind:
-                    inputs[home][found.file.path] = found
-                    is_barren = False
-                elif not found.is_unchanged:
-                    passed_over[found.file.path] = found
-        if is_barren:
-            result.barren_paths.append(path)
-    remember(connection, list(passed_over.values()))
-    result.cleared_paths += passed_over
-    names = name_folders(inputs, options.name)
-    result.folders = [
-        LogFolder(home, names[home], tuple(found.values()), tuple(bystanders[home]))
-        for home, found in sorted(inputs.items())
-    ]
-    return result
+                self.problems.append(Problem(entry.path, None, entry.kind, detail))
+            elif is_export(entry):
+                self.exports[entry.path] = entry
+                root.has_exports = True
+            else:
+                self._add_folder(entry, root)
+        return root
+
+    def _add_folder(self, folder: Folder, root: Root) -> None:
+        home = log_folder(folder.path)
+        root.is_file = folder.only is not None
+        for file in folder.files:
+            found = self._known[file]
+            if file.name.lower() in TAG_FILE_NAMES:
+                self._tag_files[home][file.path] = found
+            elif folder.only and found.is_unchanged:
+                self._bystanders[home].append(found)
+            if folder.only in (None, file.name):
+                root.file_count += 1
+                root.byte_count += file.size
+        for found in _classify(folder, self._known, self.problems):
+            if found.kind:
+                self._inputs[home][found.file.path] = found
+                root.inputs.append(found)
+            elif not found.is_unchanged:
+                self.passed_over[found.file.path] = found
+
+    def log_folders(self, chosen_name: str | None) -> list[LogFolder]:
+        names = name_folders(self._inputs, chosen_name)
+        return [
+            LogFolder(
+                home,
+                names[home],
+                tuple(inputs.values()),
+                tuple(self._bystanders[home]),
+                tuple(self._tag_files[home].values()),
+            )
+            for home, inputs in sorted(self._inputs.items())
+        ]
+
+
+def _forget_vanished(
+    connection: Connection, folders: Sequence[Folder], entries: Sequence[Folder | Unlisted]
+) -> None:
+    """Removing a bad file ends its problem, unless that problem is a run's loss."""
+    ownerless = connection.execute("SELECT problem_id, file FROM problems WHERE run_id IS NULL")
+    if not (problems := ownerless.fetchall()):
+        return
+    listed = {storable(each.path) for each in folders if not each.only}
+    present = {storable(each.path) for each in entries}
+    present |= {storable(file.path) for each in folders for file in each.files}
+
+    def has_vanished(path: str) -> bool:
+        parent = path.rpartition("/")[0]
+        return bool(parent) and path not in present and (parent in listed or has_vanished(parent))
+
+    for problem_id, file in problems:
+        if has_vanished(file):
+            connection.execute("DELETE FROM problems WHERE problem_id = %s", [problem_id])
+            # Should it come back as it was, it must be read again.
+            digest = content_digest(file)
+            connection.execute("DELETE FROM seen_files WHERE path_digest = %s", [digest])
 
 
 def remember(connection: Connection, files: Iterable[Found]) -> None:
@@ -125,7 +233,9 @@ def _path_digest(file: InputFile) -> bytes:
     return content_digest(file.path)
 
 
-def _recall(connection: Connection, files: set[InputFile], restore: bool) -> dict[InputFile, Found]:
+def recall(
+    connection: Connection, files: set[InputFile], restore: bool = False
+) -> dict[InputFile, Found]:
     by_digest = {_path_digest(file): file for file in files}
     known = {file: Found(file) for file in files}
     rows = connection.execute(
@@ -160,8 +270,10 @@ def _classify(
         found, prefix = known[file], dump_prefix(name)
         if folder.only not in (None, name) and (prefix is None or prefix != chosen_prefix):
             continue
+        if name.lower() in TAG_FILE_NAMES:
+            continue
         if prefix is not None:
-            yield replace(found, kind=DUMP, is_unchanged=found.is_unchanged and found.kind == DUMP)
+            yield found if found.kind == DUMP else replace(found, kind=DUMP, is_unchanged=False)
         elif found.is_unchanged:
             yield found
         else:

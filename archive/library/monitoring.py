@@ -1,5 +1,93 @@
+"""Whether ingestion is doing its job."""
+
+import os
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+
+from archive.formats.text import storable
 from archive.library.base import ArchiveBase
+from archive.library.rows import Row, Rows
+from archive.store.logged import logged_path
+
+_LOG = "SELECT * FROM ingest_log WHERE (%(path)s::text IS NULL OR %(path)s = ANY(paths))"
+
+_KNOWN_PROBLEMS = """
+    SELECT count(*) FROM problems
+    WHERE %(path)s::text IS NULL OR (file || '/') ^@ (rtrim(%(path)s, '/') || '/')
+"""
+
+_FAILURES = {
+    "problems": "The last ingest met new damage; see the view ingest_problems.",
+    "nothing": "The last ingest found no input at a path.",
+    "failed": "The last ingest failed.",
+    "interrupted": "The last ingest was killed, or lost the database, before it finished.",
+}
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    FAILING = "failing"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class IngestStatus:
+    verdict: Verdict
+    # Why the verdict is not ok.
+    reasons: list[str]
+    # Rows of ingest_log: the ingest that ended last, and those under way.
+    last: Row | None
+    running: Rows
+    # Since an ingest last ran to its end.
+    age: timedelta | None
+    known_problems: int
 
 
 class Monitoring(ArchiveBase):
-    pass
+    def ingests(
+        self, path: str | os.PathLike[str] | None = None, *, limit: int | None = None
+    ) -> Rows:
+        """The log of ingests, newest first; with a path, of those that were given it."""
+        return self._query(f"{_LOG} ORDER BY ingest_id DESC", _where(path), limit)
+
+    def status(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        max_age: timedelta | None = None,
+        strict: bool = False,
+    ) -> IngestStatus:
+        """Judges the last ingest. `strict` also minds old damage and a watcher without input."""
+        where = _where(path)
+        last, running = self._last_and_running(where)
+        age = self._value(
+            f"SELECT now() - max(finished_at) FROM ({_LOG}) AS log WHERE new_runs IS NOT NULL",
+            where,
+        )
+        known_problems = self._value(_KNOWN_PROBLEMS, where)
+        if last is None:
+            subject = "No ingest" if path is None else f"No ingest of {where['path']}"
+            reason = f"{subject} has ended yet."
+            return IngestStatus(Verdict.UNKNOWN, [reason], None, running, None, known_problems)
+        reasons = [_FAILURES[last["outcome"]]] if last["outcome"] in _FAILURES else []
+        if max_age is not None and (age is None or age > max_age):
+            reasons.append(f"No ingest has run to its end in the last {max_age}.")
+        if strict and last["outcome"] == "waiting":
+            reasons.append("The watcher finds no input at a path.")
+        if strict and known_problems and last["outcome"] != "problems":
+            reasons.append("There is known damage; see the view ingest_problems.")
+        verdict = Verdict.FAILING if reasons else Verdict.OK
+        return IngestStatus(verdict, reasons, last, running, age, known_problems)
+
+    def _last_and_running(self, where: dict[str, str | None]) -> tuple[Row | None, Rows]:
+        latest = f"{_LOG} AND outcome <> 'running' ORDER BY coalesce(finished_at, started_at) DESC"
+        last = self._row(f"{latest} LIMIT 1", where)
+        if last is not None and last["finished_at"] is None:
+            # One that ended between the query's snapshot and its look at the locks seems dead.
+            last = self._row(f"{latest} LIMIT 1", where)
+        return last, self._query(f"{_LOG} AND outcome = 'running' ORDER BY ingest_id", where)
+
+
+def _where(path: str | os.PathLike[str] | None) -> dict[str, str | None]:
+    return {"path": None if path is None else storable(logged_path(os.fspath(path)))}

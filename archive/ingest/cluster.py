@@ -1,0 +1,165 @@
+"""Workers of a Dask cluster."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from socket import gethostname
+from typing import Any, Self
+
+import psycopg
+
+from archive.errors import ArchiveError, UnavailableError, UsageError
+from archive.ingest.journal import Ticket
+from archive.ingest.progress import Progress
+from archive.ingest.scan import LogFolder
+from archive.ingest.workers import T, Task
+from archive.store.database import Database
+
+_CHECK_SECONDS = 2
+# Long enough for a cluster that starts its workers on demand.
+_WAIT_FOR_WORKERS_SECONDS = 600
+
+
+class Cluster:
+    def __init__(
+        self, database: Database, address: str, ticket: Ticket, progress: Progress
+    ) -> None:
+        # The scheduler repeats a dead worker's tasks without telling anyone.
+        self.has_retried = True
+        self._address = address
+        self._progress = progress
+        # By its URL, so that a worker elsewhere does not start a private server of its own.
+        reachable = Database.resolve(database.server.url()) if database.server else database
+        self._destination = _Destination(reachable, database.is_private, ticket)
+
+    def __enter__(self) -> Self:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise UsageError("--scheduler needs Dask: pip install 'tfarchive[dask]'.") from None
+        try:
+            self._client: Any = Client(self._address, set_as_default=False)  # type: ignore[no-untyped-call]
+        except OSError:
+            raise UnavailableError(f"No Dask scheduler answers at {self._address}.") from None
+        except (ValueError, TypeError) as error:
+            raise UsageError(f"Cannot use the scheduler {self._address}: {error}.") from None
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def perform(
+        self, tasks: Sequence[Task[T]], folders: Sequence[Sequence[LogFolder]]
+    ) -> Iterator[tuple[int, T]]:
+        # Impure tasks get random names, not a hash of arguments that hold the password.
+        executor = self._client.get_executor(pure=False)
+        positions = {
+            executor.submit(partial(tfarchive_ingest, task, read, self._destination)): position
+            for position, (task, read) in enumerate(zip(tasks, folders, strict=True))
+        }
+        pending = set(positions)
+        deadline = time.monotonic() + _WAIT_FOR_WORKERS_SECONDS
+        while pending:
+            done, pending = wait(pending, _CHECK_SECONDS, FIRST_COMPLETED)
+            for future in done:
+                read = folders[positions[future]]
+                result, byte_count = self._result(future, read[0].path)
+                self._progress.advanced(byte_count)
+                yield positions[future], result
+            if done or self._has_workers():
+                deadline = time.monotonic() + _WAIT_FOR_WORKERS_SECONDS
+            elif time.monotonic() > deadline:
+                raise UnavailableError(f"The Dask cluster at {self._address} has no workers.")
+
+    def _has_workers(self) -> bool:
+        if self._client.status == "running":
+            with suppress(OSError):
+                return bool(self._client.nthreads())
+        raise self._lost()
+
+    def _result(self, future: Future[tuple[T, int]], path: str) -> tuple[T, int]:
+        from distributed import KilledWorker
+
+        try:
+            return future.result()
+        except KilledWorker:
+            raise UnavailableError(
+                f"Dask workers kept dying while reading {path}, perhaps for lack of memory."
+                " What was archived is sound: try again."
+            ) from None
+        except CancelledError:
+            raise self._lost() from None
+        except (ImportError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and "deserializ" not in str(error):
+                raise
+            raise UsageError(
+                "The Dask scheduler and its workers need this version of tfarchive installed."
+            ) from error
+
+    def _lost(self) -> UnavailableError:
+        return UnavailableError(f"The Dask scheduler at {self._address} was lost; try again.")
+
+
+@dataclass(frozen=True, slots=True)
+class _Destination:
+    database: Database
+    is_private: bool
+    ticket: Ticket
+
+    def require_reachable(self) -> None:
+        """On another machine, a socket or `localhost` leads nowhere, or to another archive."""
+        try:
+            with self.database.connect_unchecked() as connection:
+                if self.ticket.is_known_to(connection):
+                    return
+        except psycopg.errors.UndefinedTable:
+            pass
+        except ArchiveError:
+            if not self.is_private:
+                raise
+        where = "the private server" if self.is_private else "this archive by the URL given"
+        raise UsageError(
+            f"The Dask worker on {gethostname()} cannot reach {where}:"
+            " pass --db with a URL that leads every worker to the same database."
+        )
+
+
+class _Meter(Progress):
+    byte_count = 0
+
+    def advanced(self, byte_count: int) -> None:
+        self.byte_count += byte_count
+
+    def retrying(self, reason: str) -> None:
+        logging.getLogger(__name__).warning("%s Trying again.", reason)
+
+
+def tfarchive_ingest(
+    task: Task[T], folders: Sequence[LogFolder], destination: _Destination
+) -> tuple[T, int]:
+    """Runs on a worker. Dask names the task after this function."""
+    destination.require_reachable()
+    for folder in folders:
+        _require_visible(folder)
+    meter = _Meter()
+    return task(destination.database, meter), meter.byte_count
+
+
+def _require_visible(folder: LogFolder) -> None:
+    """A file that vanishes is no error, so a missing mount would pass for a quiet day."""
+    for found in folder.inputs:
+        try:
+            found.file.head(1)
+        except FileNotFoundError:
+            continue
+        except OSError:
+            pass  # The ingest reports it.
+        return
+    raise UsageError(
+        f"The Dask worker on {gethostname()} does not see {folder.path}:"
+        " every worker needs the files at the same path or URL."
+    )

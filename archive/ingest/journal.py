@@ -1,0 +1,136 @@
+"""Keeps one ingest's row of the table ingests."""
+
+import socket
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+from archive.formats.text import storable
+from archive.ingest.report import RECORD_KINDS, IngestReport, Outcome
+from archive.store.database import Connection
+from archive.store.ids import content_id
+from archive.store.logged import logged_path, without_credentials
+
+# The first key of the advisory lock that the view ingest_log looks for: "tfai".
+_ALIVE = 0x74666169
+
+_FINISH = """
+    UPDATE ingests SET finished_at = now(), outcome = %(outcome)s, detail = %(detail)s,
+        new_runs = %(new_runs)s, extended_runs = %(extended_runs)s,
+        unchanged_runs = %(unchanged_runs)s, records = %(records)s, new_problems = %(new_problems)s
+    WHERE ingest_id = %(id)s
+"""
+
+_ABSORB_PREVIOUS = """
+    WITH previous AS (
+        DELETE FROM ingests
+        WHERE ingest_id = (
+                SELECT max(ingest_id) FROM ingests
+                WHERE source_id = %(source)s AND ingest_id < %(id)s
+            )
+            AND outcome = %(outcome)s AND is_watch = %(is_watch)s
+            AND detail IS NOT DISTINCT FROM %(detail)s
+            AND coalesce(new_runs + extended_runs + new_problems, 0) = 0
+        RETURNING repeats, first_started_at
+    )
+    UPDATE ingests
+    SET repeats = ingests.repeats + previous.repeats, first_started_at = previous.first_started_at
+    FROM previous
+    WHERE ingest_id = %(id)s
+"""
+
+_FIRST_UNFINISHED = """
+    SELECT min(first_started_at) FROM ingest_log
+    WHERE outcome IN ('interrupted', 'failed', 'stopped') AND ingest_id IN (
+        SELECT ingest_id FROM ingests
+        WHERE source_id = %(source)s AND ingest_id > (
+            SELECT coalesce(max(ingest_id), 0) FROM ingests
+            WHERE source_id = %(source)s AND new_runs IS NOT NULL
+        )
+    )
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    outcome: str
+    detail: str | None = None
+    new_runs: int | None = None
+    extended_runs: int | None = None
+    unchanged_runs: int | None = None
+    records: int | None = None
+    new_problems: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """Identifies an ingest, and thereby the archive that it writes to."""
+
+    ingest_id: int
+    started_at: datetime
+
+    def is_known_to(self, connection: Connection) -> bool:
+        found = connection.execute(
+            "SELECT FROM ingests WHERE ingest_id = %s AND started_at = %s",
+            [self.ingest_id, self.started_at],
+        )
+        return bool(found.rowcount)
+
+
+class Journal:
+    def __init__(self, paths: Sequence[str], is_watch: bool) -> None:
+        self.ticket: Ticket | None = None
+        self._paths = sorted({storable(logged_path(path)) for path in paths})
+        self._source = content_id("paths", *self._paths)
+        self._is_watch = is_watch
+
+    def attach(self, connection: Connection) -> None:
+        """The ingest counts as running for as long as this connection lasts."""
+        with connection.transaction():
+            if self.ticket is None or not self.ticket.is_known_to(connection):
+                [row] = connection.execute(
+                    "INSERT INTO ingests (source_id, paths, host, is_watch)"
+                    " VALUES (%s, %s, %s, %s) RETURNING ingest_id, started_at",
+                    [self._source, self._paths, storable(socket.gethostname()), self._is_watch],
+                )
+                self.ticket = Ticket(*row)
+            # Shared, since the server may not have noticed yet that an earlier connection is dead.
+            connection.execute(
+                "SELECT pg_advisory_lock_shared(%s, %s)", [_ALIVE, self.ticket.ingest_id % 2**31]
+            )
+
+    def unreported_since(self, connection: Connection) -> datetime | None:
+        """The start of the ingests of these paths that have been cut short since one completed."""
+        [row] = connection.execute(_FIRST_UNFINISHED, {"source": self._source})
+        since: datetime | None = row[0]
+        return since
+
+    def ending_of(self, report: IngestReport) -> Ending:
+        outcome = "ok"
+        if report.problems:
+            outcome = "problems"
+        elif report.barren_paths:
+            outcome = "waiting" if self._is_watch else "nothing"
+        outcomes, added = report.outcomes, report.added
+        return Ending(
+            outcome,
+            " ".join(report.not_found) or None,
+            new_runs=outcomes[Outcome.NEW],
+            extended_runs=outcomes[Outcome.EXTENDED] + outcomes[Outcome.RESTORED],
+            unchanged_runs=outcomes[Outcome.UNCHANGED] + outcomes[Outcome.PRUNED],
+            records=sum(added[kind] for kind in RECORD_KINDS),
+            new_problems=len(report.problems),
+        )
+
+    def finish(self, connection: Connection, ending: Ending) -> None:
+        assert self.ticket is not None
+        values = asdict(ending) | {
+            "detail": ending.detail and storable(without_credentials(ending.detail)),
+            "id": self.ticket.ingest_id,
+            "source": self._source,
+            "is_watch": self._is_watch,
+        }
+        with connection.transaction():
+            connection.execute(_FINISH, values)
+            if not (ending.new_runs or ending.extended_runs or ending.new_problems):
+                connection.execute(_ABSORB_PREVIOUS, values)

@@ -1,0 +1,63 @@
+"""A connection that is replaced when it fails."""
+
+import time
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+from archive.errors import UnavailableError
+from archive.ingest.progress import Progress
+from archive.store.database import Connection, Database, translated_errors
+
+T = TypeVar("T")
+
+# Waits of 0.25, 1 and 4 seconds outlast an ordinary restart of the server.
+_FIRST_WAIT_SECONDS = 0.25
+_LONGEST_WAIT_SECONDS = 30
+
+
+class Session:
+    def __init__(
+        self,
+        database: Database,
+        retries: int,
+        progress: Progress,
+        on_connect: Callable[[Connection], None] = lambda _: None,
+    ) -> None:
+        self.has_retried = False
+        self._database = database
+        self._retries = retries
+        self._progress = progress
+        self._on_connect = on_connect
+        self._connection: Connection | None = None
+
+    def attempt(self, step: Callable[[Connection], T]) -> T:
+        """Performs a step that is safe to repeat, on a fresh connection after each outage."""
+        wait = _FIRST_WAIT_SECONDS
+        for _ in range(self._retries):
+            try:
+                return self.attempt_once(step)
+            except UnavailableError as error:
+                self.close()
+                self.has_retried = True
+                self._progress.retrying(str(error))
+                time.sleep(wait)
+                wait = min(wait * 4, _LONGEST_WAIT_SECONDS)
+        return self.attempt_once(step)
+
+    def attempt_once(self, step: Callable[[Connection], T]) -> T:
+        with translated_errors():
+            if self._connection is None:
+                self._connection = self._database.connect()
+                self._on_connect(self._connection)
+            return step(self._connection)
+
+    def close(self) -> None:
+        if self._connection is not None:
+            connection, self._connection = self._connection, None
+            connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
