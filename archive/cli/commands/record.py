@@ -1,0 +1,118 @@
+"""`tfarchive record`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from archive.cli import options
+from archive.cli.commands import Section
+from archive.errors import ExitCode
+
+SECTION = Section.ADD
+POSITION = 20
+
+app = typer.Typer()
+
+Command = Annotated[
+    list[str],
+    typer.Argument(metavar="COMMAND...", help="What to run, after `--`: python train.py ARGS."),
+]
+Name = Annotated[
+    str | None,
+    typer.Option("--name", metavar="NAME", help="Name the run. Default: after the script."),
+]
+Tags = Annotated[
+    list[str] | None,
+    typer.Option("--tag", metavar="KEY=VALUE", help="Tag the run. May be repeated."),
+]
+Mode = Annotated[
+    str,
+    typer.Option(
+        "--mode",
+        metavar="MODE",
+        help="A debug mode (full_health, concise_health, curt_health, full_tensor, shape or"
+        " no_tensor), or profile for timings.",
+    ),
+]
+Keep = Annotated[
+    Path | None,
+    typer.Option("--keep", metavar="DIR", help="Write TensorFlow's files here, and keep them."),
+]
+StopOnFault = Annotated[
+    bool, typer.Option("--stop-on-fault", help="End the job at a fault, and exit with 1.")
+]
+OpRegex = Annotated[
+    str | None,
+    typer.Option(
+        "--op-regex", metavar="REGEX", help="Record only the op types that begin with a match."
+    ),
+]
+Dtypes = Annotated[
+    list[str] | None,
+    typer.Option("--dtype", metavar="DTYPE", help="Record only this dtype. May be repeated."),
+]
+ProfileCalls = Annotated[
+    int, typer.Option("--profile-calls", metavar="N", help="End a profile after N function calls.")
+]
+ProfileSeconds = Annotated[
+    float,
+    typer.Option("--profile-seconds", metavar="N", help="End a profile after N seconds of work."),
+]
+
+
+# From the command's first word on, options are the program's, with or without `--`.
+@app.command(context_settings={"allow_interspersed_args": False})
+def record(
+    command: Command,
+    name: Name = None,
+    tag: Tags = None,
+    mode: Mode = "full_health",
+    keep: Keep = None,
+    stop_on_fault: StopOnFault = False,
+    op_regex: OpRegex = None,
+    dtype: Dtypes = None,
+    profile_calls: ProfileCalls = 500,
+    profile_seconds: ProfileSeconds = 20,
+) -> None:
+    """Run a TensorFlow program, and archive it as it goes.
+
+    For example: tfarchive record -- python train.py --epochs 3. The program needs no change, and
+    its interpreter needs no tfarchive. Its input, output, signals and exit code pass through, and
+    this command writes to stderr alone.
+    """
+    from archive.cli import record_output
+
+    with options.open_archive() as archive:
+        recorded = archive.record(
+            command,
+            name=name,
+            tags=options.parse_tags(tag),
+            mode=mode,
+            keep=keep,
+            stop_on_fault=stop_on_fault,
+            op_regex=op_regex,
+            dtypes=[each.strip() for given in dtype or () for each in given.split(",")],
+            profile_calls=profile_calls,
+            profile_seconds=profile_seconds,
+            notify=record_output.tell,
+        )
+        has_fault = record_output.print_ending(archive, recorded)
+    # A short job may end before it can be stopped, and the verdict should not hang on that.
+    if recorded.was_stopped or (stop_on_fault and has_fault and recorded.returncode == 0):
+        raise typer.Exit(ExitCode.FINDING)
+    if recorded.returncode < 0:
+        _die_of(-recorded.returncode)
+    raise typer.Exit(recorded.returncode)
+
+
+def _die_of(number: int) -> None:
+    """As the program did: a shell's loop ends on a death by Ctrl-C, and not on the code 130."""
+    import resource
+    import signal
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the program's.
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    raise typer.Exit(128 + number)

@@ -1,0 +1,48 @@
+"""What `record` says. All of it goes to stderr, since stdout is the program's."""
+
+import shlex
+import sys
+from contextlib import redirect_stdout, suppress
+
+from archive import Archive, ArchiveError, Run
+from archive.cli.output import notice
+from archive.library.recording import Recorded
+from archive.store.database import Database
+
+
+def tell(message: str) -> None:
+    with suppress(OSError):  # A closed terminal is no reason to end the program.
+        notice(f"tfarchive: {message}")
+
+
+def print_ending(archive: Archive, recorded: Recorded) -> bool:
+    """Returns whether the run has a fault. No failure here may replace the program's exit code."""
+    has_fault = False
+    if recorded.was_stopped:
+        tell("Stopped the program at a fault.")
+    if recorded.run and not recorded.ingest_arguments:
+        try:
+            with redirect_stdout(sys.stderr), suppress(OSError):
+                has_fault = _print_run(archive, recorded, recorded.run)
+        except ArchiveError as error:
+            tell(str(error))
+    for warning in recorded.warnings:
+        tell(warning)
+    if recorded.ingest_arguments:
+        words = ["tfarchive", "ingest", *recorded.ingest_arguments, *_db_option(archive.database)]
+        tell(f"The files are kept in {recorded.folder}. To archive them:\n  {shlex.join(words)}")
+    elif recorded.folder:
+        tell(f"The files are kept in {recorded.folder}.")
+    return has_fault
+
+
+def _print_run(archive: Archive, recorded: Recorded, run: Run) -> bool:
+    tell(f"Archived {run.name} in {archive.database.display}.")
+    return False
+
+
+def _db_option(database: Database) -> list[str]:
+    with suppress(ArchiveError):
+        if database == Database.resolve():
+            return []
+    return [] if database.is_private else [f"--db={database.display}"]

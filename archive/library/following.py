@@ -1,0 +1,154 @@
+"""Archives a recording while it grows, and watches it for a fault."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from archive.errors import UnavailableError
+from archive.ingest.report import IngestReport
+from archive.library.references import Run
+from archive.record.folder import DumpFolder
+from archive.record.settings import PROFILE, Settings
+from archive.record.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from archive.library.archive import Archive
+
+# Twice the time between the launcher's flushes, so that every look is behind a new one.
+_SHORTEST_PAUSE_SECONDS = 1
+# Leaves four fifths of a core to the program, however long an ingest comes to take.
+_PAUSE_PER_BUSY_SECOND = 4
+_LONGEST_PAUSE_SECONDS = 60
+
+
+class Follower(threading.Thread):
+    """A thread, so that a database that hangs never holds up a signal."""
+
+    def __init__(
+        self,
+        archive: "Archive",
+        folder: DumpFolder,
+        supervisor: Supervisor,
+        settings: Settings,
+        name: str,
+        tags: Mapping[str, str],
+        notify: Callable[[str], None],
+    ) -> None:
+        super().__init__(name="tfarchive follower", daemon=True)
+        self._archive = archive
+        self._folder = folder
+        self._supervisor = supervisor
+        self._settings = settings
+        self._run_name = name
+        self._notify = notify
+        self._finishing = threading.Event()
+        self._faults = FaultWatch()
+        self.tags = dict(tags)
+        self.report = IngestReport()
+        self.archived: Run | None = None
+        # Why the latest attempt failed.
+        self.failure: Exception | None = None
+        self.is_complete = False
+        self.caveat_kinds: list[str] = []
+
+    def connect(self) -> None:
+        """A refusal is raised, since waiting will not mend it. An outage is borne."""
+        try:
+            self._archive.database.connect().close()
+        except UnavailableError as error:
+            self._failed(error)
+
+    def finish(self, tags: Mapping[str, str]) -> None:
+        """Asks for one last ingest. Tags that were given before keep their values."""
+        self.tags = {**self.tags, **tags, **self.tags}
+        self._finishing.set()
+
+    def run(self) -> None:
+        with self._archive:
+            pause: float = _SHORTEST_PAUSE_SECONDS
+            while not self._finishing.wait(pause):
+                started = time.monotonic()
+                # A capture is one message, and looks damaged until it is whole.
+                if self._settings.mode != PROFILE or "captured" in self._supervisor.events:
+                    self._attempt(self._catch_up)
+                pause = (time.monotonic() - started) * _PAUSE_PER_BUSY_SECOND
+                pause = min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+            self.is_complete = self._attempt(self._ingest)
+
+    def _attempt(self, work: Callable[[], None]) -> bool:
+        try:
+            work()
+        except Exception as error:  # Not even a bug of ours may cost the training or its dump.
+            self._failed(error)
+            return False
+        return True
+
+    def _failed(self, error: Exception) -> None:
+        if self.failure is None and not self._finishing.is_set():
+            unwatched = " No fault can stop it meanwhile." if self._settings.stop_on_fault else ""
+            self._notify(
+                f"{error} The program goes on, recording into {self._folder.path}, and archiving"
+                f" will be tried again.{unwatched}"
+            )
+        self.failure = error
+
+    def _catch_up(self) -> None:
+        self._ingest()
+        if not self._settings.stop_on_fault or self.archived is None:
+            return
+        if self._faults.is_sure(self._archive, self.archived):
+            self._supervisor.stop()
+
+    def _ingest(self) -> None:
+        if not (sources := self._folder.sources()):
+            return
+        latest = self._archive.ingest(*sources, name=self._run_name, tags=self.tags)
+        self.report = latest
+        is_news = self.archived is None or self.failure is not None
+        self.failure = None
+        self.archived = self._archive.resolve(latest.runs[0].run_id) if latest.runs else None
+        self.caveat_kinds = self._archive.caveats_of(r.run_id for r in latest.runs).column("kind")
+        if is_news and self.archived and not self._finishing.is_set():
+            self._notify(f"Archiving as {self.archived.name}.")
+
+
+class FaultWatch:
+    """Half of a step can look like a fault: a mask's -inf is there, and its softmax is not yet.
+
+    So a fault counts only once its step is known to have ended, and it is still a fault at the look
+    after that, when the files have all been flushed past that point.
+    """
+
+    def __init__(self) -> None:
+        self._first_seen_at: dict[tuple[object, ...], tuple[object, ...]] = {}
+        self._ended: set[tuple[object, ...]] = set()
+
+    def is_sure(self, archive: "Archive", run: Run) -> bool:
+        faults = archive.sql(
+            "SELECT graph, op_name, file, line, step FROM nonfinite_origins(%s)"
+            " WHERE verdict = 'fault'",
+            [run.name],
+        ).tuples
+        if self._ended.intersection(faults):
+            return True
+        [(is_mid_step, *position)] = archive.sql(_POSITION, {"run": run.run_id}).tuples
+        now = tuple(position)
+        self._first_seen_at = {fault: self._first_seen_at.get(fault, now) for fault in faults}
+        self._ended = {
+            fault for fault, then in self._first_seen_at.items() if then != now or not is_mid_step
+        }
+        return False
+
+
+# A call is recorded as it returns. A Session records none, and there the steps are counted.
+_POSITION = """
+    SELECT
+        EXISTS (
+            SELECT FROM run_caveats WHERE run_id = %(run)s AND kind IN (
+                'unfinished_call', 'counted_steps', 'missing_traces', 'unfinished_file')
+        ),
+        (SELECT executions FROM run_totals WHERE run_id = %(run)s),
+        (SELECT max(last_step) FROM outputs WHERE run_id = %(run)s AND EXISTS (
+            SELECT FROM run_caveats WHERE run_id = %(run)s AND kind = 'counted_steps'))
+"""

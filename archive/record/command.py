@@ -1,0 +1,104 @@
+"""The user's command line: whether it is Python, what it runs, and how the launcher gets in."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from archive.errors import UsageError
+from archive.store.names import is_reference
+
+LAUNCHER = Path(__file__).resolve().parent / "launcher"
+
+_INTERPRETER = re.compile(r"python[\d.]*[a-z]?")
+_PYTHON_SHEBANG = re.compile(rb"#![^\n]*\bpython")
+# Short options, then perhaps one that takes a value, which is the rest of the word or the next one.
+_OPTIONS = re.compile(r"-(?P<flags>[^cmWX]*)(?:(?P<valued>[cmWX])(?P<value>.*))?", re.DOTALL)
+_SKIPS_SITECUSTOMIZE = frozenset("EIS")
+_SCRIPT = "--"
+
+
+@dataclass(frozen=True)
+class PythonCommand:
+    words: tuple[str, ...]
+    # `-c`, `-m` or `--`, with the code, the module or the script.
+    kind: str
+    target: str
+    # The same command by way of a launcher script, if its options leave no other way in.
+    isolated: tuple[str, ...] | None = None
+
+    @classmethod
+    def parse(cls, command: Sequence[str | os.PathLike[str]]) -> Self:
+        if isinstance(command, str) or not command:
+            raise UsageError("Give the command as separate words, such as: python train.py")
+        words = tuple(os.fspath(word) for word in command)
+        program = shutil.which(words[0])
+        if program is None:
+            hint = f" Try: python {words[0]}" if words[0].endswith(".py") else ""
+            raise UsageError(f"There is no program {words[0]!r} to run.{hint}")
+        if any(_INTERPRETER.fullmatch(p.name) for p in (Path(program), Path(program).resolve())):
+            return cls._of_interpreter(words)
+        with Path(program).open("rb") as file:
+            if _PYTHON_SHEBANG.match(file.read(512)):
+                return cls(words, _SCRIPT, program)
+        raise UsageError(
+            f"{words[0]!r} is not Python. Record the interpreter itself, with any wrapper outside:"
+            " WRAPPER tfarchive record -- python train.py"
+        )
+
+    @classmethod
+    def _of_interpreter(cls, words: tuple[str, ...]) -> Self:
+        options: list[str] = []
+        flags, kind, rest = "", _SCRIPT, list(words[1:])
+        while kind == _SCRIPT and rest and rest[0].startswith("-") and rest[0] != "-":
+            word = rest.pop(0)
+            if word == "--":
+                break
+            if word.startswith("--"):
+                options += [word, *_take(rest, word == "--check-hash-based-pycs")]
+            elif (found := _OPTIONS.fullmatch(word)) and found["valued"] in ("c", "m"):
+                flags += found["flags"]
+                options += [f"-{found['flags']}"] if found["flags"] else []
+                kind = f"-{found['valued']}"
+                rest[:0] = [found["value"]] if found["value"] else []
+            elif found:
+                flags += found["flags"]
+                options += [word, *_take(rest, found["value"] == "")]
+        if not rest:
+            raise UsageError("The command names no script, -m module or -c code for Python to run.")
+        if kind == _SCRIPT and rest[0] != "-" and not Path(rest[0]).exists():
+            raise UsageError(f"There is no script {rest[0]!r}.")
+        if _SKIPS_SITECUSTOMIZE.isdisjoint(flags):
+            return cls(words, kind, rest[0])
+        if (kind, rest[0]) == (_SCRIPT, "-"):
+            raise UsageError("A program on standard input cannot be recorded under -E, -I or -S.")
+        launcher = str(LAUNCHER / "_tfarchive_isolated.py")
+        return cls(words, kind, rest[0], (words[0], *options, launcher, kind, *rest))
+
+    @property
+    def script(self) -> Path | None:
+        return Path(self.target).resolve() if self.kind == _SCRIPT and self.target != "-" else None
+
+    @property
+    def run_name(self) -> str:
+        if self.script is None:
+            title = self.target if self.kind == "-m" else "python"
+        else:
+            title = self.script.parent.name if self.script.stem == "__main__" else self.script.stem
+        title = "".join(character if character.isprintable() else "_" for character in title)
+        return f"{title}.py" if is_reference(title) or not title.strip() else title
+
+    def environment(self, control: Path) -> dict[str, str]:
+        """The launcher takes the additions out again before the program starts."""
+        environment = {**os.environ, "TFARCHIVE_RECORDING": str(control)}
+        if not self.isolated:
+            paths = filter(None, [str(LAUNCHER), os.environ.get("PYTHONPATH")])
+            environment["PYTHONPATH"] = os.pathsep.join(paths)
+        return environment
+
+
+def _take(words: list[str], is_wanted: bool) -> list[str]:
+    return [words.pop(0)] if is_wanted and words else []

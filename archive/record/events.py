@@ -1,0 +1,84 @@
+"""What the launcher reports from inside the program, put into words."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from archive.record.settings import Settings
+
+_XLA = (
+    "The program compiles {detail} with XLA, which TensorFlow's debugger cannot follow, so calling"
+    " it will probably raise. Pass jit_compile=False to tf.function or Model.compile (Keras 3's"
+    ' default, "auto", means XLA on a GPU), or use --mode profile.'
+)
+_AUTO_JIT = (
+    "{detail} turns on XLA auto-clustering. TensorFlow's debugger cannot follow XLA and keeps ops"
+    " from being fused, so a fault that only fused code has will not show."
+)
+_CAPTURE_ENDINGS = {
+    "calls": "after {settings.profile_calls:,} function calls (--profile-calls)",
+    "seconds": "after {settings.profile_seconds:g} s of work (--profile-seconds)",
+    "program": "because the program started a profiler of its own",
+}
+
+
+class LauncherEvents:
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self._path = path
+        self._settings = settings
+        self._offset = 0
+        self._details: dict[str, str] = {}
+        path.touch()
+
+    def __contains__(self, event: str) -> bool:
+        return event in self._details
+
+    def read(self) -> Iterator[str]:
+        """Takes in the new events, and gives what the user should hear of them."""
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                lines = [line for line in file if line.endswith(b"\n")]
+        except FileNotFoundError:  # Long jobs outlive the files of some temporary folders.
+            return
+        self._offset += sum(map(len, lines))
+        for line in lines:
+            event, _, detail = line.decode(errors="replace").rstrip("\n").partition(" ")
+            if event not in self._details:
+                self._details[event] = detail
+                if message := self._describe(event, detail):
+                    yield message
+
+    def xla_reminder(self) -> str | None:
+        return self._describe("xla", self._details["xla"]) if "xla" in self else None
+
+    def why_nothing_was_recorded(self) -> str:
+        if "failed" in self:
+            return f"recording failed ({self._details['failed']})."
+        if "recording" in self:
+            return (
+                "the program's main process ran no TensorFlow op, or was killed before its data"
+                " was saved. Worker processes are not recorded."
+            )
+        if "importing" in self:
+            return "the program's import of TensorFlow failed or was interrupted."
+        if "missing" in self:
+            return (
+                f"TensorFlow is not installed for {self._details['started']}. Name the"
+                " interpreter that has it: tfarchive record -- /path/to/python train.py"
+            )
+        if "started" in self:
+            return "the program's main process never imported TensorFlow."
+        return "Python did not start, or a wrapper started it without PYTHONPATH."
+
+    def _describe(self, event: str, detail: str) -> str | None:
+        match event:
+            case "xla":
+                return _XLA.format(detail=detail or "a function")
+            case "auto_jit":
+                return _AUTO_JIT.format(detail=detail)
+            case "failed":
+                return f"Recording failed, and the program goes on: {detail}"
+            case "captured" if detail in _CAPTURE_ENDINGS:
+                ending = _CAPTURE_ENDINGS[detail].format(settings=self._settings)
+                return f"The capture ended {ending}; the program goes on."
+        return None

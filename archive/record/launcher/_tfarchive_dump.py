@@ -1,0 +1,94 @@
+"""Records with TensorFlow's debugger."""
+
+from __future__ import annotations
+
+import logging
+import os
+import weakref
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# The debugger's summary op has no kernel for these, and would raise in the program.
+_NARROW_FLOATS = ("float8", "float6", "float4")
+
+
+class Dump:
+    def __init__(self, settings: dict[str, Any], tell: Callable[..., None]) -> None:
+        self._settings = settings
+        self._tell = tell
+        self._is_abandoned = False
+        self._graphs: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._control_flow = import_module("tensorflow.python.ops.control_flow_util")
+        self._config = import_module("tensorflow.python.framework.config")
+
+        dumping = import_module("tensorflow.python.debug.lib.dumping_callback")
+        silenced = logging.root.manager.disable
+        logging.disable(max(silenced, logging.INFO))
+        try:
+            self._writer = dumping.enable_dump_debug_info(
+                settings["folder"],
+                tensor_debug_mode=settings["mode"],
+                circular_buffer_size=-1,
+                op_regex=settings["op_regex"],
+                tensor_dtypes=self._wants,
+            )
+        finally:
+            logging.disable(silenced)
+        # Out of TensorFlow's sight, so that the program can start and end a dump of its own.
+        self._write_op = dumping._state.dumping_callback.callback
+        del dumping._state.dumping_callback
+        dumping.op_callbacks.remove_op_callback(self._write_op)
+
+    def on_op(
+        self,
+        op_type: Any,
+        inputs: Any,
+        attrs: Any,
+        outputs: Any,
+        op_name: Any = None,
+        graph: Any = None,
+    ) -> Any:
+        if self._is_abandoned:
+            return outputs
+        if graph is not None and graph not in self._graphs:
+            self._graphs.add(graph)
+            self._look_for_xla(graph)
+        replaced = self._write_op(op_type, inputs, attrs, outputs, op_name=op_name, graph=graph)
+        # The next callback is handed whatever this one returns, even None.
+        return outputs if replaced is None else replaced
+
+    def save(self) -> None:
+        # Sources, frames and graphs go first, since executions and traces refer to them.
+        self._writer.FlushNonExecutionFiles()
+        self._writer.FlushExecutionFiles()
+
+    tick = save
+
+    def abandon(self) -> None:
+        """A forked child shares the files and copies their buffers, and must write nothing."""
+        self._is_abandoned = True
+        with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
+            files = [path.stat() for path in Path(self._settings["folder"]).glob("tfdbg_events.*")]
+            for descriptor in [int(path.name) for path in Path("/dev/fd").iterdir()]:
+                with suppress(OSError):
+                    if any(os.path.samestat(os.fstat(descriptor), file) for file in files):
+                        os.dup2(nowhere.fileno(), descriptor, inheritable=False)
+
+    def _wants(self, dtype: Any) -> bool:
+        if self._settings["mode"] != "FULL_TENSOR" and dtype.name.startswith(_NARROW_FLOATS):
+            return False
+        return not self._settings["dtypes"] or dtype.base_dtype.name in self._settings["dtypes"]
+
+    def _look_for_xla(self, graph: Any) -> None:
+        flags = dict(flag.partition("=")[::2] for flag in os.getenv("TF_XLA_FLAGS", "").split())
+        if self._control_flow.GraphOrParentsInXlaContext(graph):
+            self._tell("xla", getattr(graph, "name", ""))
+        elif flags.get("--tf_xla_auto_jit", "0") not in ("0", "-1"):
+            self._tell("auto_jit", "TF_XLA_FLAGS")
+        elif self._config.get_optimizer_jit():
+            self._tell("auto_jit", "tf.config.optimizer.set_jit")

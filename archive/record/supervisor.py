@@ -1,0 +1,74 @@
+"""Runs the program, and stays beside it until it ends."""
+
+import json
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from archive.errors import UsageError
+from archive.record.command import PythonCommand
+from archive.record.events import LauncherEvents
+from archive.record.settings import Settings
+from archive.record.signals import SignalRelay
+
+_POLL_SECONDS = 0.05
+# How long a program that is being stopped may take over its own SIGTERM handler.
+_GRACE_SECONDS = 30
+
+
+class Supervisor:
+    """One run of the program. `stop` and `events` may be used from another thread."""
+
+    def __init__(
+        self, command: PythonCommand, settings: Settings, notify: Callable[[str], None]
+    ) -> None:
+        self._command = command
+        self._settings = settings
+        self._notify = notify
+        self._control = tempfile.TemporaryDirectory(prefix="tfarchive-launcher-")
+        self._stop = threading.Event()
+        self.events = LauncherEvents(Path(self._control.name, "events"), settings)
+        self.was_stopped = False
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def run(self, folder: Path, relay: SignalRelay) -> int:
+        """Gives the program's exit code, or minus the signal that killed it."""
+        with self._control as control:
+            settings = {**asdict(self._settings), "folder": str(folder)}
+            Path(control, "settings").write_text(json.dumps(settings))
+            program = self._start(Path(control))
+            try:
+                return self._watch(program, relay)
+            finally:
+                program.terminate()  # Only an exception leaves it running.
+
+    def _start(self, control: Path) -> "subprocess.Popen[bytes]":
+        words = self._command.isolated or self._command.words
+        try:
+            # Descriptors that the shell opened are the program's. Ours all close on exec.
+            return subprocess.Popen(words, env=self._command.environment(control), close_fds=False)
+        except OSError as error:
+            raise UsageError(f"Cannot run {words[0]}: {error.strerror}.") from error
+
+    def _watch(self, program: "subprocess.Popen[bytes]", relay: SignalRelay) -> int:
+        kill_at = float("inf")
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                program.wait(_POLL_SECONDS)
+            relay.pass_on(program)
+            for message in self.events.read():
+                self._notify(message)
+            if program.returncode is not None:
+                return program.returncode
+            if self._stop.is_set() and not self.was_stopped:
+                self.was_stopped, kill_at = True, time.monotonic() + _GRACE_SECONDS
+                program.terminate()
+            if time.monotonic() > kill_at:
+                program.kill()
