@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 STRING = 7
@@ -25,53 +25,66 @@ class DType:
     name: str
     kind: Kind
     # None for strings and opaque types, whose elements have no fixed width.
-    numpy: np.dtype[Any] | None = None
+    layout: str | None = None
     # The TensorProto list that holds the value when `tensor_content` does not.
     value_list: str = ""
     # Types narrower than a byte still take one each. These are the bits that count.
     bit_mask: int | None = None
 
+    @property
+    def numpy(self) -> np.dtype[Any] | None:
+        return None if self.layout is None else _numpy_dtype(self.layout)
 
-def _number(kind: Kind, scalar: Any, value_list: str, name: str = "", bits: int = 0) -> DType:
-    layout = np.dtype(scalar)
-    return DType(name or layout.name, kind, layout, value_list, (1 << bits) - 1 if bits else None)
+
+@cache
+def _numpy_dtype(layout: str) -> np.dtype[Any]:
+    if layout in np.sctypeDict:
+        return np.dtype(layout)
+    import ml_dtypes  # Takes half a second, which a run without such values need not pay.
+
+    narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, layout))
+    return narrow
+
+
+def _number(kind: Kind, layout: str, value_list: str, name: str = "", bits: int = 0) -> DType:
+    return DType(name or layout, kind, layout, value_list, (1 << bits) - 1 if bits else None)
 
 
 _VALUE_TYPES = {
     0: DType("invalid", Kind.OPAQUE),
-    1: _number(Kind.FLOAT, np.float32, "float_val"),
-    2: _number(Kind.FLOAT, np.float64, "double_val"),
-    3: _number(Kind.INTEGER, np.int32, "int_val"),
-    4: _number(Kind.INTEGER, np.uint8, "int_val"),
-    5: _number(Kind.INTEGER, np.int16, "int_val"),
-    6: _number(Kind.INTEGER, np.int8, "int_val"),
+    1: _number(Kind.FLOAT, "float32", "float_val"),
+    2: _number(Kind.FLOAT, "float64", "double_val"),
+    3: _number(Kind.INTEGER, "int32", "int_val"),
+    4: _number(Kind.INTEGER, "uint8", "int_val"),
+    5: _number(Kind.INTEGER, "int16", "int_val"),
+    6: _number(Kind.INTEGER, "int8", "int_val"),
     STRING: DType("string", Kind.STRING, value_list="string_val"),
-    8: _number(Kind.COMPLEX, np.complex64, "scomplex_val"),
-    9: _number(Kind.INTEGER, np.int64, "int64_val"),
-    10: _number(Kind.BOOL, np.bool_, "bool_val"),
-    11: _number(Kind.INTEGER, np.int8, "int_val", "qint8"),
-    12: _number(Kind.INTEGER, np.uint8, "int_val", "quint8"),
-    13: _number(Kind.INTEGER, np.int32, "int_val", "qint32"),
-    14: _number(Kind.FLOAT, ml_dtypes.bfloat16, "half_val"),
-    15: _number(Kind.INTEGER, np.int16, "int_val", "qint16"),
-    16: _number(Kind.INTEGER, np.uint16, "int_val", "quint16"),
-    17: _number(Kind.INTEGER, np.uint16, "int_val"),
-    18: _number(Kind.COMPLEX, np.complex128, "dcomplex_val"),
-    19: _number(Kind.FLOAT, np.float16, "half_val"),
+    8: _number(Kind.COMPLEX, "complex64", "scomplex_val"),
+    9: _number(Kind.INTEGER, "int64", "int64_val"),
+    10: _number(Kind.BOOL, "bool", "bool_val"),
+    11: _number(Kind.INTEGER, "int8", "int_val", "qint8"),
+    12: _number(Kind.INTEGER, "uint8", "int_val", "quint8"),
+    13: _number(Kind.INTEGER, "int32", "int_val", "qint32"),
+    14: _number(Kind.FLOAT, "bfloat16", "half_val"),
+    15: _number(Kind.INTEGER, "int16", "int_val", "qint16"),
+    16: _number(Kind.INTEGER, "uint16", "int_val", "quint16"),
+    17: _number(Kind.INTEGER, "uint16", "int_val"),
+    18: _number(Kind.COMPLEX, "complex128", "dcomplex_val"),
+    19: _number(Kind.FLOAT, "float16", "half_val"),
     20: DType("resource", Kind.OPAQUE),
     21: DType("variant", Kind.OPAQUE),
-    22: _number(Kind.INTEGER, np.uint32, "uint32_val"),
-    23: _number(Kind.INTEGER, np.uint64, "uint64_val"),
-    24: _number(Kind.FLOAT, ml_dtypes.float8_e5m2, "float8_val"),
-    25: _number(Kind.FLOAT, ml_dtypes.float8_e4m3fn, "float8_val"),
-    26: _number(Kind.FLOAT, ml_dtypes.float8_e4m3fnuz, "float8_val"),
-    27: _number(Kind.FLOAT, ml_dtypes.float8_e4m3b11fnuz, "float8_val"),
-    28: _number(Kind.FLOAT, ml_dtypes.float8_e5m2fnuz, "float8_val"),
-    29: _number(Kind.INTEGER, ml_dtypes.int4, "int_val", bits=4),
-    30: _number(Kind.INTEGER, ml_dtypes.uint4, "int_val", bits=4),
-    31: _number(Kind.INTEGER, ml_dtypes.int2, "int_val", bits=2),
-    32: _number(Kind.INTEGER, ml_dtypes.uint2, "int_val", bits=2),
-    33: _number(Kind.FLOAT, ml_dtypes.float4_e2m1fn, "float8_val", bits=4),
+    22: _number(Kind.INTEGER, "uint32", "uint32_val"),
+    23: _number(Kind.INTEGER, "uint64", "uint64_val"),
+    24: _number(Kind.FLOAT, "float8_e5m2", "float8_val"),
+    25: _number(Kind.FLOAT, "float8_e4m3fn", "float8_val"),
+    26: _number(Kind.FLOAT, "float8_e4m3fnuz", "float8_val"),
+    27: _number(Kind.FLOAT, "float8_e4m3b11fnuz", "float8_val"),
+    28: _number(Kind.FLOAT, "float8_e5m2fnuz", "float8_val"),
+    29: _number(Kind.INTEGER, "int4", "int_val", bits=4),
+    30: _number(Kind.INTEGER, "uint4", "int_val", bits=4),
+    31: _number(Kind.INTEGER, "int2", "int_val", bits=2),
+    32: _number(Kind.INTEGER, "uint2", "int_val", bits=2),
+    33: _number(Kind.FLOAT, "float4_e2m1fn", "float8_val", bits=4),
 }
 
 DTYPES: dict[int, DType] = _VALUE_TYPES | {

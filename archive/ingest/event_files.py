@@ -88,7 +88,8 @@ def _read_file(key: FileKey, found: Found, writer: RunWriter) -> None:
 
 class _EventLoader:
     def __init__(self, writer: RunWriter, key: FileKey, file_name: str) -> None:
-        self._file = (key.file_id, storable(file_name))
+        self._file_id = key.file_id
+        self._file_name = storable(file_name)
         self._profiles = ProfileWriter(writer.connection, writer.run_id)
         earlier = writer.connection.execute(
             "SELECT DISTINCT tag, carrier FROM profiles WHERE run_id = %s AND file_id = %s",
@@ -110,7 +111,14 @@ class _EventLoader:
 
     def _add_record(self, seq: int, payload: bytes) -> None:
         for position, carried in enumerate(self._decoder.decode(payload)):
-            profile_id = content_id("profile", self._file[0], seq, position)
-            where = (carried.carrier.value, carried.tag, carried.step, carried.wall_time or None)
-            source = ProfileSource(profile_id, *self._file, seq, *where)
+            source = ProfileSource(
+                profile_id=content_id("profile", self._file_id, seq, position),
+                file_id=self._file_id,
+                file_name=self._file_name,
+                seq=seq,
+                carrier=carried.carrier.value,
+                tag=carried.tag,
+                event_step=carried.step,
+                wall_time=carried.wall_time or None,
+            )
             self._profiles.add_run_metadata(parse_run_metadata(carried.payload), source)

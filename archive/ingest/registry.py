@@ -75,7 +75,6 @@ class Registry:
 
     def _create(self, claim: Claim) -> int:
         started_at = as_moment(claim.started_at)
-        run_id: int
         [(run_id,)] = self._connection.execute(
             "INSERT INTO runs (name, started_at, location, tensorflow_version)"
             " VALUES (%s, %s, %s, %s) RETURNING run_id",
@@ -87,7 +86,7 @@ class Registry:
         self._connection.execute("INSERT INTO run_totals (run_id) VALUES (%s)", [run_id])
         add_missing_tags(self._connection, [run_id], self._tags)
         self.created.add(run_id)
-        return run_id
+        return int(run_id)
 
     def _free_name(self, started_at: datetime) -> str:
         dated = f"{self._run_name}-{started_at:%Y%m%dT%H%M%S}"

@@ -60,7 +60,7 @@ class ExecutionLoader:
             "SELECT function_id, count(*) FROM calls WHERE run_id = %s AND set_id = %s GROUP BY 1",
             scope,
         )
-        self._call_counts = Counter(dict(counted.fetchall()))
+        self._call_counts: Counter[int] = Counter(dict(counted.fetchall()))
         head = connection.execute(
             "SELECT seq, op_id, op_type, input_tensor_ids[1] FROM executions JOIN ops"
             " USING (run_id, op_id) WHERE run_id = %s AND set_id = %s ORDER BY seq LIMIT %s",

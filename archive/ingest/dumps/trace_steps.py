@@ -153,7 +153,7 @@ class TraceSteps:
     def _lineage(self, graph_id: str | None) -> Iterator[str]:
         """The graph and those it was built in, as far as they are recorded."""
         for _ in self._graphs:
-            if graph_id not in self._graphs:
+            if graph_id is None or graph_id not in self._graphs:
                 return
             yield graph_id
             graph_id = self._graphs[graph_id][1]
