@@ -40,6 +40,14 @@ class PruneReport:
     space: "Reclaimed | None"
 
 
+class Verdicts(Rows):
+    """One row for each verified run: run, verdict, mismatches, unchecked, run_id."""
+
+    @property
+    def is_sound(self) -> bool:
+        return "mismatch" not in self.column("verdict")
+
+
 class Retention(ArchiveBase):
     def prune(
         self,
@@ -90,8 +98,8 @@ class Retention(ArchiveBase):
     def unpin(self, run: RunRef) -> Run:
         return self._set_pinned(run, False)
 
-    def verify(self, *runs: RunRef) -> Rows:
-        """Recounts the runs, by default all: run, verdict, mismatches, unchecked, run_id.
+    def verify(self, *runs: RunRef) -> Verdicts:
+        """Recounts the runs, by default all, and changes nothing.
 
         The verdict is `ok`, `mismatch`, or `partly checked` for the reason in `unchecked`.
         """
@@ -105,7 +113,7 @@ class Retention(ArchiveBase):
                 sound = "partly checked" if found.unchecked else "ok"
                 verdict = "mismatch" if found.mismatches else sound
                 rows.append((found.run, verdict, list(found.mismatches), found.unchecked, run_id))
-        return Rows(["run", "verdict", "mismatches", "unchecked", "run_id"], rows)
+        return Verdicts(["run", "verdict", "mismatches", "unchecked", "run_id"], rows)
 
     def _ids_or_all(self, runs: Iterable[RunRef]) -> list[int]:
         named = list(dict.fromkeys(self.resolve(run).run_id for run in runs))

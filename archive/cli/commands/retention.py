@@ -110,5 +110,5 @@ def verify(runs: SomeRuns = None, format: options.FormatOption = Format.TABLE) -
             output.notice(f"Not checked in {text.plural(count, 'run')}: {reason}.")
     else:
         output.print_rows(rows, format)
-    if verdicts["mismatch"]:
+    if not rows.is_sound:
         raise typer.Exit(ExitCode.FINDING)

@@ -1,0 +1,98 @@
+"""Of two runs in a partition the first is removed, so that cutting the end off gains nothing."""
+
+import pytest
+
+from archive import Archive
+from archive.derive.pruning import prune_run
+from archive.store import space
+from archive.store.database import Database
+from archive.store.partitions import ensure_partitions
+from tests.support.cli import tfarchive
+from tests.support.runs import add_run
+
+ROWS = 20_000
+
+
+@pytest.fixture
+def ids(connection):
+    for name in ("old", "new"):
+        add_run(connection, name)
+    ids = dict(connection.execute("SELECT name, run_id FROM runs ORDER BY run_id").fetchall())
+    for run_id in ids.values():
+        ensure_partitions(connection, run_id)
+        connection.execute(
+            "INSERT INTO tensors (run_id, output_id, seq, step, wall_time)"
+            " SELECT %s, 0, n, n, n FROM generate_series(1, %s) AS n",
+            [run_id, ROWS],
+        )
+    return ids
+
+
+@pytest.fixture(params=["rewritten in place", "replaced by a copy"])
+def _either_way(request, monkeypatch):
+    if request.param == "replaced by a copy":
+        monkeypatch.setattr(space, "IN_PLACE_BYTES", 0)
+
+
+def tensor_bytes(connection):
+    [(size,)] = connection.execute(
+        "SELECT sum(pg_total_relation_size(oid)) FROM pg_class"
+        " WHERE relkind = 'r' AND relname LIKE 'tensors%'"
+    )
+    return int(size)
+
+
+def tensor_counts(connection):
+    return dict(connection.execute("SELECT run_id, count(*) FROM tensors GROUP BY 1").fetchall())
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize("command", [["prune", "old"], ["delete", "old", "--yes"]])
+def test_the_space_goes_back_to_the_file_system(connection, db_url, ids, command):
+    before = tensor_bytes(connection)
+    result = tfarchive(*command, db=db_url)
+    assert tensor_bytes(connection) < 0.55 * before
+    assert tensor_counts(connection) == {ids["new"]: ROWS}
+    assert "went back to the file system" in result.stderr
+
+
+@pytest.mark.usefixtures("_either_way")
+@pytest.mark.parametrize("is_older_than_the_prune", [True, False])
+def test_a_long_reader_keeps_its_view_and_the_space_comes_back_later(
+    connection, db_url, ids, monkeypatch, is_older_than_the_prune
+):
+    before = tensor_bytes(connection)
+    with Database.resolve(db_url).connect() as reader, monkeypatch.context() as patch:
+        patch.setattr(space, "PATIENCE_SECONDS", 0.3)
+        if not is_older_than_the_prune:
+            prune_run(connection, ids["old"])
+        reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM pg_class LIMIT 1")
+        if is_older_than_the_prune:
+            prune_run(connection, ids["old"])
+        space.reclaim_space(connection)
+        seen = set(ids.values()) if is_older_than_the_prune else {ids["new"]}
+        assert tensor_counts(reader) == dict.fromkeys(seen, ROWS)
+    space.reclaim_space(connection)
+    assert tensor_bytes(connection) < 0.55 * before
+
+
+def test_a_table_that_is_in_use_is_reported_and_left_alone(connection, db_url, ids, monkeypatch):
+    monkeypatch.setattr(space, "PATIENCE_SECONDS", 0.3)
+    prune_run(connection, ids["old"])
+    with Database.resolve(db_url).connect() as reader, reader.transaction():
+        reader.execute("LOCK tensors IN ACCESS SHARE MODE")
+        assert space.reclaim_space(connection).busy_tables == ("tensors_p0",)
+
+
+def test_a_copied_partition_keeps_its_indexes_and_its_readers(
+    connection, db_url, postgres, ids, monkeypatch
+):
+    monkeypatch.setattr(space, "IN_PLACE_BYTES", 0)
+    indexes = "SELECT count(*) FROM pg_index WHERE indrelid = 'tensors_p0'::regclass"
+    before, role = connection.execute(indexes).fetchall(), postgres.create_role()
+    with Archive(db_url) as archive:
+        archive.grant_read(role)
+        assert archive.prune("old").space.freed_bytes
+    assert connection.execute(indexes).fetchall() == before
+    with Database.resolve(postgres.url_as(db_url, role)).connect() as reader:
+        assert reader.execute("SELECT count(*) FROM tensors_p0").fetchall() == [(ROWS,)]
