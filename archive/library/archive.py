@@ -19,6 +19,7 @@ from archive.library.querying import Querying
 from archive.library.reading import Reading
 from archive.library.recording import Recording
 from archive.library.retention import Retention
+from archive.library.step_times import StepTimes
 from archive.library.tensors import Tensors
 from archive.library.timing import Timing
 
@@ -42,6 +43,7 @@ class Archive(
     Exporting,
     HeatMaps,
     Neighbourhoods,
+    StepTimes,
     Outlets,
     Recording,
     ArchiveBase,
