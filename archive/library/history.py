@@ -1,5 +1,261 @@
+"""Figures over the runs of a series, and the runs at which they changed level."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cache
+from typing import Any
+
+from psycopg.types.json import Jsonb
+
+from archive.errors import UsageError
 from archive.library.base import ArchiveBase
+from archive.library.references import RunRef
+from archive.library.rows import Row
+from archive.library.trends import Change, HistoryReport, Point, Trend
+
+_RUN_METRICS = (
+    *("step_time", "dump_step_time", "peak_memory", "allocated_memory"),
+    *("nonfinite_share", "zero_share"),
+)
+# An op's metric is judged among the runs that have this figure for the whole step.
+_OP_METRICS = {"op_time": "step_time", **{metric: metric for metric in _RUN_METRICS[3:]}}
+_GROUPS = {
+    "time": ("step_time", "dump_step_time", "op_time"),
+    "memory": ("peak_memory", "allocated_memory"),
+    "nonfinite": ("nonfinite_share",),
+    "zeros": ("zero_share",),
+}
+# Searching every op for changes takes about 3 microseconds for each op, run and metric.
+_OPS_SEARCHED = 40_000
+_FEWEST_RUNS_SEARCHED = 5
+
+_RUNS = """
+    SELECT run_id, run, started_at, series
+    FROM (
+        SELECT *, row_number() OVER (PARTITION BY series ORDER BY ordered_at DESC, run_id DESC) AS age
+        FROM _series_members AS s
+        WHERE series = coalesce(%(series)s, series) AND (%(tags)s = '{}'::jsonb OR %(tags)s <@ (
+            SELECT jsonb_object_agg(key, value) FROM run_tags AS t WHERE t.run_id = s.run_id
+        ))
+    ) AS members
+    WHERE age <= coalesce(%(last)s + 1, age)
+    ORDER BY ordered_at DESC, run_id DESC
+"""
+_RUN_POINTS = """
+    SELECT run_id, metric, _metric_unit(metric) AS unit, basis, value, p25, p75,
+        NULL AS op_key, NULL AS op_name, NULL AS graph
+    FROM run_figures WHERE run_id = ANY(%(runs)s) AND metric = ANY(%(metrics)s)
+"""
+_OP_POINTS = """
+    SELECT run_id, replace(metric, 'step_time', 'op_time') AS metric, _metric_unit(metric) AS unit,
+        basis, figure AS value, CASE metric WHEN 'step_time' THEN o.p25 END AS p25,
+        CASE metric WHEN 'step_time' THEN o.p75 END AS p75, op_key, op_name, graph
+    FROM op_figures AS o
+    JOIN run_figures USING (run_id),
+        _op_figure(metric, time_us, allocated_bytes, nonfinite_share, zero_share) AS figure
+    WHERE run_id = ANY(%(runs)s) AND op_key = ANY(%(keys)s) AND metric = ANY(%(metrics)s)
+        AND figure IS NOT NULL
+"""
+_CHANGES = """
+    SELECT * FROM find_change_points(%(tags)s)
+    WHERE series = ANY(%(series)s) AND run_id = ANY(%(runs)s) AND metric = ANY(%(metrics)s) AND
+"""
+
+_Context = Callable[[str, str], tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """The runs that are looked at, by id and the latest first."""
+
+    runs: dict[int, Row]
+    tags: Jsonb
+    context: _Context
 
 
 class History(ArchiveBase):
-    pass
+    def history(
+        self,
+        op: str | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        series: str | None = None,
+        run: RunRef | None = None,
+        metrics: Iterable[str] | None = None,
+        last: int | None = 250,
+    ) -> HistoryReport:
+        """The whole step, or the op with this name or key, over the `last` runs of each series.
+
+        `series`, or `run` for the series of that run, picks one. With `tags`, only runs that have
+        them count. `metrics` are time, memory, nonfinite and zeros, or those of change_points.
+        """
+        wanted = _metrics(metrics)
+        if last is not None and last < 1:
+            raise UsageError("A history needs at least one run.")
+        with self._snapshot():
+            scope, notices = self._history_scope(tags or {}, self._series(series, run), last)
+            if not scope.runs:
+                return HistoryReport((), notices=("No run matches.",))
+            op_changes: list[Change] = []
+            if op is None:
+                trends = self._step_trends(scope, wanted)
+                # Inf and NaN spread to hundreds of ops, so their shares are searched on request.
+                searched = wanted if metrics else ["op_time", "allocated_memory"]
+                op_changes = self._op_changes(scope, searched, notices)
+            else:
+                trends = self._op_trends(scope, wanted, self._op_keys(scope, op))
+        if not trends:
+            notices.append("None of these runs measured that.")
+        return HistoryReport(tuple(trends), tuple(op_changes), tuple(notices))
+
+    def _series(self, series: str | None, run: RunRef | None) -> str | None:
+        if run is None:
+            return series
+        if series is not None:
+            raise UsageError("Give a series or a run, not both.")
+        of_run = "SELECT series FROM _series_members WHERE run_id = %s"
+        return str(self._value(of_run, [self.resolve(run).run_id]))
+
+    def _history_scope(
+        self, tags: Mapping[str, str], series: str | None, last: int | None
+    ) -> tuple[_Scope, list[str]]:
+        wanted = Jsonb({key: str(value) for key, value in tags.items()})
+        runs: dict[int, Row] = {}
+        counts: dict[str, int] = {}
+        for row in self._query(_RUNS, {"tags": wanted, "series": series, "last": last}):
+            counts[row["series"]] = counts.get(row["series"], 0) + 1
+            if last is None or counts[row["series"]] <= last:
+                runs[row["run_id"]] = row
+        is_cut = len(runs) < sum(counts.values())
+        notices = [f"Only the last {last:,} runs of a series; --last 0 has all."] if is_cut else []
+        return _Scope(runs, wanted, cache(self._changed_between)), notices
+
+    def _changed_between(self, previous_run: str, run: str) -> tuple[str, ...]:
+        found = self._query("SELECT summary FROM compare_context(%s, %s)", [previous_run, run])
+        return tuple(found.column("summary"))
+
+    def _step_trends(self, scope: _Scope, wanted: Sequence[str]) -> list[Trend]:
+        metrics = [metric for metric in _RUN_METRICS if metric in wanted]
+        points = self._query(_RUN_POINTS, {"runs": list(scope.runs), "metrics": metrics})
+        return _trends(scope, points, self._changes(scope, metrics, "op_key IS NULL"))
+
+    def _op_trends(self, scope: _Scope, wanted: Sequence[str], keys: list[str]) -> list[Trend]:
+        metrics = [metric for metric in _OP_METRICS if metric in wanted]
+        figures = [_OP_METRICS[metric] for metric in metrics]
+        params = {"runs": list(scope.runs), "keys": keys, "metrics": figures}
+        changes = self._changes(scope, metrics, "op_key = ANY(%(keys)s)", keys=keys)
+        return _trends(scope, self._query(_OP_POINTS, params), changes)
+
+    def _op_changes(self, scope: _Scope, wanted: Sequence[str], notices: list[str]) -> list[Change]:
+        metrics = [metric for metric in _OP_METRICS if metric in wanted]
+        runs = self._affordable_runs(scope, [_OP_METRICS[m] for m in metrics], notices)
+        changes = self._changes(scope, metrics, "op_key IS NOT NULL", runs=runs)
+        ages = {row["run"]: age for age, row in enumerate(scope.runs.values())}
+        return sorted(
+            changes,
+            key=lambda c: (
+                ages[c.run],
+                metrics.index(c.metric),
+                -abs(c.after - c.before),
+                c.op_key,
+            ),
+        )
+
+    def _affordable_runs(self, scope: _Scope, figures: list[str], notices: list[str]) -> list[int]:
+        """The latest runs with such figures, as many as can be searched op by op at once."""
+        sizes = self._query(
+            "SELECT run_id, CASE WHEN bool_or(metric LIKE '%%share') THEN max(graph_ops) ELSE 0 END"
+            " + max(node_stats / greatest(profiles, 1)) FROM run_figures JOIN run_totals"
+            " USING (run_id) WHERE run_id = ANY(%s) AND metric = ANY(%s) GROUP BY run_id",
+            [list(scope.runs), figures],
+        )
+        ops_of = dict(sizes.tuples)
+        runs: list[int] = []
+        total = 0
+        for run_id in filter(ops_of.__contains__, scope.runs):
+            total += ops_of[run_id]
+            if total > _OPS_SEARCHED and len(runs) >= _FEWEST_RUNS_SEARCHED:
+                notices.append(
+                    f"Single ops were searched for changes in the last {len(runs):,} runs only;"
+                    " name an op or a series, or query change_points, to go further back."
+                )
+                break
+            runs.append(run_id)
+        return runs
+
+    def _changes(
+        self, scope: _Scope, metrics: list[str], condition: str, **more: Any
+    ) -> list[Change]:
+        params = {"tags": scope.tags, "runs": list(scope.runs), "metrics": metrics, **more}
+        params["series"] = list({scope.runs[run_id]["series"] for run_id in params["runs"]})
+        fields = [field for field in Change.__dataclass_fields__ if field != "changed_there"]
+        return [
+            Change(
+                **{field: row[field] for field in fields},
+                changed_there=scope.context(row["previous_run"], row["run"]),
+            )
+            for row in self._query(_CHANGES + condition, params)
+        ]
+
+    def _op_keys(self, scope: _Scope, op: str) -> list[str]:
+        """Names shift, so in each series a name means the ops that had it most lately."""
+        found = self._query(
+            "SELECT run_id, op_key FROM op_figures"
+            " WHERE (op_name = %(op)s OR op_key = %(op)s) AND run_id + 0 = ANY(%(runs)s)",
+            {"op": op, "runs": list(scope.runs)},
+        )
+        if not found:
+            names = self._query(
+                "SELECT DISTINCT op_name FROM op_figures WHERE run_id = ANY(%s)",
+                [list(scope.runs)[:_FEWEST_RUNS_SEARCHED]],
+            ).column("op_name")
+            like = sorted(name for name in names if op.lower() in name.lower())[:3]
+            like = like or get_close_matches(op, names)
+            hint = f" Did you mean {', '.join(map(repr, like))}?" if like else ""
+            raise UsageError(f"None of these runs measured an op named {op!r}.{hint}")
+        having = set(found.column("run_id"))
+        latest = {
+            row["series"]: run_id
+            for run_id, row in reversed(scope.runs.items())
+            if run_id in having
+        }
+        chosen = set(latest.values())
+        return sorted({key for run_id, key in found.tuples if run_id in chosen})
+
+
+def _metrics(asked: Iterable[str] | None) -> list[str]:
+    known = [*_RUN_METRICS, "op_time"]
+    found: list[str] = []
+    for name in [asked] if isinstance(asked, str) else asked or known:
+        if name not in _GROUPS and name not in known:
+            raise UsageError(f"{name!r} is not a metric; there are {', '.join(_GROUPS)}.")
+        found += _GROUPS.get(name, [name])
+    return found
+
+
+def _trends(scope: _Scope, figures: Iterable[Row], changes: Sequence[Change]) -> list[Trend]:
+    """Figures that were measured in different ways go into different trends."""
+    ages = {run_id: age for age, run_id in enumerate(scope.runs)}
+    series = {row["series"]: None for row in scope.runs.values()}
+    places = {name: place for place, name in enumerate([*_OP_METRICS][:1] + [*_RUN_METRICS])}
+    groups: dict[tuple[str, str | None, str, str], list[Row]] = {}
+    for row in sorted(figures, key=lambda row: -ages[row["run_id"]]):
+        key = (scope.runs[row["run_id"]]["series"], row["op_key"], row["metric"], row["basis"])
+        groups.setdefault(key, []).append(row)
+    found = {(c.run, c.op_key, c.metric): c for c in changes}
+
+    def points(rows: list[Row]) -> Iterator[Point]:
+        for row in rows:
+            run = scope.runs[row["run_id"]]
+            yield Point(run["run"], run["started_at"], row["value"], row["p25"], row["p75"])
+
+    trends = []
+    recency = {name: place for place, name in enumerate(series)}
+    for key in sorted(groups, key=lambda k: (recency[k[0]], k[1] or "", places[k[2]], k[3])):
+        name, op_key, metric, _ = key
+        latest, own = groups[key][-1], tuple(points(groups[key]))
+        at = (found.get((point.run, op_key, metric)) for point in own)
+        op = (latest["op_name"], latest["graph"], op_key)
+        trends.append(Trend(name, metric, latest["unit"], *op, own, tuple(filter(None, at))))
+    return trends

@@ -1,0 +1,105 @@
+"""The gate for CI."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from archive.cli import check_output, options, output, threshold_options
+from archive.cli.commands import Section
+from archive.cli.output import Format
+from archive.errors import UsageError
+
+app = typer.Typer()
+SECTION = Section.COMPARE
+POSITION = 60
+
+
+class Part(StrEnum):
+    HEALTH = "health"
+    STEP = "step"
+    OPS = "ops"
+    MEMORY = "memory"
+
+
+@app.command()
+def check(
+    run: options.RunArgument,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="RUN", help="The run to check against.")
+    ] = None,
+    baseline_tag: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE", help="Or the last earlier runs with this tag. May be repeated."
+        ),
+    ] = None,
+    last: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=1000, help="How many of those runs. Default: 10."),
+    ] = None,
+    only: Annotated[
+        list[Part] | None,
+        typer.Option(help="Judge this part, and exit 3 if it lacks evidence. May be repeated."),
+    ] = None,
+    accept: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="OP", help="An op that may get worse; * is any text. May be repeated."
+        ),
+    ] = None,
+    min_change: threshold_options.MinChange = None,
+    min_step_change: threshold_options.MinStepChange = None,
+    min_memory_change: threshold_options.MinMemoryChange = None,
+    min_share: threshold_options.MinShare = None,
+    min_samples: threshold_options.MinSamples = None,
+    markdown: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Also write Markdown for a pull request; - for stdout."),
+    ] = None,
+    format: options.FormatOption = Format.TABLE,
+) -> None:
+    """Fail on a new fault, a slowdown or grown memory.
+
+    Exits 0 on a pass, 1 on a failure, and 3 when nothing can be judged or a part that was asked for
+    lacks evidence. Step times from dumps count only with --only step.
+    """
+    from archive.library.thresholds import Thresholds
+
+    if (baseline is None) == (not baseline_tag):
+        raise UsageError("Give either --baseline RUN or --baseline-tag KEY=VALUE.")
+    is_markdown_printed = markdown == Path("-")
+    if is_markdown_printed and format is not Format.TABLE:
+        raise UsageError(f"--markdown - and --format {format} cannot both go to stdout.")
+    thresholds = Thresholds(
+        min_change=min_change,
+        min_step_change=min_step_change,
+        min_memory_change=min_memory_change,
+        min_share=min_share,
+        min_samples=min_samples,
+    )
+    tags = options.parse_tags(baseline_tag)
+    with options.open_archive() as archive:
+        result = archive.check(
+            run,
+            baseline,
+            baseline_tags=tags,
+            last=last,
+            parts=only or None,
+            accept=accept or (),
+            thresholds=thresholds,
+        )
+    if is_markdown_printed:
+        sys.stdout.write(check_output.markdown(result))
+    elif format is Format.TABLE:
+        check_output.print_check(result)
+    else:
+        output.print_rows(result.findings, format)
+    if markdown and not is_markdown_printed:
+        try:
+            markdown.write_text(check_output.markdown(result), encoding="utf-8")
+        except OSError as error:
+            raise UsageError(f"Cannot write {markdown}: {error.strerror}.") from error
+    raise typer.Exit(result.verdict.exit_code)

@@ -1,0 +1,105 @@
+"""Trends as sparklines, each series with its changes of level first."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+from statistics import median
+
+from archive.cli import output, text
+from archive.cli.timing_output import METRIC_LABELS, change, quantity
+from archive.library.trends import Change, HistoryReport, Trend
+
+_BARS, _PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
+_SPARKLINE_CELLS = 40
+_VALUES_SHOWN = 6
+_SERIES_SHOWN = 10
+_CHANGES_SHOWN = 8
+_RUNS_SHOWN = 5
+
+
+def print_history(report: HistoryReport) -> None:
+    series = [list(trends) for _, trends in groupby(report.trends, lambda trend: trend.series)]
+    # A run that is alone in its series has no history, and is shown only where nothing has.
+    shown = [trends for trends in series if len(_runs(trends)) > 1] or series
+    for index, trends in enumerate(shown[:_SERIES_SHOWN]):
+        if index:
+            output.say()
+        _print_series(trends, [c for c in report.op_changes if c.series == trends[0].series])
+    if rest := len(series) - len(shown[:_SERIES_SHOWN]):
+        more = text.plural(rest, "more series", "more series")
+        output.notice(f"{more} (older, or of one run) not shown; --run RUN picks one.")
+    for notice in report.notices:
+        output.notice(notice)
+
+
+def _runs(trends: Sequence[Trend]) -> list[str]:
+    longest_first = sorted(trends, key=lambda trend: -len(trend.points))
+    return list(dict.fromkeys(point.run for trend in longest_first for point in trend.points))
+
+
+def _print_series(trends: Sequence[Trend], op_changes: Sequence[Change]) -> None:
+    longest = max(trends, key=lambda trend: len(trend.points)).points
+    span = longest[0].run + (f" to {longest[-1].run}" if len(longest) > 1 else "")
+    changes = [*(c for trend in trends for c in trend.changes), *op_changes]
+    places = {run: place for place, run in enumerate(_runs(trends))}
+    runs = sorted({c.run for c in changes}, key=lambda run: -places.get(run, -1))
+    found = f"changed level at {text.plural(len(runs), 'run')}" if runs else "no change of level"
+    summary = f"{text.plural(len(places), 'run')}, {span}"
+    output.say(f"{trends[0].series} ({summary}){f': {found}' if len(places) > 1 else ''}")
+
+    lines: list[tuple[str, object]] = [(_label(t, trends), _line(t)) for t in trends]
+    for run in runs[:_RUNS_SHOWN]:
+        here = [c for c in changes if c.run == run]
+        described = [f"{_label(c, trends)} {_levels(c)}" for c in here[:_CHANGES_SHOWN]]
+        if len(here) > _CHANGES_SHOWN:
+            described.append(f"and {len(here) - _CHANGES_SHOWN:,} more")
+        caution = "" if any(c.is_confirmed for c in here) else " (too recent to be sure it lasts)"
+        context = ", ".join(here[0].changed_there) or "nothing that was recorded"
+        lines += [("", ""), ("since", [run + caution, *described]), ("changed there", context)]
+    if earlier := runs[_RUNS_SHOWN:]:
+        lines += [("", ""), ("earlier changes", ", ".join(earlier))]
+    output.print_report(lines)
+
+
+def _label(of: Trend | Change, trends: Sequence[Trend]) -> str:
+    if of.op_name is None:
+        return METRIC_LABELS[of.metric]
+    namesakes = {t.op_key: t.graph for t in trends if t.op_name == of.op_name}
+    name = of.op_name
+    if len(namesakes) > 1:
+        name += f" ({of.graph if len(set(namesakes.values())) == len(namesakes) else of.op_key})"
+    return f"{name} {METRIC_LABELS[of.metric]}"
+
+
+def _levels(found: Change) -> str:
+    ratio = f" ({change(found.after / found.before - 1)})" if found.before else ""
+    return f"{quantity(found.before, found.unit)} > {quantity(found.after, found.unit)}{ratio}"
+
+
+def _segments(trend: Trend) -> Iterator[list[float]]:
+    changed = {found.run for found in trend.changes}
+    starts = [index for index, point in enumerate(trend.points) if index and point.run in changed]
+    for start, end in pairwise([0, *starts, len(trend.points)]):
+        yield [point.value for point in trend.points[start:end]]
+
+
+def _line(trend: Trend) -> str:
+    segments = list(_segments(trend))
+    if len(trend.points) <= _VALUES_SHOWN:
+        values = " | ".join(", ".join(quantity(v, trend.unit) for v in s) for s in segments)
+    else:
+        typical = quantity(median(segments[-1]), trend.unit)
+        values = f"latest {quantity(trend.points[-1].value, trend.unit)}, level {typical}"
+    return f"{_sparkline(segments)}  {values}"
+
+
+def _sparkline(segments: Sequence[Sequence[float]]) -> str:
+    """A bar marks each change. A cell of several runs shows the highest, so no spike is lost."""
+    per_cell = -(-sum(map(len, segments)) // _SPARKLINE_CELLS)
+    cells = [[max(s[i : i + per_cell]) for i in range(0, len(s), per_cell)] for s in segments]
+    low, high = min(map(min, cells)), max(map(max, cells))
+    # The scale spans a third of the highest value at least, or noise would look like drama.
+    span = max(high - low, high / 3) or 1
+    bars = _BARS if (sys.stdout.encoding or "utf").lower().startswith("utf") else _PLAIN_BARS
+    top = len(bars) - 1
+    return "|".join("".join(bars[round((v - low) / span * top)] for v in s) for s in cells)

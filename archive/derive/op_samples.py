@@ -1,0 +1,195 @@
+"""Which of a run's profiles count as samples, and each op's statistics over them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archive.store.copy import Connection, Row
+
+# The median of this many steps is within about 1% at 10% noise, and the cost stops growing.
+_MOST_STEPS = 128
+# Steps that share this much of their ops are of one kind, though they took different branches.
+_ALIKE = 0.75
+_PROFILES_PER_QUERY = 16
+_PARTS = ("host", "kernel", "copy")
+_LEVELS = np.array([0.25, 0.75, *np.linspace(0, 1, 11)])
+
+_STEPS = """
+    SELECT profile_id, op_set_id, is_capture, host,
+        span_us, host_us, kernel_us, copy_us, peak_bytes, allocated_bytes
+    FROM profiles
+    WHERE run_id = %s AND step IS NOT NULL AND node_stats > 0
+    ORDER BY position
+"""
+_PACKED_ROWS = """
+    SELECT profile_id,
+        string_agg(int8send(node_id) || int8send(coalesce(_own_ns(duration_ns, nested_ns), -1)), '')
+    FROM node_stats
+    WHERE run_id = %s AND profile_id = ANY(%s)
+    GROUP BY profile_id
+"""
+
+
+class Step(NamedTuple):
+    profile_id: int
+    op_set_id: int | None
+    is_capture: bool
+    host: str | None
+    span_us: float | None
+    host_us: float | None
+    kernel_us: float | None
+    copy_us: float | None
+    peak_bytes: int | None
+    allocated_bytes: int | None
+
+
+class Quantiles(NamedTuple):
+    samples: int
+    median: float
+    p25: float
+    p75: float
+    deciles: list[float]
+
+
+def quantiles(matrix: NDArray[np.float64]) -> list[Quantiles]:
+    """For each row, over its values that are not NaN. (NumPy's nanquantile loops over rows.)"""
+    counts = np.count_nonzero(~np.isnan(matrix), axis=1)
+    ordered = np.sort(matrix, axis=1)
+    places = np.maximum(counts - 1, 0)[:, None] * _LEVELS
+    low = np.take_along_axis(ordered, np.floor(places).astype(np.intp), axis=1)
+    high = np.take_along_axis(ordered, np.ceil(places).astype(np.intp), axis=1)
+    found = (low + (high - low) * (places % 1)).tolist()
+    return [
+        Quantiles(count, deciles[5], p25, p75, deciles)
+        for count, (p25, p75, *deciles) in zip(counts.tolist(), found, strict=True)
+    ]
+
+
+class _Nodes:
+    """The run's timed nodes, each assigned to a slot: an op on a device."""
+
+    def __init__(self, connection: Connection, run_id: int) -> None:
+        self._connection, self._run_id = connection, run_id
+        rows = connection.execute(
+            "SELECT node_id, op_id, device_id, kind, allocated_bytes FROM timed_nodes"
+            " WHERE run_id = %s AND op_id IS NOT NULL AND kind = ANY(%s) ORDER BY node_id",
+            [run_id, list(_PARTS)],
+        ).fetchall()
+        self.slots = sorted({(row[1], row[2]) for row in rows})
+        numbers = {slot: number for number, slot in enumerate(self.slots)}
+        self._ids = np.array([row[0] for row in rows], np.int64)
+        self._slot = np.array([numbers[row[1], row[2]] for row in rows], np.intp)
+        self._part = np.array([_PARTS.index(row[3]) for row in rows], np.intp)
+        self._bytes = np.array([row[4] or 0 for row in rows], np.float64)
+
+    def measure(self, steps: Sequence[Step]) -> Iterator[NDArray[np.float64]]:
+        """For each step, rows of host, kernel and copy time and of bytes, NaN where unmeasured."""
+        for start in range(0, len(steps), _PROFILES_PER_QUERY):
+            chunk = steps[start : start + _PROFILES_PER_QUERY]
+            params = [self._run_id, [step.profile_id for step in chunk]]
+            found = self._connection.execute(_PACKED_ROWS, params, binary=True, prepare=False)
+            packed = dict(found.fetchall())
+            for step in chunk:
+                yield self._add_up(packed.get(step.profile_id, b""), step)
+
+    def _add_up(self, packed: bytes, step: Step) -> NDArray[np.float64]:
+        width = len(self.slots)
+        totals = np.full((len(_PARTS) + 1, width), np.nan)
+        if not width:
+            return totals
+        ids, nanos = np.frombuffer(packed, ">i8").astype(np.int64).reshape(-1, 2).T
+        nodes = np.minimum(np.searchsorted(self._ids, ids), len(self._ids) - 1)
+        counted = (self._ids[nodes] == ids) & (nanos >= 0)
+        nodes, nanos = nodes[counted], nanos[counted]
+        cells = self._part[nodes] * width + self._slot[nodes]
+        ran = np.bincount(cells, minlength=len(_PARTS) * width).reshape(-1, width) > 0
+        times = np.bincount(cells, nanos, ran.size).reshape(ran.shape) / 1000
+        totals[:-1][ran] = times[ran]
+        if step.allocated_bytes is not None:
+            allocated = np.bincount(self._slot[nodes], self._bytes[nodes], width)
+            totals[-1] = np.where(ran.any(axis=0), allocated, np.nan)
+        return totals
+
+
+def sort_steps(connection: Connection, run_id: int) -> tuple[list[Step], list[Step]]:
+    """The steps of the kind that took the most time, and the others, both without warm-up.
+
+    Training and evaluation steps run different ops, and a median over both would be of neither.
+    """
+    steps = [Step(*row) for row in connection.execute(_STEPS, [run_id])]
+    if not steps:
+        return [], []
+    kinds = sorted(_kinds(connection, run_id, steps), key=_weight, reverse=True)
+    main, *others = (_without_warm_up(kind) for kind in kinds)
+    # Taking turns keeps a rare kind of step from being crowded out.
+    in_turn = (step for turn in zip_longest(*others) for step in turn if step)
+    return main, [step for step in in_turn if step.is_capture == main[0].is_capture]
+
+
+def _kinds(connection: Connection, run_id: int, steps: Sequence[Step]) -> list[list[Step]]:
+    examples = {(step.is_capture, step.op_set_id): step for step in steps}
+    if len(examples) == 1:
+        return [list(steps)]
+    leaders: list[tuple[bool, NDArray[np.bool_]]] = []
+    kind_of = {}
+    measured = _Nodes(connection, run_id).measure(list(examples.values()))
+    for (is_capture, op_set_id), totals in zip(examples, measured, strict=True):
+        ops = ~np.isnan(totals).all(axis=0)
+        alike = (
+            number
+            for number, (tracer, theirs) in enumerate(leaders)
+            if tracer == is_capture
+            and np.count_nonzero(ops & theirs) >= _ALIKE * np.count_nonzero(ops | theirs)
+        )
+        kind_of[is_capture, op_set_id] = kind = next(alike, len(leaders))
+        if kind == len(leaders):
+            leaders.append((is_capture, ops))
+    kinds: defaultdict[int, list[Step]] = defaultdict(list)
+    for step in steps:
+        kinds[kind_of[step.is_capture, step.op_set_id]].append(step)
+    return list(kinds.values())
+
+
+def _weight(kind: Sequence[Step]) -> tuple[float, float]:
+    """A step that ran once, such as initialisation, is the main kind only if all are so."""
+    typical = float(np.median([step.span_us or 0 for step in _without_warm_up(kind)]))
+    return (len(kind) - 1) * typical, typical
+
+
+def _without_warm_up(kind: Sequence[Step]) -> list[Step]:
+    """Leaves out each host's first step, unless there is nothing else."""
+    firsts = {step.host: step for step in reversed(kind)}
+    return [step for step in kind if step is not firsts[step.host]] or list(kind)
+
+
+def op_rollup_rows(
+    connection: Connection, run_id: int, main: Sequence[Step], others: Sequence[Step]
+) -> list[Row]:
+    """An op is measured in the main steps if they run it, and otherwise in the rest."""
+    nodes = _Nodes(connection, run_id)
+    spaced = np.linspace(0, len(main) - 1, min(len(main), _MOST_STEPS)).round().astype(int)
+    rows: dict[tuple[int, int], Row] = {}
+    for steps in (others[:_MOST_STEPS], [main[index] for index in spaced]):
+        if steps and nodes.slots:
+            rows |= _statistics(nodes, steps)
+    return [(run_id, *slot, *row) for slot, row in rows.items()]
+
+
+def _statistics(nodes: _Nodes, steps: Sequence[Step]) -> dict[tuple[int, int], Row]:
+    totals = np.empty((len(_PARTS) + 1, len(nodes.slots), len(steps)))
+    for index, measured in enumerate(nodes.measure(steps)):
+        totals[:, :, index] = measured
+    times = np.where(np.isnan(totals[:-1]).all(axis=0), np.nan, np.nansum(totals[:-1], axis=0))
+    rows: dict[tuple[int, int], Row] = {}
+    for slot, time, *parts, memory in zip(
+        nodes.slots, quantiles(times), *map(quantiles, totals), strict=True
+    ):
+        if time.samples:
+            medians = [part.median if part.samples else None for part in parts]
+            allocated = (memory.median, memory.p25, memory.p75) if memory.samples else (None,) * 3
+            rows[slot] = (*time, *medians, *allocated)
+    return rows

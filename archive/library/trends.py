@@ -1,0 +1,88 @@
+"""What `Archive.history` gives."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from archive.library.rows import Rows
+
+_CONFIRMING_RUNS = 3
+_COLUMNS = (
+    *("series", "run", "started_at", "op_name", "graph", "op_key", "metric", "value", "unit"),
+    *("is_change_point", "before", "after", "changed_there"),
+)
+
+
+@dataclass(frozen=True)
+class Point:
+    """A run's figure, with the quartiles of its steps where it has them."""
+
+    run: str
+    started_at: datetime | None
+    value: float
+    p25: float | None
+    p75: float | None
+
+
+@dataclass(frozen=True)
+class Change:
+    """A row of change_points, with what else differs between `previous_run` and `run`."""
+
+    run: str
+    previous_run: str
+    series: str
+    started_at: datetime | None
+    op_name: str | None
+    graph: str | None
+    op_key: str | None
+    metric: str
+    unit: str
+    before: float
+    after: float
+    runs_after: int
+    changed_there: tuple[str, ...]
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether enough runs have followed to tell a new level from one odd run."""
+        return self.runs_after >= _CONFIRMING_RUNS
+
+
+@dataclass(frozen=True)
+class Trend:
+    """One metric of one op, or of the whole step, over a series. The oldest run comes first."""
+
+    series: str
+    metric: str
+    unit: str
+    op_name: str | None
+    graph: str | None
+    op_key: str | None
+    points: tuple[Point, ...]
+    changes: tuple[Change, ...]
+
+
+@dataclass(frozen=True)
+class HistoryReport:
+    """`trends` start with the series of the latest run. Where no op was asked for, `op_changes`
+    has the changes of single ops, the latest first."""
+
+    trends: tuple[Trend, ...]
+    op_changes: tuple[Change, ...] = ()
+    notices: tuple[str, ...] = ()
+
+    def to_rows(self) -> Rows:
+        """A row for each point of each trend, then one, without a value, for each op's change."""
+        rows = []
+        for trend in self.trends:
+            changes = {change.run: change for change in trend.changes}
+            rows += [_row(trend, p, p.value, changes.get(p.run)) for p in trend.points]
+        rows += [_row(change, change, None, change) for change in self.op_changes]
+        return Rows(_COLUMNS, rows, notices=self.notices)
+
+
+def _row(
+    of: Trend | Change, at: Point | Change, value: float | None, change: Change | None
+) -> tuple[object, ...]:
+    levels = (change.before, change.after, list(change.changed_there)) if change else (None,) * 3
+    place = (of.series, at.run, at.started_at, of.op_name, of.graph, of.op_key)
+    return *place, of.metric, value, of.unit, change is not None, *levels

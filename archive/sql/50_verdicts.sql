@@ -1,0 +1,162 @@
+-- The statistics behind every verdict on time and memory. docs/timing.md explains them.
+-- Times are compared as logarithms of ratios, so that errors are relative and slower mirrors faster.
+
+-- Clocks tick in microseconds, so less than one tells nothing.
+CREATE OR REPLACE FUNCTION _log_ratio(baseline_us double precision, run_us double precision)
+RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN baseline_us + run_us IS NOT NULL THEN ln(greatest(run_us, 1) / greatest(baseline_us, 1)) END;
+
+-- The standard deviation that quartiles imply, relative to the median.
+CREATE OR REPLACE FUNCTION _deviation(median double precision, p25 double precision, p75 double precision)
+RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN (p75 - p25) / 1.349 / greatest(median, 1);
+
+-- The relative standard error of a median. The quartiles of few samples lie too close, hence the 2.
+CREATE OR REPLACE FUNCTION _median_error(
+    median double precision, p25 double precision, p75 double precision, samples bigint
+) RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN 1.253 * _deviation(median, p25, p75) / sqrt(greatest(samples - 2, 1));
+
+-- The error of one run against the median of several, from how far those differ among themselves.
+CREATE OR REPLACE FUNCTION _run_to_run_error(quartiles double precision[], runs bigint)
+RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN runs >= 3 THEN
+    _deviation(quartiles[2], quartiles[1], quartiles[3]) * sqrt((runs + 1.57) / (runs - 1))
+END;
+
+CREATE OR REPLACE FUNCTION _median(numbers double precision[]) RETURNS double precision
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+BEGIN
+    RETURN (SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY n) FROM unnest(numbers) AS n);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION _time_verdict(log_ratio double precision, threshold double precision)
+RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN log_ratio > threshold THEN 'slower' WHEN log_ratio < -threshold THEN 'faster' ELSE 'unchanged' END;
+
+-- Byte counts repeat exactly, so one step is evidence. Where they vary, the middle halves must part.
+-- Less than a page is no finding, however small the program.
+CREATE OR REPLACE FUNCTION _memory_verdict(
+    baseline double precision, baseline_p25 double precision, baseline_p75 double precision,
+    run double precision, run_p25 double precision, run_p75 double precision,
+    min_change double precision, min_bytes double precision
+) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE
+    WHEN baseline + run IS NULL THEN NULL
+    WHEN abs(run - baseline) < greatest(min_bytes, 4096) THEN 'unchanged'
+    WHEN run > baseline * (1 + min_change) AND run_p25 > baseline_p75 THEN 'grown'
+    WHEN baseline > run * (1 + min_change) AND baseline_p25 > run_p75 THEN 'shrunk'
+    ELSE 'unchanged'
+END;
+
+CREATE OR REPLACE FUNCTION _require_thresholds(VARIADIC thresholds double precision[]) RETURNS void
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+BEGIN
+    IF (0 <= ALL (thresholds) AND 1e9 > ALL (thresholds)) IS NOT TRUE THEN
+        RAISE 'A threshold must be a finite number, and not negative';
+    END IF;
+END
+$$;
+
+-- Those of the baselines whose figure was measured in the same way as the run's, in the given order.
+CREATE OR REPLACE FUNCTION _comparable(baseline_ids integer[], id integer, figure text) RETURNS integer[]
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT b.run_id
+        FROM run_figures AS b
+        JOIN run_figures AS r USING (metric, basis)
+        WHERE b.run_id = ANY (baseline_ids) AND r.run_id = id AND metric = figure
+        ORDER BY array_position(baseline_ids, b.run_id)
+    );
+END
+$$;
+
+-- One figure over one run or several: the median of their medians, and so on.
+CREATE OR REPLACE FUNCTION _pooled(ids integer[], figure text) RETURNS _spread
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    RETURN (
+        SELECT ROW(
+            sum(samples),
+            _median(array_agg(value)), _median(array_agg(p25)), _median(array_agg(p75)),
+            sqrt(sum(_median_error(value, p25, p75, samples) ^ 2)) / nullif(count(*), 0),
+            CASE WHEN count(*) = 1 THEN max(deciles) END,
+            count(*)
+        )::_spread
+        FROM run_figures
+        WHERE run_id = ANY (ids) AND metric = figure
+    );
+END
+$$;
+
+-- What the ops' changes in time have in common, and how widely they scatter around that.
+--
+-- The shift is the median change by time, else the median change by op, else none. One of under 10%
+-- is the machine's ordinary mood. A larger one counts only if most of the ops and most of the time
+-- followed it: otherwise a few heavy ops changed, and they are to be named.
+CREATE OR REPLACE FUNCTION _shift_between(baseline_ids integer[], id integer, min_samples integer)
+RETURNS _shift LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    RETURN (
+        -- The heaviest ops and a fair sample of the rest, at a cost that does not grow with the graph.
+        WITH chosen AS (
+            (SELECT * FROM op_figures WHERE run_id = id AND time_us >= 10 ORDER BY time_us DESC, op_key LIMIT 100)
+            UNION
+            (SELECT * FROM op_figures WHERE run_id = id AND time_us >= 10 ORDER BY op_key LIMIT 200)
+        ),
+        changes AS (
+            SELECT _log_ratio(b.time_us, r.time_us) AS change, least(b.time_us, r.time_us) AS weight,
+                _deviation(r.time_us, r.p25, r.p75) AS deviation
+            FROM chosen AS r,
+            LATERAL (
+                SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY time_us) AS time_us, sum(samples) AS samples
+                FROM op_figures WHERE run_id = ANY (baseline_ids) AND op_key = r.op_key
+            ) AS b
+            WHERE b.time_us >= 10 AND least(b.samples, r.samples) >= min_samples
+        ),
+        candidates (preference, shift) AS (
+            SELECT 1, min(change)
+            FROM (SELECT change, sum(weight) OVER (ORDER BY change) / sum(weight) OVER () AS below FROM changes) AS c
+            WHERE below >= 0.5
+            UNION ALL
+            SELECT 2, _median(array_agg(change)) FROM changes
+            UNION ALL
+            SELECT 3, 0
+        ),
+        best AS (
+            SELECT shift
+            FROM candidates, changes, LATERAL (SELECT change * sign(shift) >= abs(shift) / 3 AS followed) AS f
+            GROUP BY preference, shift
+            HAVING shift = 0 OR count(*) >= 3 AND (
+                abs(shift) < ln(1.1)
+                OR avg(followed::integer) >= 0.6 AND sum(weight) FILTER (WHERE followed) >= 0.75 * sum(weight)
+            )
+            ORDER BY preference
+            LIMIT 1
+        )
+        -- Where many ops really changed they scatter widely, and that is no noise. So the scatter is
+        -- held to what the steps of the run, and a machine that shifted this much, can account for.
+        SELECT ROW(
+            coalesce(max(shift), 0),
+            coalesce(abs(max(shift)) >= ln(1.1), false),
+            coalesce(least(
+                1.483 * _median(array_agg(abs(change - shift))),
+                _median(array_agg(deviation)) + abs(max(shift)) / 4
+            ), 0),
+            count(*)
+        )::_shift
+        FROM changes, best
+    );
+END
+$$;
+
+-- An op's change beyond the shift. One that a run-wide shift passed by has not changed either.
+CREATE OR REPLACE FUNCTION _beyond_shift(log_ratio double precision, shift _shift) RETURNS double precision
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN log_ratio - CASE
+    WHEN (shift).is_run_wide
+        THEN greatest(least((shift).log_ratio, 0), least(greatest((shift).log_ratio, 0), log_ratio))
+    ELSE (shift).log_ratio
+END;

@@ -1,0 +1,133 @@
+-- Time and memory, op by op.
+
+-- Against several baselines, an op is matched with the first, and followed from there by its key.
+CREATE OR REPLACE FUNCTION _compare_ops(
+    baseline_ids integer[], id integer,
+    min_change double precision, min_share double precision, min_samples integer,
+    min_score double precision, min_memory_change double precision
+) RETURNS SETOF timing_comparison
+LANGUAGE plpgsql STABLE SET search_path = tfarchive SET enable_nestloop = off SET jit = off AS $$
+DECLARE
+    comparable integer[] := _comparable(baseline_ids, id, 'step_time');
+    ids integer[] := coalesce(nullif(comparable, '{}'), baseline_ids[1:1]);
+    shift _shift := _shift_between(comparable, id, min_samples);
+    pace double precision := CASE WHEN shift.is_run_wide THEN exp(shift.log_ratio) ELSE 1 END;
+    min_us double precision := min_share * (_pooled(ids, 'step_time')).median;
+    min_bytes double precision := min_share * (_pooled(ids, 'allocated_memory')).median;
+BEGIN
+    -- Against a run without timings, no op can be said to be added or removed.
+    IF NOT EXISTS (SELECT FROM op_rollups WHERE run_id = id)
+        OR NOT EXISTS (SELECT FROM op_rollups WHERE run_id = ids[1])
+    THEN
+        RETURN;
+    END IF;
+
+    RETURN QUERY
+    WITH timed AS (
+        SELECT t.*, o.op_key, o.graph, o.op_name, o.op_type
+        FROM op_rollups AS t
+        JOIN ops AS o USING (run_id, op_id)
+        WHERE t.run_id IN (ids[1], id) AND o.run_id IN (ids[1], id)
+    ),
+    pooled AS (
+        SELECT
+            op_key, device_id, sum(samples) AS samples,
+            percentile_cont(0.5) WITHIN GROUP (ORDER BY time_us) AS time_us,
+            sqrt(sum(_median_error(time_us, p25, p75, samples) ^ 2)) / count(*) AS error,
+            _run_to_run_error(percentile_cont('{0.25, 0.5, 0.75}'::float8[]) WITHIN GROUP (ORDER BY paced_us), count(*))
+                AS run_to_run_error,
+            percentile_cont('{0.25, 0.5, 0.75}'::float8[]) WITHIN GROUP (ORDER BY allocated_bytes) AS bytes
+        FROM (
+            -- What all the ops of a night shared is the shift's business, and no spread of the op's own.
+            SELECT t.samples, t.time_us, t.p25, t.p75, t.allocated_bytes, t.device_id, o.op_key,
+                1e12 * t.time_us / greatest(sum(t.time_us) OVER (PARTITION BY t.run_id), 1) AS paced_us
+            FROM op_rollups AS t
+            JOIN ops AS o USING (run_id, op_id)
+            WHERE cardinality(ids) > 1 AND t.run_id = ANY (ids) AND o.run_id = ANY (ids)
+        ) AS history
+        GROUP BY op_key, device_id
+    ),
+    baseline AS (
+        SELECT
+            m.op_id AS matched_op_id, t.device_id, t.op_key, t.graph, t.op_name, t.op_type, t.p25, t.p75, t.deciles,
+            coalesce(p.samples, t.samples) AS samples,
+            coalesce(p.time_us, t.time_us) AS time_us,
+            coalesce(p.error, _median_error(t.time_us, t.p25, t.p75, t.samples)) AS error,
+            p.run_to_run_error,
+            coalesce(p.bytes, ARRAY[t.allocated_p25, t.allocated_bytes, t.allocated_p75]) AS bytes
+        FROM timed AS t
+        LEFT JOIN _align_ops(ids[1], id, 'profiled') AS m ON m.baseline_op_id = t.op_id
+        LEFT JOIN pooled AS p ON (p.op_key, p.device_id) = (t.op_key, t.device_id)
+        WHERE t.run_id = ids[1]
+    ),
+    judged AS (
+        SELECT
+            coalesce(r.op_name, b.op_name) AS op_name,
+            coalesce(r.device_id, b.device_id) AS device_id,
+            b.time_us AS baseline_us,
+            r.time_us AS run_us,
+            CASE
+                WHEN b.time_us IS NULL THEN 'added'
+                WHEN r.time_us IS NULL THEN 'removed'
+                WHEN comparable = '{}' OR least(b.samples, r.samples) < min_samples THEN 'too_few_samples'
+                WHEN abs(r.time_us - b.time_us * pace) < min_us THEN 'unchanged'
+                ELSE _time_verdict(
+                    _beyond_shift(_log_ratio(b.time_us, r.time_us), shift),
+                    greatest(ln(1 + min_change), min_score * greatest(
+                        sqrt(b.error ^ 2 + _median_error(r.time_us, r.p25, r.p75, r.samples) ^ 2),
+                        b.run_to_run_error,
+                        shift.scatter
+                    ))
+                )
+            END AS verdict,
+            CASE WHEN comparable <> '{}' THEN coalesce(r.time_us, 0) - coalesce(b.time_us, 0) * pace END AS gained_us,
+            CASE WHEN comparable <> '{}' THEN r.time_us / nullif(b.time_us, 0) - 1 END AS change,
+            coalesce(r.graph, b.graph) AS graph,
+            coalesce(r.op_type, b.op_type) AS op_type,
+            b.op_name AS baseline_op_name,
+            b.p25 AS baseline_p25, b.p75 AS baseline_p75, r.p25, r.p75,
+            b.samples AS baseline_samples, r.samples::bigint,
+            b.bytes[2] AS baseline_bytes, r.allocated_bytes,
+            CASE WHEN comparable <> '{}' THEN _memory_verdict(
+                b.bytes[2], b.bytes[1], b.bytes[3], r.allocated_bytes, r.allocated_p25, r.allocated_p75,
+                min_memory_change, min_bytes
+            ) END AS memory_verdict,
+            b.deciles AS baseline_deciles, r.deciles,
+            coalesce(r.op_key, b.op_key) AS op_key
+        FROM baseline AS b
+        FULL JOIN (SELECT * FROM timed WHERE run_id = id) AS r
+            ON (r.op_id, r.device_id) = (b.matched_op_id, b.device_id)
+    )
+    SELECT
+        row_number() OVER (ORDER BY
+            array_position('{slower, faster}', j.verdict), abs(j.gained_us) DESC NULLS LAST,
+            j.graph COLLATE "C", j.op_name COLLATE "C", d.name COLLATE "C", j.verdict
+        ),
+        j.op_name, d.name, j.baseline_us, j.run_us, j.verdict, j.gained_us, j.change, j.graph, j.op_type,
+        j.baseline_op_name, j.baseline_p25, j.baseline_p75, j.p25, j.p75, j.baseline_samples, j.samples,
+        j.baseline_bytes, j.allocated_bytes, j.memory_verdict, j.baseline_deciles, j.deciles, j.op_key
+    FROM judged AS j
+    LEFT JOIN (SELECT DISTINCT device_id, name FROM devices WHERE run_id IN (ids[1], id)) AS d USING (device_id)
+    ORDER BY 1;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION compare_timings(
+    baseline text,
+    run text,
+    min_change double precision DEFAULT 0.17,
+    min_share double precision DEFAULT 0.01,
+    min_samples integer DEFAULT 4,
+    min_score double precision DEFAULT 3,
+    min_memory_change double precision DEFAULT 0.1
+) RETURNS SETOF timing_comparison
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    PERFORM _require_thresholds(min_change, min_share, min_samples, min_score, min_memory_change);
+    RETURN QUERY SELECT * FROM _compare_ops(
+        ARRAY[_run_id(baseline)], _run_id(run), min_change, min_share, min_samples, min_score, min_memory_change
+    );
+END
+$$;
+
+COMMENT ON FUNCTION compare_timings IS 'One row for each profiled op and device of either run; none unless both have op timings. After any run-wide shift, an op is slower or faster if its median changed by more than min_change (a fraction), by min_share of the step, and by min_score standard errors, over at least min_samples steps a side. Its memory must change by min_memory_change, and by min_share of what the step allocates.';

@@ -1,0 +1,305 @@
+-- The gate. Each part gives its findings, or one row that says why it passed or was not judged.
+
+CREATE OR REPLACE FUNCTION _finding(
+    part text, outcome text, detail text, metric text DEFAULT NULL, op_name text DEFAULT NULL,
+    graph text DEFAULT NULL, device text DEFAULT NULL, baseline_value double precision DEFAULT NULL,
+    run_value double precision DEFAULT NULL, unit text DEFAULT NULL
+) RETURNS SETOF check_finding LANGUAGE plpgsql IMMUTABLE ROWS 1 AS $$
+BEGIN
+    RETURN QUERY SELECT
+        NULL::text, part, outcome, metric, op_name, graph, device, baseline_value, run_value, unit, detail, NULL::text[];
+END
+$$;
+
+-- A name, with * for any text, as a pattern for LIKE.
+CREATE OR REPLACE FUNCTION _like_pattern(glob text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN replace(regexp_replace(glob, '[\\%_]', '\\\&', 'g'), '*', '%');
+
+CREATE OR REPLACE FUNCTION _earlier_runs(id integer, tags jsonb, most integer) RETURNS integer[]
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT b.run_id
+        FROM runs AS b, runs AS r
+        WHERE r.run_id = id
+            AND (coalesce(b.started_at, b.archived_at), b.run_id) < (coalesce(r.started_at, r.archived_at), r.run_id)
+            AND b.run_id IN (
+                SELECT run_id FROM run_tags JOIN jsonb_each_text(tags) USING (key, value)
+                GROUP BY run_id HAVING count(*) = (SELECT count(*) FROM jsonb_each_text(tags))
+            )
+        ORDER BY coalesce(b.started_at, b.archived_at) DESC, b.run_id DESC
+        LIMIT most
+    );
+END
+$$;
+
+-- A fault is new unless the latest baseline with a dump has it: one that comes back is new again.
+CREATE OR REPLACE FUNCTION _check_health(baseline_ids integer[], id integer, accepted text[])
+RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    run text := (SELECT name FROM runs WHERE run_id = id);
+    baseline text := (
+        SELECT name FROM runs JOIN run_totals USING (run_id)
+        WHERE run_id = ANY (baseline_ids) AND tensors > 0
+        ORDER BY array_position(baseline_ids, run_id) LIMIT 1
+    );
+    fault record;
+    has_failed boolean := false;
+    old_faults integer := 0;
+    accepted_faults integer := 0;
+BEGIN
+    FOR fault IN
+        SELECT *, coalesce(op_name LIKE ANY (accepted), false) AS is_accepted
+        FROM nonfinite_origins(run, baseline) WHERE verdict = 'fault' ORDER BY rank
+    LOOP
+        IF fault.in_baseline THEN
+            old_faults := old_faults + 1;
+            CONTINUE;
+        END IF;
+        has_failed := has_failed OR NOT fault.is_accepted;
+        accepted_faults := accepted_faults + fault.is_accepted::integer;
+        RETURN QUERY SELECT * FROM _finding(
+            'health', CASE WHEN fault.is_accepted THEN 'accepted' ELSE 'fail' END,
+            concat(
+                'Inf or NaN ', CASE WHEN fault.is_certain THEN 'begins' ELSE 'is first seen' END, ' here',
+                ' at step ' || fault.step, ', ' || regexp_replace(fault.file, '.*[/\\]', ''), ':' || fault.line, '.',
+                CASE WHEN fault.in_baseline IS NULL THEN ' No baseline shows whether it is new.' END
+            ),
+            'fault', fault.op_name, fault.graph
+        );
+    END LOOP;
+
+    IF has_failed THEN
+        RETURN;
+    ELSIF NOT _is_health_known(id) THEN
+        RETURN QUERY SELECT * FROM _finding('health', 'not_judged', coalesce(
+            (
+                SELECT string_agg(concat_ws(' ', detail, remedy), ' ' ORDER BY kind)
+                FROM run_caveats WHERE run_id = id AND hides_faults
+            ),
+            'The run has no debugger dump.'
+        ));
+    ELSIF baseline_ids = '{}' THEN
+        RETURN QUERY SELECT * FROM _finding('health', 'not_judged', 'No earlier run has the baseline tag.');
+    ELSE
+        RETURN QUERY SELECT * FROM _finding('health', 'pass', CASE
+            WHEN old_faults > 0 THEN format('No new fault, but faults that the baseline has too: %s.', old_faults)
+            WHEN accepted_faults > 0 THEN 'No other fault.'
+            ELSE 'No fault.'
+        END);
+    END IF;
+END
+$$;
+
+-- A whole-run figure, judged as it is and again without what the accepted ops gained.
+CREATE OR REPLACE FUNCTION _check_figure(part text, whole run_comparison, rest run_comparison, cause text)
+RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    IF whole.verdict IS NULL THEN
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT * FROM _finding(
+        part,
+        CASE
+            WHEN whole.verdict IN ('unchanged', 'faster', 'shrunk') THEN 'pass'
+            WHEN whole.verdict NOT IN ('slower', 'grown') THEN 'not_judged'
+            WHEN rest.verdict = whole.verdict THEN 'fail'
+            ELSE 'accepted'
+        END,
+        CASE
+            WHEN whole.verdict IN ('slower', 'grown') AND rest.verdict <> whole.verdict
+                THEN 'The accepted ops account for it.'
+            WHEN whole.verdict = 'slower' THEN concat('Slower', cause, '.')
+            WHEN whole.note IS NOT NULL THEN whole.note
+            ELSE initcap(whole.verdict) || '.'
+        END,
+        whole.metric, NULL, NULL, NULL, whole.baseline_value, whole.run_value, whole.unit
+    );
+END
+$$;
+
+CREATE OR REPLACE FUNCTION _check_step(
+    ids integer[], id integer, is_asked_for boolean, excused_us double precision, min_change double precision,
+    min_share double precision, min_samples integer, min_score double precision, run_noise double precision
+) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    figure text := CASE
+        WHEN _comparable(ids, id, 'step_time') = '{}' AND (_pooled(ARRAY[id], 'dump_step_time')).runs > 0
+        THEN 'dump_step_time' ELSE 'step_time'
+    END;
+    cause text;
+BEGIN
+    IF (_pooled(ARRAY[id], figure)).runs = 0 THEN
+        RETURN QUERY SELECT * FROM _finding('step', 'not_judged', 'The run has no step times.');
+        RETURN;
+    ELSIF figure = 'dump_step_time' AND NOT is_asked_for THEN
+        RETURN QUERY SELECT * FROM _finding(
+            'step', 'not_judged', 'Step times from dumps are noisy, and count only when the part is asked for.'
+        );
+        RETURN;
+    END IF;
+
+    cause := coalesce(
+        (
+            SELECT format(', by a run-wide shift: the ops alike take %s times as long', round(run_value::numeric, 2))
+            FROM _compare_shift(ids, id, min_samples) WHERE verdict = 'slower'
+        ),
+        (
+            SELECT ', through ' || string_agg(label, ' and ' ORDER BY run_value - baseline_value DESC)
+                FILTER (WHERE verdict = 'slower')
+            FROM (VALUES ('host_time', 'CPU work'), ('kernel_time', 'GPU kernels'), ('copy_time', 'copies')) AS p (name, label),
+                _compare_figure(ids, id, name, min_change, min_share, min_samples, min_score, run_noise)
+            HAVING count(*) > 1
+        )
+    );
+    RETURN QUERY SELECT f.*
+    FROM _compare_figure(ids, id, figure, min_change, min_share, min_samples, min_score, run_noise) AS whole,
+        _compare_figure(ids, id, figure, min_change, min_share, min_samples, min_score, run_noise, excused_us) AS rest,
+        _check_figure('step', whole, rest, cause) AS f;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION _check_ops(
+    ids integer[], id integer, compared timing_comparison[], accepted text[], min_samples integer
+) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    judged bigint := (SELECT count(*) FROM unnest(compared) WHERE verdict IN ('slower', 'faster', 'unchanged'));
+    unjudged bigint := (SELECT count(*) FROM unnest(compared) WHERE verdict IN ('added', 'too_few_samples'));
+BEGIN
+    RETURN QUERY SELECT f.*
+    FROM unnest(compared) AS c, _finding(
+        'ops', CASE WHEN c.op_name LIKE ANY (accepted) THEN 'accepted' ELSE 'fail' END, 'Slower.',
+        'op_time', c.op_name, c.graph, c.device, c.baseline_us, c.run_us, 'us'
+    ) AS f
+    WHERE c.verdict = 'slower'
+    ORDER BY c.rank;
+
+    IF judged = 0 THEN
+        RETURN QUERY SELECT * FROM _finding('ops', 'not_judged', CASE
+            WHEN NOT EXISTS (SELECT FROM op_rollups WHERE run_id = id) THEN 'The run has no op timings.'
+            WHEN cardinality(compared) = 0 THEN 'The baseline has no op timings.'
+            WHEN _comparable(ids, id, 'step_time') = '{}' THEN 'The baseline was timed in another way.'
+            WHEN NOT EXISTS (SELECT FROM unnest(compared) WHERE verdict = 'too_few_samples')
+                THEN 'The runs have no op in common.'
+            ELSE format('A verdict needs %s steps a side after warm-up.', min_samples)
+        END);
+    ELSIF NOT EXISTS (SELECT FROM unnest(compared) WHERE verdict = 'slower' AND NOT op_name LIKE ANY (accepted)) THEN
+        RETURN QUERY SELECT * FROM _finding('ops', 'pass', concat(
+            'No ', CASE WHEN FOUND THEN 'other ' END, 'op is slower, of ', judged, ' compared.',
+            ' New or too seldom timed to compare: ' || nullif(unjudged, 0) || '.'
+        ));
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION _check_memory(
+    ids integer[], id integer, compared timing_comparison[], accepted text[], min_change double precision
+) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    excused double precision := (
+        SELECT coalesce(sum(greatest(run_bytes - coalesce(baseline_bytes, 0), 0)), 0)
+        FROM unnest(compared) WHERE op_name LIKE ANY (accepted)
+    );
+BEGIN
+    IF (_pooled(ARRAY[id], 'allocated_memory')).runs + (_pooled(ARRAY[id], 'peak_memory')).runs = 0 THEN
+        RETURN QUERY SELECT * FROM _finding('memory', 'not_judged', 'The run''s memory was not traced.');
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT f.*
+    FROM unnest('{peak_memory, allocated_memory}'::text[]) AS figure,
+        _compare_figure(ids, id, figure, min_change, 0, 1, 0, 0) AS whole,
+        _compare_figure(ids, id, figure, min_change, 0, 1, 0, 0, excused) AS rest,
+        _check_figure('memory', whole, rest, NULL) AS f
+    ORDER BY figure DESC;
+    RETURN QUERY SELECT f.*
+    FROM unnest(compared) AS c, _finding(
+        'memory', CASE WHEN c.op_name LIKE ANY (accepted) THEN 'accepted' ELSE 'fail' END, 'Grown.',
+        'allocated_memory', c.op_name, c.graph, c.device, c.baseline_bytes, c.run_bytes, 'bytes'
+    ) AS f
+    WHERE c.memory_verdict = 'grown'
+    ORDER BY c.run_bytes - c.baseline_bytes DESC, c.rank;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION check_run(
+    run text,
+    baseline text DEFAULT NULL,
+    baseline_tags jsonb DEFAULT NULL,
+    last integer DEFAULT 10,
+    parts text[] DEFAULT NULL,
+    accepted_ops text[] DEFAULT '{}',
+    min_change double precision DEFAULT 0.17,
+    min_step_change double precision DEFAULT 0.1,
+    min_memory_change double precision DEFAULT 0.1,
+    min_share double precision DEFAULT 0.01,
+    min_samples integer DEFAULT 4,
+    min_score double precision DEFAULT 3,
+    run_noise double precision DEFAULT 0.03
+) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    all_parts CONSTANT text[] := '{health, step, ops, memory}';
+    wanted text[] := coalesce(parts, all_parts);
+    accepted text[] := ARRAY(SELECT _like_pattern(name) FROM unnest(accepted_ops) AS name WHERE name IS NOT NULL);
+    id integer := _run_id(run);
+    ids integer[];
+    compared timing_comparison[] := '{}';
+    findings check_finding[] := '{}';
+    overall text;
+BEGIN
+    IF num_nonnulls(baseline, nullif(baseline_tags, '{}')) <> 1 THEN
+        RAISE 'A check needs either a baseline or baseline tags';
+    ELSIF wanted = '{}' OR NOT wanted <@ all_parts THEN
+        RAISE 'The parts of a check are health, step, ops and memory';
+    ELSIF (last >= 1) IS NOT TRUE THEN
+        RAISE 'A check needs at least one earlier run';
+    END IF;
+    PERFORM _require_thresholds(
+        min_change, min_step_change, min_memory_change, min_share, min_samples, min_score, run_noise
+    );
+    ids := CASE WHEN baseline IS NULL THEN _earlier_runs(id, baseline_tags, last) ELSE ARRAY[_run_id(baseline)] END;
+
+    IF 'health' = ANY (wanted) THEN
+        findings := ARRAY(SELECT f FROM _check_health(ids, id, accepted) AS f);
+    END IF;
+    IF ids = '{}' THEN
+        findings := findings || ARRAY(
+            SELECT f FROM unnest(all_parts[2:]) AS part, _finding(part, 'not_judged', 'No earlier run has the baseline tag.') AS f
+            WHERE part.part = ANY (wanted)
+        );
+    ELSIF wanted && all_parts[2:] THEN
+        compared := ARRAY(
+            SELECT c FROM _compare_ops(ids, id, min_change, min_share, min_samples, min_score, min_memory_change) AS c
+        );
+        findings := findings || ARRAY(
+            SELECT f FROM _check_step(
+                ids, id, parts IS NOT NULL,
+                (SELECT coalesce(sum(greatest(gained_us, 0)), 0) FROM unnest(compared) WHERE op_name LIKE ANY (accepted)),
+                min_step_change, min_share, min_samples, min_score, run_noise
+            ) AS f
+            WHERE 'step' = ANY (wanted)
+        ) || ARRAY(
+            SELECT f FROM _check_ops(ids, id, compared, accepted, min_samples) AS f WHERE 'ops' = ANY (wanted)
+        ) || ARRAY(
+            SELECT f FROM _check_memory(ids, id, compared, accepted, min_memory_change) AS f WHERE 'memory' = ANY (wanted)
+        );
+    END IF;
+
+    SELECT CASE
+        WHEN bool_or(has_failed) THEN 'fail'
+        WHEN CASE WHEN parts IS NULL THEN bool_or(is_judged) ELSE bool_and(is_judged) END THEN 'pass'
+        ELSE 'too_little_evidence'
+    END INTO overall
+    FROM (
+        SELECT bool_or(outcome = 'fail') AS has_failed,
+            bool_or(outcome = 'pass' OR outcome = 'accepted' AND part <> 'health') AS is_judged
+        FROM unnest(findings) GROUP BY part
+    ) AS by_part;
+
+    RETURN QUERY SELECT
+        overall, f.part, f.outcome, f.metric, f.op_name, f.graph, f.device, f.baseline_value, f.run_value, f.unit, f.detail,
+        ARRAY(SELECT name FROM runs WHERE run_id = ANY (ids) ORDER BY array_position(ids, run_id))
+    FROM unnest(findings) AS f;
+END
+$$;
+
+COMMENT ON FUNCTION check_run IS 'The gate: fails on a new fault, a slower step, a slower op or grown memory. Give a baseline, or baseline_tags such as {"branch": "main"} for the last earlier runs that have them. Without parts it judges what it can, and has too little evidence only if that is nothing; each part that is named (health, step, ops, memory) must be judged. accepted_ops are names, with * for any text, that do not fail it. The thresholds are those of compare_runs and compare_timings.';
