@@ -1,0 +1,175 @@
+"""Follows inf and NaN from one eager op to the next, by tensor id."""
+
+from array import array
+from collections import OrderedDict
+from collections.abc import Collection, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from archive.derive.origins import op_types, taint
+from archive.derive.origins.flow import Event, Fate
+from archive.derive.origins.ledger import (
+    Harm,
+    Hop,
+    Ledger,
+    Origin,
+    Sighting,
+    Spread,
+    convict,
+    guilty,
+)
+from archive.derive.origins.passes import Pass
+from archive.derive.origins.program import Op
+from archive.derive.origins.taint import Cause, Taint
+
+_PAGE = 1024
+# Paths are for the reader alone, so only recent tensors keep theirs, and only so far.
+_TRAILS_KEPT = 10_000
+_LONGEST_TRAIL = 200
+
+Trail = tuple[Hop, ...]
+
+
+class Held(NamedTuple):
+    kinds: int
+    blamed: Taint[Origin]
+
+
+class _Tensors:
+    """What each non-finite tensor holds. Ids are dense and few tensors differ: 4 bytes each."""
+
+    def __init__(self) -> None:
+        self._pages: dict[int, array[int]] = {}
+        self._values: list[Held | None] = [None]
+        self._numbers: dict[Held, int] = {}
+
+    def get(self, tensor_id: int) -> Held | None:
+        page = self._pages.get(tensor_id // _PAGE)
+        return self._values[page[tensor_id % _PAGE]] if page else None
+
+    def put(self, tensor_id: int, held: Held) -> None:
+        if held not in self._numbers:
+            self._numbers[held] = len(self._values)
+            self._values.append(held)
+        if tensor_id // _PAGE not in self._pages:
+            self._pages[tensor_id // _PAGE] = array("i", [0]) * _PAGE
+        self._pages[tensor_id // _PAGE][tensor_id % _PAGE] = self._numbers[held]
+
+
+class EagerTracer:
+    def __init__(self, ledger: Ledger, gradient_stacks: Collection[int]) -> None:
+        self._ledger, self._gradient_stacks = ledger, gradient_stacks
+        self._tensors = _Tensors()
+        self._trails: OrderedDict[int, Mapping[Origin, Trail]] = OrderedDict()
+        self._unconsumed: dict[int, list[tuple[Origin, Sighting, Harm, Trail]]] = {}
+        self.in_data: frozenset[Origin] = frozenset()
+        self.has_read_data = False
+
+    def inputs(self, at: Pass) -> dict[int, Held]:
+        """The execution's non-finite inputs, by position."""
+        found = enumerate(map(self._tensors.get, at.input_ids))
+        return {position: held for position, held in found if held}
+
+    def trail(self, origin: Origin, at: Pass) -> Trail:
+        """The way by which the origin's value came to the execution."""
+        trails = (self._trails.get(each, {}).get(origin) for each in at.input_ids)
+        return next(filter(None, trails), (Hop(origin.latest.output.op, origin.latest.kinds),))
+
+    def consume(self, at: Pass, op: Op) -> None:
+        for tensor_id in at.input_ids:
+            waiting = self._unconsumed.get(tensor_id)
+            if waiting and self._deals_with(op, waiting[0][1]):
+                del self._unconsumed[tensor_id]
+
+    def _deals_with(self, op: Op, source: Sighting) -> bool:
+        if op.type == "IsFinite":  # Loss scaling tests the gradients, and skips the step.
+            return (
+                source.output.op.stack_id in self._gradient_stacks
+                or "backward" in source.output.op.name
+            )
+        return op.type not in op_types.INSPECTIONS
+
+    def execute(self, at: Pass, op: Op, events: Collection[Event]) -> None:
+        inputs = list(self.inputs(at).values())
+        if inputs:
+            self.consume(at, op)
+            culprits = taint.union(each.blamed.culprits for each in inputs)
+            if op_types.writes_variable(op.type):
+                self._write(at, op, culprits)
+            elif not events and op.type not in op_types.INSPECTIONS - {"IsFinite"}:
+                self._absorb(at, op, culprits)
+        for output, kinds in events:
+            taints = [each.blamed for each in inputs] + list(self._brought_in(op, kinds))
+            input_kinds = [each.kinds for each in inputs]
+            if not taints or (inputs and taint.needs_another_source(op.type, kinds, input_kinds)):
+                made, cause = kinds, _cause(op)
+            else:
+                made = taint.own_kinds(op.type, kinds, taint.combined(input_kinds))
+                cause = Cause.COMPUTED
+            blamed = taint.inherit(kinds & ~made, taints)
+            if made:
+                own = taint.blame(made, [self._ledger.sight(output, kinds, cause, at)])
+                blamed = taint.inherit(kinds, [blamed, own])
+            trails = {
+                origin: _extended(self.trail(origin, at), Hop(op, kinds))
+                for origin in blamed.culprits
+                if not origin.fault
+            }
+            self.hold(at, output.slot, Held(kinds, blamed), trails)
+
+    def hold(self, at: Pass, slot: int | None, held: Held, trails: Mapping[Origin, Trail]) -> None:
+        """Notes a non-finite output. Where its slot is unknown, any of the outputs could be it."""
+        tensor_ids = at.output_ids if slot is None else at.output_ids[slot:][:1]
+        for tensor_id in tensor_ids:
+            self._tensors.put(tensor_id, held)
+            if trails:
+                self._trails[tensor_id] = trails
+                if len(self._trails) > _TRAILS_KEPT:
+                    self._trails.popitem(last=False)
+        suspects = [each for each in guilty(held.blamed.culprits) if each in trails]
+        if suspects and tensor_ids:
+            harm = self._ledger.harm(Fate.RESULT, at)
+            waiting = [(each, each.latest, harm, trails[each]) for each in suspects]
+            self._unconsumed[tensor_ids[0]] = waiting
+
+    def finish(self) -> None:
+        """A tensor that no op took was made for the program itself: it is a result."""
+        for waiting in self._unconsumed.values():
+            for origin, sighting, harm, trail in waiting:
+                convict(origin, sighting, harm, partial(Spread, trail))
+
+    def _brought_in(self, op: Op, kinds: int) -> Iterator[Taint[Origin]]:
+        if op.type in op_types.VARIABLE_READS and self._ledger.in_variables:
+            yield taint.blame(kinds, self._ledger.in_variables)
+        elif _cause(op) is Cause.DATA and self.in_data:
+            self.has_read_data = True
+            yield taint.blame(kinds, self.in_data)
+
+    def _write(self, at: Pass, op: Op, culprits: frozenset[Origin]) -> None:
+        for origin in guilty(culprits):
+            if not origin.fault:
+                spread = partial(Spread, (*self.trail(origin, at), Hop(op, 0)), None, 1)
+                convict(origin, origin.latest, self._ledger.harm(Fate.VARIABLE, at), spread)
+            self._ledger.in_variables |= {origin}
+
+    def _absorb(self, at: Pass, op: Op, culprits: frozenset[Origin]) -> None:
+        for origin in culprits:
+            if origin.spread is None:
+                origin.spread = partial(Spread, (*self.trail(origin, at), Hop(op, 0)))
+
+
+def _extended(trail: Trail, hop: Hop) -> Trail:
+    return trail if trail[-1] == hop or len(trail) >= _LONGEST_TRAIL else (*trail, hop)
+
+
+def _cause(op: Op) -> Cause:
+    """Presumes that an ordinary op's inputs were finite, which the evidence then checks."""
+    if op.type in op_types.VARIABLE_READS:
+        return Cause.VARIABLE
+    if op.type in op_types.DATA_READS or op.type == "OptionalGetValue":
+        return Cause.DATA
+    if op.type in op_types.CONSTANTS:
+        return Cause.CONSTANT
+    if op.type in op_types.FOREIGN or op_types.only_moves(op.type):
+        return Cause.UNTRACED
+    return Cause.COMPUTED

@@ -1,0 +1,98 @@
+-- The evidence for each origin, and the faults that runs have in common.
+
+CREATE OR REPLACE VIEW origin_evidence AS
+SELECT
+    r.name AS run, t.origin_id, CASE t.position WHEN 0 THEN 'output' ELSE 'input' END AS role,
+    t.position, t.name AS tensor, t.steps_before, t.step, t.is_nonfinite, t.element_count,
+    t.nan_count, t.pos_inf_count, t.neg_inf_count, t.zero_count, t.negative_count, t.minimum,
+    t.maximum, t.op_id, t.run_id
+FROM origin_tensors AS t
+JOIN runs AS r USING (run_id);
+
+COMMENT ON VIEW origin_evidence IS 'The output and inputs of each origin in its step and, for a fault, in the four steps before. What was not recorded is NULL.';
+COMMENT ON COLUMN origin_evidence.run IS 'The run''s name.';
+COMMENT ON COLUMN origin_evidence.origin_id IS 'The origin, as in nonfinite_origins.';
+COMMENT ON COLUMN origin_evidence.role IS 'output or input.';
+COMMENT ON COLUMN origin_evidence.position IS '0 for the output, then up to 16 inputs from 1. Indices and conditions are left out.';
+COMMENT ON COLUMN origin_evidence.tensor IS 'The tensor, as op:slot.';
+COMMENT ON COLUMN origin_evidence.steps_before IS '0 for the origin''s own step, 1 for the one before, and so on.';
+COMMENT ON COLUMN origin_evidence.step IS 'The tensor''s step.';
+COMMENT ON COLUMN origin_evidence.is_nonfinite IS 'Whether it held inf or NaN; NULL if it was not recorded.';
+COMMENT ON COLUMN origin_evidence.element_count IS 'The number of elements.';
+COMMENT ON COLUMN origin_evidence.nan_count IS 'NaN elements.';
+COMMENT ON COLUMN origin_evidence.pos_inf_count IS '+inf elements.';
+COMMENT ON COLUMN origin_evidence.neg_inf_count IS '-inf elements.';
+COMMENT ON COLUMN origin_evidence.zero_count IS 'Elements that are zero, in FULL_HEALTH and FULL_TENSOR.';
+COMMENT ON COLUMN origin_evidence.negative_count IS 'Finite elements below zero, in the same modes.';
+COMMENT ON COLUMN origin_evidence.minimum IS 'The least finite element, in FULL_TENSOR.';
+COMMENT ON COLUMN origin_evidence.maximum IS 'The greatest finite element, in FULL_TENSOR.';
+COMMENT ON COLUMN origin_evidence.op_id IS 'The op that made it, if it was recorded.';
+COMMENT ON COLUMN origin_evidence.run_id IS 'The run''s id.';
+
+
+CREATE OR REPLACE VIEW origin_spread AS
+SELECT
+    r.name AS run, h.origin_id, h.position, p.graph, p.op_name, p.op_type, h.kinds, p.file, p.line,
+    p.code, h.op_id, h.run_id
+FROM origin_hops AS h
+JOIN runs AS r USING (run_id)
+CROSS JOIN LATERAL (
+    SELECT * FROM _placed_ops WHERE run_id = h.run_id AND op_id = h.op_id LIMIT 1
+) AS p;
+
+COMMENT ON VIEW origin_spread IS 'One path from each origin to where its value ended, an op a row.';
+COMMENT ON COLUMN origin_spread.run IS 'The run''s name.';
+COMMENT ON COLUMN origin_spread.origin_id IS 'The origin, as in nonfinite_origins.';
+COMMENT ON COLUMN origin_spread.position IS 'From 0, the origin. A long path keeps six ops at each end, and the first with NaN.';
+COMMENT ON COLUMN origin_spread.graph IS 'The op''s graph.';
+COMMENT ON COLUMN origin_spread.op_name IS 'The op.';
+COMMENT ON COLUMN origin_spread.op_type IS 'The op''s type.';
+COMMENT ON COLUMN origin_spread.kinds IS 'Which of -inf, +inf and NaN it gave. Empty for an op that absorbed, checked or stored the value; NULL in CURT_HEALTH.';
+COMMENT ON COLUMN origin_spread.file IS 'The user''s file for the op.';
+COMMENT ON COLUMN origin_spread.line IS 'The user''s line, from 1.';
+COMMENT ON COLUMN origin_spread.code IS 'The text of that line.';
+COMMENT ON COLUMN origin_spread.op_id IS 'The op''s id within the run.';
+COMMENT ON COLUMN origin_spread.run_id IS 'The run''s id.';
+
+
+-- Checkouts move and lines shift, so a place is the file's own name and the line's text.
+CREATE OR REPLACE VIEW recurring_faults AS
+SELECT
+    f.op_type,
+    (array_agg(f.file ORDER BY f.seen DESC, f.run_id DESC))[1] AS file,
+    f.code,
+    count(*) AS runs,
+    min(f.seen) AS first_seen,
+    max(f.seen) AS last_seen,
+    (array_agg(f.line ORDER BY f.seen DESC, f.run_id DESC))[1] AS line,
+    (array_agg(f.run ORDER BY f.seen, f.run_id))[1] AS first_run,
+    (array_agg(f.run ORDER BY f.seen DESC, f.run_id DESC))[1] AS last_run,
+    bool_or(f.is_certain) AS is_certain,
+    array_agg(f.run ORDER BY f.seen, f.run_id) AS run_names
+FROM (
+    SELECT
+        o.run_id, r.name AS run, coalesce(r.started_at, r.archived_at) AS seen,
+        -- The number that ends a function's name differs from run to run.
+        regexp_replace(o.op_type, '^(__(inference|forward|backward)_.*?)(_\d+)+$', '\1') AS op_type,
+        substring(o.file FROM '[^/\\]*$') AS file_name, o.code,
+        CASE WHEN o.code IS NULL THEN o.line END AS line_without_code,
+        min(o.file) AS file, min(o.line) AS line, bool_or(o.is_certain) AS is_certain
+    FROM _placed_origins AS o
+    JOIN runs AS r USING (run_id)
+    WHERE o.is_fault
+    GROUP BY 1, 2, 3, 4, 5, 6, 7
+) AS f
+GROUP BY f.op_type, f.file_name, f.code, f.line_without_code;
+
+COMMENT ON VIEW recurring_faults IS 'One row for each op type and line of code at which a fault began in any run, pruned runs included.';
+COMMENT ON COLUMN recurring_faults.op_type IS 'The type of the op at which it began.';
+COMMENT ON COLUMN recurring_faults.file IS 'The user''s file, as in the latest run. Files of one name in different folders count as one.';
+COMMENT ON COLUMN recurring_faults.code IS 'The text of the line, which stays the same when the line moves.';
+COMMENT ON COLUMN recurring_faults.runs IS 'How many runs had it.';
+COMMENT ON COLUMN recurring_faults.first_seen IS 'When the first of them started.';
+COMMENT ON COLUMN recurring_faults.last_seen IS 'When the latest of them started.';
+COMMENT ON COLUMN recurring_faults.line IS 'The line''s number in the latest run.';
+COMMENT ON COLUMN recurring_faults.first_run IS 'The first run that had it.';
+COMMENT ON COLUMN recurring_faults.last_run IS 'The latest run that had it.';
+COMMENT ON COLUMN recurring_faults.is_certain IS 'False if in every run it is only the earliest seen.';
+COMMENT ON COLUMN recurring_faults.run_names IS 'All the runs that had it, oldest first.';
