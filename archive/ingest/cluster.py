@@ -32,8 +32,8 @@ class Cluster:
         self.has_retried = True
         self._address = address
         self._progress = progress
-        # By its URL, so that a worker elsewhere does not start a private server of its own.
-        reachable = Database.resolve(database.server.url()) if database.server else database
+        # By its address, so that a worker elsewhere does not start a private server of its own.
+        reachable = Database(database.conninfo)
         self._destination = _Destination(reachable, database.is_private, ticket)
 
     def __enter__(self) -> Self:

@@ -147,8 +147,7 @@ class _Ingest:
             ending = Ending("failed", str(error))
         else:
             ending = Ending("failed", f"{type(error).__name__}: {error}".partition("\n")[0])
-        # The failure may have left the connection in the middle of anything.
-        self._session.close()
+        self._session.close_unless_idle()
         if self._journal.ticket is not None:
             with suppress(ArchiveError, psycopg.Error):
                 self._session.attempt_once(partial(self._journal.finish, ending=ending))

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Self, TypeVar
 
+from psycopg.pq import TransactionStatus
+
 from archive.errors import UnavailableError
 from archive.ingest.progress import Progress
 from archive.store.database import Connection, Database, translated_errors
@@ -50,6 +52,11 @@ class Session:
                 self._connection = self._database.connect()
                 self._on_connect(self._connection)
             return step(self._connection)
+
+    def close_unless_idle(self) -> None:
+        """A failure may have left the connection in the middle of anything."""
+        if self._connection and self._connection.info.transaction_status != TransactionStatus.IDLE:
+            self.close()
 
     def close(self) -> None:
         if self._connection is not None:
