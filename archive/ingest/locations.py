@@ -1,15 +1,18 @@
-"""Lists and opens the files under the paths that the user gave."""
+"""Lists and opens the files under the paths and URLs that the user gave."""
 
 import errno
 import os
 import stat
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from archive.errors import UsageError
+from archive.ingest.ranged_stream import RangedStream
+from archive.store.object_stores import StoredObject, is_url, store_at, store_of, unavailable
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +35,33 @@ class InputFile:
 
 
 @dataclass(frozen=True, slots=True)
+class _InputObject(InputFile):
+    """One version of an object, which its stamp names. Once replaced, it counts as not found."""
+
+    # Others of its listing. If they are denied too, the credentials are at fault.
+    witnesses: tuple[StoredObject, ...] = field(compare=False)
+
+    def open(self) -> IO[bytes]:
+        return cast(IO[bytes], RangedStream(self._read, self.size))
+
+    def head(self, count: int) -> bytes:
+        return self._read(0, min(count, self.size)) if count and self.size else b""
+
+    def _read(self, start: int, end: int) -> bytes:
+        store = store_of(self.path)
+        try:
+            return store.read(StoredObject(self.path, self.size, self.stamp), start, end)
+        except PermissionError as error:
+            for witness in self.witnesses:
+                with suppress(OSError):
+                    store.read(witness, 0, 1)
+                    break
+            else:
+                raise unavailable(self.path, error) from None
+            raise PermissionError(errno.EACCES, "the store denies access to it") from None
+
+
+@dataclass(frozen=True, slots=True)
 class Folder:
     path: str
     files: tuple[InputFile, ...]
@@ -50,6 +80,9 @@ class Unlisted:
 
 def walk(root: str) -> Iterator[Folder | Unlisted]:
     """Every folder at or under `root`, once each, following symbolic links."""
+    if is_url(root):
+        yield from _walk_objects(root)
+        return
     path = os.path.abspath(root)  # noqa: PTH100 - a link's own name is the one the user chose
     try:
         mode = Path(path).stat().st_mode
@@ -61,6 +94,30 @@ def walk(root: str) -> Iterator[Folder | Unlisted]:
         yield _folder_of(Path(path))
     else:
         raise UsageError(f"Cannot read {root}: it is neither a file nor a folder.")
+
+
+def _walk_objects(root: str) -> Iterator[Folder]:
+    """One flat listing, which costs a request for a thousand objects however deep they lie."""
+    store, url = store_at(root), root.rstrip("/")
+    objects = store.objects_under(url)
+    if not objects:
+        raise UsageError(
+            f"Cannot read {root}: there is no such bucket, or nothing under that prefix."
+        ) from FileNotFoundError(url)
+    only = None
+    if [each.url for each in objects] == [url]:
+        url, _, only = url.rpartition("/")
+        objects = store.objects_in(url)
+    objects.sort(key=lambda each: each.url)
+    filled = [each for each in objects if each.size]
+    witnesses = tuple(dict.fromkeys([*filled[:: len(filled) // 3 + 1], *filled[-1:]]))
+    folders: dict[str, list[InputFile]] = defaultdict(list, {url: []})
+    for each in objects:
+        if each.url != url:
+            file = _InputObject(each.url, each.size, each.version, witnesses)
+            folders[each.url.rpartition("/")[0]].append(file)
+    for path, files in folders.items():
+        yield Folder(path, tuple(files), only)
 
 
 def _folder_of(file: Path) -> Folder:
