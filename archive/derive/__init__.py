@@ -12,6 +12,7 @@ from archive.derive.op_keys import assign_op_keys
 from archive.derive.origins import find_origins
 from archive.derive.profiles import settle_profiles
 from archive.derive.series import assign_series
+from archive.derive.sizes import measure_size
 from archive.derive.timings import roll_up_timings
 from archive.derive.user_frames import find_user_frames
 from archive.store.database import Connection
@@ -26,6 +27,7 @@ _STAGES: tuple[Callable[[Connection, int], None], ...] = (
     find_origins,
     roll_up_timings,
     assign_series,
+    measure_size,
 )
 
 

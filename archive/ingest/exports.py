@@ -145,7 +145,7 @@ class _ExportIngest:
                 if self._known_run() is not None:
                     raise _OvertakenError
                 row = reader.run_row()
-                name = self._registry._free_name(row["started_at"] or row["archived_at"])
+                name = self._registry.free_name(row["started_at"] or row["archived_at"])
                 connection.execute("UPDATE runs SET name = %s WHERE run_id = %s", [name, run_id])
                 self._claim_identities(run_id)
             self._fit_in(run_id)

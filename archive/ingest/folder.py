@@ -1,7 +1,9 @@
 """Ingests one log folder: identifies its inputs, reads them run by run, and settles each run."""
 
 from dataclasses import replace
+from functools import partial
 from tempfile import SpooledTemporaryFile
+from typing import IO
 
 from archive.derive import settle
 from archive.formats.detection import FileFormat
@@ -14,6 +16,7 @@ from archive.ingest.problems import clear_path_problems, path_source, record_pro
 from archive.ingest.progress import Progress
 from archive.ingest.registry import DELETED, Registry
 from archive.ingest.report import IngestReport, Outcome, RunReport
+from archive.ingest.restoring import restore_run
 from archive.ingest.scan import DUMP, Found, LogFolder, remember
 from archive.ingest.writer import RunWriter
 from archive.store.database import Connection
@@ -33,6 +36,16 @@ def ingest_folder(
     return _FolderIngest(connection, folder, options, progress).run()
 
 
+def plan_folder(
+    connection: Connection, registry: Registry, folder: LogFolder, plan: Plan, spool: IO[bytes]
+) -> None:
+    """Writes nothing but through the registry. Dumps go first, since profiles may join them."""
+    inputs = folder.inputs
+    plan_dumps(connection, registry, (f for f in inputs if f.kind == DUMP), plan)
+    MessagePlanner(registry, plan, spool).add(inputs, folder.bystanders)
+    plan_event_files(registry, (f for f in inputs if f.kind == FileFormat.EVENTS), plan)
+
+
 class _FolderIngest:
     def __init__(
         self, connection: Connection, folder: LogFolder, options: IngestOptions, progress: Progress
@@ -46,13 +59,9 @@ class _FolderIngest:
         self._report = IngestReport()
 
     def run(self) -> IngestReport:
-        connection, plan, inputs = self._connection, self._plan, self._folder.inputs
+        connection, plan = self._connection, self._plan
         with SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as spool:
-            plan_dumps(connection, self._registry, (f for f in inputs if f.kind == DUMP), plan)
-            MessagePlanner(self._registry, plan, spool).add(inputs, self._folder.bystanders)
-            plan_event_files(
-                self._registry, (f for f in inputs if f.kind == FileFormat.EVENTS), plan
-            )
+            plan_folder(connection, self._registry, self._folder, plan, spool)
             for run_id, tasks in plan.tasks.items():
                 with run_lock(connection, run_id):
                     self._ingest_run(run_id, tasks)
@@ -77,24 +86,31 @@ class _FolderIngest:
             return
         name, is_pruned = state
         writer = RunWriter(connection, run_id, self._options, self._progress)
-        if not is_pruned:
+        is_restored = False
+        if not is_pruned or self._options.restore:
             self._progress.reading(name)
             ensure_partitions(connection, run_id)
-            for task in tasks:
-                self._perform(task, writer)
-            if writer.added.total() >= _ROWS_WORTH_ANALYSING:
-                refresh_statistics(connection)
-            settle(connection, run_id)
+            if is_pruned:
+                is_restored = restore_run(writer, files, partial(self._read, tasks, writer))
+            else:
+                self._read(tasks, writer)
         sound = (found for found in files if found.file.path not in self._plan.problems)
         self._finish_with([replace(found, run_id=run_id) for found in sound])
         self._report.problems += writer.new_problems
         if is_pruned:
-            outcome = Outcome.PRUNED
+            outcome = Outcome.RESTORED if is_restored else Outcome.PRUNED
         elif run_id in self._registry.created:
             outcome = Outcome.NEW
         else:
             outcome = Outcome.EXTENDED if writer.has_grown else Outcome.UNCHANGED
         self._report.runs.append(RunReport(run_id, name, outcome, +writer.added))
+
+    def _read(self, tasks: list[Task], writer: RunWriter) -> None:
+        for task in tasks:
+            self._perform(task, writer)
+        if writer.added.total() >= _ROWS_WORTH_ANALYSING:
+            refresh_statistics(self._connection)
+        settle(self._connection, writer.run_id)
 
     def _perform(self, task: Task, writer: RunWriter) -> None:
         if not task.files:

@@ -79,7 +79,7 @@ class Registry:
             "INSERT INTO runs (name, started_at, location, tensorflow_version)"
             " VALUES (%s, %s, %s, %s) RETURNING run_id",
             [
-                self._free_name(started_at or datetime.now(UTC)),
+                self.free_name(started_at or datetime.now(UTC)),
                 *(started_at, storable(claim.folder), claim.tensorflow_version),
             ],
         )
@@ -88,7 +88,7 @@ class Registry:
         self.created.add(run_id)
         return int(run_id)
 
-    def _free_name(self, started_at: datetime) -> str:
+    def free_name(self, started_at: datetime) -> str:
         dated = f"{self._run_name}-{started_at:%Y%m%dT%H%M%S}"
         candidates = chain([self._run_name, dated], (f"{dated}-{number}" for number in count(2)))
         is_taken = "SELECT FROM runs WHERE name = %s"

@@ -49,11 +49,17 @@ class Editing(ArchiveBase):
             connection.execute("UPDATE runs SET name = %s WHERE run_id = %s", [name, found.run_id])
         return replace(found, name=name)
 
-    def delete(self, run: RunRef) -> Run:
-        """Removes the run from the archive. Its files stay, and later scans pass over them."""
+    def delete(self, run: RunRef, *, reclaim: bool = True) -> Run:
+        """Removes the run from the archive. Its files stay, and later scans pass over them.
+
+        To delete many, pass `reclaim=False` and call `reclaim_space` once at the end.
+        """
         from archive.store.removal import delete_run  # It imports SQLAlchemy, which is slow.
+        from archive.store.space import reclaim_space
 
         found = self.resolve(run)
         with self._connected() as connection:
             delete_run(connection, found.run_id)
+            if reclaim:
+                reclaim_space(connection)
         return found

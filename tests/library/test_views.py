@@ -81,8 +81,7 @@ def test_a_killed_dumps_frames_are_there_and_unknown(query):
     ) == [(True, 0, 0)]
 
 
-def test_a_frame_recorded_twice_appears_once(connection):
-    archive = Archive.using(connection)
+def test_a_frame_recorded_twice_appears_once(archive, connection):
     archive.ingest(sample("mode_shape"))
     before = archive.stack("latest", "Log").tuples
     connection.execute(

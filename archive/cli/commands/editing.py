@@ -6,6 +6,7 @@ import typer
 
 from archive.cli import options, output, text
 from archive.cli.commands import Section
+from archive.cli.commands.retention import print_reclaimed
 from archive.cli.output import Format
 from archive.library.rows import Rows
 
@@ -67,4 +68,5 @@ def delete(
             output.notice("Nothing was deleted.")
             return
         for run in found:
-            output.say(f"Deleted {archive.delete(run).name}.")
+            output.say(f"Deleted {archive.delete(run, reclaim=False).name}.")
+        print_reclaimed(archive.reclaim_space())
