@@ -8,11 +8,13 @@ or that cannot be one, takes the protobuf path.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
+from itertools import repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 
 from archive.formats.messages import DebugEvent
 from archive.formats.summaries import VECTOR_LAYOUTS, Floats, Ints, Mode, TensorCollector
@@ -24,8 +26,8 @@ _WALL_TIME_TAG = b"\x09"
 _WALL_TIME_END = 9
 _FLOAT64 = 2
 
-# A file has a layout for each mode and length of device name. Each costs a pass over the records.
-_MAX_LAYOUTS = 16
+# A file has a layout for each mode and device. Each costs a pass over the unmatched records.
+_MAX_LAYOUTS = 64
 
 
 class TraceSite(NamedTuple):
@@ -39,16 +41,46 @@ class TraceSite(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    """Where the vector lies, counted from the record's end."""
+    """A record is the time, the bytes that make its key, the vector, and then `ending`."""
 
     mode: int
     vector_bytes: int
-    bytes_after: int
+    ending: bytes
 
-    def keys(self, payloads: Sequence[bytes]) -> list[bytes]:
-        """The bytes of each record that are neither the time nor the vector."""
-        start, stop = -(self.vector_bytes + self.bytes_after), -self.bytes_after
-        return [each[:1] + each[_WALL_TIME_END:start] + each[stop:] for each in payloads]
+    @property
+    def key(self) -> slice:
+        return slice(_WALL_TIME_END, -(self.vector_bytes + len(self.ending)))
+
+
+class _Joined:
+    """Records end to end, so that a field can be read from all of them at once."""
+
+    def __init__(self, payloads: Sequence[bytes]) -> None:
+        self._data = b"".join(payloads)
+        self._lengths = np.fromiter(map(len, payloads), np.int64, len(payloads))
+        self._ends = np.cumsum(self._lengths)
+        self._starts = self._ends - self._lengths
+
+    def fitting(self, records: Ints, layout: _Layout) -> Ints:
+        records = records[self._lengths[records] > _WALL_TIME_END - layout.key.stop]
+        if not len(records):
+            return records
+        has_time = self._at(self._starts[records], 1) == np.void(_WALL_TIME_TAG)
+        endings = self._at(self._ends[records] - len(layout.ending), len(layout.ending))
+        if endings.tobytes() == layout.ending * len(records):
+            return records[has_time]
+        return records[has_time & (endings == np.void(layout.ending))]
+
+    def wall_times(self, records: Ints) -> Floats:
+        return self._at(self._starts[records] + len(_WALL_TIME_TAG), 8).view("<f8")
+
+    def vectors(self, records: Ints, layout: _Layout) -> Floats:
+        vectors = self._at(self._ends[records] + layout.key.stop, layout.vector_bytes)
+        return vectors.view("<f8").reshape(len(records), -1)
+
+    def _at(self, offsets: Ints, width: int) -> NDArray[Any]:
+        count = len(self._data) - width + 1
+        return np.ndarray((count,), f"V{width}", self._data, strides=(1,))[offsets]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,23 +102,24 @@ class TraceDecoder:
     def decode(self, payloads: Sequence[bytes], tensors: TensorCollector) -> TraceBlock:
         count = len(payloads)
         block = TraceBlock(np.full(count, NOT_A_TRACE), np.zeros(count), np.zeros(count, np.int64))
-        pending = np.arange(count)
+        joined, pending = _Joined(payloads), np.arange(count)
         for layout, templates in self._templates.items():
-            if not payloads:
-                break
-            known = templates.get
-            sites = np.array([known(key, NOT_A_TRACE) for key in layout.keys(payloads)])
-            is_match = sites != NOT_A_TRACE
-            if is_match.all():
-                matched, payloads = payloads, []
+            records = joined.fitting(pending, layout)
+            chosen = payloads if len(records) == count else [payloads[i] for i in records.tolist()]
+            found = map(templates.get, map(itemgetter(layout.key), chosen), repeat(NOT_A_TRACE))
+            sites = np.fromiter(found, np.int64, len(records))
+            records, sites = records[sites != NOT_A_TRACE], sites[sites != NOT_A_TRACE]
+            if not len(records):
+                continue
+            block.site[records] = sites
+            block.wall_time[records] = joined.wall_times(records)
+            if layout.vector_bytes:
+                tensors.add_vectors(records, sites, layout.mode, joined.vectors(records, layout))
             else:
-                matched = list(compress(payloads, is_match))
-                payloads = list(compress(payloads, ~is_match))
-            if matched:
-                _read_matched(matched, pending[is_match], sites[is_match], layout, block, tensors)
-            pending = pending[~is_match]
-        for record, payload in zip(pending.tolist(), payloads, strict=True):
-            self._parse(record, payload, block, tensors)
+                tensors.add_blanks(records, sites)
+            pending = np.flatnonzero(block.site == NOT_A_TRACE)
+        for record in pending.tolist():
+            self._parse(record, payloads[record], block, tensors)
         return block
 
     def _parse(self, record: int, data: bytes, block: TraceBlock, tensors: TensorCollector) -> None:
@@ -104,7 +137,7 @@ class TraceDecoder:
         tensors.add(record, site, trace.tensor_debug_mode, trace.tensor_proto)
         layout = _layout_of(data, event) if self._use_templates else None
         if layout and (layout in self._templates or len(self._templates) < _MAX_LAYOUTS):
-            self._templates.setdefault(layout, {})[layout.keys([data])[0]] = site
+            self._templates.setdefault(layout, {})[data[layout.key]] = site
 
     def _site_of(self, trace: Any) -> int:
         graph_id, op_name, slot, device, mode = recorded = (
@@ -133,12 +166,12 @@ def _layout_of(payload: bytes, event: Any) -> _Layout | None:
         return None
     if event.step or not payload.startswith(_WALL_TIME_TAG) or not 0 < len(trace.device_name) < 128:
         return None
-    layout = _Layout(mode, vector_bytes, bytes_after=2 + len(trace.device_name))
-    # The proof: write other bytes into both holes, and see that those fields alone take them.
-    stop = len(payload) - layout.bytes_after
+    # The device's name, with its tag and length, is all that follows the vector.
+    stop = len(payload) - 2 - len(trace.device_name)
     start = stop - vector_bytes
-    if start < _WALL_TIME_END:
+    if start <= _WALL_TIME_END:
         return None
+    # The proof: write other bytes into both holes, and see that those fields alone take them.
     time = bytes(byte ^ 0x01 for byte in payload[1:_WALL_TIME_END])
     vector = bytes(byte ^ 0xFF for byte in payload[start:stop])
     expected = DebugEvent.FromString(payload)
@@ -146,30 +179,4 @@ def _layout_of(payload: bytes, event: Any) -> _Layout | None:
     expected.graph_execution_trace.tensor_proto.tensor_content = vector
     probe = b"".join((_WALL_TIME_TAG, time, payload[_WALL_TIME_END:start], vector, payload[stop:]))
     is_canonical = expected.SerializeToString() == probe
-    return layout if is_canonical else None
-
-
-def _read_matched(
-    payloads: Sequence[bytes],
-    records: Ints,
-    sites: Ints,
-    layout: _Layout,
-    block: TraceBlock,
-    tensors: TensorCollector,
-) -> None:
-    joined = b"".join(payloads)
-    lengths = np.fromiter(map(len, payloads), np.int64, len(payloads))
-    ends = np.cumsum(lengths)
-    block.site[records] = sites
-    block.wall_time[records] = _floats_at(joined, ends - lengths + 1, 1)[:, 0]
-    if layout.vector_bytes:
-        starts = ends - layout.bytes_after - layout.vector_bytes
-        vectors = _floats_at(joined, starts, layout.vector_bytes // 8)
-        tensors.add_vectors(records, sites, layout.mode, vectors)
-    else:
-        tensors.add_blanks(records, sites)
-
-
-def _floats_at(data: bytes, offsets: Ints, width: int) -> Floats:
-    windows = np.ndarray((len(data) - 8 * width + 1,), f"V{8 * width}", data, strides=(1,))
-    return windows[offsets].view("<f8").reshape(-1, width)
+    return _Layout(mode, vector_bytes, payload[stop:]) if is_canonical else None

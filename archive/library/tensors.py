@@ -25,7 +25,7 @@ _OUTPUTS = """
 
 # The step leads, so the index gives the order and a limit sorts only the steps that it reaches.
 # Within a step, a call's traces come before the outputs of that call.
-_ORDER = "step, set_id, execution_seq, kind DESC, seq, output_position, output_id"
+_ORDER = "step NULLS FIRST, set_id, execution_seq, kind DESC, seq, output_position, output_id"
 
 _VALUE = "SELECT dtype, shape, content FROM tensor_values WHERE run_id = %s AND value_digest = %s"
 

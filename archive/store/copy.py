@@ -1,7 +1,9 @@
 """Bulk writes through binary COPY."""
 
+import os
+import socket
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -17,6 +19,7 @@ Row = Sequence[Any]
 
 _SIGNATURE = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER = b"\xff\xff"
+_SEND_BUFFER_BYTES = 4 << 20
 _WIRE_TYPES = {
     "boolean": "?",
     "smallint": ">i2",
@@ -165,6 +168,16 @@ def _encode_arrays(matrix: NDArray[Any], element_type: str) -> NDArray[np.void]:
     return packed.view(f"V{packed.itemsize}")
 
 
+def _widen_send_buffer(connection: Connection) -> None:
+    """Lets the server work through one block of rows while the next is decoded.
+
+    TCP grows its buffer by itself, and setting a size would switch that off.
+    """
+    with suppress(OSError), socket.socket(fileno=os.dup(connection.fileno())) as link:
+        if link.family == socket.AF_UNIX:
+            link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
+
+
 @contextmanager
 def copy_columns(
     connection: Connection, table: Table, columns: Sequence[str] = ()
@@ -172,6 +185,7 @@ def copy_columns(
     """Opens a COPY of NumPy columns. The connection can do nothing else until it is closed."""
     types = _type_names(table)
     columns = columns or list(types)
+    _widen_send_buffer(connection)
     with connection.cursor() as cursor, cursor.copy(_copy_statement(table, columns)) as copy:
         copy.write(_SIGNATURE)
         yield ColumnCopy(copy, {name: types[name] for name in columns})

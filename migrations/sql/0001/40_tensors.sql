@@ -135,7 +135,7 @@ CREATE TABLE tensors (
     value_digest BYTEA,
     event_step BIGINT
 ) PARTITION BY RANGE (run_id);
-CREATE INDEX tensors_by_step ON tensors (run_id, step);
+CREATE INDEX tensors_by_step ON tensors (run_id, step NULLS FIRST);
 CREATE INDEX tensors_in_tail ON tensors (run_id) WHERE execution_seq IS NULL;
 CREATE INDEX tensors_nonfinite ON tensors (run_id, execution_seq) WHERE is_nonfinite;
 COMMENT ON TABLE tensors IS 'Each recorded tensor. The view tensor_health resolves its names and fills in its zeros.';
