@@ -1,0 +1,1 @@
+"""Measures tfarchive against TensorFlow's readers and against PostgreSQL's own floor."""

@@ -1,0 +1,34 @@
+"""Prints the figures of docs/performance.md as a Markdown table."""
+
+import argparse
+from pathlib import Path
+
+from benchmarks import ingestion, questions
+from benchmarks.harness import Bench
+from benchmarks.workloads import Workloads
+
+PARTS = {
+    "traces": ingestion.traces,
+    "other-inputs": ingestion.other_inputs,
+    "archive": questions.archive_of_runs,
+    "start-up": questions.start_up,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--tensorflow", required=True, help="a Python that has TensorFlow")
+    parser.add_argument(
+        "--folder", type=Path, default=Path("build/benchmarks"), help="where to keep 6 GB of inputs"
+    )
+    parser.add_argument("--repeats", type=int, default=3, help="tries behind each median")
+    parser.add_argument("--only", action="append", choices=PARTS, help="may be repeated")
+    arguments = parser.parse_args()
+    bench = Bench(Workloads(arguments.folder.absolute(), arguments.tensorflow), arguments.repeats)
+    print("| work | result |\n|---|---|")
+    for part in arguments.only or PARTS:
+        for label, result in PARTS[part](bench):
+            print(f"| {label} | {result} |", flush=True)
+
+
+main()

@@ -1,0 +1,87 @@
+"""Times real commands against a private server with its ordinary, durable settings."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from archive import Archive
+from benchmarks.workloads import TENSORFLOW_SIDE, Workloads
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.peak_megabytes:.0f} MB"
+
+
+@dataclass(frozen=True)
+class Bench:
+    workloads: Workloads
+    repeats: int
+
+    @contextmanager
+    def empty_archive(self) -> Iterator[Archive]:
+        with tempfile.TemporaryDirectory(dir=self.workloads.folder) as home:
+            archive = Archive(home=Path(home))
+            try:
+                archive.runs()
+                yield archive
+            finally:
+                archive.close()
+                archive.stop_server()
+
+    def ingest(self, folder: Path) -> Cost:
+        with self.empty_archive() as archive:
+            return command(archive, "ingest", folder)
+
+    def tensorflow_reads(self, kind: str, folder: Path) -> tuple[float, float]:
+        """The seconds that TensorFlow takes to index, and to read everything."""
+        script = [self.workloads.tensorflow_python, TENSORFLOW_SIDE / "read.py", kind, folder]
+        indexed, read = subprocess.run(script, check=True, capture_output=True).stdout.split()
+        return float(indexed), float(read)
+
+    def median_seconds(self, work: Callable[[], object]) -> float:
+        return statistics.median(seconds_of(work) for _ in range(self.repeats))
+
+
+def seconds_of(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def command(archive: Archive | None, *arguments: str | Path) -> Cost:
+    """The whole process, from its start to its exit. A verdict of `check` is no failure."""
+    database = ["--db", archive.database_url()] if archive else []
+    # An installed package has its bytecode.
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+    # A child's peak starts from its parent's size, so a small process stands in between.
+    measured = subprocess.run(
+        [sys.executable, "-Sc", _MEASURE, sys.executable, "-m", "archive", *arguments, *database],
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    code, seconds, peak = measured.stdout.split()
+    if int(code) not in ((0, 1) if arguments[0] == "check" else (0,)):
+        raise RuntimeError(f"tfarchive {arguments} exited with {code}: {measured.stderr}")
+    return Cost(float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+
+
+_MEASURE = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(code, time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""

@@ -1,0 +1,63 @@
+"""Writes a benchmark's input. Runs under TensorFlow. Usage: write.py WORKLOAD FOLDER"""
+
+import sys
+
+import tensorflow as tf
+
+
+def dump_network(folder, *, steps, layers=24, width=16, mode="FULL_HEALTH", eager=False, nan_at=-1):
+    """The network of examples/programs/big_dump.py, in other sizes and modes."""
+    tf.random.set_seed(0)
+    weights = [
+        tf.Variable(tf.random.normal([width, width], stddev=1 / width)) for _ in range(layers)
+    ]
+    x = tf.random.normal([max(8, width // 2), width])
+    poisoned = x * float("nan")
+    tf.debugging.experimental.enable_dump_debug_info(folder, mode, circular_buffer_size=-1)
+
+    def train_step(x):
+        with tf.GradientTape() as tape:
+            h = x
+            for number, w in enumerate(weights):
+                with tf.name_scope(f"layer_{number}"):
+                    h = tf.tanh(h @ w) + h * 0.5
+            loss = tf.reduce_mean(tf.square(h - x))
+        for w, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
+            w.assign_sub(0.01 * gradient)
+        return loss
+
+    run_step = train_step if eager else tf.function(train_step)
+    for step in range(steps):
+        run_step(poisoned if step == nan_at else x)
+    tf.debugging.experimental.disable_dump_debug_info()
+
+
+def trace_session(folder, *, steps, nodes):
+    v1 = tf.compat.v1
+    v1.disable_eager_execution()
+    h = x = v1.placeholder(tf.float32, [8, 16])
+    for number in range(nodes // 2):
+        with tf.name_scope(f"layer_{number}"):
+            h = tf.tanh(h * x)
+    config = v1.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    options = v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE)
+    with v1.Session(config=config) as session, v1.summary.FileWriter(folder) as writer:
+        for step in range(steps):
+            metadata = v1.RunMetadata()
+            session.run(h, {x: [[0.5] * 16] * 8}, options=options, run_metadata=metadata)
+            writer.add_run_metadata(metadata, f"step_{step}", step)
+
+
+WORKLOADS = {
+    "eager": lambda folder: dump_network(folder, steps=55, eager=True),
+    "values": lambda folder: dump_network(folder, steps=80, width=128, mode="FULL_TENSOR"),
+    "nightly": lambda folder: dump_network(folder, steps=63),
+    "all_nan": lambda folder: dump_network(folder, steps=3000, nan_at=10),
+    "wide_graph": lambda folder: dump_network(folder, steps=12, layers=1340, nan_at=10),
+    "run_metadata": lambda folder: trace_session(folder, steps=20, nodes=5000),
+    "nightly_profile": lambda folder: trace_session(folder, steps=20, nodes=150),
+}
+
+if __name__ == "__main__":
+    WORKLOADS[sys.argv[1]](sys.argv[2])

@@ -1,0 +1,110 @@
+"""The inputs of the benchmarks, written by real TensorFlow and kept between runs.
+
+The longest are made by repeating a real recording with its clock moved on.
+"""
+
+import os
+import shutil
+import struct
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from archive.formats.framing import Records, masked_crc, read_records
+from archive.formats.messages import DebugEvent, Event
+
+TENSORFLOW_SIDE = Path(__file__).parent / "tensorflow_side"
+BIG_DUMP = Path(__file__).parents[1] / "examples" / "programs" / "big_dump.py"
+
+_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Workloads:
+    folder: Path
+    tensorflow_python: str
+
+    def big_dump(self) -> Path:
+        return self._kept("big", lambda to: self._tensorflow(BIG_DUMP, to, "3000"))
+
+    def recorded(self, name: str) -> Path:
+        """One of the workloads of tensorflow_side/write.py."""
+        return self._kept(name, lambda to: self._tensorflow(TENSORFLOW_SIDE / "write.py", name, to))
+
+    def repeated(self, original: Path, times: int) -> Path:
+        return self._kept(f"{original.name}_x{times}", lambda to: _repeat(original, to, times))
+
+    def nights(self, count: int) -> Path:
+        """A run for each night, with a dump of 20,000 tensors and 20 profiled steps."""
+        originals = [self.recorded("nightly"), self.recorded("nightly_profile")]
+
+        def write(to: Path) -> None:
+            for night in range(count):
+                _one_night(originals, to / f"night-{night:04}", night)
+
+        return self._kept(f"nights_{count}", write)
+
+    def _kept(self, name: str, write: Callable[[Path], None]) -> Path:
+        path, unfinished = self.folder / name, self.folder / f"{name}.unfinished"
+        if not path.exists():
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir(parents=True)
+            write(unfinished)
+            unfinished.rename(path)
+        return path
+
+    def _tensorflow(self, *arguments: str | Path) -> None:
+        subprocess.run([self.tensorflow_python, *arguments], check=True, capture_output=True)
+
+
+def _payloads(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as stream:
+        for piece in read_records(stream, 0, path.stat().st_size):
+            assert isinstance(piece, Records)
+            yield from piece.payloads
+
+
+def _later(payload: bytes, seconds: float) -> bytes:
+    """The framed record, with its leading wall_time moved on."""
+    (time,) = struct.unpack_from("<d", payload, 1)
+    payload = payload[:1] + struct.pack("<d", time + seconds) + payload[9:]
+    length = struct.pack("<Q", len(payload))
+    return b"".join(
+        (
+            length,
+            struct.pack("<I", masked_crc(length)),
+            payload,
+            struct.pack("<I", masked_crc(payload)),
+        )
+    )
+
+
+def _repeat(original: Path, to: Path, times: int) -> None:
+    for path in original.iterdir():
+        is_events = path.name.startswith("events")
+        with (to / path.name).open("wb") as file:
+            grows = is_events or path.suffix in (".execution", ".graph_execution_traces")
+            for turn in range(times if grows else 1):
+                for payload in _payloads(path):
+                    if is_events:
+                        event = Event.FromString(payload)
+                        event.step += turn * 1000
+                        payload = event.SerializeToString()
+                    file.write(_later(payload, turn * 3600))
+            if path.suffix == ".metadata":
+                file.seek(0)
+                file.write(_later(next(_payloads(path)), -times))  # Makes it another run.
+
+
+def _one_night(originals: list[Path], to: Path, night: int) -> None:
+    to.mkdir()
+    for path in (file for folder in originals for file in folder.iterdir()):
+        if path.suffix == ".metadata":
+            event = DebugEvent.FromString(next(_payloads(path)))
+            event.debug_metadata.tfdbg_run_id = b"%08x" % night
+            (to / path.name).write_bytes(_later(event.SerializeToString(), -night * _DAY - 1))
+        elif path.name.startswith("events"):
+            (to / path.name).write_bytes(b"".join(_later(p, night) for p in _payloads(path)))
+        else:
+            os.link(path, to / path.name)
