@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# A tour of the example runs. `make demo` runs it on an archive of its own.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+show() {
+    printf '\n$ tfarchive %s\n' "$*"
+    tfarchive "$@"
+}
+
+show ingest runs
+show runs
+show compare rm_fast rm_slow
+show why train_broken --baseline train_healthy
