@@ -1,5 +1,118 @@
-from archive.library.base import ArchiveBase
+"""Where inf or NaN began in a run, and which runs failed the same way."""
+
+from collections import defaultdict
+from dataclasses import fields
+from typing import TypeVar
+
+from psycopg import sql
+
+from archive.library.base import ArchiveBase, check_page
+from archive.library.diagnosis import Diagnosis, Hop, Origin, Reading
+from archive.library.references import Run, RunRef
+from archive.library.rows import Rows
+
+_Evidence = TypeVar("_Evidence", Reading, Hop)
+
+_ORIGIN_COLUMNS = [f.name for f in fields(Origin) if f.name not in ("inputs", "spread", "lead_up")]
+_FIRST_OF_EACH_VERDICT = """
+    SELECT {}, of_verdict FROM (
+        SELECT *, row_number() OVER (PARTITION BY verdict ORDER BY rank) AS place,
+            count(*) OVER (PARTITION BY verdict) AS of_verdict
+        FROM nonfinite_origins(%s, %s)
+    ) AS ranked WHERE (place <= %s::bigint) IS NOT false ORDER BY rank
+"""
+_SUMMARY = """
+    SELECT verdict, nonfinite_tensors, (SELECT count(*) FROM devices WHERE run_id = %(run)s)
+    FROM run_faults JOIN run_totals USING (run_id) WHERE run_id = %(run)s
+"""
+_RECURRING = """
+    SELECT * FROM recurring_faults
+    WHERE (lower(op_type) = lower(%(op_type)s::text)) IS NOT false AND runs >= %(min_runs)s
+        AND (op_type IS NOT NULL OR %(op_type)s::text IS NULL)
+        AND (%(run)s::text = ANY(run_names)) IS NOT false
+    ORDER BY runs DESC, last_seen DESC, op_type, file, code, line
+"""
+_NO_DUMP = (
+    "The run has no debugger dump, and profiles say nothing of inf or NaN. Record one with"
+    ' enable_dump_debug_info(tensor_debug_mode="FULL_HEALTH", circular_buffer_size=-1).'
+)
 
 
 class Faults(ArchiveBase):
-    pass
+    def why(
+        self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = 20
+    ) -> Diagnosis:
+        """Where inf or NaN began, with the evidence: at most `limit` origins of each verdict."""
+        check_page(limit, 0)
+        with self._snapshot():
+            found = self.resolve(run)
+            other = None if baseline is None else self.resolve(baseline)
+            columns = sql.SQL(", ").join(map(sql.Identifier, _ORIGIN_COLUMNS))
+            rows = self._query(
+                sql.SQL(_FIRST_OF_EACH_VERDICT).format(columns),
+                [found.name, other and other.name, limit or None],
+            )
+            ids = rows.column("origin_id")
+            readings = self._evidence(Reading, "origin_evidence", found, ids)
+            hops = self._evidence(Hop, "origin_spread", found, ids)
+            [(verdict, nonfinite, devices)] = self._query(_SUMMARY, {"run": found.run_id}).tuples
+            blind_spots = self._unseen(found, verdict)
+        origins = tuple(
+            Origin(
+                **{name: row[name] for name in _ORIGIN_COLUMNS},
+                inputs=tuple(r for r in readings[key] if r.role == "input" and not r.steps_before),
+                spread=tuple(hops[key]),
+                lead_up=tuple(sorted(readings[key], key=lambda each: -each.steps_before)),
+            )
+            for row, key in zip(rows, ids, strict=True)
+        )
+        counts = {row["verdict"]: row["of_verdict"] for row in rows}
+        faults, harmless = counts.get("fault", 0), counts.get("harmless", 0)
+        return Diagnosis(
+            found, other, verdict, origins, faults, harmless, blind_spots, nonfinite, devices
+        )
+
+    def nonfinite_origins(
+        self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = None
+    ) -> Rows:
+        """The rows of the SQL function. Their notices say what the run could not show."""
+        with self._snapshot():
+            found = self.resolve(run)
+            other = None if baseline is None else self.resolve(baseline).name
+            rows = self._query(
+                "SELECT * FROM nonfinite_origins(%s, %s)", [found.name, other], limit
+            )
+            verdict = self._value(_SUMMARY, {"run": found.run_id})
+            return rows.with_notices(*self._unseen(found, verdict))
+
+    def recurring_faults(
+        self,
+        *,
+        run: RunRef | None = None,
+        op_type: str | None = None,
+        min_runs: int = 1,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Rows:
+        """Faults by op type and line, the commonest first; with `run`, those that it has."""
+        name = None if run is None else self.resolve(run).name
+        parameters = {"run": name, "op_type": op_type, "min_runs": min_runs}
+        return self._query(_RECURRING, parameters, limit, offset)
+
+    def _unseen(self, run: Run, verdict: str) -> tuple[str, ...]:
+        return tuple(self._blind_spots(run) or ([_NO_DUMP] if verdict == "unknown" else []))
+
+    def _evidence(
+        self, kind: type[_Evidence], view: str, run: Run, origin_ids: list[int]
+    ) -> dict[int, list[_Evidence]]:
+        statement = sql.SQL(
+            "SELECT origin_id, {} FROM {} WHERE run_id = %s AND origin_id = ANY(%s::bigint[])"
+            " ORDER BY position"
+        ).format(
+            sql.SQL(", ").join(sql.Identifier(each.name) for each in fields(kind)),
+            sql.Identifier(view),
+        )
+        found = defaultdict(list)
+        for origin_id, *values in self._query(statement, [run.run_id, origin_ids]).tuples:
+            found[origin_id].append(kind(*values))
+        return found

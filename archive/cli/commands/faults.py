@@ -1,0 +1,89 @@
+"""Where inf or NaN began: `why` for one run, and `faults` across them all."""
+
+from typing import Annotated
+
+import typer
+
+from archive.cli import options, output, text
+from archive.cli.commands import Section
+from archive.cli.output import Column, Format
+
+app = typer.Typer()
+SECTION = Section.COMPARE
+POSITION = 10
+
+
+@app.command()
+def why(
+    run: options.RunArgument,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="RUN", help="A good run, to tell new from old.")
+    ] = None,
+    every_origin: Annotated[
+        bool, typer.Option("--all", help="List every origin in place of the report.")
+    ] = False,
+    format: options.FormatOption = Format.TABLE,
+) -> None:
+    """Show where inf or NaN began, and on which line.
+
+    The likeliest cause comes first, with its inputs, its spread and the steps before it. JSON and
+    CSV have every row and column of nonfinite_origins. A fault does not change the exit code: use
+    `check` for that.
+    """
+    from archive.library.fault_report import describe
+
+    with options.open_archive() as archive:
+        if format is Format.TABLE and not every_origin:
+            output.print_report(describe(archive.why(run, baseline)))
+            return
+        rows = archive.nonfinite_origins(run, baseline)
+    columns = [
+        Column("rank"),
+        Column("verdict"),
+        Column("certain", "is_certain"),
+        *([Column("in baseline", "in_baseline")] if baseline is not None else []),
+        Column("step"),
+        Column("graph", minor=True),
+        Column("op", "op_name"),
+        Column("values", lambda row: " ".join(row["kinds"] or ()) or None),
+        Column("line", lambda row: text.code_place(row["file"], row["line"])),
+    ]
+    output.print_rows(rows, format, columns, empty="No recorded tensor holds inf or NaN.")
+
+
+@app.command()
+def faults(
+    run: Annotated[
+        str | None, typer.Argument(metavar="RUN", help="Only the faults that this run has.")
+    ] = None,
+    op_type: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="Only those at ops of this type: Log.")
+    ] = None,
+    min_runs: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Only those that this many runs have.")
+    ] = 1,
+    limit: options.LimitOption = None,
+    format: options.FormatOption = Format.TABLE,
+) -> None:
+    """List the faults of all runs, by op type and line.
+
+    JSON and CSV have every column of the view recurring_faults, with the names of the runs.
+    """
+    with options.open_archive() as archive:
+        rows = archive.recurring_faults(
+            run=run,
+            op_type=op_type,
+            min_runs=min_runs,
+            limit=options.row_limit(limit, format, table_default=50),
+        )
+    columns = [
+        Column("runs"),
+        Column("op type", "op_type"),
+        Column("line", lambda row: text.code_place(row["file"], row["line"])),
+        Column("first run", "first_run", minor=True),
+        Column("last run", "last_run"),
+        Column("last seen", "last_seen", minor=True),
+        Column("code"),
+    ]
+    empty = "No such fault was seen. The view run_faults says which runs could not show one."
+    output.print_rows(rows, format, columns, empty=empty)
