@@ -32,6 +32,18 @@ class Administration(ArchiveBase):
         with translated_errors(), self.database.connect_unchecked() as connection:
             return schema.upgrade(connection)
 
+    def distribute(self, shards: int | None = None) -> bool:
+        """Shards the large tables by run over a Citus cluster; False if they were already."""
+        from archive.store.distribution import distribute  # Imports SQLAlchemy.
+
+        if self.database.is_private:
+            raise UsageError(
+                "The private server cannot be distributed:"
+                " give --db the coordinator of a Citus cluster."
+            )
+        with self._connected() as connection:
+            return distribute(connection, shards)
+
     def grant_read(self, role: str) -> None:
         """Lets an existing role read all that the archive holds or will hold, and change none."""
         if self.database.is_private:

@@ -1,8 +1,21 @@
 -- Time and memory by profile, by op and by timing row.
---
--- Joins say `run_id + 0` to keep a filter on run_id from reaching every table as a constant. The
+
+-- Joins go through _opaque to keep a filter on run_id from reaching every table as a constant. The
 -- statistics do not know a new run, so the planner would expect one row from each table and join
 -- them in nested loops: minutes instead of a second. Partitions are still pruned, at run time.
+-- Citus needs that very constant to pick the shard, so in a distributed archive it gets through.
+DO $$
+DECLARE
+    is_distributed boolean := false;
+BEGIN
+    IF to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL THEN
+        is_distributed := 'node_stats'::regclass IN (SELECT logicalrelid FROM pg_dist_partition);
+    END IF;
+    EXECUTE 'CREATE OR REPLACE FUNCTION _opaque(run_id integer) RETURNS integer'
+        ' LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN run_id'
+        || CASE WHEN is_distributed THEN '' ELSE ' + 0' END;
+END
+$$;
 
 -- A negative duration comes from a clock that was set back, and measures nothing.
 CREATE OR REPLACE FUNCTION _own_ns(duration_ns bigint, nested_ns bigint) RETURNS bigint
@@ -88,7 +101,7 @@ JOIN node_stats AS s USING (run_id, profile_id)
 JOIN timed_nodes AS n USING (run_id, node_id)
 JOIN devices AS d USING (run_id, device_id)
 JOIN ops AS o USING (run_id, op_id)
-JOIN runs AS r ON r.run_id + 0 = p.run_id
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id
 GROUP BY
     r.run_id, r.name, p.profile_id, p.position, p.step, p.host, p.allocated_bytes,
     d.device_id, d.name, o.op_id, o.graph, o.op_name, o.op_type;
@@ -136,11 +149,7 @@ SELECT
     s.compute_end_ns,
     s.scheduled_ns,
     s.thread_id,
-    (
-        SELECT min(t.name)
-        FROM profile_threads AS t
-        WHERE (t.run_id, t.profile_id, t.lane, t.thread_id) = (p.run_id, p.profile_id, n.lane, s.thread_id)
-    ) AS thread,
+    t.name AS thread,
     n.temp_bytes,
     n.persistent_bytes,
     n.is_runtime,
@@ -151,7 +160,12 @@ JOIN node_stats AS s USING (run_id, profile_id)
 JOIN timed_nodes AS n USING (run_id, node_id)
 JOIN devices AS d USING (run_id, device_id)
 LEFT JOIN ops AS o USING (run_id, op_id)
-JOIN runs AS r ON r.run_id + 0 = p.run_id;
+LEFT JOIN (
+    SELECT run_id, profile_id, lane, thread_id, min(name) AS name
+    FROM profile_threads
+    GROUP BY run_id, profile_id, lane, thread_id
+) AS t ON (t.run_id, t.profile_id, t.lane, t.thread_id) = (p.run_id, p.profile_id, n.lane, s.thread_id)
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
 
 COMMENT ON VIEW node_timings IS 'One row for each timing row as it was recorded. GPU rows repeat across lanes, so filter by kind before adding up.';
 COMMENT ON COLUMN node_timings.run IS 'The run''s name.';

@@ -1,5 +1,5 @@
 -- Memory as RunMetadata records it for each execution of a node.
--- 20_profiles.sql explains `run_id + 0`.
+-- 20_profiles.sql explains _opaque.
 
 
 CREATE OR REPLACE VIEW node_memory AS
@@ -25,7 +25,7 @@ JOIN timed_nodes AS n USING (run_id, node_id)
 JOIN devices AS d USING (run_id, device_id)
 LEFT JOIN ops AS o USING (run_id, op_id)
 JOIN timed_node_allocators AS a USING (run_id, node_id)
-JOIN runs AS r ON r.run_id + 0 = p.run_id;
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
 
 COMMENT ON VIEW node_memory IS 'One row for each timing row and allocator that it used.';
 COMMENT ON COLUMN node_memory.run IS 'The run''s name.';
@@ -67,7 +67,7 @@ JOIN devices AS d USING (run_id, device_id)
 LEFT JOIN ops AS o USING (run_id, op_id)
 JOIN timed_node_allocators AS a USING (run_id, node_id)
 CROSS JOIN unnest(a.record_bytes) WITH ORDINALITY AS entry (bytes, number)
-JOIN runs AS r ON r.run_id + 0 = p.run_id;
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
 
 COMMENT ON VIEW node_allocations IS 'One row for each allocation or free of memory that a node asked for.';
 COMMENT ON COLUMN node_allocations.run IS 'The run''s name.';
@@ -112,7 +112,7 @@ JOIN timed_nodes AS n USING (run_id, node_id)
 JOIN devices AS d USING (run_id, device_id)
 LEFT JOIN ops AS o USING (run_id, op_id)
 JOIN timed_node_tensors AS t USING (run_id, node_id)
-JOIN runs AS r ON r.run_id + 0 = p.run_id;
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
 
 COMMENT ON VIEW node_outputs IS 'One row for each output of a timing row, and each tensor that it kept a reference to. Outputs can share a buffer, so their sum overstates allocation.';
 COMMENT ON COLUMN node_outputs.run IS 'The run''s name.';

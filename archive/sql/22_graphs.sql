@@ -1,5 +1,5 @@
 -- The graphs in RunMetadata. One that several profiles hold appears once.
--- 20_profiles.sql explains `run_id + 0`.
+-- 20_profiles.sql explains _opaque.
 
 
 CREATE OR REPLACE VIEW profile_graphs AS
@@ -18,7 +18,7 @@ SELECT
 FROM profiles AS p
 JOIN graph_uses AS u USING (run_id, profile_id)
 JOIN graph_defs AS g USING (run_id, graph_id)
-JOIN runs AS r ON r.run_id + 0 = p.run_id;
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
 
 COMMENT ON VIEW profile_graphs IS 'One row for each graph that a profile holds.';
 COMMENT ON COLUMN profile_graphs.run IS 'The run''s name.';
@@ -46,7 +46,7 @@ SELECT
     r.run_id
 FROM graph_bodies AS b
 JOIN function_defs AS f USING (run_id, body_id)
-JOIN runs AS r ON r.run_id + 0 = b.run_id;
+JOIN runs AS r ON _opaque(r.run_id) = b.run_id;
 
 COMMENT ON VIEW graph_functions IS 'One row for each function in the library of each distinct graph.';
 COMMENT ON COLUMN graph_functions.run IS 'The run''s name.';
@@ -74,7 +74,7 @@ SELECT
 FROM graph_bodies AS b
 LEFT JOIN function_defs AS f USING (run_id, body_id)
 JOIN node_defs AS n USING (run_id, body_id)
-JOIN runs AS r ON r.run_id + 0 = b.run_id;
+JOIN runs AS r ON _opaque(r.run_id) = b.run_id;
 
 COMMENT ON VIEW graph_nodes IS 'One row for each node of each distinct graph and of its functions.';
 COMMENT ON COLUMN graph_nodes.run IS 'The run''s name.';
@@ -106,7 +106,7 @@ FROM graph_bodies AS b
 LEFT JOIN function_defs AS f USING (run_id, body_id)
 JOIN node_defs AS n USING (run_id, body_id)
 JOIN node_def_inputs AS i USING (run_id, body_id, node)
-JOIN runs AS r ON r.run_id + 0 = b.run_id;
+JOIN runs AS r ON _opaque(r.run_id) = b.run_id;
 
 COMMENT ON VIEW graph_edges IS 'One row for each input of each node in graph_nodes.';
 COMMENT ON COLUMN graph_edges.run IS 'The run''s name.';
@@ -138,7 +138,7 @@ FROM graph_bodies AS b
 LEFT JOIN function_defs AS f USING (run_id, body_id)
 JOIN node_defs AS n USING (run_id, body_id)
 JOIN node_def_attributes AS a USING (run_id, body_id, node)
-JOIN runs AS r ON r.run_id + 0 = b.run_id;
+JOIN runs AS r ON _opaque(r.run_id) = b.run_id;
 
 COMMENT ON VIEW graph_attributes IS 'One row for each attribute of each node in graph_nodes.';
 COMMENT ON COLUMN graph_attributes.run IS 'The run''s name.';

@@ -1,4 +1,4 @@
--- The cost graphs in RunMetadata. 20_profiles.sql explains `run_id + 0`.
+-- The cost graphs in RunMetadata. 20_profiles.sql explains _opaque.
 
 
 CREATE OR REPLACE VIEW node_costs AS
@@ -22,7 +22,7 @@ FROM profiles AS p
 JOIN profile_costs AS c USING (run_id, profile_id)
 CROSS JOIN unnest(c.compute_us) WITH ORDINALITY AS cost (compute_us, number)
 JOIN cost_nodes AS n ON (n.run_id, n.cost_graph_id, n.node) = (c.run_id, c.cost_graph_id, cost.number - 1)
-JOIN runs AS r ON r.run_id + 0 = p.run_id;
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
 
 COMMENT ON VIEW node_costs IS 'One row for each node of each profile''s cost graph.';
 COMMENT ON COLUMN node_costs.run IS 'The run''s name.';
@@ -60,7 +60,7 @@ FROM profiles AS p
 JOIN profile_costs AS c USING (run_id, profile_id)
 JOIN cost_nodes AS n USING (run_id, cost_graph_id)
 CROSS JOIN unnest(n.input_ids || n.control_input_ids, n.input_slots) WITH ORDINALITY AS edge (id, slot, number)
-JOIN runs AS r ON r.run_id + 0 = p.run_id;
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
 
 COMMENT ON VIEW cost_edges IS 'One row for each input of each node in node_costs.';
 COMMENT ON COLUMN cost_edges.run IS 'The run''s name.';
@@ -96,7 +96,7 @@ FROM profiles AS p
 JOIN profile_costs AS c USING (run_id, profile_id)
 JOIN cost_nodes AS n USING (run_id, cost_graph_id)
 JOIN cost_node_outputs AS o USING (run_id, cost_graph_id, node)
-JOIN runs AS r ON r.run_id + 0 = p.run_id;
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
 
 COMMENT ON VIEW cost_outputs IS 'One row for each output of each node in node_costs.';
 COMMENT ON COLUMN cost_outputs.run IS 'The run''s name.';
@@ -126,7 +126,7 @@ SELECT
 FROM profiles AS p
 JOIN profile_costs AS c USING (run_id, profile_id)
 JOIN aggregated_costs AS a USING (run_id, cost_graph_id)
-JOIN runs AS r ON r.run_id + 0 = p.run_id;
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
 
 COMMENT ON VIEW cost_totals IS 'One row for each cost that a profile records for its cost graph as a whole.';
 COMMENT ON COLUMN cost_totals.run IS 'The run''s name.';

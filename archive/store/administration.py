@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass
 
 from archive.errors import UsageError
-from archive.store import schema
+from archive.store import citus, schema
 from archive.store.database import Database, translated_errors
 from archive.store.server.programs import find_programs
 from archive.store.sharing import readers
@@ -30,6 +30,9 @@ class DatabaseStatus:
     revision: str | None = None
     size_bytes: int | None = None
     readers: list[str] | None = None
+    shards: int | None = None
+    """Like `workers`, None unless the archive is distributed."""
+    workers: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ def inspect(database: Database) -> DatabaseStatus:
         installed = schema.installed(connection)
         major, minor = divmod(connection.info.server_version, 10_000)
         [(size_bytes,)] = connection.execute(_SIZE)
+        if layout := citus.layout(connection):
+            size_bytes += citus.size_on_workers(connection)
         return DatabaseStatus(
             database.display,
             "running",
@@ -56,6 +61,8 @@ def inspect(database: Database) -> DatabaseStatus:
             revision=installed.revision if installed else None,
             size_bytes=size_bytes,
             readers=readers(connection),
+            shards=layout.shards if layout else None,
+            workers=layout.workers if layout else None,
         )
 
 

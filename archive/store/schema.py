@@ -17,6 +17,7 @@ from psycopg import errors, sql
 
 from archive.errors import UnavailableError, UsageError
 from archive.resources import bundled_folder
+from archive.store import citus
 from archive.store.failures import reason
 from archive.store.sharing import act_as_owner
 
@@ -139,6 +140,7 @@ def upgrade(
         if standing in (Standing.CURRENT, Standing.NEWER_VIEWS):
             return standing
         _require_upgradable(standing, may_upgrade=not only_if_empty)
+        citus.prepare_for_ddl(connection)
         # IF NOT EXISTS would demand the right to create schemas even when there is one.
         if not schema_exists:
             _create_schema(connection)
@@ -146,7 +148,8 @@ def upgrade(
             raise UsageError("Only the role that owns the archive can upgrade it.")
         connection.execute(sql.SQL("SET LOCAL lock_timeout = {}").format(_LOCK_TIMEOUT))
         _migrate(connection, blueprint)
-        _define(connection, blueprint)
+        citus.distribute_new_tables(connection)
+        define(connection, blueprint)
     return standing
 
 
@@ -184,7 +187,7 @@ def _migrate(connection: psycopg.Connection[Any], blueprint: Blueprint) -> None:
         ) from error
 
 
-def _define(connection: psycopg.Connection[Any], blueprint: Blueprint) -> None:
+def define(connection: psycopg.Connection[Any], blueprint: Blueprint) -> None:
     for name, text in blueprint.definitions:
         try:
             connection.execute(text)

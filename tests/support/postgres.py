@@ -4,6 +4,7 @@ import itertools
 import os
 import secrets
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,9 @@ from urllib.parse import quote
 import psycopg
 from psycopg import sql
 
+from archive.store import citus
 from archive.store.database import Database
+from archive.store.distribution import distribute
 from archive.store.server import PrivateServer
 from archive.store.urls import format_url, parse_url
 
@@ -87,15 +90,79 @@ class Server:
         return f"{self._prefix}_{next(self._numbers)}"
 
 
+class Cluster(Server):
+    """A Citus cluster, whose archives are distributed. Each database exists on every node."""
+
+    SHARDS = 4
+
+    def __init__(self, admin_url):
+        with psycopg.connect(admin_url) as admin:
+            self.workers = citus.workers(admin)
+            [self._coordinator] = admin.execute(
+                "SELECT nodename, nodeport FROM pg_dist_node WHERE groupid = 0"
+            )
+        super().__init__(admin_url)
+
+    def administer(self, statement, *names, database=None):
+        """On each node by itself. With a `database`, passing it on is left to Citus."""
+        if database:
+            super().administer(statement, *names, database=database)
+        else:
+            self._on_every_node(sql.SQL(statement).format(*map(sql.Identifier, names)))
+
+    def create_cluster_database(self, *, with_workers=True):
+        """An empty database in which Citus is set up."""
+        url = self.create_empty_database()
+        self._on_every_node("CREATE EXTENSION citus", dbname=database_name(url))
+        with self.connect_as_admin(dbname=database_name(url)) as admin:
+            admin.execute("SELECT citus_set_coordinator_host(%s, %s)", self._coordinator)
+            for worker in self.workers if with_workers else ():
+                admin.execute("SELECT citus_add_node(%s, %s::int)", worker)
+        return url
+
+    def copy_database(self, url):
+        """Citus's own background connections to the original are ended first."""
+        name = database_name(url)
+        self.administer("ALTER DATABASE {} ALLOW_CONNECTIONS false", name)
+        try:
+            others = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = {}"
+            self._on_every_node(sql.SQL(others).format(name))
+            return super().copy_database(url)
+        finally:
+            self.administer("ALTER DATABASE {} ALLOW_CONNECTIONS true", name)
+
+    def connect_as_admin(self, **where):
+        return psycopg.connect(**parse_url(self.admin_url) | where, autocommit=True)
+
+    @cached_property
+    def _template(self):
+        url = self.create_cluster_database()
+        with Database.resolve(url).connect() as connection:
+            distribute(connection, self.SHARDS)
+        return url
+
+    def _on_every_node(self, statement, **where):
+        def run(node):
+            with self.connect_as_admin(**node, **where) as admin:
+                admin.execute("SET citus.enable_ddl_propagation = off")
+                admin.execute(statement)
+
+        nodes = [{}, *({"host": host, "port": port} for host, port in self.workers)]
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(run, nodes))
+
+
 def database_name(url):
     return parse_url(url)["dbname"]
 
 
 @contextmanager
 def running_server():
-    """The server at TFARCHIVE_TEST_SERVER (a superuser's URL), else a throwaway private one."""
-    if admin_url := os.environ.get("TFARCHIVE_TEST_SERVER"):
-        server = Server(admin_url)
+    """The cluster at TFARCHIVE_TEST_CITUS or the server at TFARCHIVE_TEST_SERVER, each a
+    superuser's URL, else a throwaway private server."""
+    coordinator_url = os.environ.get("TFARCHIVE_TEST_CITUS")
+    if admin_url := coordinator_url or os.environ.get("TFARCHIVE_TEST_SERVER"):
+        server = (Cluster if coordinator_url else Server)(admin_url)
         try:
             yield server
         finally:

@@ -15,7 +15,7 @@ SECTION = Section.MANAGE
 POSITION = 90
 
 app = typer.Typer(
-    name="db", help="Inspect, upgrade, share or stop the database.", no_args_is_help=True
+    name="db", help="Inspect, upgrade, share, shard or stop the database.", no_args_is_help=True
 )
 
 _SCHEMA_ADVICE = {
@@ -45,6 +45,8 @@ def status(format: options.FormatOption = Format.TABLE) -> None:
             ("revision", found.revision),
             ("size", text.size(found.size_bytes) if found.size_bytes else None),
             ("readers", found.readers),
+            ("shards", text.count(found.shards) if found.shards else None),
+            ("workers", found.workers),
         ]
     )
 
@@ -91,6 +93,27 @@ def upgrade() -> None:
     with options.open_archive() as archive:
         outcome = _UPGRADE_OUTCOMES.get(archive.upgrade().value, "Nothing to upgrade in")
         output.say(f"{outcome} {archive.database.display}.")
+
+
+@app.command()
+def distribute(
+    shards: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="How many shards; by default the cluster's setting, 32."),
+    ] = None,
+) -> None:
+    """Shard the large tables by run over a Citus cluster.
+
+    The archive may be empty or full. Ingests, and queries of single tensors, executions and
+    timings, wait until the rows have moved.
+    """
+    with options.open_archive() as archive:
+        is_new = archive.distribute(shards)
+        found = archive.database_status()
+    shard_count = text.plural(found.shards or 0, "shard")
+    worker_count = text.plural(len(found.workers or ()), "worker")
+    state = "now" if is_new else "already"
+    output.say(f"{found.database} is {state} distributed: {shard_count} on {worker_count}.")
 
 
 @app.command()

@@ -1,0 +1,131 @@
+"""What the rest of the store must know about a Citus cluster. All of it is harmless without one."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+
+from archive.errors import UnavailableError
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+# By default, Citus looks for commits that a failure left unfinished once a minute.
+RECOVERY_SECONDS = 90.0
+
+_UNDISTRIBUTED_LARGE_TABLES = """
+    SELECT relname FROM pg_class
+    WHERE relnamespace = 'tfarchive'::regnamespace AND relkind = 'p'
+        AND oid NOT IN (SELECT logicalrelid FROM pg_dist_partition)
+        AND pg_get_partkeydef(oid) = 'RANGE (run_id)'
+"""
+
+_UNFINISHED_COMMITS = """
+    SELECT success, result
+    FROM run_command_on_workers($$
+        SELECT string_agg(gid, ' ') FROM pg_prepared_xacts
+        WHERE database = current_database() AND starts_with(gid, 'citus_')
+    $$)
+    JOIN pg_dist_shard_placement USING (nodename, nodeport)
+    WHERE shardid = get_shard_id_for_distribution_column('tfarchive.tensors', %s::int)
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    shards: int
+    # Those that hold a shard, as host:port.
+    workers: list[str]
+
+
+def is_installed(connection: Connection) -> bool:
+    return bool(connection.execute("SELECT FROM pg_extension WHERE extname = 'citus'").rowcount)
+
+
+def workers(connection: Connection) -> list[tuple[str, int]]:
+    query = "SELECT node_name, node_port FROM citus_get_active_worker_nodes() ORDER BY 1, 2"
+    return connection.execute(query).fetchall()
+
+
+def layout(connection: Connection) -> Layout | None:
+    """None unless the archive is distributed. It asks no worker."""
+    if not is_installed(connection):
+        return None
+    [(shards, holders)] = connection.execute(
+        "SELECT count(DISTINCT shardid), array_agg(DISTINCT nodename || ':' || nodeport)"
+        " FROM pg_dist_shard JOIN pg_dist_shard_placement USING (shardid)"
+        " WHERE logicalrelid = to_regclass('tfarchive.tensors')"
+    )
+    return Layout(shards, holders) if shards else None
+
+
+def size_on_workers(connection: Connection) -> int:
+    [(size,)] = connection.execute(
+        "SELECT sum(citus_total_relation_size(oid)) FROM pg_class"
+        " JOIN pg_dist_partition ON logicalrelid = oid"
+        " WHERE relnamespace = 'tfarchive'::regnamespace AND relkind = 'p'"
+    )
+    return int(size)
+
+
+def prepare_for_ddl(connection: Connection) -> None:
+    """For a transaction that changes tables and functions."""
+    if layout(connection):
+        # Citus can do both in one transaction only over a single link to each worker.
+        connection.execute("SET LOCAL citus.multi_shard_modify_mode = 'sequential'")
+    elif is_installed(connection):
+        # Workers need nothing yet, and only a superuser could send them a schema this new.
+        connection.execute("SET LOCAL citus.enable_ddl_propagation = off")
+
+
+def distribute_new_tables(connection: Connection) -> None:
+    """Shards every large table as `tensors` is, so that a run lies on one worker."""
+    if layout(connection):
+        for (table,) in connection.execute(_UNDISTRIBUTED_LARGE_TABLES).fetchall():
+            connection.execute(
+                "SELECT create_distributed_table(%s, 'run_id', colocate_with => 'tensors')", [table]
+            )
+            drop_local_rows(connection, table)
+
+
+def drop_local_rows(connection: Connection, table: str) -> None:
+    """Distributing copies the rows, and leaves the originals taking up room."""
+    connection.execute("SELECT truncate_local_data_after_distributing_table(%s)", [table])
+
+
+def analyse_on_workers(connection: Connection, tables_query: str) -> None:
+    """Each worker that can be reached analyses the shards that the query names there."""
+    if layout(connection):
+        connection.execute(
+            "SELECT run_command_on_workers(%s)",
+            [
+                f"DO $do$ DECLARE shard name; BEGIN FOR shard IN {tables_query} LOOP"
+                " EXECUTE format('ANALYZE (SKIP_LOCKED) tfarchive.%I', shard); END LOOP; END $do$"
+            ],
+        )
+
+
+def await_commits(connection: Connection, run_id: int) -> None:
+    """Returns when the run's worker shows all that the coordinator has committed.
+
+    A failure between the two phases of a commit leaves a batch's offset visible and its rows not,
+    until Citus recovers. A writer that went on meanwhile would derive its facts without them.
+    """
+    if not layout(connection):
+        return
+    deadline = time.monotonic() + RECOVERY_SECONDS
+    awaited = _unfinished_commits(connection, run_id)
+    while awaited:
+        if time.monotonic() > deadline:
+            raise UnavailableError("A Citus worker has yet to finish an interrupted commit.")
+        time.sleep(0.1)
+        awaited &= _unfinished_commits(connection, run_id)
+
+
+def _unfinished_commits(connection: Connection, run_id: int) -> set[str]:
+    names = set()
+    for has_answered, answer in connection.execute(_UNFINISHED_COMMITS, [run_id]):
+        if not has_answered:
+            raise UnavailableError(f"The run's Citus worker is unavailable: {answer}.")
+        names.update(answer.split())
+    return names
