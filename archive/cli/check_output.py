@@ -21,9 +21,9 @@ def print_check(result: "CheckResult") -> None:
     lines: list[tuple[str, object]] = []
     for part, rows, more in _by_part(result):
         for index, row in enumerate(rows):
-            figures = " ".join(filter(None, [_what(row, result, str), _values(row)]))
+            figures = "  ".join(filter(None, [_what(row, result, str), _values(row)]))
             label = f"{'' if index else part:8}{_words(row['outcome'])}"
-            lines.append((label, ": ".join(filter(None, [figures, row["detail"]]))))
+            lines.append((label, "  ".join(filter(None, [figures, row["detail"]]))))
         if more:
             lines.append(("", f"and {more:,} more; --format csv has them all"))
     output.print_report(lines)

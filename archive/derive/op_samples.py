@@ -92,7 +92,7 @@ class _Nodes:
             chunk = steps[start : start + _PROFILES_PER_QUERY]
             params = [self._run_id, [step.profile_id for step in chunk]]
             found = self._connection.execute(_PACKED_ROWS, params, binary=True, prepare=False)
-            packed = dict(found.fetchall())
+            packed: dict[int, bytes] = dict(found.fetchall())
             for step in chunk:
                 yield self._add_up(packed.get(step.profile_id, b""), step)
 
@@ -138,7 +138,7 @@ def _kinds(connection: Connection, run_id: int, steps: Sequence[Step]) -> list[l
     kind_of = {}
     measured = _Nodes(connection, run_id).measure(list(examples.values()))
     for (is_capture, op_set_id), totals in zip(examples, measured, strict=True):
-        ops = ~np.isnan(totals).all(axis=0)
+        ops = np.asarray(~np.isnan(totals).all(axis=0))
         alike = (
             number
             for number, (tracer, theirs) in enumerate(leaders)

@@ -64,7 +64,7 @@ def _sketch(connection: Connection, run_id: int) -> bytes | None:
 
     This is looser than op_key on purpose: editing the line that starts training changes every key.
     """
-    functions = dict(
+    functions: dict[int, str | None] = dict(
         connection.execute("SELECT stack_id, function FROM stacks WHERE run_id = %s", [run_id])
     )
     ops = Counter(

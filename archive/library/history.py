@@ -33,7 +33,8 @@ _FEWEST_RUNS_SEARCHED = 5
 _RUNS = """
     SELECT run_id, run, started_at, series
     FROM (
-        SELECT *, row_number() OVER (PARTITION BY series ORDER BY ordered_at DESC, run_id DESC) AS age
+        SELECT *,
+            row_number() OVER (PARTITION BY series ORDER BY ordered_at DESC, run_id DESC) AS age
         FROM _series_members AS s
         WHERE series = coalesce(%(series)s, series) AND (%(tags)s = '{}'::jsonb OR %(tags)s <@ (
             SELECT jsonb_object_agg(key, value) FROM run_tags AS t WHERE t.run_id = s.run_id
@@ -238,7 +239,7 @@ def _trends(scope: _Scope, figures: Iterable[Row], changes: Sequence[Change]) ->
     """Figures that were measured in different ways go into different trends."""
     ages = {run_id: age for age, run_id in enumerate(scope.runs)}
     series = {row["series"]: None for row in scope.runs.values()}
-    places = {name: place for place, name in enumerate([*_OP_METRICS][:1] + [*_RUN_METRICS])}
+    places = {name: place for place, name in enumerate(("op_time", *_RUN_METRICS))}
     groups: dict[tuple[str, str | None, str, str], list[Row]] = {}
     for row in sorted(figures, key=lambda row: -ages[row["run_id"]]):
         key = (scope.runs[row["run_id"]]["series"], row["op_key"], row["metric"], row["basis"])

@@ -107,8 +107,8 @@ def _on_time(figures: Mapping[str, Row], ops: Rows) -> Iterator[str]:
     is_shifted = shift is not None and shift["verdict"] != "unchanged"
     if shift and is_shifted:
         yield (
-            f"There is a run-wide shift: the ops are alike about {_pace(shift)},"
-            " as on a machine with another load."
+            f"There is a run-wide shift: all ops alike are about {_pace(shift)},"
+            " which points to the machine or its load."
         )
     changed = {v: [op for op in ops if op["verdict"] == v] for v in ("slower", "faster")}
     for verdict, found in changed.items():
@@ -123,8 +123,10 @@ def _on_time(figures: Mapping[str, Row], ops: Rows) -> Iterator[str]:
 def _on_step(subject: str, step: Row, cause: str) -> str:
     if step["verdict"] in ("slower", "faster"):
         return f"{subject} is {_pace(step)}{cause}."
+    if step["verdict"] == "unchanged" and step["note"]:
+        return f"{subject} measures {_pace(step)}, but that is within the noise."
     if step["verdict"] == "unchanged":
-        return f"{subject} time is unchanged{' within the noise' if step['note'] else ''}."
+        return f"{subject} time is unchanged."
     return f"{subject} time cannot be judged. {step['note']}"
 
 

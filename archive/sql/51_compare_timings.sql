@@ -29,22 +29,32 @@ BEGIN
         JOIN ops AS o USING (run_id, op_id)
         WHERE t.run_id IN (ids[1], id) AND o.run_id IN (ids[1], id)
     ),
+    history AS (
+        SELECT t.run_id, o.op_key, t.device_id, t.samples, t.time_us, t.p25, t.p75, t.allocated_bytes
+        FROM op_rollups AS t
+        JOIN ops AS o USING (run_id, op_id)
+        WHERE cardinality(ids) > 1 AND t.run_id = ANY (ids) AND o.run_id = ANY (ids)
+    ),
+    -- What all the ops of a night shared is the shift's business, and no spread of an op's own.
+    nights AS (
+        SELECT h.run_id, percentile_cont(0.5) WITHIN GROUP (ORDER BY h.time_us / latest.time_us) AS slowness
+        FROM history AS h
+        JOIN history AS latest USING (op_key, device_id)
+        WHERE latest.run_id = ids[1] AND least(h.time_us, latest.time_us) >= 10
+        GROUP BY h.run_id
+    ),
     pooled AS (
         SELECT
             op_key, device_id, sum(samples) AS samples,
             percentile_cont(0.5) WITHIN GROUP (ORDER BY time_us) AS time_us,
             sqrt(sum(_median_error(time_us, p25, p75, samples) ^ 2)) / count(*) AS error,
-            _run_to_run_error(percentile_cont('{0.25, 0.5, 0.75}'::float8[]) WITHIN GROUP (ORDER BY paced_us), count(*))
-                AS run_to_run_error,
+            _run_to_run_error(
+                percentile_cont('{0.25, 0.5, 0.75}'::float8[]) WITHIN GROUP (ORDER BY time_us / coalesce(slowness, 1)),
+                count(*)
+            ) AS run_to_run_error,
             percentile_cont('{0.25, 0.5, 0.75}'::float8[]) WITHIN GROUP (ORDER BY allocated_bytes) AS bytes
-        FROM (
-            -- What all the ops of a night shared is the shift's business, and no spread of the op's own.
-            SELECT t.samples, t.time_us, t.p25, t.p75, t.allocated_bytes, t.device_id, o.op_key,
-                1e12 * t.time_us / greatest(sum(t.time_us) OVER (PARTITION BY t.run_id), 1) AS paced_us
-            FROM op_rollups AS t
-            JOIN ops AS o USING (run_id, op_id)
-            WHERE cardinality(ids) > 1 AND t.run_id = ANY (ids) AND o.run_id = ANY (ids)
-        ) AS history
+        FROM history
+        LEFT JOIN nights USING (run_id)
         GROUP BY op_key, device_id
     ),
     baseline AS (

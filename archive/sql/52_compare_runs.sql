@@ -60,6 +60,8 @@ BEGIN
             _log_ratio(b.median, r.median - excused), greatest(ln(1 + min_change), min_score * error)
         );
         IF verdict = 'unchanged' AND abs(_log_ratio(b.median, r.median - excused)) > ln(1 + min_change) THEN
+            -- With so much noise, "unchanged" would vouch for what cannot be seen.
+            verdict := CASE WHEN min_score * error > ln(1.75) THEN 'too_few_samples' ELSE verdict END;
             note := format(
                 'The difference is within the noise, which could hide a change of up to %s%%.',
                 round(100 * (exp(least(min_score * error, 10)) - 1))
@@ -106,35 +108,24 @@ BEGIN
 END
 $$;
 
--- NULL where none was found but one could have been missed.
-CREATE OR REPLACE FUNCTION _known_faults(run text) RETURNS bigint
-LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
-DECLARE
-    id integer := _run_id(run);
-    faults bigint := (SELECT count(*) FROM nonfinite_origins(run) WHERE verdict = 'fault');
-BEGIN
-    RETURN CASE WHEN faults > 0 OR _is_health_known(id) THEN faults END;
-END
-$$;
-
-CREATE OR REPLACE FUNCTION _compare_faults(baseline text, run text) RETURNS SETOF run_comparison
+CREATE OR REPLACE FUNCTION _compare_faults(baseline_id integer, id integer) RETURNS SETOF run_comparison
 LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE
     result run_comparison;
 BEGIN
     result.metric := 'faults';
     result.unit := 'count';
-    result.baseline_value := _known_faults(baseline);
-    result.run_value := _known_faults(run);
+    result.baseline_value := (SELECT faults FROM run_faults WHERE run_id = baseline_id);
+    result.run_value := (SELECT faults FROM run_faults WHERE run_id = id);
     result.verdict := CASE
         WHEN result.run_value > result.baseline_value THEN 'more'
-        WHEN NOT _is_health_known(_run_id(run)) OR result.baseline_value IS NULL THEN 'unknown'
+        WHEN NOT _is_health_known(id) OR result.baseline_value IS NULL THEN 'unknown'
         WHEN result.run_value < result.baseline_value THEN 'fewer'
         ELSE 'unchanged'
     END;
     result.note := CASE result.verdict WHEN 'unknown' THEN
         format('An inf or NaN could have gone unrecorded in the %s.',
-            CASE WHEN _is_health_known(_run_id(run)) THEN 'baseline' ELSE 'run' END)
+            CASE WHEN _is_health_known(id) THEN 'baseline' ELSE 'run' END)
     END;
     RETURN NEXT result;
 END
@@ -148,7 +139,7 @@ CREATE OR REPLACE FUNCTION compare_runs(
     min_samples integer DEFAULT 4,
     min_score double precision DEFAULT 3,
     min_memory_change double precision DEFAULT 0.1,
-    run_noise double precision DEFAULT 0.03
+    run_noise double precision DEFAULT 0.035
 ) RETURNS SETOF run_comparison
 LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE
@@ -166,7 +157,7 @@ BEGIN
         RETURN QUERY SELECT *
         FROM _compare_figure(ids, id, figure, min_memory_change, min_share, min_samples, min_score, run_noise);
     END LOOP;
-    RETURN QUERY SELECT * FROM _compare_faults(baseline, run);
+    RETURN QUERY SELECT * FROM _compare_faults(ids[1], id);
 END
 $$;
 

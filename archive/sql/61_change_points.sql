@@ -193,7 +193,7 @@ CREATE OR REPLACE FUNCTION find_change_points(
     min_memory_change double precision DEFAULT 0.1,
     min_share double precision DEFAULT 0.01,
     min_score double precision DEFAULT 4,
-    run_noise double precision DEFAULT 0.03
+    run_noise double precision DEFAULT 0.035
 ) RETURNS SETOF level_change LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT

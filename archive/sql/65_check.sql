@@ -52,7 +52,7 @@ BEGIN
         SELECT *, coalesce(op_name LIKE ANY (accepted), false) AS is_accepted
         FROM nonfinite_origins(run, baseline) WHERE verdict = 'fault' ORDER BY rank
     LOOP
-        IF fault.in_baseline THEN
+        IF NOT fault.is_new_fault THEN
             old_faults := old_faults + 1;
             CONTINUE;
         END IF;
@@ -63,7 +63,7 @@ BEGIN
             concat(
                 'Inf or NaN ', CASE WHEN fault.is_certain THEN 'begins' ELSE 'is first seen' END, ' here',
                 ' at step ' || fault.step, ', ' || regexp_replace(fault.file, '.*[/\\]', ''), ':' || fault.line, '.',
-                CASE WHEN fault.in_baseline IS NULL THEN ' No baseline shows whether it is new.' END
+                CASE WHEN fault.is_new_fault IS NULL THEN ' No baseline shows whether it is new.' END
             ),
             'fault', fault.op_name, fault.graph
         );
@@ -234,7 +234,7 @@ CREATE OR REPLACE FUNCTION check_run(
     min_share double precision DEFAULT 0.01,
     min_samples integer DEFAULT 4,
     min_score double precision DEFAULT 3,
-    run_noise double precision DEFAULT 0.03
+    run_noise double precision DEFAULT 0.035
 ) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE
     all_parts CONSTANT text[] := '{health, step, ops, memory}';

@@ -39,7 +39,7 @@ run_figures = run_table(
 
 op_rollups = run_table(
     "op_rollups",
-    "Each profiled op on each device: medians over the steps that ran it, without warm-up. Derived.",
+    "Each profiled op on each device: medians of the steps that ran it, without warm-up. Derived.",
     key("op_id", INT8, "The op."),
     key("device_id", INT8, "The device."),
     required("samples", INT4, "How many steps it rests on."),

@@ -38,7 +38,7 @@ CREATE TABLE op_rollups (
     CONSTRAINT op_rollups_pkey PRIMARY KEY (run_id, op_id, device_id),
     CONSTRAINT op_rollups_run_id_fkey FOREIGN KEY(run_id) REFERENCES runs (run_id) ON DELETE CASCADE
 );
-COMMENT ON TABLE op_rollups IS 'Each profiled op on each device: medians over the steps that ran it, without warm-up. Derived.';
+COMMENT ON TABLE op_rollups IS 'Each profiled op on each device: medians of the steps that ran it, without warm-up. Derived.';
 COMMENT ON COLUMN op_rollups.run_id IS 'The run.';
 COMMENT ON COLUMN op_rollups.op_id IS 'The op.';
 COMMENT ON COLUMN op_rollups.device_id IS 'The device.';

@@ -1,0 +1,4 @@
+# The gate's rates of false alarms and of misses, on 200 simulated nights.
+
+make install
+.venv/bin/python -m benchmarks.gate_simulation
