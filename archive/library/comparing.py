@@ -1,5 +1,174 @@
-from archive.library.base import ArchiveBase
+"""What differs between two runs."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import replace
+
+from archive.errors import UsageError
+from archive.library import conclusions
+from archive.library.base import check_page
+from archive.library.comparison import (
+    Comparison,
+    Conclusion,
+    OpChanges,
+    Part,
+    SourceDiff,
+    TensorDifferences,
+)
+from archive.library.references import Run, RunRef
+from archive.library.rows import Rows
+from archive.library.thresholds import DEFAULTS, Thresholds
+from archive.library.timing import Timing
+
+_NOTHING_IN_COMMON = "no matched op has comparable tensors in a step of both runs"
 
 
-class Comparing(ArchiveBase):
-    pass
+class Comparing(Timing):
+    def compare(
+        self,
+        baseline: RunRef,
+        run: RunRef,
+        parts: Iterable[str] | str | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        thresholds: Thresholds = DEFAULTS,
+        limit: int | None = None,
+    ) -> Comparison:
+        """One report on `parts`: context, source, ops, tensors and time, or by default all.
+
+        `limit` caps the rows of each part, and changes no count or conclusion.
+        """
+        wanted = _parts(parts)
+        check_page(limit, 0)
+        found: list[Conclusion] = []
+        with self._snapshot():
+            old, new = self.resolve(baseline), self.resolve(run)
+            report = Comparison(old, new, ())
+            if Part.TENSORS in wanted:
+                tensors, conclusion = self._tensor_differences(old, new, rtol, atol, limit)
+                report = replace(report, tensors=tensors)
+                found.append(conclusion)
+            if Part.TIME in wanted:
+                time = self.compare_time(old, new, thresholds, limit=limit)
+                report = replace(report, time=time)
+                found.append(Conclusion(Part.TIME, time.conclusion, time.is_finding))
+            if Part.OPS in wanted:
+                ops = self._op_changes(old, new, limit)
+                report = replace(report, ops=ops)
+                found.append(conclusions.on_ops(ops))
+            if wanted & {Part.SOURCE, Part.CONTEXT}:
+                context = self.compare_context(old, new)
+            if Part.SOURCE in wanted:
+                report = replace(report, source=self.compare_source(old, new))
+                is_recorded = self._has_source(old) and self._has_source(new)
+                found.append(conclusions.on_source(context, is_recorded=is_recorded))
+            if Part.CONTEXT in wanted:
+                report = replace(report, context=context)
+                found.append(conclusions.on_context(context))
+        return replace(report, conclusions=tuple(sorted(found, key=lambda c: not c.is_finding)))
+
+    def align_ops(
+        self, baseline: RunRef, run: RunRef, *, limit: int | None = None, offset: int = 0
+    ) -> Rows:
+        """Each op of either run, with its counterpart and how that was found."""
+        query = "SELECT * FROM align_ops(%(baseline)s, %(run)s)"
+        return self._query(query, self._pair(baseline, run), limit, offset)
+
+    def compare_ops(
+        self, baseline: RunRef, run: RunRef, *, limit: int | None = None, offset: int = 0
+    ) -> Rows:
+        """The ops that were added or removed, or changed in dtype, shape or device."""
+        query = "SELECT * FROM compare_ops(%(baseline)s, %(run)s)"
+        return self._query(query, self._pair(baseline, run), limit, offset)
+
+    def compare_context(self, baseline: RunRef, run: RunRef) -> Rows:
+        """What differs in version, debug mode, tags, devices and source files."""
+        query = "SELECT * FROM compare_context(%(baseline)s, %(run)s)"
+        return self._query(query, self._pair(baseline, run))
+
+    def compare_source(self, baseline: RunRef, run: RunRef) -> tuple[SourceDiff, ...]:
+        """A diff for each of the user's files that differs, as the dumps recorded them."""
+        files = self._query(
+            "SELECT * FROM _changed_files(%s, %s) ORDER BY path, baseline_path",
+            [self.resolve(baseline).run_id, self.resolve(run).run_id],
+        )
+        return tuple(_diff(*changed) for changed in files.tuples)
+
+    def compare_tensors(
+        self,
+        baseline: RunRef,
+        run: RunRef,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        limit: int | None = None,
+    ) -> Rows:
+        """The outputs that differ, the first divergence first. `notices` say what was compared."""
+        report = self.compare(baseline, run, Part.TENSORS, rtol=rtol, atol=atol, limit=limit)
+        assert report.tensors is not None
+        return report.tensors.rows.with_notices(*report.tensors.notes)
+
+    def _tensor_differences(
+        self, baseline: Run, run: Run, rtol: float | None, atol: float | None, limit: int | None
+    ) -> tuple[TensorDifferences, Conclusion]:
+        outputs = self._query(
+            "SELECT * FROM compare_tensors(%s, %s, %s::float8, %s::float8, all_outputs => true)",
+            [baseline.name, run.name, rtol, atol],
+        )
+        ids = [baseline.run_id, run.run_id]
+        if outputs:
+            totals = "SELECT tensors FROM run_totals WHERE run_id = %s"
+            recorded = {each.name: self._value(totals, [each.run_id]) for each in (baseline, run)}
+            notes = tuple(conclusions.tensor_notes(outputs, recorded))
+        else:
+            obstacle = self._value("SELECT _tensor_obstacle(%s, %s)", ids) or _NOTHING_IN_COMMON
+            notes = (f"Nothing was compared: {obstacle}.",)
+        differing = outputs[: sum(rank is not None for rank in outputs.column("rank"))]
+        compared = sum(outputs.column("compared_tensors"))
+        tensors = TensorDifferences(compared, _first(differing, limit), notes)
+        if not differing:
+            return tensors, conclusions.on_agreement(tensors, outputs)
+        first, added = differing[0], None
+        if first["evidence"] != "values" or first["inputs_agree"] is False:
+            added = self._value("SELECT _added_op_upstream(%s, %s, %s)", [*ids, first["op_id"]])
+        return tensors, conclusions.on_divergence(first, added)
+
+    def _op_changes(self, baseline: Run, run: Run, limit: int | None) -> OpChanges:
+        changes = self.compare_ops(baseline, run)
+        kinds = changes.column("change")
+        changed = {row["op_id"] for row in changes if row["change"] not in ("added", "removed")}
+        ids = [baseline.run_id, run.run_id]
+        return OpChanges(
+            matched=self._value("SELECT count(*) FROM _align_ops(%s, %s)", ids),
+            added=kinds.count("added"),
+            removed=kinds.count("removed"),
+            changed=len(changed),
+            changes=_first(changes, limit),
+        )
+
+    def _has_source(self, run: Run) -> bool:
+        query = "SELECT count(text_digest) > 0 FROM _user_files WHERE run_id = %s"
+        return bool(self._value(query, [run.run_id]))
+
+
+def _parts(names: Iterable[str] | str | None) -> set[Part]:
+    chosen = [names] if isinstance(names, str) else list(names or Part)
+    if unknown := [name for name in chosen if name not in tuple(Part)]:
+        raise UsageError(f"There is no part {unknown[0]!r}: choose from {', '.join(Part)}.")
+    return set(map(Part, chosen))
+
+
+def _first(rows: Rows, limit: int | None) -> Rows:
+    kept = rows.tuples[:limit]
+    return Rows(rows.columns, kept, hidden=len(rows) - len(kept))
+
+
+def _diff(
+    baseline_path: str | None, path: str | None, old: list[str] | None, new: list[str] | None
+) -> SourceDiff:
+    """A dump holds only the files that its stacks pass through, so a lone one gets no diff."""
+    if baseline_path is None or path is None:
+        return SourceDiff(path, baseline_path, "removed" if path is None else "added", ())
+    lines = difflib.unified_diff(old or [], new or [], baseline_path, path, n=2, lineterm="")
+    return SourceDiff(path, baseline_path, "changed", tuple(lines))

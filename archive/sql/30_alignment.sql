@@ -14,7 +14,7 @@ LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE
     baseline_taken integer[] := '{}';
     run_taken integer[] := '{}';
-    -- Two unrelated training steps share under 0.3; one step before and after an edit, over 0.6.
+    -- Two unrelated training steps score under 0.3; one step before and after an edit, over 0.7.
     least_likeness CONSTANT double precision := 0.6;
     least_likeness_of_namesakes CONSTANT double precision := 0.35;
 BEGIN
@@ -60,7 +60,7 @@ BEGIN
                 _overlap(b.distinct_links, r.distinct_links) AS links
             OFFSET 0
         ) AS shared
-        CROSS JOIN LATERAL (SELECT (shared.lines + coalesce(shared.links, shared.lines)) / 2) AS l (likeness)
+        CROSS JOIN LATERAL (SELECT greatest(shared.lines, (shared.lines + shared.links) / 2)) AS l (likeness)
         WHERE (b.kind <> 'profiled' OR b.name = r.name) AND l.likeness >= CASE
             WHEN b.name = r.name OR b.caller = r.caller THEN least_likeness_of_namesakes
             ELSE least_likeness
@@ -166,8 +166,6 @@ DECLARE
     anchors CONSTANT integer[] := b.anchors || _shifted(r.anchors, split);
     roles CONSTANT bigint[] := b.roles || r.roles;
     is_feeder CONSTANT boolean[] := b.is_feeder || r.is_feeder;
-    lines CONSTANT bigint[] := b.lines || r.lines;
-    types CONSTANT bigint[] := b.types || r.types;
     producers CONSTANT integer[] := b.producers || _shifted(r.producers, split);
     consumers CONSTANT integer[] := b.consumers || _shifted(r.consumers, split);
     ports CONSTANT integer[] := b.ports || r.ports;
@@ -213,20 +211,24 @@ BEGIN
     WHILE budget > 0 LOOP
         unmatched := ARRAY(SELECT n FROM unnest(unmatched) AS n WHERE partners[n] = 0);
         EXIT WHEN cardinality(unmatched) = 0 OR unmatched[1] > split OR unmatched[cardinality(unmatched)] <= split;
-        FOREACH method IN ARRAY ARRAY['role', 'neighbours', 'edited', 'order', 'name'] LOOP
+        FOREACH method IN ARRAY ARRAY['role', 'neighbours', 'edited', 'renamed', 'order', 'name'] LOOP
             IF method = 'role' THEN
                 SELECT array_agg(one), array_agg(other) INTO ones, others
                 FROM _pairs_by_role(unmatched, anchors, roles, partners);
-            ELSIF method IN ('neighbours', 'edited') THEN
+            ELSIF method IN ('neighbours', 'edited', 'renamed') THEN
                 edges := ARRAY(
                     SELECT e FROM unnest(edges) AS e WHERE partners[producers[e]] = 0 OR partners[consumers[e]] = 0
                 );
                 budget := budget - cardinality(edges);
-                signatures := CASE method WHEN 'edited' THEN types ELSE lines END;
+                signatures := CASE method
+                    WHEN 'neighbours' THEN b.lines || r.lines
+                    WHEN 'edited' THEN b.functions || r.functions
+                    ELSE b.types || r.types
+                END;
                 SELECT array_agg(one), array_agg(other) INTO ones, others
                 FROM _pairs_by_neighbours(
                     edges, producers, consumers, ports, anchors, is_feeder, partners, signatures,
-                    method = 'edited', split
+                    method = 'renamed', split
                 );
             ELSE
                 signatures := CASE method WHEN 'order' THEN b.by_order || r.by_order ELSE b.by_name || r.by_name END;
@@ -292,7 +294,7 @@ COMMENT ON FUNCTION align_ops IS 'Matches the ops of two runs, whatever was renu
 COMMENT ON TYPE aligned_op IS 'A row of align_ops.';
 COMMENT ON COLUMN aligned_op.baseline_op_name IS 'The op''s name in the baseline; NULL if only the run has it.';
 COMMENT ON COLUMN aligned_op.op_name IS 'Its name in the run; NULL if only the baseline has it.';
-COMMENT ON COLUMN aligned_op.matched_by IS 'The evidence, from strong to weak: same graph, code, upstream, downstream, shape, role, neighbours, edited, order or name. NULL where unmatched.';
+COMMENT ON COLUMN aligned_op.matched_by IS 'The evidence, from strong to weak: same graph, code, upstream, downstream, shape, role, neighbours, edited, renamed, order or name. NULL where unmatched.';
 COMMENT ON COLUMN aligned_op.graph IS 'Its graph in the run.';
 COMMENT ON COLUMN aligned_op.baseline_graph IS 'Its graph in the baseline.';
 COMMENT ON COLUMN aligned_op.kind IS 'graph, eager, call or profiled.';

@@ -24,7 +24,7 @@ _BASIS = """
             FROM ops WHERE run_id = %(run)s
         ),
         (
-            SELECT sum(hashtextextended((op_id, position, input_op_id, is_control)::text, 0))
+            SELECT sum(hashtextextended((op_id, position, input_op_id, input_slot)::text, 0))
             FROM op_inputs WHERE run_id = %(run)s
         ),
         (
@@ -76,6 +76,7 @@ def _stored(signatures: Signatures) -> Row:
         [anchor + 1 for anchor, _ in attachments],
         [role for _, role in attachments],
         signatures.types,
+        signatures.functions,
         signatures.lines,
         signatures.by_code(),
         signatures.by_counted_ancestry(),

@@ -46,6 +46,7 @@ def dissect(graph: Graph, sites: Sequence[int]) -> Anatomy:
         if op.consumers and (op.type in _SOURCES or is_fed):
             feeders.add(index)
     attached = _attach_gradients(ops, [i for i in order if i not in feeders], sites)
+    _attach_updates(ops, feeders, sites, attached)
     _attach_suppliers(ops, order, feeders, sites, attached)
     members = sorted(attached)
     roles = numbered(attached[index] for index in members)
@@ -131,6 +132,25 @@ def _ties(
         elif source in attached and attached[source].anchor == anchor:
             ties.append((port, "sibling", attached[source].role))
     return ties
+
+
+def _attach_updates(
+    ops: Sequence[Op], feeders: set[int], sites: Sequence[int], attached: dict[int, Attachment]
+) -> None:
+    """An update that is computed from other variables goes with the op that uses its variable."""
+    anchors = {attachment.anchor for attachment in attached.values()}
+    for index, op in enumerate(ops):
+        if (
+            not (op.type.startswith("Assign") and op.inputs)
+            or index in attached
+            or index in anchors
+        ):
+            continue
+        user, port = op.inputs[0]
+        while user in feeders and ops[user].consumers[0].other > user:
+            user, port = ops[user].consumers[0]
+        if user in anchors:
+            attached[index] = Attachment(user, fingerprint(sites[index], "updates", port))
 
 
 def _attach_suppliers(

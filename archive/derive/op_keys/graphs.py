@@ -97,11 +97,13 @@ def read_graphs(connection: Connection, run_id: int) -> list[Graph]:
     _link(
         graphs,
         select(
-            "SELECT op_id, position, input_op_id FROM op_inputs"
+            "SELECT op_id, position, input_op_id, coalesce(input_slot, 0) FROM op_inputs"
             " WHERE run_id = %s AND NOT is_control ORDER BY op_id, position"
         ),
     )
-    return sorted(graphs, key=lambda graph: not graph.has_run)
+    graphs.sort(key=lambda graph: not graph.has_run)
+    _share_sizes(graphs)
+    return graphs
 
 
 def _sizes(traced: Iterable[Any], profiled: Iterable[Any]) -> dict[int, int | None]:
@@ -201,17 +203,28 @@ def _outermost_function(
     return graph_id
 
 
-def _link(graphs: Sequence[Graph], edges: Iterable[tuple[int, int, int]]) -> None:
-    inputs: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
-    for op_id, port, producer_id in edges:
-        inputs[op_id].append((producer_id, port))
+def _link(graphs: Sequence[Graph], edges: Iterable[tuple[int, int, int, int]]) -> None:
+    inputs: defaultdict[int, dict[int, tuple[int, int]]] = defaultdict(dict)
+    for op_id, port, producer_id, slot in edges:
+        inputs[op_id][port] = (producer_id, slot)
     for graph in graphs:
         indexes = {op.op_id: index for index, op in enumerate(graph.ops)}
+        # Keras passes all gradients through one IdentityN, which would hide whose each one is.
+        bundles = {op.op_id: inputs[op.op_id] for op in graph.ops if op.type == "IdentityN"}
         for index, op in enumerate(graph.ops):
-            op.inputs += [
-                Edge(indexes[producer_id], port)
-                for producer_id, port in inputs.get(op.op_id, ())
-                if producer_id in indexes
-            ]
+            for port, source in inputs.get(op.op_id, {}).items():
+                producer_id, _ = bundles.get(source[0], {}).get(source[1], source)
+                if producer_id in indexes:
+                    op.inputs.append(Edge(indexes[producer_id], port))
             for producer, port in op.inputs:
                 graph.ops[producer].consumers.append(Edge(index, port))
+
+
+def _share_sizes(graphs: Sequence[Graph]) -> None:
+    """A function that creates variables is traced twice, and only the second trace runs."""
+    twins: dict[tuple[str, ...], Graph] = {}
+    for graph in graphs:
+        twin = twins.setdefault((graph.kind, graph.name, *(op.type for op in graph.ops)), graph)
+        if not graph.has_run:
+            for op, alike in zip(graph.ops, twin.ops, strict=True):
+                op.size = alike.size

@@ -5,10 +5,11 @@ number too: once one is inserted the keys are new, rather than passed on to othe
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from archive.derive.op_keys import names
 from archive.derive.op_keys.anchors import numbered
+from archive.derive.op_keys.graphs import Edge
 from archive.derive.op_keys.names import fingerprint
 from archive.derive.op_keys.signatures import Signatures
 
@@ -46,32 +47,42 @@ def _of_lookalikes(signatures: Signatures, unique: dict[int, int]) -> dict[int, 
     ops, sites = signatures.graph.ops, signatures.sites
     lookalikes = sorted(index for index in signatures.backbone if index not in unique)
     if signatures.graph.kind == "eager":
-        placed = numbered((sites[index], ops[index].route) for index in lookalikes)
-        return {index: fingerprint(*each) for index, each in zip(lookalikes, placed, strict=True)}
+        routes = numbered((sites[index], ops[index].route) for index in lookalikes)
+        return {index: fingerprint(*each) for index, each in zip(lookalikes, routes, strict=True)}
 
-    # The first and the last layer are known by what they touch, however many lie between.
-    landmarks = {index for index in unique if not _is_in_lookalike(signatures, index, unique)}
-    beside = {e.other for index in landmarks for e in (*ops[index].inputs, *ops[index].consumers)}
-    near = beside | {
-        edge.other
-        for index in beside
-        if index not in signatures.attachments
-        for edge in (*ops[index].inputs, *ops[index].consumers)
-    }
+    # The first layer is known by what it reads, and a last one that is unlike the rest by what
+    # it feeds, however many layers lie between.
+    marks = {index for index in range(len(ops)) if _is_landmark(signatures, index, unique)}
+    after = _within_two_edges(marks, lambda index: ops[index].consumers)
+    before = _within_two_edges(marks, lambda index: ops[index].inputs)
+    layers = Counter(signatures.layered.values())
     around = signatures.neighbourhoods(signatures.layered) if lookalikes else {}
     counts = Counter(around.values())
-    placed_sites = numbered(sites[index] for index in lookalikes)
+
+    def is_placed(index: int) -> bool:
+        is_unlike = layers[signatures.layered[index]] == 1
+        return counts[around[index]] == 1 and (index in after or (is_unlike and index in before))
+
+    placed = numbered(sites[index] for index in lookalikes)
     return {
-        index: around[index] if index in near and counts[around[index]] == 1 else fingerprint(*each)
-        for index, each in zip(lookalikes, placed_sites, strict=True)
+        index: around[index] if is_placed(index) else fingerprint(*each)
+        for index, each in zip(lookalikes, placed, strict=True)
     }
 
 
-def _is_in_lookalike(signatures: Signatures, index: int, unique: dict[int, int]) -> bool:
-    """The only Relu among several Dense layers is no landmark: the next revision has two."""
+def _within_two_edges(start: set[int], edges_of: Callable[[int], list[Edge]]) -> set[int]:
+    beside = {edge.other for index in start for edge in edges_of(index)}
+    return beside | {edge.other for index in beside for edge in edges_of(index)}
+
+
+def _is_landmark(signatures: Signatures, index: int, unique: Collection[int]) -> bool:
     ops = signatures.graph.ops
-    scope = ops[index].name.rpartition("/")[0]
-    return bool(scope) and any(
-        edge.other not in unique and ops[edge.other].name.rpartition("/")[0] == scope
-        for edge in ops[index].inputs
+    op = ops[index]
+    scope = op.name.rpartition("/")[0]
+    if op.type == "Placeholder" and not scope:
+        return True
+    # The only Relu among several Dense layers is none: the next revision may have two.
+    return index in unique and not any(
+        scope and edge.other not in unique and ops[edge.other].name.startswith(f"{scope}/")
+        for edge in op.inputs
     )

@@ -21,18 +21,19 @@ class Signatures:
         self.graph = graph
         self._ops = ops = graph.ops
         self._label = label = cache(fingerprint)  # Most labels repeat, layer after layer.
-        self._stems = [names.stem(op.name) for op in ops]
-        # An op's name ends in its type unless the user chose it, and eager ops have no other.
-        if graph.kind == "eager":
-            self._stems = [op.type for op in ops]
+        stems = [op.type if graph.kind == "eager" else names.stem(op.name) for op in ops]
         self.types = [label(op.type) for op in ops]
+        self.functions = [
+            label(op.type, stem, tuple(frame.function for frame in op.frames[-1:]))
+            for op, stem in zip(ops, stems, strict=True)
+        ]
         self.lines = [
             label(op.type, stem, tuple(frame[:2] for frame in op.frames[-1:]))
-            for op, stem in zip(ops, self._stems, strict=True)
+            for op, stem in zip(ops, stems, strict=True)
         ]
         self.sites = [
             label(op.type, stem, tuple(frame[:2] for frame in op.frames))
-            for op, stem in zip(ops, self._stems, strict=True)
+            for op, stem in zip(ops, stems, strict=True)
         ]
         self.backbone, self.feeders, self.attachments = dissect(graph, self.sites)
         self.site_counts = Counter(self.sites)
@@ -67,7 +68,7 @@ class Signatures:
         widths: dict[str, int] = {}
         for index, (anchor, _) in self.attachments.items():
             op, scope = self._ops[index], self._scope(anchor)
-            if scope and op.type == "ReadVariableOp" and op.size and self._scope(index):
+            if op.type == "ReadVariableOp" and op.size and op.name.startswith(f"{scope}/"):
                 widths[scope] = min(op.size, widths.get(scope, op.size))
         return self._listed(
             {
@@ -110,9 +111,11 @@ class Signatures:
         ]
 
     def by_name(self) -> list[int]:
-        """Only for ops without edges, of which nothing better is known."""
+        """Only for profiled ops without edges, of which nothing better is known."""
         return [
-            0 if self._is_linked(index) else fingerprint(op.type, op.name)
+            fingerprint(op.type, op.name)
+            if self.graph.kind == "profiled" and not self._is_linked(index)
+            else 0
             for index, op in enumerate(self._ops)
         ]
 

@@ -37,7 +37,8 @@ graph_signatures = run_table(
         for name, meaning in (
             ("roles", "what it does for its anchor"),
             ("types", "its type"),
-            ("lines", "its type, its name without counters, and the user's innermost line"),
+            ("functions", "its type, its name without counters, and the user's innermost function"),
+            ("lines", "the same, with the user's innermost line"),
             ("by_code", "the same, with all of the user's lines"),
             ("by_counted_ancestry", "all that it comes from, and how many ops are like those"),
             ("by_sized_ancestry", "all that it comes from, with sizes"),

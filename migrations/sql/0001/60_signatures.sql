@@ -15,6 +15,7 @@ CREATE TABLE graph_signatures (
     anchors INTEGER[] NOT NULL,
     roles BIGINT[] NOT NULL,
     types BIGINT[] NOT NULL,
+    functions BIGINT[] NOT NULL,
     lines BIGINT[] NOT NULL,
     by_code BIGINT[] NOT NULL,
     by_counted_ancestry BIGINT[] NOT NULL,
@@ -50,7 +51,8 @@ COMMENT ON COLUMN graph_signatures.is_feeder IS 'By op: it is a constant, an arg
 COMMENT ON COLUMN graph_signatures.anchors IS 'By op: the number of the op that it serves.';
 COMMENT ON COLUMN graph_signatures.roles IS 'By op: what it does for its anchor.';
 COMMENT ON COLUMN graph_signatures.types IS 'By op: its type.';
-COMMENT ON COLUMN graph_signatures.lines IS 'By op: its type, its name without counters, and the user''s innermost line.';
+COMMENT ON COLUMN graph_signatures.functions IS 'By op: its type, its name without counters, and the user''s innermost function.';
+COMMENT ON COLUMN graph_signatures.lines IS 'By op: the same, with the user''s innermost line.';
 COMMENT ON COLUMN graph_signatures.by_code IS 'By op: the same, with all of the user''s lines.';
 COMMENT ON COLUMN graph_signatures.by_counted_ancestry IS 'By op: all that it comes from, and how many ops are like those.';
 COMMENT ON COLUMN graph_signatures.by_sized_ancestry IS 'By op: all that it comes from, with sizes.';

@@ -66,14 +66,8 @@ CREATE TYPE tensor_difference AS (
     op_id bigint,
     baseline_op_id bigint,
     output_id integer,
-    baseline_output_id integer
-);
-
-CREATE TYPE tensor_coverage AS (
-    evidence text,
-    outputs bigint,
-    tensors bigint,
-    baseline_tensors bigint,
+    baseline_output_id integer,
+    compared_tensors bigint,
     first_step integer,
     last_step integer
 );
@@ -83,4 +77,11 @@ CREATE TYPE tensor_element AS (
     indexes bigint[],
     value double precision,
     imaginary double precision
+);
+
+CREATE TYPE _value_difference AS (
+    difference text,
+    max_abs_error double precision,
+    max_rel_error double precision,
+    differing_elements bigint
 );

@@ -1,0 +1,119 @@
+"""What differs between two runs."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from archive.cli import comparison_output, options, output
+from archive.cli import threshold_options as least
+from archive.cli.commands import Section
+from archive.cli.output import Format
+from archive.errors import UsageError
+from archive.library.rows import Rows
+from archive.library.thresholds import Thresholds
+
+if TYPE_CHECKING:
+    from archive.library.comparison import Comparison
+
+app = typer.Typer()
+SECTION = Section.COMPARE
+POSITION = 20
+
+_REPORT_ROWS = 10
+_PART_ROWS = 50
+_REPORT_DIFF_LINES = 60
+
+
+def _part(name: str, what: str) -> Any:
+    return typer.Option(f"--{name}", help=f"Only {what}.")
+
+
+def _tolerance(kind: str, default: str) -> Any:
+    help = f"The {kind} error up to which FULL_TENSOR values agree. Default: {default}."
+    return typer.Option(metavar="X", min=0, help=help)
+
+
+@app.command()
+def compare(
+    baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="The run to compare with.")],
+    run: options.RunArgument,
+    tensors: Annotated[bool, _part("tensors", "the tensors that differ")] = False,
+    time: Annotated[bool, _part("time", "time and memory")] = False,
+    ops: Annotated[bool, _part("ops", "the ops that were added, removed or changed")] = False,
+    source: Annotated[bool, _part("source", "the diff of your source")] = False,
+    context: Annotated[bool, _part("context", "versions, tags and devices")] = False,
+    matches: Annotated[
+        bool, typer.Option("--matches", help="List how each op was matched, and nothing else.")
+    ] = False,
+    rtol: Annotated[float | None, _tolerance("relative", "1e-5")] = None,
+    atol: Annotated[float | None, _tolerance("absolute", "1e-8")] = None,
+    min_change: least.MinChange = None,
+    min_step_change: least.MinStepChange = None,
+    min_memory_change: least.MinMemoryChange = None,
+    min_share: least.MinShare = None,
+    min_samples: least.MinSamples = None,
+    limit: options.LimitOption = None,
+    format: options.FormatOption = Format.TABLE,
+) -> None:
+    """Show what differs between two runs.
+
+    One report on tensors, time and memory, ops, source and context, with the conclusions first.
+    With one part chosen, --format gives that part's rows; otherwise it gives the conclusions.
+    It exits 0 whatever differs: `check` is the gate.
+    """
+    chosen = {"tensors": tensors, "time": time, "ops": ops, "source": source, "context": context}
+    parts = [part for part, is_chosen in chosen.items() if is_chosen]
+    if matches and parts:
+        raise UsageError(f"--matches cannot be combined with --{parts[0]}.")
+    thresholds = Thresholds(
+        min_change=min_change,
+        min_step_change=min_step_change,
+        min_memory_change=min_memory_change,
+        min_share=min_share,
+        min_samples=min_samples,
+    )
+    is_narrow = matches or len(parts) == 1
+    rows = options.row_limit(limit, format, table_default=_PART_ROWS if is_narrow else _REPORT_ROWS)
+    with options.open_archive() as archive:
+        if matches:
+            aligned = archive.align_ops(baseline, run, limit=rows)
+            columns = comparison_output.ALIGNMENT_COLUMNS
+            output.print_rows(aligned, format, columns, empty="Neither run has ops.")
+            return
+        report = archive.compare(
+            baseline, run, parts, rtol=rtol, atol=atol, thresholds=thresholds, limit=rows
+        )
+    if format is Format.TABLE:
+        is_whole = source or limit == 0
+        comparison_output.print_comparison(
+            report, diff_limit=None if is_whole else _REPORT_DIFF_LINES
+        )
+    else:
+        output.print_rows(_rows_of_part(report) if is_narrow else _conclusions(report), format)
+
+
+def _conclusions(report: "Comparison") -> Rows:
+    names = (report.baseline.name, report.run.name)
+    return Rows(
+        ("baseline", "run", "part", "is_finding", "conclusion"),
+        [(*names, str(each.part), each.is_finding, each.text) for each in report.conclusions],
+    )
+
+
+def _rows_of_part(report: "Comparison") -> Rows:
+    """The conclusion goes to stderr, since no rows can mean that nothing could be compared."""
+    conclusion = report.conclusions[0].text
+    if report.tensors:
+        return report.tensors.rows.with_notices(*dict.fromkeys([conclusion, *report.tensors.notes]))
+    if report.time:
+        rows = report.time.ops
+    elif report.ops:
+        rows = report.ops.changes
+    elif report.context is not None:
+        rows = report.context
+    else:
+        rows = Rows(
+            ("file", "baseline_file", "change", "diff"),
+            [(d.file, d.baseline_file, d.change, "\n".join(d.lines)) for d in report.source or ()],
+        )
+    return rows.with_notices(conclusion)

@@ -1,0 +1,287 @@
+-- What two runs were made of: versions, tags, devices, source files and ops.
+
+CREATE OR REPLACE FUNCTION _path_parts(path text) RETURNS text[]
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN string_to_array(translate(path, '\', '/'), '/');
+
+-- How many names two paths have in common, counted from the file's own.
+CREATE OR REPLACE FUNCTION _shared_ending(path text, other_path text) RETURNS integer
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN (
+    SELECT min(back)
+    FROM _path_parts(path) AS one, _path_parts(other_path) AS other, generate_series(0, cardinality(one)) AS back
+    WHERE (one[cardinality(one) - back] = other[cardinality(other) - back]) IS NOT TRUE
+);
+
+-- Line ends and a byte order mark are the checkout's, not the program's.
+CREATE OR REPLACE FUNCTION _source_lines(digest bytea) RETURNS text[]
+LANGUAGE sql STABLE STRICT
+RETURN (
+    SELECT string_to_array(ltrim(rtrim(replace(array_to_string(lines, E'\n'), E'\r', ''), E'\n'), E'\uFEFF'), E'\n')
+    FROM source_texts
+    WHERE text_digest = digest
+);
+
+-- An edited line counts once, and a line that only moved does not count.
+CREATE OR REPLACE FUNCTION _changed_lines(one text[], other text[]) RETURNS bigint
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+RETURN greatest(
+    (SELECT count(*) FROM (SELECT unnest(one) EXCEPT ALL SELECT unnest(other)) AS removed),
+    (SELECT count(*) FROM (SELECT unnest(other) EXCEPT ALL SELECT unnest(one)) AS added)
+);
+
+CREATE OR REPLACE VIEW _user_files AS
+SELECT DISTINCT ON (run_id, path) run_id, path, text_digest
+FROM source_files
+WHERE owner = 'user'
+ORDER BY run_id, path, text_digest;
+
+
+-- The user's files whose text differs, or that one run lacks. Checkouts move and files are renamed,
+-- so files are paired by how their paths end, then by having at least half their lines in common.
+CREATE OR REPLACE FUNCTION _changed_files(baseline_id integer, id integer)
+RETURNS TABLE (baseline_path text, path text, baseline_lines text[], lines text[])
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    baseline_taken text[] := '{}';
+    run_taken text[] := '{}';
+    pair record;
+BEGIN
+    IF (SELECT count(DISTINCT run_id) FROM source_files WHERE run_id IN (baseline_id, id)) < 2 THEN
+        RETURN;
+    END IF;
+    FOR pass IN 1..2 LOOP
+        FOR pair IN
+            WITH b AS MATERIALIZED (
+                SELECT f.*, (_path_parts(f.path))[cardinality(_path_parts(f.path))] AS name
+                FROM _user_files AS f WHERE f.run_id = baseline_id AND f.path <> ALL(baseline_taken)
+            ), r AS MATERIALIZED (
+                SELECT f.*, (_path_parts(f.path))[cardinality(_path_parts(f.path))] AS name
+                FROM _user_files AS f WHERE f.run_id = id AND f.path <> ALL(run_taken)
+            )
+            SELECT b.path AS old_path, r.path AS new_path, b.text_digest AS old_text, r.text_digest AS new_text
+            FROM b, r
+            WHERE CASE pass
+                WHEN 1 THEN b.name = r.name
+                ELSE 2 * _changed_lines(_source_lines(b.text_digest), _source_lines(r.text_digest))
+                    <= cardinality(_source_lines(b.text_digest))
+            END
+            ORDER BY _shared_ending(b.path, r.path) DESC, b.text_digest = r.text_digest DESC NULLS LAST,
+                b.path COLLATE "C", r.path COLLATE "C"
+        LOOP
+            CONTINUE WHEN pair.old_path = ANY(baseline_taken) OR pair.new_path = ANY(run_taken);
+            baseline_taken := baseline_taken || pair.old_path;
+            run_taken := run_taken || pair.new_path;
+            CONTINUE WHEN pair.old_text = pair.new_text;
+            RETURN QUERY
+            SELECT pair.old_path, pair.new_path, old, new
+            FROM _source_lines(pair.old_text) AS old, _source_lines(pair.new_text) AS new
+            WHERE old <> new;
+        END LOOP;
+    END LOOP;
+    RETURN QUERY
+    SELECT f.path, NULL, _source_lines(f.text_digest), NULL::text[]
+    FROM _user_files AS f WHERE f.run_id = baseline_id AND f.path <> ALL(baseline_taken)
+    UNION ALL
+    SELECT NULL, f.path, NULL, _source_lines(f.text_digest)
+    FROM _user_files AS f WHERE f.run_id = id AND f.path <> ALL(run_taken);
+END
+$$;
+
+
+CREATE OR REPLACE FUNCTION _device_label(name text) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN regexp_replace(name, '^(/job:localhost/replica:0/task:0)?/device:', '');
+
+-- What a run did not record is unknown, so it is no change.
+CREATE OR REPLACE FUNCTION _compare_context(baseline_id integer, id integer) RETURNS SETOF context_change
+LANGUAGE plpgsql STABLE ROWS 5 SET search_path = tfarchive SET jit = off AS $$
+BEGIN
+    RETURN QUERY
+    WITH facts (run_id, place, aspect, name, value) AS (
+        SELECT run_id, 1, 'version', 'TensorFlow', tensorflow_version FROM runs WHERE run_id IN (baseline_id, id)
+        UNION ALL
+        SELECT run_id, 2, 'mode', 'debug mode', string_agg(mode, ', ' ORDER BY mode)
+        FROM (SELECT DISTINCT run_id, mode FROM outputs WHERE run_id IN (baseline_id, id)) AS modes
+        GROUP BY run_id
+        UNION ALL
+        SELECT run_id, 3, 'tag', key, value FROM run_tags WHERE run_id IN (baseline_id, id)
+        UNION ALL
+        SELECT run_id, 4, 'device', _device_label(name), name FROM devices WHERE run_id IN (baseline_id, id)
+    ), sides AS (
+        SELECT place, aspect, name,
+            min(value) FILTER (WHERE run_id = baseline_id) AS old,
+            min(value) FILTER (WHERE run_id = id) AS new
+        FROM facts
+        WHERE aspect = 'tag' OR aspect IN (
+            SELECT aspect FROM facts WHERE value IS NOT NULL GROUP BY aspect HAVING count(DISTINCT run_id) = 2
+        )
+        GROUP BY place, aspect, name
+    ), changes AS (
+        SELECT place, aspect, name, old, new, CASE
+                WHEN aspect = 'device' THEN name || CASE WHEN old IS NULL THEN ' added' ELSE ' removed' END
+                ELSE format('%s %s > %s', name, coalesce(old, '(none)'), coalesce(new, '(none)'))
+            END AS summary
+        FROM sides
+        WHERE old IS DISTINCT FROM new AND (aspect <> 'device' OR old IS NULL OR new IS NULL)
+        UNION ALL
+        SELECT 5, 'source', name, f.baseline_path, f.path, name || CASE
+                WHEN f.baseline_path IS NULL THEN ' (only in the run)'
+                WHEN f.path IS NULL THEN ' (only in the baseline)'
+                WHEN changed = 0 THEN ' (lines reordered)'
+                WHEN changed = 1 THEN ' (1 line)'
+                ELSE format(' (%s lines)', changed)
+            END
+        FROM _changed_files(baseline_id, id) AS f,
+            regexp_replace(coalesce(f.path, f.baseline_path), '^.*[/\\]', '') AS name,
+            _changed_lines(f.baseline_lines, f.lines) AS changed
+    )
+    SELECT aspect, name, CASE WHEN old IS NULL THEN 'added' WHEN new IS NULL THEN 'removed' ELSE 'changed' END,
+        old, new, summary
+    FROM changes
+    ORDER BY place, name COLLATE "C", new COLLATE "C", old COLLATE "C";
+END
+$$;
+
+CREATE OR REPLACE FUNCTION compare_context(baseline text, run text) RETURNS SETOF context_change
+LANGUAGE plpgsql STABLE STRICT SET search_path = tfarchive AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM _compare_context(_run_id(baseline), _run_id(run));
+END
+$$;
+
+COMMENT ON FUNCTION compare_context IS 'What differs around two runs: the TensorFlow version, debug mode, tags, devices and the user''s source files. What one run did not record at all is left out. It works on pruned runs.';
+COMMENT ON TYPE context_change IS 'A row of compare_context.';
+COMMENT ON COLUMN context_change.aspect IS 'version, mode, tag, device or source.';
+COMMENT ON COLUMN context_change.name IS 'What differs: for example a tag''s key, a device or a file''s name.';
+COMMENT ON COLUMN context_change.change IS 'added, removed or changed. A dump has only the source files that its stacks pass through.';
+COMMENT ON COLUMN context_change.baseline_value IS 'Its value in the baseline; for a file, its path.';
+COMMENT ON COLUMN context_change.run_value IS 'Its value in the run.';
+COMMENT ON COLUMN context_change.summary IS 'The change in a few words.';
+
+
+CREATE OR REPLACE FUNCTION _shape_label(shape bigint[]) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN '[' || replace(array_to_string(shape, ', '), '-1', '?') || ']';
+
+CREATE OR REPLACE FUNCTION _size_label(elements bigint, rank integer) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN elements || CASE elements WHEN 1 THEN ' element' ELSE ' elements' END || coalesce(' of rank ' || rank, '');
+
+CREATE OR REPLACE FUNCTION _device_labels(id integer, device_ids bigint[]) RETURNS text
+LANGUAGE sql STABLE
+RETURN (
+    SELECT string_agg(_device_label(name), ', ' ORDER BY name COLLATE "C")
+    FROM devices
+    WHERE run_id = id AND device_id = ANY(device_ids)
+);
+
+CREATE OR REPLACE VIEW _output_forms AS
+SELECT run_id, op_id, slot, first_step AS step, dtype, shape, rank, element_count, device_id FROM outputs
+UNION ALL
+SELECT run_id, op_id, slot, NULL, dtype, shape, NULL, NULL, device_id FROM profiled_outputs;
+
+CREATE OR REPLACE VIEW _op_devices AS
+SELECT run_id, op_id, device_id FROM outputs WHERE device_id IS NOT NULL
+UNION ALL
+SELECT run_id, op_id, device_id FROM op_rollups;
+
+-- A function that creates variables is traced twice, and listing both would list each change twice.
+CREATE OR REPLACE VIEW _ops_of_idle_twins AS
+SELECT g.run_id, unnest(g.op_ids) AS op_id
+FROM graph_signatures AS g
+WHERE NOT g.has_run AND EXISTS (
+    SELECT FROM graph_signatures AS twin
+    WHERE (twin.run_id, twin.name, twin.types) = (g.run_id, g.name, g.types) AND twin.has_run
+);
+
+
+CREATE OR REPLACE FUNCTION compare_ops(baseline text, run text) RETURNS SETOF op_change
+LANGUAGE plpgsql STABLE STRICT
+SET search_path = tfarchive SET enable_nestloop = off SET jit = off SET work_mem = '64MB' AS $$
+DECLARE
+    baseline_id CONSTANT integer := _run_id(baseline);
+    id CONSTANT integer := _run_id(run);
+BEGIN
+    RETURN QUERY
+    WITH pairs AS MATERIALIZED (
+        SELECT * FROM _align_ops(baseline_id, id)
+    ), forms AS (
+        -- An eager op can make outputs of several forms. One that both runs made is no change.
+        SELECT p.baseline_op_id, p.op_id, r.slot,
+            bool_and(b.dtype <> r.dtype) AS is_retyped,
+            bool_and(
+                coalesce(b.shape <> r.shape, b.rank <> r.rank OR b.element_count <> r.element_count)
+            ) FILTER (WHERE b.step IS NOT DISTINCT FROM r.step) AS is_reshaped,
+            min(b.dtype) AS old_dtype, min(r.dtype) AS new_dtype,
+            min(b.shape) AS old_shape, min(r.shape) AS new_shape,
+            min(b.rank) AS old_rank, min(r.rank) AS new_rank,
+            min(b.element_count) AS old_count, min(r.element_count) AS new_count
+        FROM pairs AS p
+        JOIN _output_forms AS b ON b.run_id = baseline_id AND b.op_id = p.baseline_op_id
+        JOIN _output_forms AS r ON r.run_id = id AND r.op_id = p.op_id AND r.slot = b.slot
+        GROUP BY p.baseline_op_id, p.op_id, r.slot
+    ), placements AS MATERIALIZED (
+        SELECT run_id, op_id, array_agg(DISTINCT device_id) AS device_ids
+        FROM _op_devices WHERE run_id IN (baseline_id, id)
+        GROUP BY run_id, op_id
+    ), moves AS MATERIALIZED (
+        SELECT p.baseline_op_id, p.op_id, b.device_ids AS old_ids, r.device_ids AS new_ids
+        FROM pairs AS p
+        JOIN placements AS b ON b.run_id = baseline_id AND b.op_id = p.baseline_op_id
+        JOIN placements AS r ON r.run_id = id AND r.op_id = p.op_id
+        WHERE b.device_ids <> r.device_ids
+    ), changes (place, change, baseline_op_id, op_id, slot, old, new) AS (
+        SELECT 1, 'added', NULL::bigint, op_id, NULL::integer, NULL, NULL
+        FROM (
+            SELECT op_id FROM ops WHERE run_id = id
+            EXCEPT SELECT op_id FROM pairs
+            EXCEPT SELECT op_id FROM _ops_of_idle_twins WHERE run_id = id
+        ) AS added
+        UNION ALL
+        SELECT 2, 'removed', op_id, NULL, NULL, NULL, NULL
+        FROM (
+            SELECT op_id FROM ops WHERE run_id = baseline_id
+            EXCEPT SELECT baseline_op_id FROM pairs
+            EXCEPT SELECT op_id FROM _ops_of_idle_twins WHERE run_id = baseline_id
+        ) AS removed
+        UNION ALL
+        SELECT 3, 'dtype', baseline_op_id, op_id, slot, old_dtype, new_dtype FROM forms WHERE is_retyped
+        UNION ALL
+        SELECT 4, 'shape', baseline_op_id, op_id, slot,
+            coalesce(_shape_label(old_shape), _size_label(old_count, old_rank)),
+            coalesce(_shape_label(new_shape), _size_label(new_count, new_rank))
+        FROM forms WHERE is_reshaped
+        UNION ALL
+        SELECT 5, 'device', baseline_op_id, op_id, NULL,
+            _device_labels(baseline_id, old_ids), _device_labels(id, new_ids)
+        FROM moves
+    )
+    SELECT c.change, r.op_name, b.op_name, coalesce(r.op_type, b.op_type), coalesce(r.graph, b.graph), c.slot,
+        c.old, c.new, s.file, s.line, s.code, coalesce(r.kind, b.kind), c.op_id, c.baseline_op_id
+    FROM changes AS c
+    LEFT JOIN ops AS b ON b.run_id = baseline_id AND b.op_id = c.baseline_op_id
+    LEFT JOIN ops AS r ON r.run_id = id AND r.op_id = c.op_id
+    LEFT JOIN stacks AS s ON s.run_id IN (baseline_id, id)
+        AND (s.run_id, s.stack_id) = (coalesce(r.run_id, b.run_id), CASE WHEN c.op_id IS NULL THEN b.stack_id ELSE r.stack_id END)
+    ORDER BY c.place, coalesce(r.kind, b.kind) = 'eager', coalesce(r.position, b.position), c.op_id,
+        c.baseline_op_id, c.slot;
+END
+$$;
+
+COMMENT ON FUNCTION compare_ops IS 'The ops that were added or removed, and the matched ops whose dtype, shape or device differs, as far as both runs recorded those. It works on pruned runs.';
+COMMENT ON TYPE op_change IS 'A row of compare_ops.';
+COMMENT ON COLUMN op_change.change IS 'added, removed, dtype, shape or device.';
+COMMENT ON COLUMN op_change.op_name IS 'The op''s name in the run; NULL if it was removed.';
+COMMENT ON COLUMN op_change.baseline_op_name IS 'Its name in the baseline; NULL if it was added.';
+COMMENT ON COLUMN op_change.op_type IS 'Its type.';
+COMMENT ON COLUMN op_change.graph IS 'Its graph in the run; for a removed op, in the baseline.';
+COMMENT ON COLUMN op_change.output_slot IS 'For a dtype or a shape, which output, from 0.';
+COMMENT ON COLUMN op_change.baseline_value IS 'The dtype, shape or devices in the baseline. A dump''s shape is that of the output''s first tensor, and only a size in the health modes.';
+COMMENT ON COLUMN op_change.run_value IS 'The same in the run.';
+COMMENT ON COLUMN op_change.file IS 'The file of the user''s own frame; for a removed op, in the baseline.';
+COMMENT ON COLUMN op_change.line IS 'That frame''s line, from 1.';
+COMMENT ON COLUMN op_change.code IS 'The text of that line.';
+COMMENT ON COLUMN op_change.kind IS 'graph, eager, call or profiled.';
+COMMENT ON COLUMN op_change.op_id IS 'Its id in the run, as in op_details.';
+COMMENT ON COLUMN op_change.baseline_op_id IS 'Its id in the baseline.';

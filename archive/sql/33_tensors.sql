@@ -1,0 +1,225 @@
+-- Where the tensors of two runs part ways.
+
+-- Why no tensor of one run can be paired with one of the other, or NULL.
+CREATE OR REPLACE FUNCTION _tensor_obstacle(baseline_id integer, id integer) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    side record;
+BEGIN
+    FOR side IN
+        SELECT r.name, r.pruned_at, t.tensors, t.executions,
+            ARRAY(SELECT kind FROM run_caveats AS c WHERE c.run_id = r.run_id) AS gaps
+        FROM runs AS r JOIN run_totals AS t USING (run_id)
+        WHERE r.run_id IN (baseline_id, id)
+        ORDER BY r.run_id = id
+    LOOP
+        IF side.tensors = 0 THEN
+            RETURN format('%s recorded no tensors', side.name);
+        ELSIF side.pruned_at IS NOT NULL THEN
+            RETURN format('the tensors of %s were pruned', side.name);
+        ELSIF NOT EXISTS (
+            SELECT FROM outputs AS o JOIN runs AS r USING (run_id) WHERE r.name = side.name AND o.mode <> 'NO_TENSOR'
+        ) THEN
+            RETURN format('%s was recorded in NO_TENSOR mode', side.name);
+        ELSIF baseline_id = id THEN
+            CONTINUE;
+        ELSIF 'uncertain_steps' = ANY(side.gaps)
+            OR ('counted_steps' = ANY(side.gaps) AND side.gaps && ARRAY['ring_buffer', 'damaged'])
+        THEN
+            RETURN format('%s lost records, so its steps cannot be numbered', side.name);
+        -- Tensor ids count from the start of the process, so equal ones show that equally much was dropped.
+        ELSIF 'ring_buffer' = ANY(side.gaps) AND side.executions = 1000 AND (
+            SELECT count(DISTINCT output_tensor_ids) > 1 OR count(DISTINCT run_id) < 2
+            FROM executions WHERE run_id IN (baseline_id, id) AND seq = 0
+        ) THEN
+            RETURN format('a ring buffer dropped the first executions of %s, so its steps cannot be numbered', side.name);
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END
+$$;
+
+
+CREATE OR REPLACE FUNCTION _count_change(what text, old bigint, new bigint) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN CASE WHEN old <> new THEN format('%s %s instead of %s', new, what, old) END;
+
+CREATE OR REPLACE FUNCTION _bad_count(is_nonfinite boolean, stored bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN NOT is_nonfinite THEN 0 ELSE stored END;
+
+-- What the two summaries show to differ. Values are compared elsewhere, with tolerances, so the
+-- counts that rounding can change are left out where both sides have one.
+CREATE OR REPLACE FUNCTION _compare_summaries(old tensors, new tensors) RETURNS text
+LANGUAGE sql STABLE PARALLEL SAFE
+RETURN coalesce(
+    CASE
+        WHEN old.shape <> new.shape AND -1 <> ALL(old.shape || new.shape)
+            THEN format('shape %s instead of %s', _shape_label(new.shape), _shape_label(old.shape))
+        WHEN old.element_count <> new.element_count OR old.rank <> new.rank THEN format(
+            '%s instead of %s', _size_label(new.element_count, new.rank), _size_label(old.element_count, old.rank)
+        )
+    END,
+    nullif(concat_ws(', ',
+        _count_change('NaN', _bad_count(old.is_nonfinite, old.nan_count), _bad_count(new.is_nonfinite, new.nan_count)),
+        _count_change('+inf', _bad_count(old.is_nonfinite, old.pos_inf_count), _bad_count(new.is_nonfinite, new.pos_inf_count)),
+        _count_change('-inf', _bad_count(old.is_nonfinite, old.neg_inf_count), _bad_count(new.is_nonfinite, new.neg_inf_count)),
+        CASE WHEN old.value_digest IS NULL OR new.value_digest IS NULL THEN nullif(concat_ws(', ',
+            _count_change('zero', old.zero_count, new.zero_count),
+            _count_change('negative', old.negative_count, new.negative_count)
+        ), '') END
+    ), ''),
+    CASE
+        WHEN new.is_nonfinite AND NOT old.is_nonfinite THEN 'inf or NaN, where the baseline is finite'
+        WHEN old.is_nonfinite AND NOT new.is_nonfinite THEN 'finite, where the baseline has inf or NaN'
+    END
+);
+
+
+-- The first of an output's suspect pairs that really differs. Without one, evidence says whether
+-- some had to be judged by their statistics.
+CREATE OR REPLACE FUNCTION _first_difference(
+    olds tensors[], news tensors[], rtol double precision, atol double precision,
+    OUT old tensors, OUT new tensors, OUT measured _value_difference, OUT evidence text
+)
+LANGUAGE plpgsql STABLE STRICT SET search_path = tfarchive AS $$
+BEGIN
+    FOR i IN 1..cardinality(news) LOOP
+        old := olds[i];
+        new := news[i];
+        measured := NULL;
+        IF old.value_digest <> new.value_digest AND old.shape = new.shape THEN
+            measured := _compare_values(
+                old.run_id, old.value_digest, new.run_id, new.value_digest, new.element_count, rtol, atol
+            );
+            IF measured.differing_elements IS NULL THEN
+                evidence := 'statistics';
+            ELSIF measured.difference IS NOT NULL THEN
+                evidence := NULL;
+            END IF;
+        END IF;
+        measured.difference := nullif(concat_ws('; ', _compare_summaries(old, new), measured.difference), '');
+        EXIT WHEN measured.difference IS NOT NULL;
+    END LOOP;
+END
+$$;
+
+
+-- One row for each output that both runs recorded of the given pairs of ops.
+--
+-- The n-th tensor of an output within a step is paired with the n-th in the other run. Where
+-- records were lost, that holds only in the steps that have equally many on both sides.
+CREATE OR REPLACE FUNCTION _compare_outputs(
+    baseline_id integer, id integer, baseline_op_ids bigint[], op_ids bigint[],
+    rtol double precision, atol double precision
+) RETURNS TABLE (
+    output_id integer, baseline_output_id integer, compared bigint, first_step integer, last_step integer,
+    evidence text, old tensors, new tensors, measured _value_difference
+)
+LANGUAGE plpgsql STABLE ROWS 5000
+SET search_path = tfarchive SET enable_nestloop = off SET jit = off SET work_mem = '64MB'
+SET plan_cache_mode = force_custom_plan AS $$
+#variable_conflict use_column
+DECLARE
+    is_whole CONSTANT boolean := NOT EXISTS (
+        SELECT FROM run_caveats
+        WHERE run_id IN (baseline_id, id) AND kind IN (
+            'ring_buffer', 'missing_traces', 'damaged', 'unfinished_file', 'unfinished_call', 'ingest_unfinished'
+        )
+    );
+    each_output record;
+    first record;
+BEGIN
+    FOR each_output IN
+        WITH streams AS MATERIALIZED (
+            SELECT side.is_baseline, o.output_id, o.dtype,
+                side.pair * 4294967296 + coalesce(o.slot, -1 - o.position) AS stream
+            FROM (
+                SELECT true, baseline_id, * FROM unnest(baseline_op_ids) WITH ORDINALITY
+                UNION ALL
+                SELECT false, id, * FROM unnest(op_ids) WITH ORDINALITY
+            ) AS side (is_baseline, run_id, op_id, pair)
+            JOIN outputs AS o USING (run_id, op_id)
+            WHERE o.run_id IN (baseline_id, id)
+        ), numbered AS NOT MATERIALIZED (
+            SELECT t.*, t::tensors AS tensor, s.is_baseline, s.stream, s.dtype, coalesce(t.step, -1) AS at_step,
+                row_number() OVER in_step AS turn, count(*) OVER in_step AS turns
+            FROM tensors AS t
+            JOIN streams AS s ON s.output_id = t.output_id
+            WINDOW in_step AS (
+                PARTITION BY t.run_id, s.is_baseline, s.stream, coalesce(t.step, -1) ORDER BY t.seq
+                ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+            )
+        ), paired AS (
+            SELECT r.stream, r.step, r.seq, r.output_id, b.output_id AS baseline_output_id,
+                b.tensor AS old, r.tensor AS new,
+                CASE
+                    WHEN b.value_digest IS NOT NULL AND r.value_digest IS NOT NULL THEN 4
+                    WHEN b.is_nonfinite IS NULL OR r.is_nonfinite IS NULL
+                        THEN CASE WHEN b.element_count + r.element_count IS NOT NULL THEN 1 END
+                    WHEN b.element_count + r.element_count IS NULL THEN 2
+                    ELSE 3
+                END AS strength,
+                b.value_digest <> r.value_digest AS has_other_value,
+                b.element_count <> r.element_count OR b.rank <> r.rank OR b.is_nonfinite <> r.is_nonfinite
+                    OR b.nan_count <> r.nan_count OR b.pos_inf_count <> r.pos_inf_count
+                    OR b.neg_inf_count <> r.neg_inf_count OR b.zero_count <> r.zero_count
+                    OR b.negative_count <> r.negative_count
+                    OR (b.shape <> r.shape AND -1 <> ALL(b.shape || r.shape)) AS has_other_summary,
+                CASE
+                    WHEN b.dtype <> r.dtype THEN format('%s instead of %s', r.dtype, b.dtype)
+                    WHEN b.turns <> r.turns AND r.turn = least(b.turns, r.turns) AND r.step IS NOT NULL
+                        THEN format('made %s times in the step instead of %s', r.turns, b.turns)
+                END AS remark
+            FROM (SELECT * FROM numbered WHERE run_id = baseline_id AND is_baseline) AS b
+            JOIN (SELECT * FROM numbered WHERE run_id = id AND NOT is_baseline) AS r USING (stream, at_step, turn)
+            WHERE is_whole OR b.turns = r.turns
+        ), marked AS (
+            -- Other counts are a difference for certain, so only an output's first such pair matters.
+            SELECT *,
+                coalesce(has_other_value, has_other_summary) OR remark IS NOT NULL AS is_suspect,
+                count(*) FILTER (WHERE (has_other_value IS NULL AND has_other_summary) OR remark IS NOT NULL) OVER (
+                    PARTITION BY stream ORDER BY step, seq ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+                ) = 0 AS is_needed
+            FROM paired
+            WHERE strength IS NOT NULL
+        )
+        SELECT min(output_id) AS output_id, min(baseline_output_id) AS baseline_output_id, count(*) AS compared,
+            min(step) AS first_step, max(step) AS last_step,
+            (ARRAY['shapes', 'finiteness', 'counts', 'values'])[min(strength)] AS evidence,
+            array_agg(old ORDER BY step, seq) FILTER (WHERE is_suspect AND is_needed) AS olds,
+            array_agg(new ORDER BY step, seq) FILTER (WHERE is_suspect AND is_needed) AS news,
+            min(remark) FILTER (WHERE is_needed) AS remark,
+            min(seq) FILTER (WHERE is_needed AND remark IS NOT NULL) AS remark_seq
+        FROM marked
+        GROUP BY stream
+    LOOP
+        output_id := each_output.output_id;
+        baseline_output_id := each_output.baseline_output_id;
+        compared := each_output.compared;
+        first_step := each_output.first_step;
+        last_step := each_output.last_step;
+        evidence := each_output.evidence;
+        old := NULL;
+        new := NULL;
+        measured := NULL;
+        IF each_output.news IS NOT NULL THEN
+            first := _first_difference(each_output.olds, each_output.news, rtol, atol);
+            evidence := coalesce(first.evidence, evidence);
+            measured := first.measured;
+            IF (first.new).seq = each_output.remark_seq THEN
+                measured.difference := concat_ws('; ', each_output.remark, measured.difference);
+            END IF;
+            IF measured.difference IS NULL THEN
+                measured := NULL;
+            ELSE
+                old := first.old;
+                new := first.new;
+                output_id := new.output_id;
+                baseline_output_id := old.output_id;
+            END IF;
+        END IF;
+        RETURN NEXT;
+    END LOOP;
+END
+$$;

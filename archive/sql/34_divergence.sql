@@ -1,0 +1,205 @@
+-- The differences between two runs' tensors, ranked so that a cause comes before its effects.
+
+-- The outputs that each op reads. Identity is never traced, so what it passes on stands in for it.
+CREATE OR REPLACE FUNCTION _graph_inputs(id integer, op_ids bigint[])
+RETURNS TABLE (op_id bigint, port integer, producer_id bigint, slot integer)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE edges AS MATERIALIZED (
+        SELECT i.op_id, i.position, i.input_op_id, i.input_slot, p.op_type IN ('Identity', 'IdentityN') AS is_passed_on
+        FROM op_inputs AS i
+        LEFT JOIN ops AS p ON p.run_id = id AND p.op_id = i.input_op_id
+        WHERE i.run_id = id AND NOT i.is_control
+    ), reads AS (
+        SELECT edges.* FROM edges JOIN unnest(op_ids) AS wanted (op_id) USING (op_id)
+        UNION
+        SELECT reads.op_id, reads.position, e.input_op_id, e.input_slot, e.is_passed_on
+        FROM reads
+        JOIN edges AS e ON e.op_id = reads.input_op_id AND e.position = reads.input_slot
+        WHERE reads.is_passed_on
+    )
+    SELECT op_id, position, input_op_id, input_slot FROM reads WHERE is_passed_on IS NOT TRUE;
+END;
+
+-- The same for single executions, which are linked by tensor ids. A constant has no producer.
+CREATE OR REPLACE FUNCTION _eager_inputs(id integer, set_ids bigint[], seqs integer[])
+RETURNS TABLE (set_id bigint, seq integer, producer_id bigint, slot integer)
+LANGUAGE plpgsql STABLE SET search_path = tfarchive SET plan_cache_mode = force_custom_plan AS $$
+#variable_conflict use_column
+DECLARE
+    last_seq CONSTANT integer := (SELECT max(each_seq) FROM unnest(seqs) AS each_seq);
+BEGIN
+    RETURN QUERY
+    WITH earlier AS MATERIALIZED (
+        SELECT set_id, seq, op_id, input_tensor_ids, output_tensor_ids FROM executions
+        WHERE run_id = id AND seq <= last_seq
+    ), reads AS (
+        SELECT set_id, seq, unnest(input_tensor_ids) AS tensor_id
+        FROM earlier
+        JOIN (SELECT DISTINCT * FROM unnest(set_ids, seqs)) AS wanted (set_id, seq) USING (set_id, seq)
+    ), made AS (
+        SELECT set_id, op_id, unnest(output_tensor_ids) AS tensor_id, generate_subscripts(output_tensor_ids, 1) - 1 AS slot
+        FROM earlier
+    )
+    SELECT set_id, reads.seq, made.op_id, made.slot FROM reads LEFT JOIN made USING (set_id, tensor_id);
+END
+$$;
+
+-- The last-built op that an op depends on and the baseline lacks. Counts can miss what it changed.
+CREATE OR REPLACE FUNCTION _added_op_upstream(baseline_id integer, id integer, of_op bigint) RETURNS text
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    WITH RECURSIVE upstream (op_id) AS (
+        SELECT of_op
+        UNION
+        SELECT unnest(ARRAY(
+            SELECT i.input_op_id FROM op_inputs AS i WHERE i.run_id = id AND i.op_id = u.op_id AND NOT i.is_control
+        ))
+        FROM upstream AS u
+    )
+    SELECT op_name
+    FROM ops
+    WHERE run_id = id AND op_id = ANY(ARRAY(
+        SELECT op_id FROM upstream EXCEPT SELECT op_id FROM _align_ops(baseline_id, id, 'graph')
+    ))
+    ORDER BY position DESC NULLS LAST, op_id
+    LIMIT 1;
+END;
+
+
+CREATE OR REPLACE FUNCTION compare_tensors(
+    baseline text, run text, rtol double precision DEFAULT NULL, atol double precision DEFAULT NULL,
+    all_outputs boolean DEFAULT false
+) RETURNS SETOF tensor_difference
+LANGUAGE plpgsql STABLE
+SET search_path = tfarchive SET enable_nestloop = off SET jit = off SET work_mem = '64MB' AS $$
+DECLARE
+    baseline_id CONSTANT integer := _run_id(baseline);
+    id CONSTANT integer := _run_id(run);
+    obstacle CONSTANT text := _tensor_obstacle(baseline_id, id);
+    baseline_op_ids bigint[];
+    op_ids bigint[];
+    found_row tensor_difference;
+    has_compared boolean := false;
+BEGIN
+    rtol := coalesce(rtol, 1e-5);
+    atol := coalesce(atol, 1e-8);
+    IF least(rtol, atol) < 0 OR greatest(rtol, atol) >= 'Infinity' THEN
+        RAISE 'A tolerance must be a finite number, and not negative.';
+    END IF;
+    IF obstacle IS NULL THEN
+        SELECT array_agg(m.baseline_op_id), array_agg(m.op_id) INTO baseline_op_ids, op_ids
+        FROM unnest(ARRAY['graph', 'eager']) AS kind, _align_ops(baseline_id, id, kind) AS m;
+    END IF;
+
+    FOR found_row IN
+        WITH pairs AS MATERIALIZED (
+            SELECT * FROM unnest(baseline_op_ids, op_ids) AS p (baseline_op_id, op_id)
+        ), compared AS MATERIALIZED (
+            SELECT c.*, (c.new).step, (c.new).seq, (c.new).wall_time, (c.measured).*,
+                o.op_id, o.slot, o.position, o.set_id, o.kind, o.device_id
+            FROM _compare_outputs(baseline_id, id, baseline_op_ids, op_ids, rtol, atol) AS c
+            JOIN outputs AS o ON o.run_id = id AND o.output_id = c.output_id
+            WHERE op_ids IS NOT NULL
+        ), differing AS MATERIALIZED (
+            SELECT * FROM compared WHERE difference IS NOT NULL
+        ), inputs AS (
+            SELECT d.output_id, d.step, d.wall_time, i.producer_id, i.slot,
+                (was.producer_id, was.slot) <> (producer.baseline_op_id, i.slot) AS is_rewired
+            FROM differing AS d
+            JOIN _graph_inputs(id, ARRAY(SELECT op_id FROM differing)) AS i USING (op_id)
+            JOIN pairs AS consumer USING (op_id)
+            LEFT JOIN pairs AS producer ON producer.op_id = i.producer_id
+            LEFT JOIN _graph_inputs(baseline_id, ARRAY(SELECT baseline_op_id FROM differing JOIN pairs USING (op_id)))
+                AS was ON was.op_id = consumer.baseline_op_id AND was.port = i.port
+            UNION ALL
+            SELECT d.output_id, NULL, d.wall_time, i.producer_id, i.slot, NULL
+            FROM differing AS d
+            JOIN _eager_inputs(
+                id,
+                ARRAY(SELECT set_id FROM differing WHERE kind = 'eager' ORDER BY output_id),
+                ARRAY(SELECT seq FROM differing WHERE kind = 'eager' ORDER BY output_id)
+            ) AS i USING (set_id, seq)
+            WHERE d.kind = 'eager'
+        ), causes AS (
+            SELECT i.output_id,
+                bool_or(source.difference IS NOT NULL AND coalesce(source.step <= i.step, source.wall_time <= i.wall_time))
+                    AS is_inherited,
+                bool_or(i.is_rewired OR (recorded.op_id IS NOT NULL AND matched.op_id IS NULL)) AS has_new_input,
+                bool_and(source.op_id IS NOT NULL) AS are_all_compared
+            FROM inputs AS i
+            LEFT JOIN compared AS source ON source.op_id = i.producer_id AND source.slot = i.slot
+            LEFT JOIN ops AS recorded ON recorded.run_id = id AND recorded.op_id = i.producer_id
+            LEFT JOIN pairs AS matched ON matched.op_id = i.producer_id
+            GROUP BY i.output_id
+        ), placed AS (
+            -- Ops of one step can be recorded in any order, so within it the edges decide.
+            SELECT c.*, causes.is_inherited, causes.has_new_input, causes.are_all_compared,
+                min(c.wall_time) OVER (PARTITION BY c.set_id, c.kind, c.step, (c.new).execution_seq) AS step_time
+            FROM compared AS c
+            LEFT JOIN causes USING (output_id)
+        )
+        SELECT
+            CASE WHEN c.difference IS NOT NULL THEN row_number() OVER in_order END,
+            c.step, r.op_name, b.op_name, c.difference, c.evidence,
+            CASE
+                WHEN c.difference IS NULL THEN NULL
+                WHEN c.is_inherited OR c.has_new_input THEN false
+                WHEN c.are_all_compared OR r.op_type = 'Const' THEN true
+            END,
+            r.graph, r.op_type, c.slot, d.name, c.max_abs_error, c.max_rel_error, c.differing_elements,
+            (c.new).element_count, s.file, s.line, s.code, c.kind, c.seq, (c.old).seq, r.op_id, b.op_id,
+            c.output_id, c.baseline_output_id, c.compared, c.first_step, c.last_step
+        FROM placed AS c
+        JOIN pairs AS p USING (op_id)
+        JOIN ops AS r ON r.run_id = id AND r.op_id = p.op_id
+        JOIN ops AS b ON b.run_id = baseline_id AND b.op_id = p.baseline_op_id
+        LEFT JOIN stacks AS s ON s.run_id = id AND s.stack_id = r.stack_id
+        LEFT JOIN devices AS d ON d.run_id = id AND d.device_id = c.device_id
+        WINDOW in_order AS (
+            ORDER BY c.difference IS NULL, c.step_time, c.is_inherited IS TRUE, c.wall_time, c.seq,
+                r.position, r.op_id, c.position, c.slot
+        )
+        ORDER BY row_number() OVER in_order
+    LOOP
+        has_compared := true;
+        EXIT WHEN found_row.rank IS NULL AND all_outputs IS NOT TRUE;
+        RETURN NEXT found_row;
+    END LOOP;
+    IF NOT has_compared THEN
+        RAISE WARNING 'No tensors were compared: %.',
+            coalesce(obstacle, 'no matched op has comparable tensors in a step of both runs');
+    END IF;
+END
+$$;
+
+COMMENT ON FUNCTION compare_tensors IS 'One row for each output of a matched op that differs between two runs, at the first step where it does. In FULL_TENSOR, floats differ where |run - baseline| > atol + rtol * |baseline|; the defaults are rtol 1e-5 and atol 1e-8. No rows can also mean that nothing could be compared, and then it warns. With all_outputs, the outputs that agree follow, without a rank.';
+COMMENT ON TYPE tensor_difference IS 'A row of compare_tensors.';
+COMMENT ON COLUMN tensor_difference.rank IS '1 is the first divergence. Steps are ranked in order of time, and within one, ops whose inputs had not differed come first.';
+COMMENT ON COLUMN tensor_difference.step IS 'The step at which the output first differs; NULL where steps cannot be inferred.';
+COMMENT ON COLUMN tensor_difference.op_name IS 'The op''s name in the run.';
+COMMENT ON COLUMN tensor_difference.baseline_op_name IS 'Its name in the baseline.';
+COMMENT ON COLUMN tensor_difference.difference IS 'How the run''s tensor differs from the baseline''s.';
+COMMENT ON COLUMN tensor_difference.evidence IS 'What was compared: values, statistics (of values too large to keep), counts, finiteness or shapes. Only values can show that two tensors agree.';
+COMMENT ON COLUMN tensor_difference.inputs_agree IS 'True if all its inputs were compared and none had differed by then. False if one had, or comes from another op than in the baseline. NULL if one was not recorded, as with an argument or a variable.';
+COMMENT ON COLUMN tensor_difference.graph IS 'The op''s graph in the run.';
+COMMENT ON COLUMN tensor_difference.op_type IS 'The op''s type.';
+COMMENT ON COLUMN tensor_difference.output_slot IS 'Which output, from 0; NULL where unrecorded outputs leave that unknown.';
+COMMENT ON COLUMN tensor_difference.device IS 'The device in the run.';
+COMMENT ON COLUMN tensor_difference.max_abs_error IS 'The greatest |run - baseline| of an element; infinite where one is not finite and the other differs. NULL without both values.';
+COMMENT ON COLUMN tensor_difference.max_rel_error IS 'The greatest |run - baseline| / |baseline| of an element.';
+COMMENT ON COLUMN tensor_difference.differing_elements IS 'The elements beyond the tolerances.';
+COMMENT ON COLUMN tensor_difference.element_count IS 'The elements of the run''s tensor.';
+COMMENT ON COLUMN tensor_difference.file IS 'The file of the user''s own frame, in the run.';
+COMMENT ON COLUMN tensor_difference.line IS 'That frame''s line, from 1.';
+COMMENT ON COLUMN tensor_difference.code IS 'The text of that line.';
+COMMENT ON COLUMN tensor_difference.kind IS 'graph or eager, as in tensor_health.';
+COMMENT ON COLUMN tensor_difference.seq IS 'The differing tensor''s record in the run.';
+COMMENT ON COLUMN tensor_difference.baseline_seq IS 'Its record in the baseline.';
+COMMENT ON COLUMN tensor_difference.op_id IS 'The op''s id in the run.';
+COMMENT ON COLUMN tensor_difference.baseline_op_id IS 'Its id in the baseline.';
+COMMENT ON COLUMN tensor_difference.output_id IS 'The output''s id in the run, as in tensor_health.';
+COMMENT ON COLUMN tensor_difference.baseline_output_id IS 'Its id in the baseline.';
+COMMENT ON COLUMN tensor_difference.compared_tensors IS 'How many tensors of this output were paired.';
+COMMENT ON COLUMN tensor_difference.first_step IS 'The least step of those.';
+COMMENT ON COLUMN tensor_difference.last_step IS 'The greatest step of those.';
