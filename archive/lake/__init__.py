@@ -6,6 +6,6 @@ from archive.errors import UsageError
 
 
 def require_parquet() -> None:
-    """Call it before importing any module here but `manifest`."""
-    if not (find_spec("pyarrow") and find_spec("fsspec")):
+    """Call it before importing a module here that imports pyarrow."""
+    if find_spec("pyarrow") is None:
         raise UsageError("Parquet needs an extra: pip install 'tfarchive[parquet]'.")

@@ -37,7 +37,7 @@ _RISING = {"seq", "step", "execution_seq", "output_id", "position", "start_ns", 
 # Rows wait as Python objects for a batch, and as columns for a row group.
 _BATCH_ROWS = 8192
 _GROUP_ROWS = 16 * _BATCH_ROWS
-_GROUP_BYTES = 16 << 20
+_GROUP_BYTES = 8 << 20
 
 
 def write_table(connection: Connection, table: Table, run_id: int, sink: IO[bytes]) -> int:

@@ -1,26 +1,19 @@
-"""Exports a run. Its files are written aside, and put in place only when all are there."""
+"""Exports a run: a file for each table, and the manifest."""
 
 import hashlib
-import os
-import secrets
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import RawIOBase
-from pathlib import Path
 from typing import IO, Any, cast
 from urllib.parse import quote
 
-from fsspec.core import url_to_fs  # type: ignore[import-untyped]
-from fsspec.implementations.local import LocalFileSystem  # type: ignore[import-untyped]
 from psycopg.rows import dict_row
+from sqlalchemy import Table
 
 from archive.errors import UnavailableError, UnknownRunError, UsageError
 from archive.formats.errors import FormatError
+from archive.lake.destinations import Destination, destination
 from archive.lake.manifest import (
     MANIFEST_NAME,
-    STAGING_PREFIX,
     Extent,
     Manifest,
     NewerExportError,
@@ -56,24 +49,30 @@ def export_run(connection: Connection, run_id: int, output: str) -> ExportedRun:
         [run_id],
     )
     connection.execute("SET LOCAL max_parallel_workers_per_gather = 0")  # Keeps rows in order.
-    with _store_errors(output):
-        place = _Place(output, _folder_name(name))
-        place.require_replaceable(identities, extent)
-        with place.staged():
-            tables = {}
-            for table in EXPORTED_TABLES:
-                if has_rows(connection, table, run_id):
-                    with place.create(file_name(table.name)) as sink:
-                        rows = write_table(connection, table, run_id, cast(IO[bytes], sink))
-                    tables[table.name] = TableFile(rows, sink.tell(), sink.digest.hexdigest())
+    with destination(output, _folder_name(name)) as place:
+        _require_replaceable(place, identities, extent)
+        with place.replaced():
+            tables = {
+                table.name: _write_file(connection, table, run_id, place)
+                for table in EXPORTED_TABLES
+                if has_rows(connection, table, run_id)
+            }
             if not extent.is_pruned:
                 _require_all_rows(connection, run_id, tables)
             revision = own_blueprint().revisions[-1]
-            with place.create(MANIFEST_NAME) as sink:
-                sink.write(Manifest(name, revision, identities, extent, tables).to_bytes())
+            manifest = Manifest(name, revision, identities, extent, tables).to_bytes()
+            with place.create(MANIFEST_NAME) as stream:
+                stream.write(manifest)
     rows = sum(file.rows for file in tables.values())
-    size = sum(file.size for file in tables.values()) + sink.tell()
-    return ExportedRun(name, place.display, rows, size, extent.is_pruned, is_settled)
+    size = sum(file.size for file in tables.values()) + len(manifest)
+    return ExportedRun(name, place.path, rows, size, extent.is_pruned, is_settled)
+
+
+def _write_file(connection: Connection, table: Table, run_id: int, place: Destination) -> TableFile:
+    with place.create(file_name(table.name)) as stream:
+        sink = _HashingSink(stream)
+        rows = write_table(connection, table, run_id, cast(IO[bytes], sink))
+    return TableFile(rows, sink.tell(), sink.digest.hexdigest())
 
 
 def _folder_name(run: str) -> str:
@@ -99,14 +98,28 @@ def _require_all_rows(connection: Connection, run_id: int, tables: dict[str, Tab
             )
 
 
-@contextmanager
-def _store_errors(output: str) -> Iterator[None]:
-    try:
-        yield
-    except (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError) as error:
-        raise UsageError(f"Cannot write to {output}: {error.strerror or error}.") from error
-    except OSError as error:
-        raise UnavailableError(f"Cannot write to {output}: {error.strerror or error}.") from error
+def _require_replaceable(place: Destination, identities: list[str], extent: Extent) -> None:
+    names = place.names()
+    # The files of an export that was cut short are worth nothing without their manifest.
+    if {file_name(table.name) for table in EXPORTED_TABLES}.issuperset(names):
+        return
+    holds = "files that are not an export"
+    if MANIFEST_NAME in names:
+        try:
+            with place.open(MANIFEST_NAME) as stream:
+                earlier = Manifest.read(stream)
+        except NewerExportError:
+            holds = "an export from a newer tfarchive"
+        except FormatError:
+            holds = "a damaged export"
+        else:
+            if set(earlier.identities).isdisjoint(identities):
+                holds = "another run of that name"
+            elif not extent.covers(earlier.extent):
+                holds = "more of this run than the archive does"
+            elif {MANIFEST_NAME, *map(file_name, earlier.tables)}.issuperset(names):
+                return
+    raise UsageError(f"{place.path} holds {holds}: move it away, or choose another output.")
 
 
 class _HashingSink(RawIOBase):
@@ -126,107 +139,3 @@ class _HashingSink(RawIOBase):
 
     def tell(self) -> int:
         return self._size
-
-
-class _Place:
-    """Where one run goes, on a disk or in an object store."""
-
-    def __init__(self, output: str, folder: str) -> None:
-        if "://" not in output:
-            self._files, root = LocalFileSystem(), str(Path(output).absolute())
-        else:
-            try:
-                self._files, root = url_to_fs(output, use_listings_cache=False)
-            except (ImportError, ValueError) as error:
-                raise UsageError(f"Cannot write to {output}: {error}.") from None
-        self._is_local = isinstance(self._files, LocalFileSystem)
-        self._root = root.rstrip("/")
-        self._final = f"{self._root}/{folder}"
-        self._staging = f"{self._root}/{STAGING_PREFIX}{secrets.token_hex(8)}"
-        self.display = f"{output.rstrip('/')}/{folder}"
-
-    def require_replaceable(self, identities: list[str], extent: Extent) -> None:
-        try:
-            with self._files.open(f"{self._final}/{MANIFEST_NAME}", "rb") as stream:
-                earlier = Manifest.read(stream)
-        except NewerExportError:
-            holds = "an export from a newer tfarchive"
-        except FormatError:
-            holds = "a damaged export"
-        except FileNotFoundError:
-            ours = {file_name(table.name) for table in EXPORTED_TABLES}
-            if ours.issuperset(self._names_in(self._final)):
-                return
-            holds = "files that are not an export"
-        else:
-            if set(earlier.identities).isdisjoint(identities):
-                holds = "another run of that name"
-            elif not extent.covers(earlier.extent):
-                holds = "more of this run than the archive does"
-            else:
-                return
-        raise UsageError(f"{self.display} holds {holds}: move it away, or choose another output.")
-
-    @contextmanager
-    def staged(self) -> Iterator[None]:
-        """What is created inside becomes the run's folder, if nothing fails."""
-        if self._is_local:
-            self._files.makedirs(self._staging)
-        try:
-            yield
-        except BaseException:
-            with suppress(Exception):
-                self._remove(self._staging)
-            raise
-        if self._is_local:
-            self._rename_into_place()
-        else:
-            self._copy_into_place()
-
-    @contextmanager
-    def create(self, name: str) -> Iterator[_HashingSink]:
-        with self._files.open(f"{self._staging}/{name}", "wb") as stream:
-            yield _HashingSink(stream)
-            if self._is_local:
-                stream.flush()
-                os.fsync(stream.fileno())
-
-    def _rename_into_place(self) -> None:
-        replaced = f"{self._staging}-replaced"
-        _sync_folder(self._staging)
-        with suppress(FileNotFoundError):
-            Path(self._final).rename(replaced)
-        Path(self._staging).rename(self._final)
-        _sync_folder(self._root or "/")
-        self._remove(replaced)
-
-    def _copy_into_place(self) -> None:
-        """Objects cannot be renamed, so the manifest goes first and comes back last."""
-        self._remove(self._final)
-        for name in reversed(self._names_in(self._staging)):
-            self._files.cp_file(f"{self._staging}/{name}", f"{self._final}/{name}")
-        self._remove(self._staging)
-
-    def _remove(self, folder: str) -> None:
-        if self._is_local:
-            with suppress(FileNotFoundError):
-                shutil.rmtree(folder)
-            return
-        for name in self._names_in(folder):
-            self._files.rm_file(f"{folder}/{name}")
-
-    def _names_in(self, folder: str) -> list[str]:
-        """The manifest first."""
-        try:
-            names = [path.rpartition("/")[2] for path in self._files.ls(folder, detail=False)]
-        except FileNotFoundError:
-            return []
-        return sorted(filter(None, names), key=lambda name: name != MANIFEST_NAME)
-
-
-def _sync_folder(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

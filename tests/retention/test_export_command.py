@@ -28,7 +28,7 @@ def test_perfetto_goes_to_a_file_and_dot_to_standard_output(samples, samples_url
         ("rm_fast --to parquet", "needs --output"),
         ("rm_fast rm_slow --to dot", "takes one run"),
         ("rm_fast --to dot --step 1", "goes with --to perfetto"),
-        ("rm_fast --to parquet --output nowhere://bucket", "nowhere"),
+        ("rm_fast --to parquet --output nowhere://bucket", "not supported"),
         (f"rm_fast --to parquet --output {__file__}", "Cannot write"),
     ],
 )
