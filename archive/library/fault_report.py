@@ -124,7 +124,7 @@ def _spread(origin: Origin, diagnosis: Diagnosis) -> Iterator[str]:
             steps += ["..."] * (hop.position > previous + 1) + [_hop(hop)]
             previous = hop.position
     if origin.variables_reached:
-        steps.append(_counted(origin.variables_reached, "variable"))
+        steps[-1] = _counted(origin.variables_reached, "variable")
     elif origin.fate == "result" and not hops[-1].op_name.startswith("__"):
         steps.append("a result")
     total = _counted(diagnosis.nonfinite_tensors, "non-finite tensor")
@@ -147,7 +147,8 @@ def _lead_up(origin: Origin) -> Iterator[str]:
         and origin.first_step < origin.step
     ):
         yield f"it gave inf or NaN from step {origin.first_step} on, and did no harm until now"
-    by_step = groupby((r for r in origin.lead_up if r.steps_before), lambda each: each.step)
+    earlier = (r for r in origin.lead_up if r.steps_before and origin.cause != "constant")
+    by_step = groupby(earlier, lambda each: each.step)
     lines = [(step, "; ".join(map(_briefly, readings))) for step, readings in by_step]
     for text, alike in groupby(lines, lambda line: line[1]):
         first, *rest = (step for step, _ in alike)

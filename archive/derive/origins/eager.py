@@ -19,7 +19,7 @@ from archive.derive.origins.ledger import (
     guilty,
 )
 from archive.derive.origins.passes import Pass
-from archive.derive.origins.program import Op
+from archive.derive.origins.program import Op, Output
 from archive.derive.origins.taint import Cause, Taint
 
 _PAGE = 1024
@@ -33,6 +33,9 @@ Trail = tuple[Hop, ...]
 class Held(NamedTuple):
     kinds: int
     blamed: Taint[Origin]
+
+
+_FINITE = Held(0, taint.BLAMELESS)
 
 
 class _Tensors:
@@ -68,7 +71,13 @@ class EagerTracer:
     def inputs(self, at: Pass) -> dict[int, Held]:
         """The execution's non-finite inputs, by position."""
         found = enumerate(map(self._tensors.get, at.input_ids))
-        return {position: held for position, held in found if held}
+        return {position: held for position, held in found if held and held.kinds}
+
+    def note_outputs(self, at: Pass) -> None:
+        """Once a variable is bad, it matters which tensors were recorded at all."""
+        if self._ledger.in_variables:
+            for tensor_id in at.output_ids:
+                self._tensors.put(tensor_id, _FINITE)
 
     def trail(self, origin: Origin, at: Pass) -> Trail:
         """The way by which the origin's value came to the execution."""
@@ -78,7 +87,7 @@ class EagerTracer:
     def consume(self, at: Pass, op: Op) -> None:
         for tensor_id in at.input_ids:
             waiting = self._unconsumed.get(tensor_id)
-            if waiting and self._deals_with(op, waiting[0][1]):
+            if waiting and all(self._deals_with(op, sighting) for _, sighting, *_ in waiting):
                 del self._unconsumed[tensor_id]
 
     def _deals_with(self, op: Op, source: Sighting) -> bool:
@@ -91,6 +100,7 @@ class EagerTracer:
 
     def execute(self, at: Pass, op: Op, events: Collection[Event]) -> None:
         inputs = list(self.inputs(at).values())
+        self.note_outputs(at)
         if inputs:
             self.consume(at, op)
             culprits = taint.union(each.blamed.culprits for each in inputs)
@@ -99,17 +109,22 @@ class EagerTracer:
             elif not events and op.type not in op_types.INSPECTIONS - {"IsFinite"}:
                 self._absorb(at, op, culprits)
         for output, kinds in events:
-            taints = [each.blamed for each in inputs] + list(self._brought_in(op, kinds))
+            taints = [each.blamed for each in inputs] + list(self._brought_in(at, output, kinds))
             input_kinds = [each.kinds for each in inputs]
-            if not taints or (inputs and taint.needs_another_source(op.type, kinds, input_kinds)):
+            lacks_source = taint.needs_another_source(op.type, kinds, input_kinds)
+            if not taints or (lacks_source and len(taints) == len(inputs)):
                 made, cause = kinds, _cause(op)
             else:
-                made = taint.own_kinds(op.type, kinds, taint.combined(input_kinds))
+                known_kinds = taint.combined(input_kinds) if len(taints) == len(inputs) else None
+                made = taint.own_kinds(op.type, kinds, known_kinds)
                 cause = Cause.COMPUTED
             blamed = taint.inherit(kinds & ~made, taints)
             if made:
-                own = taint.blame(made, [self._ledger.sight(output, kinds, cause, at)])
-                blamed = taint.inherit(kinds, [blamed, own])
+                origin = self._ledger.sight(output, kinds, cause, at)
+                blamed = taint.inherit(kinds, [blamed, taint.blame(made, [origin])])
+                is_in_later_step = bool(at.step) and origin.count == 1
+                if cause is Cause.VARIABLE and output.was_finite_at_first and is_in_later_step:
+                    self._store(origin, Fate.STORED, at, Spread([Hop(op, kinds)]))
             trails = {
                 origin: _extended(self.trail(origin, at), Hop(op, kinds))
                 for origin in blamed.culprits
@@ -138,8 +153,9 @@ class EagerTracer:
             for origin, sighting, harm, trail in waiting:
                 convict(origin, sighting, harm, partial(Spread, trail))
 
-    def _brought_in(self, op: Op, kinds: int) -> Iterator[Taint[Origin]]:
-        if op.type in op_types.VARIABLE_READS and self._ledger.in_variables:
+    def _brought_in(self, at: Pass, output: Output, kinds: int) -> Iterator[Taint[Origin]]:
+        op = output.op
+        if self._ledger.in_variables and self._may_read_variable(at, output, kinds):
             yield taint.blame(kinds, self._ledger.in_variables)
         elif _cause(op) is Cause.DATA and self.in_data:
             self.has_read_data = True
@@ -147,10 +163,21 @@ class EagerTracer:
 
     def _write(self, at: Pass, op: Op, culprits: frozenset[Origin]) -> None:
         for origin in guilty(culprits):
-            if not origin.fault:
-                spread = partial(Spread, (*self.trail(origin, at), Hop(op, 0)), None, 1)
-                convict(origin, origin.latest, self._ledger.harm(Fate.VARIABLE, at), spread)
-            self._ledger.in_variables |= {origin}
+            spread = Spread((*self.trail(origin, at), Hop(op, 0)), variables=1)
+            self._store(origin, Fate.VARIABLE, at, spread)
+
+    def _store(self, origin: Origin, fate: Fate, at: Pass, spread: Spread) -> None:
+        convict(origin, origin.latest, self._ledger.harm(fate, at), lambda: spread)
+        self._ledger.store(origin)
+
+    def _may_read_variable(self, at: Pass, output: Output, kinds: int) -> bool:
+        """An op that is handed a variable reads it unrecorded, into a tensor that nothing made."""
+        if output.op.type in op_types.VARIABLE_READS:
+            return True
+        if _cause(output.op) is Cause.DATA or self._ledger.is_habit(output, kinds):
+            return False
+        inputs = list(map(self._tensors.get, at.input_ids))
+        return None in inputs and bool(kinds & ~taint.combined(e.kinds for e in inputs if e))
 
     def _absorb(self, at: Pass, op: Op, culprits: frozenset[Origin]) -> None:
         for origin in culprits:

@@ -242,6 +242,8 @@ def _verified_cause(evidence: Evidence) -> Cause:
     if taint.own_kinds(op.type, sighting.kinds, None) == sighting.kinds:
         return Cause.COMPUTED
     is_hidden = any(each.is_hidden for each in inputs)
+    if is_hidden and _divides_by_zero(op, sighting.kinds, inputs):
+        return Cause.COMPUTED
     if evidence.cause is Cause.ARGUMENT and inputs and not is_hidden:
         is_seen = all(each.tensor and not each.tensor.is_nonfinite for each in inputs)
         return Cause.COMPUTED if is_seen else Cause.ARGUMENT
@@ -260,6 +262,18 @@ def _verified_cause(evidence: Evidence) -> Cause:
     ):
         return Cause.UNTRACED  # The input ran more often, and its step is not this op's.
     return Cause.COMPUTED
+
+
+def _divides_by_zero(op: Op, kinds: int, inputs: Sequence[Subject]) -> bool:
+    """One input of two can show it: a zero divisor, or a finite dividend and no NaN."""
+    if op.type not in op_types.DIVISORS or len(inputs) != 2:
+        return False
+    position = op_types.DIVISORS[op.type]
+    divisor, dividend = inputs[position].tensor, inputs[1 - position].tensor
+    if divisor:
+        return bool(divisor.zero_count) and not divisor.is_nonfinite
+    is_finite = dividend is not None and not dividend.is_nonfinite
+    return op.type in op_types.DIVISIONS and is_finite and not kinds & taint.NAN
 
 
 def _position_in_call(arguments: Sequence[Op], sighting: Sighting) -> int | None:

@@ -7,7 +7,7 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from archive.derive.origins import op_types, taint
-from archive.derive.origins.program import Graph, Op, Output, Role
+from archive.derive.origins.program import Edge, Graph, Op, Output, Role
 from archive.derive.origins.taint import INF, NAN, UNKNOWN_KINDS, Cause, Taint
 from archive.derive.origins.wiring import Gap, Sources, Wiring
 
@@ -26,6 +26,7 @@ class Fate(StrEnum):
     CHECK = "check"
     RESULT = "result"
     UNFINISHED = "unfinished"
+    STORED = "stored"
     ABSORBED = "absorbed"
 
 
@@ -46,11 +47,13 @@ class Node:
 
     output: Output | None
     kinds: int
+    # Its order among the tensors of the pass, or among those from outside it.
+    index: int
     parents: Sequence["Node"] = ()
     # Set where it is an origin.
     cause: Cause | None = None
     outside: Earlier | int | None = None
-    blamed: Taint["Node"] = Taint(frozenset(), frozenset())
+    blamed: Taint["Node"] = taint.BLAMELESS
 
 
 class Arrival(NamedTuple):
@@ -69,6 +72,7 @@ class Flow:
     results: list[Node] = field(default_factory=list)
     outsiders: list[Node] = field(default_factory=list)
     used: set[Earlier | int] = field(default_factory=set)
+    ops: set[Op] = field(default_factory=set)
     _reach: dict[Node, list[Node]] = field(default_factory=dict)
 
     def reach(self, first: Node) -> list[Node]:
@@ -105,15 +109,17 @@ class _Follower:
         self._flow = Flow()
         self._nodes: dict[Output, list[Node]] = defaultdict(list)
         self._written, self._returned, self._loose, self._any = _Pool(), _Pool(), _Pool(), _Pool()
+        self._reads: dict[Edge, Node] = {}
         self._arguments = {at: _from_outside(at, kinds) for at, kinds in setting.arguments}
         self._earlier = {each: _from_outside(each, UNKNOWN_KINDS) for each in setting.earlier}
         self._flow.outsiders += (*self._arguments.values(), *self._earlier.values())
 
     def run(self, events: Sequence[Event]) -> Flow:
         for output, kinds in events:
-            node = Node(output, kinds)
+            node = Node(output, kinds, len(self._flow.nodes))
             self._explain(node, output)
             self._flow.nodes.append(node)
+            self._flow.ops.add(output.op)
             self._flow.used.update(p.outside for p in node.parents if p.outside is not None)
             if output.op.kind == "graph":
                 self._nodes[output].append(node)
@@ -179,6 +185,7 @@ class _Follower:
         likely, possible = self._seen(sources.across), list[Node]()
         if Gap.VARIABLE in sources.gaps:
             likely += self._written
+            likely += (self._reads[edge] for edge in op.inputs[:1] if edge in self._reads)
             likely += filter(None, [self._earlier.get(Earlier.VARIABLES)])
         if Gap.DATA in sources.gaps:
             likely += filter(None, [self._earlier.get(Earlier.DATA)])
@@ -241,7 +248,7 @@ class _Follower:
         """Whether the graph's results went to the program, and not to another graph."""
         if graph is self._called or graph.role is Role.SESSION:
             return True
-        if graph.role is not Role.FUNCTION or (graph.outer and graph.outer.outer):
+        if graph.role is not Role.FUNCTION or graph.is_nested:
             return False
         if self._setting.call is None:
             return True
@@ -252,6 +259,10 @@ class _Follower:
         op, graph = output.op, output.op.graph
         assert graph is not None
         self._any.add(node)
+        if node.cause is Cause.VARIABLE:
+            self._reads.update((edge, node) for edge in op.inputs[:1])
+            if output.was_finite_at_first:
+                self._flow.arrivals.append(Arrival(node, Fate.STORED, None))
         for end in self._wiring.ends_fed_by.get(output, ()):
             if end.type in op_types.CHECKS:
                 self._flow.arrivals.append(Arrival(node, Fate.CHECK, end))
@@ -278,7 +289,7 @@ class _Follower:
 
 
 def _from_outside(source: Earlier | int, kinds: int) -> Node:
-    node = Node(None, kinds, outside=source)
+    node = Node(None, kinds, source if isinstance(source, int) else -source.value, outside=source)
     node.blamed = taint.blame(kinds, [node])
     return node
 

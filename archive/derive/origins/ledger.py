@@ -71,9 +71,7 @@ class Ledger:
         self.moment = 0
 
     def sight(self, output: Output, kinds: int, cause: Cause, at: Pass) -> Origin:
-        op = output.op
-        # One function is called from several stacks, the first time if never again.
-        key = (op.type if op.kind == "call" else op, output.device_id)
+        key = _key(output)
         sighting = Sighting(output, kinds, cause, at, self.moment, bool(self.in_variables))
         origin = self.origins.get(key)
         if origin is None:
@@ -84,8 +82,22 @@ class Ledger:
         origin.all_kinds |= kinds
         return origin
 
+    def store(self, origin: Origin) -> None:
+        if origin not in self.in_variables:
+            self.in_variables |= {origin}
+
+    def is_habit(self, output: Output, kinds: int) -> bool:
+        """Whether the op has already given such values, and harmlessly."""
+        origin = self.origins.get(_key(output))
+        return origin is not None and not origin.fault and not kinds & ~origin.all_kinds
+
     def harm(self, fate: Fate, at: Pass) -> Harm:
         return Harm(fate, at.step, self.moment)
+
+
+def _key(output: Output) -> tuple[object, ...]:
+    """A function's first call has a stack of its own, so calls go by the function's name."""
+    return output.op.type if output.op.kind == "call" else output.op, output.device_id
 
 
 def guilty(suspects: Collection[Origin]) -> Collection[Origin]:

@@ -45,6 +45,10 @@ SINGULAR = frozenset(
     | {"SqrtGrad", "RsqrtGrad", "ReciprocalGrad"}
 )
 LOGARITHMS = frozenset({"Log", "Log1p"})
+RECIPROCALS = frozenset({"Reciprocal", "Inv", "Rsqrt"})
+DIVISIONS = frozenset({"RealDiv", "Div"})
+# The position of the input by which each divides.
+DIVISORS = {"RealDiv": 1, "Div": 1, "SqrtGrad": 0}
 # An infinity of one sign never comes out of these with the other.
 KEEP_SIGN = frozenset(
     {"Exp", "Expm1", "Cast", "Add", "AddV2", "AddN", "BiasAdd", "Sum", "Mean", "Cumsum"}

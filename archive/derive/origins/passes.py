@@ -135,7 +135,7 @@ def dataset_events(outputs: Iterable[Output]) -> list[Event]:
 
 
 def _is_top(graph: Graph, called: Graph | None) -> bool:
-    return not called and graph.role is Role.FUNCTION and not (graph.outer and graph.outer.outer)
+    return not called and graph.role is Role.FUNCTION and not graph.is_nested
 
 
 def _creation_order(event: Event) -> tuple[int, int, int]:

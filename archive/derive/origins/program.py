@@ -5,7 +5,7 @@ from bisect import bisect
 from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from archive.derive.origins import op_types
 from archive.store.database import Connection
@@ -38,6 +38,11 @@ class Graph:
     has_nested_calls: bool = False
     ops: list["Op"] = field(default_factory=list)
     arguments: dict["Op", int] = field(default_factory=dict)
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether it was built inside a function."""
+        return bool(self.outer and self.outer.outer)
 
 
 @dataclass(eq=False, slots=True)
@@ -76,6 +81,10 @@ class Output:
     totals: tuple[int | None, int | None, int | None]
 
     @property
+    def was_finite_at_first(self) -> bool:
+        return self.first_nonfinite_seq != self.first_seq
+
+    @property
     def place(self) -> tuple[int, int, int]:
         """An order that does not depend on how the rows arrived."""
         return self.op.position, self.position, self.first_seq
@@ -94,7 +103,7 @@ class Program:
         self._load_outputs()
         self._find_owners()
 
-    def _rows(self, select: str, more: str = "") -> list[tuple]:  # type: ignore[type-arg]
+    def _rows(self, select: str, more: str = "") -> list[tuple[Any, ...]]:
         query = f"{select} WHERE run_id = %s {more}"
         return self._connection.execute(query, [self._run_id], binary=True).fetchall()
 

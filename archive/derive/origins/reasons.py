@@ -15,6 +15,7 @@ _EARLIEST_SEEN = {
     Cause.LOST: "the traces before it were lost, as when the ring buffer drops them",
 }
 _FATES = {
+    Fate.STORED: "is held by a variable that had been finite",
     Fate.RESULT: "reaches a result",
     Fate.CHECK: "fails a numeric check, which stops the call",
     Fate.UNFINISHED: "was not absorbed by the time the call raised or the dump ended",
@@ -27,19 +28,20 @@ def reason(evidence: Evidence, spread: Spread) -> str:
 
 def _beginning(evidence: Evidence) -> str:
     sighting = evidence.origin.shown
-    values = " and ".join(kind_names(sighting.kinds) or ["inf or NaN"])
+    *others, last = kind_names(sighting.kinds) or ["inf or NaN"]
+    values = f"{', '.join(others)} and {last}" if others else last
     if evidence.cause is Cause.CONSTANT:
         return f"A constant holds {values}."
     if evidence.cause is Cause.COMPUTED:
         if any(
             each.is_hidden or (each.tensor and each.tensor.is_nonfinite) for each in evidence.inputs
         ):
-            return f"Made {values} here, which no inf or NaN among its inputs could explain."
+            return f"Made {values} itself, whatever else its inputs held."
         return f"Made {values} from finite inputs."
     if sighting.output.op.kind != "call":
         why = _EARLIEST_SEEN[evidence.cause]
         if sighting.output.op.kind == "eager" and any(each.is_hidden for each in evidence.inputs):
-            why = "an input was not recorded, as happens with a constant or a batch from NumPy"
+            why = "an input was not recorded, as happens with a constant, a batch or a variable"
         return f"Earliest seen: {values} here, but {why}."
     why = {
         Cause.LOST: "its traces were lost, as when the ring buffer drops them",
@@ -66,5 +68,5 @@ def _ending(evidence: Evidence, spread: Spread) -> str:
     if last.kinds:
         return "reaches no result or variable"
     if last.op.type in ("IsFinite", "IsNan", "IsInf"):
-        return f"is caught by {last.op.name}, and reaches no result or variable"
+        return f"is caught by {last.op.name}"
     return f"is gone after {last.op.name}"

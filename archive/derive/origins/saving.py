@@ -48,7 +48,9 @@ def _in_order(processes: Sequence[list[Evidence]]) -> list[Evidence]:
         shown = evidence.origin.shown
         seq = evidence.own.tensor.seq if evidence.own.tensor and shown.at.seq is not None else 0
         moment = evidence.origin.harmed_moment if shown.moment == 0 else shown.moment
-        return moment, evidence.cause not in _CERTAIN, seq, *shown.output.place
+        op = shown.output.op
+        is_nested = op.kind == "graph" and bool(op.graph and op.graph.is_nested)
+        return moment, is_nested and evidence.cause not in _CERTAIN, seq, *shown.output.place
 
     keyed = []
     for number, found in enumerate(processes):
@@ -83,8 +85,7 @@ def _tensors(evidence: Evidence) -> Iterator[Row]:
     for position, subject in enumerate((evidence.own, *evidence.inputs)):
         yield position, 0, *_figures(subject, subject.tensor)
         for tensor in subject.before:
-            assert subject.step is not None and tensor.step is not None
-            yield position, subject.step - tensor.step, *_figures(subject, tensor)
+            yield position, (subject.step or 0) - (tensor.step or 0), *_figures(subject, tensor)
 
 
 def _figures(subject: Subject, tensor: Tensor | None) -> Row:

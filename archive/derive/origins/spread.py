@@ -27,10 +27,9 @@ def harmful_spread(flow: Flow, first: Node, arrival: Arrival, lead_in: Sequence[
 def absorbed_spread(wiring: Wiring, flow: Flow, first: Node) -> Spread:
     """Follows the value as far as it got, to the op that gave none of it back."""
     reached = flow.reach(first)
-    ops = {node.output.op for node in reached if node.output}
     for node in reversed(reached):
         takers = wiring.takers(node.output.op) if node.output else []
-        if absorber := next((op for op in takers if op not in ops and not op.bodies), None):
+        if absorber := next((op for op in takers if op not in flow.ops and not op.bodies), None):
             return Spread([*path_to(first, node), Hop(absorber, 0)], len(reached))
     return Spread(path_to(first, reached[-1]), len(reached))
 

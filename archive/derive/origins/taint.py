@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from enum import StrEnum
 from functools import reduce
 from operator import or_
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from archive.derive.origins import op_types
 
@@ -42,6 +42,9 @@ class Taint(NamedTuple, Generic[Culprit]):
         return union([self.nan, self.inf])
 
 
+BLAMELESS: Taint[Any] = Taint(frozenset(), frozenset())
+
+
 def kind_names(kinds: int) -> list[str] | None:
     if kinds == UNKNOWN_KINDS:
         return None
@@ -76,6 +79,8 @@ def own_kinds(op_type: str | None, kinds: int, input_kinds: int | None) -> int:
         return 0
     if op_type in op_types.LOGARITHMS:
         return kinds & NEG_INF
+    if op_type in op_types.RECIPROCALS:
+        return kinds & INF
     if op_type in op_types.KEEP_SIGN and input_kinds is not None:
         return kinds & INF & ~input_kinds
     return 0

@@ -96,6 +96,7 @@ class Tracer:
 
     def _trace_pass(self, at: Pass) -> None:
         arguments = self._eager.inputs(at)
+        self._eager.note_outputs(at)
         if not at.codes and not arguments:
             return
         if at.op:
@@ -110,8 +111,8 @@ class Tracer:
             for charge in self._charges(flow, arrival, cast, at):
                 if arrival.fate is not Fate.UNFINISHED or not charge.origin.has_alibi:
                     _convict(charge)
-                if arrival.fate is Fate.VARIABLE and charge.origin not in self._ledger.in_variables:
-                    self._ledger.in_variables |= {charge.origin}
+                if arrival.fate in (Fate.VARIABLE, Fate.STORED):
+                    self._ledger.store(charge.origin)
         if flow.possible_writes and not self._ledger.in_variables:
             self._possible_writes = [
                 charge
@@ -133,7 +134,9 @@ class Tracer:
         )
         key: tuple[object, Setting] = (at.codes, setting)
         if key not in self._analyses:
-            events = in_causal_order(decode(self._wiring.program, at.codes), at.op and at.op.graph)
+            events = in_causal_order(
+                decode(self._wiring.program, at.codes), at.op.graph if at.op else None
+            )
             ordered = (events, setting)
             analysis = self._analyses.get(ordered) or _summarise(
                 follow(self._wiring, events, setting)
@@ -154,7 +157,8 @@ class Tracer:
     def _sight(self, flow: Flow, at: Pass) -> dict[Node, Collection[Origin]]:
         cast: dict[Node, Collection[Origin]] = {}
         for node in flow.origins:
-            assert node.output and node.cause
+            assert node.output
+            assert node.cause
             origin = self._ledger.sight(node.output, node.kinds, node.cause, at._replace(codes=()))
             origin.spread = origin.spread or partial(absorbed_spread, self._wiring, flow, node)
             cast[node] = [origin]
@@ -171,7 +175,8 @@ class Tracer:
         return {node: sources[node.outside] for node in flow.outsiders}
 
     def _charges(self, flow: Flow, arrival: Arrival, cast: Cast, at: Pass) -> list[_Charge]:
-        firsts = {origin: node for node in arrival.node.blamed.culprits for origin in cast[node]}
+        nodes = sorted(arrival.node.blamed.culprits, key=lambda node: (not node.output, node.index))
+        firsts = {origin: node for node in reversed(nodes) for origin in cast[node]}
         harm, charges = self._ledger.harm(arrival.fate, at), []
         for origin in guilty(firsts):
             first = firsts[origin]
@@ -180,7 +185,8 @@ class Tracer:
         return charges
 
     def _return(self, flow: Flow, node: Node, cast: Cast, at: Pass) -> None:
-        assert node.output and at.op
+        assert node.output
+        assert at.op
         charges = self._charges(flow, Arrival(node, Fate.RESULT, None), cast, at)
         trails = {}
         for charge in charges:
@@ -198,7 +204,7 @@ class Tracer:
         charges, self._possible_writes = self._possible_writes, []
         for charge in charges:
             _convict(charge)
-            self._ledger.in_variables |= {charge.origin}
+            self._ledger.store(charge.origin)
         return bool(charges)
 
 

@@ -20,7 +20,7 @@ origins = run_table(
     "Each op at which inf or NaN began, as it was when it first did harm, or else first seen."
     " Derived; the function nonfinite_origins ranks and names them.",
     key("origin_id", INT8, "Derived from the file set, the op and the device."),
-    required("position", INT4, "Its order in time, from 0; within a pass, certain ones first."),
+    required("position", INT4, "Its order in time, from 0."),
     required("set_id", INT8, "The file set."),
     required("op_id", INT8, "The op."),
     optional("slot", INT4, "Which of its outputs."),

@@ -30,7 +30,7 @@ CREATE INDEX origins_by_op ON origins (run_id, op_id);
 COMMENT ON TABLE origins IS 'Each op at which inf or NaN began, as it was when it first did harm, or else first seen. Derived; the function nonfinite_origins ranks and names them.';
 COMMENT ON COLUMN origins.run_id IS 'The run.';
 COMMENT ON COLUMN origins.origin_id IS 'Derived from the file set, the op and the device.';
-COMMENT ON COLUMN origins.position IS 'Its order in time, from 0; within a pass, certain ones first.';
+COMMENT ON COLUMN origins.position IS 'Its order in time, from 0.';
 COMMENT ON COLUMN origins.set_id IS 'The file set.';
 COMMENT ON COLUMN origins.op_id IS 'The op.';
 COMMENT ON COLUMN origins.slot IS 'Which of its outputs.';

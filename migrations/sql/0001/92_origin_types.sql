@@ -63,7 +63,7 @@ COMMENT ON COLUMN nonfinite_origin.element_count IS 'All its elements in that st
 COMMENT ON COLUMN nonfinite_origin.dtype IS 'Such as float32; recorded in FULL_HEALTH and FULL_TENSOR.';
 COMMENT ON COLUMN nonfinite_origin.function IS 'The function that holds the line.';
 COMMENT ON COLUMN nonfinite_origin.cause IS 'Certain: computed or constant. Earliest seen: argument, inner_argument, variable, data, untraced or lost.';
-COMMENT ON COLUMN nonfinite_origin.fate IS 'Where its value ended: variable, check, result, unfinished or absorbed.';
+COMMENT ON COLUMN nonfinite_origin.fate IS 'Where its value ended: variable, check, result, unfinished, stored (it was found in a variable that had been finite) or absorbed.';
 COMMENT ON COLUMN nonfinite_origin.baseline_verdict IS 'Its verdict in the baseline, where in_baseline.';
 COMMENT ON COLUMN nonfinite_origin.is_new_fault IS 'Whether it is a fault that the baseline does not share as a fault. NULL for a fault whose in_baseline is NULL.';
 COMMENT ON COLUMN nonfinite_origin.first_step IS 'The first step in which the op was an origin, harmless or not.';
