@@ -5,8 +5,10 @@ import sys
 from contextlib import redirect_stdout, suppress
 
 from archive import Archive, ArchiveError, Run
-from archive.cli.output import notice
+from archive.cli.output import notice, print_report
+from archive.library.fault_report import describe
 from archive.library.recording import Recorded
+from archive.record.settings import PROFILE, Settings
 from archive.store.database import Database
 
 
@@ -22,8 +24,7 @@ def print_ending(archive: Archive, recorded: Recorded) -> bool:
         tell("Stopped the program at a fault.")
     if recorded.run and not recorded.ingest_arguments:
         try:
-            with redirect_stdout(sys.stderr), suppress(OSError):
-                has_fault = _print_run(archive, recorded, recorded.run)
+            has_fault = _print_run(archive, recorded.run, recorded.settings)
         except ArchiveError as error:
             tell(str(error))
     for warning in recorded.warnings:
@@ -36,9 +37,17 @@ def print_ending(archive: Archive, recorded: Recorded) -> bool:
     return has_fault
 
 
-def _print_run(archive: Archive, recorded: Recorded, run: Run) -> bool:
+def _print_run(archive: Archive, run: Run, settings: Settings) -> bool:
     tell(f"Archived {run.name} in {archive.database.display}.")
-    return False
+    if settings.mode == PROFILE:
+        tell(f"For its timings: {shlex.join(['tfarchive', 'profile', run.name])}")
+        return False
+    diagnosis = archive.why(run)
+    with redirect_stdout(sys.stderr), suppress(OSError):
+        print_report(describe(diagnosis))
+    if settings.filter_tags:
+        tell("Only the ops and dtypes that pass the filters were recorded.")
+    return diagnosis.verdict == "fault"
 
 
 def _db_option(database: Database) -> list[str]:

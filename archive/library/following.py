@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from archive.errors import UnavailableError
 from archive.ingest.report import IngestReport
+from archive.library.diagnosis import Diagnosis, Origin
 from archive.library.references import Run
 from archive.record.folder import DumpFolder
 from archive.record.settings import PROFILE, Settings
@@ -97,13 +98,17 @@ class Follower(threading.Thread):
         self._ingest()
         if not self._settings.stop_on_fault or self.archived is None:
             return
-        if self._faults.is_sure(self._archive, self.archived):
+        if self._faults.is_sure(self._archive.why(self.archived)):
             self._supervisor.stop()
 
     def _ingest(self) -> None:
         if not (sources := self._folder.sources()):
             return
-        latest = self._archive.ingest(*sources, name=self._run_name, tags=self.tags)
+        # Retries are for the last chance, unless the database is known to be away.
+        retries = None if self._finishing.is_set() and self.failure is None else 0
+        latest = self._archive.ingest(
+            *sources, name=self._run_name, tags=self.tags, retries=retries
+        )
         self.report = latest
         is_news = self.archived is None or self.failure is not None
         self.failure = None
@@ -114,41 +119,21 @@ class Follower(threading.Thread):
 
 
 class FaultWatch:
-    """Half of a step can look like a fault: a mask's -inf is there, and its softmax is not yet.
-
-    So a fault counts only once its step is known to have ended, and it is still a fault at the look
-    after that, when the files have all been flushed past that point.
-    """
+    """Tells a fault from what only looks like one because the rest is not written yet."""
 
     def __init__(self) -> None:
-        self._first_seen_at: dict[tuple[object, ...], tuple[object, ...]] = {}
-        self._ended: set[tuple[object, ...]] = set()
+        self._last_seen: set[tuple[int, int | None]] = set()
 
-    def is_sure(self, archive: "Archive", run: Run) -> bool:
-        faults = archive.sql(
-            "SELECT graph, op_name, file, line, step FROM nonfinite_origins(%s)"
-            " WHERE verdict = 'fault'",
-            [run.name],
-        ).tuples
-        if self._ended.intersection(faults):
-            return True
-        [(is_mid_step, *position)] = archive.sql(_POSITION, {"run": run.run_id}).tuples
-        now = tuple(position)
-        self._first_seen_at = {fault: self._first_seen_at.get(fault, now) for fault in faults}
-        self._ended = {
-            fault for fault, then in self._first_seen_at.items() if then != now or not is_mid_step
-        }
-        return False
+    def is_sure(self, diagnosis: Diagnosis) -> bool:
+        """It takes two looks: a call's record can reach the disk before the last of its traces."""
+        seen = {(each.op_id, each.seq) for each in diagnosis.faults if not _may_be_a_mask(each)}
+        is_confirmed = bool(seen & self._last_seen)
+        self._last_seen = seen
+        return is_confirmed
 
 
-# A call is recorded as it returns. A Session records none, and there the steps are counted.
-_POSITION = """
-    SELECT
-        EXISTS (
-            SELECT FROM run_caveats WHERE run_id = %(run)s AND kind IN (
-                'unfinished_call', 'counted_steps', 'missing_traces', 'unfinished_file')
-        ),
-        (SELECT executions FROM run_totals WHERE run_id = %(run)s),
-        (SELECT max(last_step) FROM outputs WHERE run_id = %(run)s AND EXISTS (
-            SELECT FROM run_caveats WHERE run_id = %(run)s AND kind = 'counted_steps'))
-"""
+def _may_be_a_mask(fault: Origin) -> bool:
+    """Its step has not ended, or it is an eager -inf that no op has taken so far."""
+    kinds = fault.spread[-1].kinds if fault.spread else fault.kinds
+    is_waiting = fault.fate == "result" and fault.graph == "(eager)" and kinds == ["-inf"]
+    return fault.fate == "unfinished" or is_waiting

@@ -14,12 +14,14 @@ from archive.store.names import check_name, check_tag
 
 if TYPE_CHECKING:
     from archive.library.following import Follower
+    from archive.record.settings import Settings
 
 
 @dataclass(frozen=True)
 class Recorded:
     """How a recording ended."""
 
+    settings: "Settings"
     # The program's exit code, or minus the signal that killed it.
     returncode: int
     # None if nothing reached the archive.
@@ -113,7 +115,13 @@ class Recording(ArchiveBase):
                 folder.remove()
         kept = folder.path if sources and folder.path.exists() else None
         return Recorded(
-            returncode, follower.archived, supervisor.was_stopped, kept, arguments, warnings
+            settings,
+            returncode,
+            follower.archived,
+            supervisor.was_stopped,
+            kept,
+            arguments,
+            warnings,
         )
 
 

@@ -36,7 +36,7 @@ def main() -> None:
     elif kind == "-c":
         exec(compile(target, "<string>", "exec"), vars(program))
     else:
-        program.__file__ = os.path.abspath(target)
+        program.__file__ = target if sys.version_info[:2] == (3, 8) else os.path.abspath(target)
         with open(target, "rb") as script:
             source = script.read()
         exec(compile(source, program.__file__, "exec"), vars(program))

@@ -1,0 +1,13 @@
+# `tfarchive record` on real programs, with TensorFlow in an environment that lacks tfarchive.
+
+source .ci/lib.sh
+make install
+
+if [ -z "${TFARCHIVE_TEST_TENSORFLOW:-}" ]; then
+    .venv/bin/python -m venv "$scratch/tensorflow"
+    export TFARCHIVE_TEST_TENSORFLOW="$scratch/tensorflow/bin/python"
+    # Compiling all of it would take longer than compiling what the tests import.
+    "$TFARCHIVE_TEST_TENSORFLOW" -m pip install --quiet --disable-pip-version-check --no-compile \
+        'tensorflow-cpu==2.22.*'
+fi
+.venv/bin/python -m pytest --numprocesses 2 tests/record/test_with_tensorflow.py
