@@ -24,6 +24,10 @@ BLOCK_BYTES = 1 << 20
 # Blocks start small, so that neither a glance at a file nor dense damage costs whole blocks.
 _FIRST_BLOCK_BYTES = 1 << 14
 
+# Each block has a fixed cost downstream, so large records get larger blocks to share it.
+_FEW_RECORDS = 1000
+_SPARSE_FACTOR = 8
+
 _MASK_DELTA = 0xA282EAD8
 _HEADER = struct.Struct("<QI")
 
@@ -88,7 +92,9 @@ def read_records(
         block = _read(stream, start, asked)
         if records := _intact_records(block, _split(block, lengths), start):
             yield records
-            start, wanted = records.end, min(wanted * 4, block_bytes)
+            is_sparse = len(records.payloads) < _FEW_RECORDS
+            most = block_bytes * _SPARSE_FACTOR if is_sparse else block_bytes
+            start, wanted = records.end, min(wanted * 4, most)
             continue
         length = _checked_length(block[:HEADER_BYTES])
         is_cut = length is not None and len(block) < length + FRAME_BYTES

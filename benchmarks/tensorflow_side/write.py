@@ -50,8 +50,8 @@ def trace_session(folder, *, steps, nodes):
 
 
 WORKLOADS = {
-    "eager": lambda folder: dump_network(folder, steps=55, eager=True),
-    "values": lambda folder: dump_network(folder, steps=80, width=128, mode="FULL_TENSOR"),
+    "eager": lambda folder: dump_network(folder, steps=69, eager=True),
+    "values": lambda folder: dump_network(folder, steps=90, width=128, mode="FULL_TENSOR"),
     "nightly": lambda folder: dump_network(folder, steps=63),
     "all_nan": lambda folder: dump_network(folder, steps=3000, nan_at=10),
     "wide_graph": lambda folder: dump_network(folder, steps=12, layers=1340, nan_at=10),

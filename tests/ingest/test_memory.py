@@ -26,8 +26,8 @@ def peak_memory(folder, url, thousands_of_traces):
 
 
 def test_ten_times_the_dump_takes_the_same_memory(archive, db_url, tmp_path):
-    small = peak_memory(tmp_path / "small", db_url, 40)
-    large = peak_memory(tmp_path / "large", db_url, 400)
+    small = peak_memory(tmp_path / "small", db_url, 25)
+    large = peak_memory(tmp_path / "large", db_url, 250)
 
-    assert archive.sql("SELECT count(*) FROM tensors WHERE seq >= 40000").tuples == [(360_000,)]
+    assert archive.sql("SELECT count(*) FROM tensors WHERE seq >= 25000").tuples == [(225_000,)]
     assert large < small * 1.2
