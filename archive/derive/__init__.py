@@ -15,6 +15,7 @@ from archive.derive.series import assign_series
 from archive.derive.sizes import measure_size
 from archive.derive.timings import roll_up_timings
 from archive.derive.user_frames import find_user_frames
+from archive.store import citus
 from archive.store.database import Connection
 
 _STAGES: tuple[Callable[[Connection, int], None], ...] = (
@@ -36,6 +37,7 @@ def settle(connection: Connection, run_id: int) -> None:
     with connection.transaction():
         unsettled = "SELECT FROM runs WHERE run_id = %s AND NOT is_settled"
         if connection.execute(unsettled, [run_id]).rowcount:
+            citus.await_commits(connection, run_id)
             for stage in _STAGES:
                 stage(connection, run_id)
             connection.execute("UPDATE runs SET is_settled = true WHERE run_id = %s", [run_id])

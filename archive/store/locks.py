@@ -6,6 +6,8 @@ from typing import Any
 
 import psycopg
 
+from archive.store import citus
+
 # First keys of PostgreSQL's two-key advisory locks: "tfa" and one more byte.
 _RUN = 0x74666172
 _REGISTRY = 0x74666167
@@ -20,6 +22,7 @@ def run_lock(connection: psycopg.Connection[Any], run_id: int) -> Iterator[None]
     """
     connection.execute("SELECT pg_advisory_lock(%s, %s)", [_RUN, run_id])
     try:
+        citus.await_commits(connection, run_id)
         yield
     finally:
         if connection.info.transaction_status is psycopg.pq.TransactionStatus.IDLE:

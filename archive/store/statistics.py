@@ -2,6 +2,7 @@
 
 from psycopg import sql
 
+from archive.store import citus
 from archive.store.database import Connection
 
 _GROWN_TABLES = """
@@ -19,6 +20,7 @@ def refresh_statistics(connection: Connection) -> None:
     The planner takes a run that it has not sampled for a single row, and joins a large one in
     quadratic time.
     """
+    citus.analyse_on_workers(connection, _GROWN_TABLES)
     grown = [sql.Identifier(name) for (name,) in connection.execute(_GROWN_TABLES)]
     if grown:
         connection.execute(sql.SQL("ANALYZE (SKIP_LOCKED) {}").format(sql.SQL(", ").join(grown)))
