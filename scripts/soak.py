@@ -122,7 +122,7 @@ def differing_tables(soak: Soak, clean: PrivateServer) -> list[str]:
         f" executions and {added['profiles']:,} profiles; {soak.crashes} crashes of the server;"
         f" {cut_short} ingests were cut short."
     )
-    watched, expected = digest(soak.server.url()), digest(clean.url())
+    watched, expected = map(digest, (soak.server.url(), clean.url()))
     return [table for table in expected if watched[table] != expected[table]]
 
 

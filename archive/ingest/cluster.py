@@ -18,6 +18,7 @@ from archive.ingest.progress import Progress
 from archive.ingest.scan import LogFolder
 from archive.ingest.workers import T, Task
 from archive.store.database import Database
+from archive.store.object_stores import is_url
 
 _CHECK_SECONDS = 2
 # Long enough for a cluster that starts its workers on demand.
@@ -144,7 +145,8 @@ def tfarchive_ingest(
     """Runs on a worker. Dask names the task after this function."""
     destination.require_reachable()
     for folder in folders:
-        _require_visible(folder)
+        if not is_url(folder.path):
+            _require_visible(folder)
     meter = _Meter()
     return task(destination.database, meter), meter.byte_count
 
@@ -161,5 +163,5 @@ def _require_visible(folder: LogFolder) -> None:
         return
     raise UsageError(
         f"The Dask worker on {gethostname()} does not see {folder.path}:"
-        " every worker needs the files at the same path or URL."
+        " every worker needs the files at the same path."
     )

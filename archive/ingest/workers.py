@@ -8,17 +8,13 @@ from functools import partial
 from tempfile import TemporaryFile
 from typing import Protocol, TypeVar
 
-from archive.formats.detection import FileFormat
-from archive.ingest.dumps.file_sets import plan_dumps
-from archive.ingest.event_files import plan_event_files
-from archive.ingest.folder import ingest_folder
-from archive.ingest.message_files import MessagePlanner
+from archive.ingest.folder import ingest_folder, plan_folder
 from archive.ingest.options import IngestOptions
 from archive.ingest.plan import Plan
 from archive.ingest.progress import Progress
 from archive.ingest.registry import DELETED, Claim, Registry
 from archive.ingest.report import IngestReport
-from archive.ingest.scan import DUMP, LogFolder
+from archive.ingest.scan import LogFolder
 from archive.ingest.session import Session
 from archive.store.database import Connection, Database
 
@@ -101,11 +97,9 @@ def _survey_folder(job: Job, database: Database, progress: Progress) -> set[byte
 
 def _identities(folder: LogFolder, connection: Connection) -> set[bytes]:
     """All that ingesting the folder would claim. It writes nothing."""
-    registry, plan, inputs = _Onlooker(connection), Plan(), folder.inputs
+    registry = _Onlooker(connection)
     with TemporaryFile() as spool:
-        plan_dumps(connection, registry, (f for f in inputs if f.kind == DUMP), plan)
-        MessagePlanner(registry, plan, spool).add(inputs, folder.bystanders)
-        plan_event_files(registry, (f for f in inputs if f.kind == FileFormat.EVENTS), plan)
+        plan_folder(connection, registry, folder, Plan(), spool)
     return registry.identities
 
 

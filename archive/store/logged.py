@@ -4,6 +4,8 @@ import os
 import re
 
 _CREDENTIALS = re.compile(r"(?<=://)[^\s/]*:\S*@")
+# As in a presigned URL.
+_QUERY = re.compile(r"(://[^\s?]*)\?[\w-]+=\S*")
 
 
 def logged_path(path: str) -> str:
@@ -14,4 +16,4 @@ def logged_path(path: str) -> str:
 
 
 def without_credentials(text: str) -> str:
-    return _CREDENTIALS.sub("", text)
+    return _QUERY.sub(r"\1", _CREDENTIALS.sub("", text))

@@ -120,6 +120,8 @@ def test_a_worker_killed_mid_batch_leaves_a_clean_archive(
 
 def test_without_dask_the_extra_is_named(db_url, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    result = tfarchive("ingest", small_dump(tmp_path / "a"), "--scheduler", "anywhere", db=db_url)
+    result = tfarchive(
+        "ingest", small_dump(tmp_path / "a"), "--scheduler", "inproc://unused", db=db_url
+    )
     assert result.code == 2
     assert "tfarchive[dask]" in result.stderr

@@ -10,6 +10,7 @@ import pytest
 from archive import Archive
 from archive.formats.messages import Event
 from archive.ingest.progress import Progress
+from archive.store.logged import logged_path
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.dumps import dump_file, framed
@@ -180,3 +181,25 @@ def test_a_scan_of_unchanged_runs_opens_no_file(archive, tmp_path):
 
     assert opened == []
     assert [run.outcome for run in second.runs] == ["unchanged"] * len(first.runs)
+
+
+@pytest.mark.parametrize(
+    "url", ["s3://key:secret@bucket/logs/", "s3://bucket/logs?X-Amz-Signature=secret&more=1"]
+)
+def test_the_log_keeps_no_secret_of_a_url(url):
+    assert logged_path(url) == "s3://bucket/logs"
+
+
+def test_an_export_is_input_and_only_a_single_ingest_wakes_its_pruned_run(
+    archive, db_url, tmp_path
+):
+    archive.ingest(small_dump(tmp_path / "run"))
+    lake = tmp_path / "lake"
+    assert tfarchive("export", "run", "--to", "parquet", "--output", lake, db=db_url).code == 0
+    assert tfarchive("prune", "--older-than", "0s", "--yes", db=db_url).code == 0
+
+    watched, asked = next(archive.watch(lake)), archive.ingest(lake, tags={"from": "lake"})
+
+    assert [report.runs[0].outcome for report in (watched, asked)] == ["pruned", "restored"]
+    assert not asked.barren_paths
+    assert archive.tags("run") == {"from": "lake"}

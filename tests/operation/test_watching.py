@@ -90,7 +90,7 @@ def test_a_watcher_that_could_never_work_fails_at_once(postgres, tmp_path):
         ["--watch", "--interval", "soon"],
         ["--watch", "--restore"],
         ["--watch", "--format", "csv"],
-        ["--jobs", "2", "--scheduler", "tcp://127.0.0.1:1"],
+        ["--jobs", "2", "--scheduler", "inproc://unused"],
         [""],
     ],
     ids=" ".join,

@@ -45,7 +45,7 @@ def column(connection, statement):
 
 @contextmanager
 def held_mid_batch(url):
-    """Ingests stop in their first batch of traces. It yields a function that lists their backends."""
+    """Ingests stop in their first batch of traces. Call what it yields for their backends."""
     database = Database.resolve(url)
     with database.connect() as holder, database.connect() as onlooker:
         holder.execute("""

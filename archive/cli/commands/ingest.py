@@ -11,6 +11,7 @@ from archive.cli.commands import Section
 from archive.cli.output import Format, print_rows
 from archive.cli.stopping import until_stopped
 from archive.errors import ExitCode, UsageError
+from archive.store.logged import logged_path
 
 if TYPE_CHECKING:
     from archive.ingest.report import IngestReport
@@ -189,7 +190,8 @@ def _watch(
         raise UsageError("--watch has no CSV; use --format jsonl or --log-format json.")
     with IngestLog(as_json=log_format is LogFormat.JSON) as log, options.open_archive() as archive:
         polls = archive.watch(*paths, interval=seconds, progress=log, **choices)
-        log.write(Event("info", "watching", f"{', '.join(paths)}, every {seconds:g} s."))
+        places = ", ".join(map(logged_path, paths))
+        log.write(Event("info", "watching", f"{places}, every {seconds:g} s."))
         try:
             for poll in polls:
                 if isinstance(poll, Exception):
