@@ -142,7 +142,7 @@ def test_overflows_that_loss_scaling_skips_rank_below_a_later_real_one(samples):
 
 
 def test_faults_recur_across_modes_and_versions_and_masks_are_none(samples):
-    [row] = [each for each in samples.recurring_faults(run="mode_full_health", op_type="log")]
+    [row] = samples.recurring_faults(run="mode_full_health", op_type="log")
     assert {"mode_curt_health", "tf22_concise_health"} <= set(row["run_names"])
     assert row["runs"] == len(row["run_names"])
     assert row["first_seen"] < row["last_seen"]

@@ -163,6 +163,16 @@ def test_what_a_nested_function_makes_is_judged_outside_it(dump, found, after, v
     assert found(dump) == [(verdict, "root", 0, "computed")]
 
 
+def test_of_two_nested_functions_only_the_one_that_leaks_is_a_fault(dump, found):
+    graph = dump.graph("step")
+    for name in ("first", "second"):
+        inner = dump.graph(name, outer=graph)
+        Function(dump, "c Const; root Sqrt c; out Identity root", inner).trace(root=NAN)
+    text = "a Relu StatefulPartitionedCall; b Neg StatefulPartitionedCall_1; out Identity b"
+    Function(dump, text, graph).call(NAN, b=NAN)
+    assert found(dump, columns="verdict graph") == [("fault", "second"), ("harmless", "first")]
+
+
 def test_an_eager_tensor_is_followed_into_a_call(dump, found):
     step = Function(dump, "x Placeholder; neg Neg x; out Identity neg")
     step.call(NAN, [dump.execute("Sqrt", [dump.execute("Mul")], **NAN)], neg=NAN)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
@@ -70,6 +70,8 @@ class Flow:
     # Updates that may have taken these values. A later read of a variable will tell.
     possible_writes: list[Arrival] = field(default_factory=list)
     results: list[Node] = field(default_factory=list)
+    # What a call may have returned inside an Optional, which has no recorded health.
+    packed: list[Node] = field(default_factory=list)
     outsiders: list[Node] = field(default_factory=list)
     used: set[Earlier | int] = field(default_factory=set)
     ops: set[Op] = field(default_factory=set)
@@ -130,6 +132,8 @@ class _Follower:
             if op_types.writes_variable(op.type):
                 likely, _ = self._candidates(op, self._wiring.sources(op))
                 self._flow.possible_writes += (Arrival(each, Fate.VARIABLE, op) for each in likely)
+        if (call := self._setting.call) and call.graph and not call.outputs:
+            self._flow.packed, _ = self._candidates(call, self._sources(call))
         return self._flow
 
     def _explain(self, node: Node, output: Output) -> None:
@@ -162,7 +166,7 @@ class _Follower:
         if op.graph is None:
             return Sources(gaps={Gap.CALL_RESULT, Gap.UNTRACED})
         returned = self._wiring.results(op.graph)
-        return Sources([], returned.direct + returned.across, returned.arguments, returned.gaps)
+        return replace(returned, direct=[], across=returned.direct + returned.across)
 
     def _seen(self, outputs: Iterable[Output]) -> list[Node]:
         return [node for output in outputs for node in self._nodes.get(output, ())]
@@ -190,7 +194,7 @@ class _Follower:
         if Gap.DATA in sources.gaps:
             likely += filter(None, [self._earlier.get(Earlier.DATA)])
         if Gap.CALL_RESULT in sources.gaps:
-            likely += self._returned
+            likely += self._returned_by(sources.callees) or self._returned
         if Gap.UNTRACED in sources.gaps:
             possible += (*self._any, *self._arguments.values())
         for argument in sources.arguments:
@@ -205,6 +209,12 @@ class _Follower:
                 possible += (*self._returned, *self._arguments.values())
                 possible += (each for each in self._any if _could_pass_on(each, graph))
         return likely, possible
+
+    def _returned_by(self, callees: Sequence[Graph | None]) -> list[Node]:
+        if None in callees:
+            return []
+        returned = (self._wiring.results(each) for each in callees if each)
+        return [node for found in returned for node in self._seen(found.direct + found.across)]
 
     def _passed_to(self, argument: Op, graph: Graph) -> Iterable[Node]:
         if len(graph.arguments) != self._setting.argument_count:
@@ -274,7 +284,7 @@ class _Follower:
             self._returned.add(node)
             if self._is_outermost(home) or home.role is Role.DATASET:
                 self._flow.arrivals.append(Arrival(node, Fate.RESULT, None))
-        elif graph.has_nested_calls and not op.consumers:
+        elif graph.nested_calls and not op.consumers:
             self._loose.add(node)
         elif self._setting.is_last and home.role is Role.FUNCTION and self._is_cut_off(output):
             self._flow.arrivals.append(Arrival(node, Fate.UNFINISHED, None))
@@ -305,7 +315,7 @@ def _could_pass_on(node: Node, callee: Graph) -> bool:
     return (
         graph is not None
         and graph is not callee
-        and (graph.has_nested_calls or graph is callee.outer)
+        and (bool(graph.nested_calls) or graph is callee.outer)
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from archive.derive.origins.program import Graph, Op, Program
 from archive.store.database import Connection
 
-_PREFIX = re.compile(r"(^|.*/)(gradient_tape|gradients(_\d+)?)/")
+_PREFIX = re.compile(r"(.*/)?(gradient_tape|gradients(_\d+)?)/")
 _GRADIENT_OF = re.compile(r"(.+?)_grad(_\d+)?/")
 # Gradients that are built from ordinary ops: the forward type, by the type of the op that takes
 # the forward op's input, and of the one that takes its output.

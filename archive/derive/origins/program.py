@@ -3,6 +3,7 @@
 import re
 from bisect import bisect
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ class Graph:
     owner: "Op | None" = None
     is_called: bool = False
     # TensorFlow keeps no record of a nested call, nor of what is passed to it.
-    has_nested_calls: bool = False
+    nested_calls: dict[int, str] = field(default_factory=dict)
     ops: list["Op"] = field(default_factory=list)
     arguments: dict["Op", int] = field(default_factory=dict)
 
@@ -102,13 +103,16 @@ class Program:
         self._load_edges()
         self._load_outputs()
         self._find_owners()
+        self.callees = dict(self._guess_callees())
 
     def _rows(self, select: str, more: str = "") -> list[tuple[Any, ...]]:
         query = f"{select} WHERE run_id = %s {more}"
         return self._connection.execute(query, [self._run_id], binary=True).fetchall()
 
     def _load_graphs(self) -> None:
-        rows = self._rows("SELECT graph_id, name, outer_graph_id FROM debugged_graphs")
+        rows = self._rows(
+            "SELECT graph_id, name, outer_graph_id FROM debugged_graphs", "ORDER BY set_id, seq"
+        )
         for graph_id, name, outer_id in rows:
             graph = self.graphs[graph_id]
             graph.name, graph.outer = name, self.graphs[outer_id] if outer_id else None
@@ -147,7 +151,7 @@ class Program:
             if producer := self.ops.get(edge[0]):
                 producer.consumers.append(op)
             if producer.type in op_types.CALLS if producer else "PartitionedCall" in edge[1]:
-                op.graph.has_nested_calls = True
+                op.graph.nested_calls[edge[0]] = edge[1]
 
     def _load_outputs(self) -> None:
         rows = self._rows(
@@ -178,6 +182,19 @@ class Program:
             if index < len(candidates):
                 graph.owner = candidates[index]
                 graph.owner.bodies.append(graph)
+
+    def _guess_callees(self) -> Iterator[tuple[int, Graph]]:
+        """A function is built where it is first called, so equal counts pair off in order."""
+        built: dict[Graph, list[Graph]] = defaultdict(list)
+        for graph in self.graphs.values():
+            if graph.role is Role.FUNCTION and graph.outer and graph.ops:
+                built[graph.outer].append(graph)
+        for graph, callees in built.items():
+            names = graph.nested_calls
+            scopes = {name.rpartition("/")[0] for name in names.values()}
+            if len(names) == len(callees) and len(scopes) == 1:
+                in_order = sorted(names, key=lambda op_id: (len(names[op_id]), names[op_id]))
+                yield from zip(in_order, callees, strict=True)
 
     def is_in_dataset(self, graph: Graph | None) -> bool:
         for _ in self.graphs:  # Bounded, since a damaged dump could hold a cycle.

@@ -121,6 +121,10 @@ class Tracer:
             ]
         for node in flow.results:
             self._return(flow, node, cast, at)
+        if flow.packed:
+            kinds = taint.combined(node.kinds for node in flow.packed)
+            blamed = taint.inherit(kinds, [_recast(node, cast) for node in flow.packed])
+            self._eager.hold(at, None, Held(kinds, blamed), {})
 
     def _analyse(self, at: Pass, arguments: Mapping[int, Held]) -> _Analysis:
         """Most passes repeat an earlier pattern of non-finite tensors, and so its analysis."""
@@ -196,8 +200,7 @@ class Tracer:
                 trails[charge.origin] = (*charge.lead_in, *path_to(charge.first, node))
         if node.cause is Cause.LOST:  # Unseen, the call may well have spoilt the variables too.
             self._ledger.in_variables |= frozenset(cast[node])
-        nan, inf = (frozenset(o for each in nodes for o in cast[each]) for nodes in node.blamed)
-        self._eager.hold(at, node.output.slot, Held(node.kinds, taint.Taint(nan, inf)), trails)
+        self._eager.hold(at, node.output.slot, Held(node.kinds, _recast(node, cast)), trails)
 
     def _confirm_writes(self) -> bool:
         """A variable has gone bad, so the updates that may have done it did."""
@@ -213,6 +216,11 @@ def _summarise(flow: Flow) -> _Analysis:
     for arrival in sorted(flow.arrivals, key=lambda each: _SERIOUSNESS.index(each.fate)):
         distinct.setdefault((arrival.fate, arrival.node.blamed), arrival)
     return _Analysis(flow, list(distinct.values()))
+
+
+def _recast(node: Node, cast: Cast) -> taint.Taint[Origin]:
+    nan, inf = (frozenset(o for each in nodes for o in cast[each]) for nodes in node.blamed)
+    return taint.Taint(nan, inf)
 
 
 def _convict(charge: _Charge) -> None:

@@ -28,6 +28,8 @@ class Sources:
     across: list[Output] = field(default_factory=list)
     # The untraced arguments behind Gap.ARGUMENT.
     arguments: list[Op] = field(default_factory=list)
+    # The functions that are probably behind Gap.CALL_RESULT.
+    callees: list[Graph | None] = field(default_factory=list)
     gaps: set[Gap] = field(default_factory=set)
 
 
@@ -96,7 +98,7 @@ class Wiring:
         if graph not in self._callers:
             inner = (each for each in self.program.graphs.values() if each.outer is graph)
             self._callers[graph] = True  # Ends the search in a damaged dump with a cycle.
-            self._callers[graph] = graph.has_nested_calls or any(
+            self._callers[graph] = bool(graph.nested_calls) or any(
                 each.role is Role.FUNCTION or self.may_call(each) for each in inner
             )
         return self._callers[graph]
@@ -132,6 +134,7 @@ class Wiring:
             seen.add(edge)
             producer = self.program.ops.get(edge.op_id)
             if producer is None:
+                found.callees.append(self.program.callees.get(edge.op_id))
                 found.gaps.add(
                     Gap.CALL_RESULT if "PartitionedCall" in edge.op_name else Gap.UNTRACED
                 )
