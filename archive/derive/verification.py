@@ -196,6 +196,8 @@ class _Run:
         self.connection.execute(
             "UPDATE runs SET is_settled = false WHERE run_id = %s", [self.run_id]
         )
+        # Keys that look current would not be worked out again.
+        self.connection.execute("UPDATE ops SET op_key = NULL WHERE run_id = %s", [self.run_id])
         settle(self.connection, self.run_id)
         for table, hashed in self._table_hashes().items():
             if hashed != before[table]:

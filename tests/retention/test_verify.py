@@ -38,6 +38,7 @@ def test_the_rollups_of_every_sample_equal_a_recount(samples):
         ("run_totals", "nonfinite_tensors = 0", "nonfinite_tensors > 0", "nonfinite_tensors"),
         ("outputs", "nan_total = nan_total + 1", "nan_total > 0", "outputs.nan_total"),
         ("profiles", "host_us = host_us + 1", "host_us > 0", "profiles.host_us"),
+        ("op_rollups", None, "true", "op_rollups"),
         ("stacks", "line = line + 1", "line > 0", "stacks"),
         ("ops", "op_key = 'other'", "true", "ops"),
     ],

@@ -8,5 +8,5 @@ run_sizes = run_table(
     required("summary_bytes", INT8, "What pruning keeps."),
     required("detail_bytes", INT8, "What pruning drops, or has dropped."),
 )
-# Values count as the server compressed them.
-run_sizes.info["is_reproducible"] = False
+# Rows count as the server happened to pack and compress them.
+run_sizes.info.update(is_reproducible=False, is_incidental=True)
