@@ -107,7 +107,7 @@ _CELLS = """
         max(neg_inf_count) AS neg_inf_count
     FROM (
         SELECT step, output_id, is_nonfinite, nan_count, pos_inf_count, neg_inf_count
-        FROM tensors WHERE run_id = %(id)s AND {steps} ORDER BY step LIMIT %(budget)s
+        FROM tensors WHERE run_id = %(id)s AND {steps} ORDER BY step NULLS FIRST LIMIT %(budget)s
     ) AS t
     GROUP BY 1, 2
 """
@@ -139,7 +139,7 @@ class HeatMaps(ArchiveBase):
         search: str = "",
         only_nonfinite: bool | None = None,
         first_step: int | None = None,
-        steps: int = 40,
+        steps: int = 32,
         focus_op_id: int | None = None,
         focus_step: int | None = None,
         limit: int = 40,

@@ -13,6 +13,7 @@ from archive.library.rows import Row, Rows
 # Eager tensor ids have no index, so an op's neighbours are sought among this many executions.
 EAGER_REACH = 20_000
 MOST_NEIGHBOURS = 12
+_MOST_EAGER_CONSUMERS = 50
 _NEARBY_STEPS = 4
 
 
@@ -45,8 +46,8 @@ class Neighbourhood:
     next_seq: int | None
     inputs: list[Neighbour]
     consumers: list[Neighbour]
-    hidden_inputs: int
-    hidden_consumers: int
+    has_more_inputs: bool
+    has_more_consumers: bool
     stack: Rows
     nearby_steps: Rows
 
@@ -56,6 +57,9 @@ _OUTPUT = """
     FROM _named_outputs AS o LEFT JOIN op_details AS p USING (run_id, op_id)
     WHERE run_id = %(id)s AND (output_id = %(output)s OR op_id = %(op)s::bigint)
     ORDER BY output_slot = %(slot)s DESC NULLS LAST,
+        output_id IN (
+            SELECT output_id FROM tensors WHERE run_id = %(id)s AND {step} AND seq = %(seq)s
+        ) DESC,
         first_nonfinite_step = %(step)s DESC NULLS LAST,
         nonfinite_count = 0, output_position, output_id
     LIMIT 1
@@ -80,7 +84,7 @@ _TENSORS = """
 _NEARBY = """
     SELECT DISTINCT ON (step) * FROM tensor_health
     WHERE run_id = %s AND output_id = %s AND step BETWEEN %s AND %s
-    ORDER BY step, is_nonfinite IS NOT TRUE, seq
+    ORDER BY step NULLS FIRST, is_nonfinite IS NOT TRUE, seq
 """
 _INPUTS = """
     SELECT input_op_id, input_op_name, input_op_type, input_slot FROM op_edges
@@ -108,7 +112,7 @@ _EAGER = """
     SELECT e.seq, e.step, e.op_id, p.op_name, p.op_type, e.output_tensor_ids
     FROM executions AS e LEFT JOIN ops AS p USING (run_id, op_id)
     WHERE e.run_id = %s AND e.set_id = %s AND e.seq BETWEEN %s AND %s AND e.{ids} && %s::bigint[]
-    ORDER BY e.seq
+    ORDER BY e.seq LIMIT %s
 """
 _STACK = "SELECT * FROM op_stacks WHERE run_id = %s AND op_id = %s ORDER BY depth"
 _SOURCE = """
@@ -142,7 +146,9 @@ class Neighbourhoods(ArchiveBase):
         with self._snapshot():
             found = self.resolve(run)
             params = {"id": found.run_id, "step": step, "seq": seq}
-            output = self._row(_OUTPUT, {**params, "output": output_id, "op": op_id, "slot": slot})
+            output = self._row(
+                _at(_OUTPUT, step), {**params, "output": output_id, "op": op_id, "slot": slot}
+            )
             if output is None:
                 raise UsageError(f"{found.name} has no such op output.")
             repeat = self._row(_at(_REPEATS, step), {**params, "output": output["output_id"]})
@@ -167,8 +173,8 @@ class Neighbourhoods(ArchiveBase):
             next_seq=repeat["next_seq"] if repeat else None,
             inputs=_most_telling(inputs),
             consumers=_most_telling(consumers),
-            hidden_inputs=len(inputs[MOST_NEIGHBOURS:]),
-            hidden_consumers=len(consumers[MOST_NEIGHBOURS:]),
+            has_more_inputs=len(inputs) > MOST_NEIGHBOURS,
+            has_more_consumers=len(consumers) > MOST_NEIGHBOURS,
             stack=stack,
             nearby_steps=nearby_steps,
         )
@@ -249,36 +255,46 @@ class Neighbourhoods(ArchiveBase):
             return [], []
         taken = own["input_tensor_ids"]
         made = own["output_tensor_ids"][slot : slot + 1] if slot is not None else []
-        earlier = [*key, seq - EAGER_REACH, seq - 1, taken]
-        later = [*key, seq + 1, seq + EAGER_REACH, made]
+        earlier = [*key, seq - EAGER_REACH, seq - 1, taken, None]
+        later = [*key, seq + 1, seq + EAGER_REACH, made, _MOST_EAGER_CONSUMERS]
         producers = {
             tensor_id: (execution, position)
             for execution in self._query(_EAGER.format(ids="output_tensor_ids"), earlier)
             for position, tensor_id in enumerate(execution["output_tensor_ids"])
         }
         users = self._query(_EAGER.format(ids="input_tensor_ids"), later)
+        by_seq = self._outputs_of_executions(
+            run, tensor["set_id"], [*(each for each, _ in producers.values()), *users]
+        )
 
-        def described(number: int, execution: Row, slot: int | None) -> Neighbour:
+        def described(execution: Row, slot: int | None) -> Neighbour:
             op = (execution["op_id"], execution["op_name"], execution["op_type"])
-            if number >= MOST_NEIGHBOURS:
-                return Neighbour(*op, slot)
-            outputs = self._outputs_of(run, tensor["set_id"], [execution["op_id"]])
-            made = self._tensors_at(
-                run, execution["step"], dict.fromkeys(outputs, execution["seq"])
-            )
-            rows = [row for row in made if slot in (None, row["output_slot"])]
+            rows = [row for row in by_seq[execution["seq"]] if slot in (None, row["output_slot"])]
             if not rows:
                 return Neighbour(*op, slot, None, "not recorded")
             row = max(rows, key=lambda row: bool(row["is_nonfinite"]))
             return Neighbour(*op, row["output_slot"], row)
 
         inputs = [
-            described(number, *producers[tensor_id])
+            described(*producers[tensor_id])
             if tensor_id in producers
             else Neighbour(None, f"input {number}", None, None, None, "no producer found")
             for number, tensor_id in enumerate(taken)
         ]
-        return inputs, [described(number, user, None) for number, user in enumerate(users)]
+        return inputs, [described(user, None) for user in users]
+
+    def _outputs_of_executions(
+        self, run: Run, set_id: int, executions: list[Row]
+    ) -> defaultdict[int, list[Row]]:
+        """Their tensors, by seq."""
+        by_seq = defaultdict(list)
+        outputs = self._outputs_of(run, set_id, list({each["op_id"] for each in executions}))
+        for step in {each["step"] for each in executions}:
+            seqs = [each["seq"] for each in executions if each["step"] == step]
+            params = {"id": run.run_id, "step": step, "outputs": outputs, "seqs": seqs}
+            for row in self._query(_at(_TENSORS, step), params):
+                by_seq[row["seq"]].append(row)
+        return by_seq
 
 
 def _most_telling(neighbours: list[Neighbour]) -> list[Neighbour]:
