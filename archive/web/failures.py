@@ -1,0 +1,51 @@
+"""Errors as a page for people and as JSON for programs, each saying what to do."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from psycopg.errors import QueryCanceled
+from starlette.exceptions import HTTPException
+
+from archive.errors import ArchiveError, UnavailableError, UnknownRunError
+from archive.web.rendering import page
+
+
+def is_api(request: Request) -> bool:
+    path: str = request.scope["path"]
+    return path.startswith("/api/") or path == "/health"
+
+
+def answer(request: Request, status: int, title: str, message: str) -> Response:
+    if is_api(request):
+        return JSONResponse({"error": message}, status)
+    return page("error.html", status, title=title, message=message)
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(ArchiveError)
+    def refused(request: Request, error: ArchiveError) -> Response:
+        if isinstance(error.__cause__, QueryCanceled):
+            message = (
+                f"A query was stopped after {request.app.state.pool.query_seconds:g} s. Ask for"
+                " less, use the command line, or start the server with a longer --query-timeout."
+            )
+            return answer(request, 504, "That took too long", message)
+        if isinstance(error, UnavailableError):
+            message = f"{error} Try again shortly; `tfarchive db status` shows its state."
+            return answer(request, 503, "The database is unavailable", message)
+        if isinstance(error, UnknownRunError):
+            return answer(request, 404, "No such run", str(error))
+        return answer(request, 400, "That cannot be shown", str(error))
+
+    @app.exception_handler(RequestValidationError)
+    def invalid(request: Request, error: RequestValidationError) -> Response:
+        message = " ".join(f"`{each['loc'][-1]}`: {each['msg']}." for each in error.errors())
+        return answer(request, 400, "The address is wrong", message)
+
+    @app.exception_handler(HTTPException)
+    def unrouted(request: Request, error: HTTPException) -> Response:
+        messages = {404: "There is nothing at this address.", 405: "This server only reads."}
+        message = messages.get(error.status_code, error.detail)
+        response = answer(request, error.status_code, error.detail, message)
+        response.headers.update(error.headers or {})
+        return response

@@ -1,0 +1,122 @@
+"""Gathers what the pages and the report both show."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from archive import Archive, Row, Rows
+from archive.library import fault_report
+from archive.library.comparison import Comparison
+from archive.library.diagnosis import Diagnosis, Origin
+from archive.library.heat_maps import HeatMap
+from archive.library.neighbourhoods import Neighbourhood
+from archive.library.references import RunRef
+from archive.web import highlighting
+
+_MAP_ROWS = 40
+_COMPARED_ROWS = 10
+_COSTLIEST = 10
+_PROBLEMS = 10
+_LINES_AROUND = 5
+
+
+@dataclass(frozen=True)
+class MapView:
+    """The part of the heat map that is asked for. What is None opens at the fault."""
+
+    search: str = ""
+    only_nonfinite: bool | None = None
+    first_step: int | None = None
+    offset: int | None = None
+    op_id: int | None = None
+
+
+@dataclass(frozen=True)
+class Costs:
+    typical: Row
+    step_times: Rows
+    by_op: Rows
+    by_scope: Rows
+
+
+@dataclass(frozen=True)
+class Overview:
+    run: Mapping[str, Any]
+    diagnosis: Diagnosis
+    heat_map: HeatMap | None
+    costs: Costs | None
+    problems: Rows
+    map_rows: int = _MAP_ROWS
+
+    @property
+    def findings(self) -> list[fault_report.Entry]:
+        return fault_report.describe(self.diagnosis)
+
+    @property
+    def origins_by_output(self) -> dict[tuple[int, int | None, str | None], Origin]:
+        """By op, slot and device. Where an output has several, the one that ranks first."""
+        return {(o.op_id, o.slot, o.device): o for o in reversed(self.diagnosis.origins)}
+
+
+@dataclass(frozen=True)
+class Compared:
+    result: Comparison
+    baseline_steps: Rows
+    run_steps: Rows
+    limit: int
+
+
+def verdicts(archive: Archive, run_ids: list[int]) -> dict[int, str]:
+    """What `why` would conclude of each run: fault, harmless, finite or unknown."""
+    rows = archive.sql("SELECT run_id, verdict FROM run_faults WHERE run_id = ANY(%s)", [run_ids])
+    return dict(rows.tuples)
+
+
+def heading(archive: Archive, ref: RunRef) -> Mapping[str, Any]:
+    """What `show` gives, with the run's verdict."""
+    run = archive.show(ref)
+    return {**run, "verdict": verdicts(archive, [run["run_id"]]).get(run["run_id"])}
+
+
+def gather(archive: Archive, ref: RunRef, baseline: RunRef | None, view: MapView) -> Overview:
+    run = heading(archive, ref)
+    run_id = run["run_id"]
+    diagnosis = archive.why(run_id, baseline)
+    fault = next(iter(diagnosis.faults), None)
+    heat_map = costs = None
+    if run["tensors"]:
+        heat_map = archive.heat_map(
+            run_id,
+            search=view.search,
+            only_nonfinite=view.only_nonfinite,
+            first_step=view.first_step,
+            focus_op_id=fault.op_id if fault and view.op_id is None else view.op_id,
+            focus_step=fault.step if fault else None,
+            limit=_MAP_ROWS,
+            offset=view.offset,
+        )
+    if run["node_stats"]:
+        costs = Costs(
+            archive.typical_step(run_id),
+            archive.step_times(run_id),
+            archive.profile(run_id, limit=_COSTLIEST),
+            archive.profile(run_id, by="scope", limit=_COSTLIEST),
+        )
+    return Overview(run, diagnosis, heat_map, costs, archive.problems(run_id, limit=_PROBLEMS))
+
+
+def compare(archive: Archive, baseline: RunRef, run: RunRef, limit: int | None = None) -> Compared:
+    limit = limit or _COMPARED_ROWS
+    result = archive.compare(baseline, run, limit=limit)
+    steps = archive.step_times(result.baseline), archive.step_times(result.run)
+    return Compared(result, *steps, limit)
+
+
+def excerpt(archive: Archive, found: Neighbourhood) -> list[highlighting.Line]:
+    """The user's lines around the one that made the tensor."""
+    file, line = found.output["file"], found.output["line"]
+    if file is None or line is None:
+        return []
+    text = archive.source(found.output["run_id"], file, set_id=found.output["set_id"]) or []
+    lines = highlighting.numbered(text, line - _LINES_AROUND, line + _LINES_AROUND)
+    return lines if any(each.number == line for each in lines) else []

@@ -1,0 +1,50 @@
+"""The archive as a whole: its runs, its ingests and its API."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from archive.web import overview
+from archive.web.parameters import Offset, RunFilter
+from archive.web.pool import Borrowed
+from archive.web.rendering import page
+
+router = APIRouter()
+
+_PAGE_SIZE = 50
+_RECENT_INGESTS = 15
+
+
+@router.get("/")
+@router.get("/runs")
+def runs(
+    archive: Borrowed, wanted: Annotated[RunFilter, Depends()], offset: Offset = 0
+) -> Response:
+    rows = wanted.runs(archive, _PAGE_SIZE, offset)
+    return page(
+        "runs.html",
+        runs=rows,
+        verdicts=overview.verdicts(archive, rows.column("run_id")),
+        status=archive.status(),
+        query=asdict(wanted),
+        offset=offset,
+        page_size=_PAGE_SIZE,
+    )
+
+
+@router.get("/ingests")
+def ingests(archive: Borrowed, offset: Offset = 0) -> Response:
+    return page(
+        "ingests.html",
+        status=archive.status(),
+        ingests=archive.ingests(limit=_RECENT_INGESTS),
+        problems=archive.problems(limit=_PAGE_SIZE, offset=offset),
+        offset=offset,
+        page_size=_PAGE_SIZE,
+    )
+
+
+@router.get("/api")
+def api(request: Request) -> Response:
+    return page("api.html", schema=request.app.openapi())

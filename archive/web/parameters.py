@@ -1,0 +1,70 @@
+"""Query parameters that pages and API share."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from fastapi import Query
+from pydantic import BeforeValidator, Field
+
+from archive import Archive, Rows
+from archive.cli import options
+from archive.library.filters import Steps
+
+# A form sends its empty fields too.
+_BLANK_IS_NONE = BeforeValidator(lambda value: None if value == "" else value)
+
+Number = Annotated[Annotated[int, Field(ge=0, lt=2**31)] | None, _BLANK_IS_NONE]
+Limit = Annotated[int, Query(ge=1, le=10_000, description="The most rows to give.")]
+Offset = Annotated[int, Query(ge=0, lt=2**31, description="How many rows to pass over.")]
+OpId = Annotated[Annotated[int, Field(ge=-(2**63), lt=2**63)] | None, _BLANK_IS_NONE]
+Depth = Annotated[int, Query(ge=0, le=1000)]
+Tags = Annotated[tuple[str, ...], Query(description="KEY=VALUE. May be repeated.")]
+Moment = Annotated[str, Query(description="2025-06-12, 2025-06-12T08:00 (UTC) or 7d.")]
+StepRange = Annotated[str, Query(description="A step or a range of them: 8, 5..9, 5.. or ..9.")]
+
+
+def steps_of(text: str) -> Steps:
+    return options.parse_steps(text or None)
+
+
+def tags_of(pairs: tuple[str, ...]) -> dict[str, str]:
+    return options.parse_tags(filter(None, pairs))
+
+
+def page_of(rows: Rows, limit: int, offset: int) -> Rows:
+    """For the answers that the library gives whole."""
+    kept = rows.tuples[offset : offset + limit]
+    hidden = rows.hidden + len(rows.tuples[offset + limit :])
+    return Rows(rows.columns, kept, hidden=hidden, notices=rows.notices)
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    q: Annotated[str, Query(description="Words that must all be in the name or the tags.")] = ""
+    prefix: str = ""
+    tag: Tags = ()
+    since: Moment = ""
+    until: Moment = ""
+    health: Literal["", "finite", "nonfinite", "unknown"] = ""
+
+    def runs(self, archive: Archive, limit: int, offset: int) -> Rows:
+        filters: dict[str, Any] = {
+            "tags": tags_of(self.tag),
+            "since": options.parse_moment(self.since or None),
+            "until": options.parse_moment(self.until or None, end_of_day=True),
+            "health": self.health or None,
+        }
+        words = self.q.casefold().split()
+        if not words:
+            return archive.runs(self.prefix, **filters, limit=limit, offset=offset)
+        rows = archive.runs(self.prefix, **filters)
+        texts = (
+            " ".join([run["run"], *map("=".join, run["tags"].items())]).casefold() for run in rows
+        )
+        found = [
+            values
+            for values, text in zip(rows.tuples, texts, strict=True)
+            if all(word in text for word in words)
+        ]
+        notices = rows.notices or ([] if found else ["No run has those words in its name or tags."])
+        return page_of(Rows(rows.columns, found, notices=notices), limit, offset)

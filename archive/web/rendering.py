@@ -1,0 +1,77 @@
+"""The templates, set up once for the server and once, without links, for reports."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from archive.cli import text, timing_output
+from archive.library import filters
+from archive.library.heat_maps import state_of
+from archive.library.tensors import tensor_name
+from archive.web import charts, highlighting, links, wording
+
+STATIC = Path(__file__).with_name("static")
+
+
+def page(template: str, code: int = 200, /, **context: Any) -> HTMLResponse:
+    return HTMLResponse(environment(is_live=True).get_template(template).render(context), code)
+
+
+@cache
+def environment(*, is_live: bool) -> Environment:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(
+        cell=text.cell,
+        change=timing_output.change,
+        device=text.short_device,
+        diff_lines=highlighting.diff_lines,
+        duration=wording.duration,
+        health=wording.health,
+        moment=text.moment,
+        number=text.number,
+        percent=text.percent,
+        plural=text.plural,
+        prose=wording.prose,
+        quantity=wording.quantity,
+        size=text.size,
+        state=state_of,
+        tail=wording.tail,
+        tensor_name=tensor_name,
+        thousands=text.count,
+    )
+    templates.tests["plottable"] = charts.is_plottable
+    templates.globals.update(
+        is_live=is_live,
+        STATES=wording.STATES,
+        METRICS=timing_output.METRIC_LABELS,
+        Scale=charts.Scale,
+        axis=charts.axis,
+        spaced=charts.spaced,
+        code_place=text.code_place,
+        describe_steps=filters.describe_steps,
+        url=links.url,
+        run_url=links.run_url,
+        source_url=links.source_url,
+        tensor_url=links.tensor_url,
+    )
+    return templates
+
+
+def _visible(value: object) -> object:
+    """Escaping stops markup. This stops controls and direction overrides from disguising text."""
+    if value is None:
+        return text.UNKNOWN
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return text.inert(value, keep="\t")
+    return value

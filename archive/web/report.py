@@ -1,0 +1,34 @@
+"""A run's page as one file that needs no server, no script and no network."""
+
+import base64
+import hashlib
+from datetime import UTC, datetime
+
+from markupsafe import Markup
+
+from archive import Archive
+from archive.library.references import RunRef
+from archive.web import overview
+from archive.web.rendering import STATIC, environment
+
+
+def render_report(archive: Archive, run: RunRef, baseline: RunRef | None = None) -> str:
+    found = overview.gather(archive, run, baseline, overview.MapView())
+    run_id = found.run["run_id"]
+    tensor = None
+    if found.diagnosis.faults and found.run["pruned_at"] is None:
+        fault = found.diagnosis.faults[0]
+        tensor = archive.neighbourhood(
+            run_id, op_id=fault.op_id, slot=fault.slot, step=fault.step, seq=fault.seq
+        )
+    style = (STATIC / "page.css").read_text(encoding="utf-8")
+    template = environment(is_live=False).get_template("report.html")
+    return template.render(
+        overview=found,
+        tensor=tensor,
+        excerpt=overview.excerpt(archive, tensor) if tensor else [],
+        comparison=None if baseline is None else overview.compare(archive, baseline, run_id),
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        written_at=datetime.now(UTC),
+    )

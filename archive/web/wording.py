@@ -1,0 +1,58 @@
+"""Values as the pages word them, where a terminal's wording does not do."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from markupsafe import Markup
+
+from archive.cli import text, timing_output
+from archive.library.heat_maps import State, state_of
+
+# Each state has a sign of its own, so that colour is never the only clue.
+STATES = {
+    State.NAN: ("N", "NaN"),
+    State.NEG_INF: ("\N{MINUS SIGN}", "-inf"),
+    State.POS_INF: ("+", "+inf"),
+    State.BOTH_INF: ("±", "both infinities"),
+    State.NONFINITE: ("!", "inf or NaN"),
+    State.FINITE: ("·", "finite"),
+    State.UNCHECKED: ("?", "recorded, not checked"),
+    State.ABSENT: ("", "not recorded"),
+    State.UNREAD: ("…", "not read for this map: open the cell"),
+}
+
+
+def health(tensor: Mapping[str, Any]) -> str:
+    """`NaN in 1, -inf in 2 of 12`, or `finite, zero in 1 of 12`."""
+    state = state_of(tensor)
+    kinds = (("nan_count", "NaN"), ("neg_inf_count", "-inf"), ("pos_inf_count", "+inf"))
+    counts = [f"{name} in {tensor[column]:,}" for column, name in kinds if tensor[column]]
+    if state is State.FINITE and tensor["zero_count"]:
+        counts = [f"finite, zero in {tensor['zero_count']:,}"]
+    if not counts:
+        return STATES[state][1]
+    total = tensor["element_count"]
+    return ", ".join(counts) + ("" if total is None else f" of {total:,}")
+
+
+def duration(microseconds: float | None) -> str:
+    return quantity(microseconds, "us")
+
+
+def quantity(value: float | None, unit: str | None) -> str:
+    return timing_output.quantity(value, unit).replace(" us", " µs")
+
+
+def tail(name: str, most: int) -> str:
+    """The end of a scoped name says the most."""
+    return name if len(name) <= most else "…" + name[1 - most :]
+
+
+def prose(sentence: str) -> Markup:
+    """Sets what stands between backticks as code. Everything is escaped."""
+    parts = re.split("`([^`]+)`", text.inert(str(sentence)))
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if index % 2 else part
+        for index, part in enumerate(parts)
+    )
