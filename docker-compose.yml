@@ -1,9 +1,10 @@
 # A shared archive for a team. Copy .env.example to .env and fill it in; see docs/database.md.
 name: tfarchive
+include: [docker-compose.citus.yml]
 
 x-tfarchive: &tfarchive
   build: .
-  environment:
+  environment: &database
     TFARCHIVE_DB: postgresql://tfarchive@db/tfarchive
     PGPASSWORD: ${TFARCHIVE_PASSWORD:?choose one in .env}
   user: ${TFARCHIVE_USER:-1000:1000}
@@ -38,6 +39,27 @@ services:
       retries: 12
     shm_size: 512mb
     stop_grace_period: 1m
+    restart: unless-stopped
+
+  # The archive in a browser; see docs/web.md.
+  web:
+    <<: *tfarchive
+    command: [serve, --host, 0.0.0.0, --port, "8000"]
+    environment:
+      <<: *database
+      TFARCHIVE_TOKEN: ${TFARCHIVE_TOKEN:?choose one in .env}
+    ports:
+      - 127.0.0.1:${TFARCHIVE_WEB_PORT:-8000}:8000
+    volumes: []
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request as http; http.urlopen("http://127.0.0.1:8000/health")
+      interval: 30s
+      timeout: 10s
+    init: true
     restart: unless-stopped
 
   # Keeps ingesting what appears in the log folder.

@@ -17,13 +17,19 @@ else
 fi
 compose+=(--env-file .env.example --profile '*')
 
-unset POSTGRES_PASSWORD TFARCHIVE_PASSWORD
+unset POSTGRES_PASSWORD TFARCHIVE_PASSWORD TFARCHIVE_TOKEN
 if "${compose[@]}" config --quiet 2>/dev/null; then
     echo "The Compose file works without anybody choosing a password." >&2
     exit 1
 fi
 
-POSTGRES_PASSWORD=one TFARCHIVE_PASSWORD=two "${compose[@]}" config --format json >"$scratch/config"
+export POSTGRES_PASSWORD=one TFARCHIVE_PASSWORD=two
+if "${compose[@]}" config --quiet 2>/dev/null; then
+    echo "The Compose file works without anybody choosing a token." >&2
+    exit 1
+fi
+
+TFARCHIVE_TOKEN=three "${compose[@]}" config --format json >"$scratch/config"
 .venv/bin/python - "$scratch/config" <<'PYTHON'
 import json
 import sys
