@@ -112,7 +112,7 @@ def _attach_gradients(
         # A global norm feeds every update, and says nothing about any of them.
         parents = sorted((i for i in inputs if i in attached), key=lambda i: len(ops[i].consumers))
         candidates += [attached[parent].anchor for parent in parents]
-        if candidates:
+        if candidates and op.type != "IdentityN":  # That one bundles the gradients of all.
             ties = _ties(ops, index, candidates[0], attached)
             attached[index] = Attachment(candidates[0], fingerprint(sites[index], ties))
     return attached

@@ -197,7 +197,7 @@ def _outermost_function(
 ) -> str | None:
     for _ in recorded:  # A damaged dump can nest graphs in a circle.
         outer = recorded.get(graph_id or "", ("", None))[1]
-        if outer not in recorded or not recorded[outer][0]:
+        if outer is None or not recorded.get(outer, ("", None))[0]:
             break
         graph_id = outer
     return graph_id
