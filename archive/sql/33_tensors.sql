@@ -7,7 +7,7 @@ DECLARE
     side record;
 BEGIN
     FOR side IN
-        SELECT r.name, r.pruned_at, t.tensors, t.executions,
+        SELECT r.run_id, r.name, r.pruned_at, t.tensors, t.executions,
             ARRAY(SELECT kind FROM run_caveats AS c WHERE c.run_id = r.run_id) AS gaps
         FROM runs AS r JOIN run_totals AS t USING (run_id)
         WHERE r.run_id IN (baseline_id, id)
@@ -17,9 +17,7 @@ BEGIN
             RETURN format('%s recorded no tensors', side.name);
         ELSIF side.pruned_at IS NOT NULL THEN
             RETURN format('the tensors of %s were pruned', side.name);
-        ELSIF NOT EXISTS (
-            SELECT FROM outputs AS o JOIN runs AS r USING (run_id) WHERE r.name = side.name AND o.mode <> 'NO_TENSOR'
-        ) THEN
+        ELSIF NOT EXISTS (SELECT FROM outputs WHERE run_id = side.run_id AND mode <> 'NO_TENSOR') THEN
             RETURN format('%s was recorded in NO_TENSOR mode', side.name);
         ELSIF baseline_id = id THEN
             CONTINUE;
