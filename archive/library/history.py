@@ -26,7 +26,7 @@ _GROUPS = {
     "nonfinite": ("nonfinite_share",),
     "zeros": ("zero_share",),
 }
-# Searching every op for changes takes about 3 microseconds for each op, run and metric.
+# Searching every op for changes takes about 4 microseconds for each op, run and metric.
 _OPS_SEARCHED = 40_000
 _FEWEST_RUNS_SEARCHED = 5
 
@@ -95,7 +95,7 @@ class History(ArchiveBase):
         if last is not None and last < 1:
             raise UsageError("A history needs at least one run.")
         with self._snapshot():
-            scope, notices = self._history_scope(tags or {}, self._series(series, run), last)
+            scope, notices = self._history_scope(tags or {}, self._chosen_series(series, run), last)
             if not scope.runs:
                 return HistoryReport((), notices=("No run matches.",))
             op_changes: list[Change] = []
@@ -103,14 +103,14 @@ class History(ArchiveBase):
                 trends = self._step_trends(scope, wanted)
                 # Inf and NaN spread to hundreds of ops, so their shares are searched on request.
                 searched = wanted if metrics else ["op_time", "allocated_memory"]
-                op_changes = self._op_changes(scope, searched, notices)
+                op_changes = self._level_changes_of_ops(scope, searched, notices)
             else:
-                trends = self._op_trends(scope, wanted, self._op_keys(scope, op))
+                trends = self._op_trends(scope, wanted, self._keys_named(scope, op))
         if not trends:
             notices.append("None of these runs measured that.")
         return HistoryReport(tuple(trends), tuple(op_changes), tuple(notices))
 
-    def _series(self, series: str | None, run: RunRef | None) -> str | None:
+    def _chosen_series(self, series: str | None, run: RunRef | None) -> str | None:
         if run is None:
             return series
         if series is not None:
@@ -139,19 +139,19 @@ class History(ArchiveBase):
     def _step_trends(self, scope: _Scope, wanted: Sequence[str]) -> list[Trend]:
         metrics = [metric for metric in _RUN_METRICS if metric in wanted]
         points = self._query(_RUN_POINTS, {"runs": list(scope.runs), "metrics": metrics})
-        return _trends(scope, points, self._changes(scope, metrics, "op_key IS NULL"))
+        return _trends(scope, points, self._level_changes(scope, metrics, "op_key IS NULL"))
 
     def _op_trends(self, scope: _Scope, wanted: Sequence[str], keys: list[str]) -> list[Trend]:
         metrics = [metric for metric in _OP_METRICS if metric in wanted]
         figures = [_OP_METRICS[metric] for metric in metrics]
         params = {"runs": list(scope.runs), "keys": keys, "metrics": figures}
-        changes = self._changes(scope, metrics, "op_key = ANY(%(keys)s)", keys=keys)
+        changes = self._level_changes(scope, metrics, "op_key = ANY(%(keys)s)", keys=keys)
         return _trends(scope, self._query(_OP_POINTS, params), changes)
 
-    def _op_changes(self, scope: _Scope, wanted: Sequence[str], notices: list[str]) -> list[Change]:
+    def _level_changes_of_ops(self, scope: _Scope, wanted: Sequence[str], notices: list[str]) -> list[Change]:
         metrics = [metric for metric in _OP_METRICS if metric in wanted]
         runs = self._affordable_runs(scope, [_OP_METRICS[m] for m in metrics], notices)
-        changes = self._changes(scope, metrics, "op_key IS NOT NULL", runs=runs)
+        changes = self._level_changes(scope, metrics, "op_key IS NOT NULL", runs=runs)
         ages = {row["run"]: age for age, row in enumerate(scope.runs.values())}
         return sorted(
             changes,
@@ -185,7 +185,7 @@ class History(ArchiveBase):
             runs.append(run_id)
         return runs
 
-    def _changes(
+    def _level_changes(
         self, scope: _Scope, metrics: list[str], condition: str, **more: Any
     ) -> list[Change]:
         params = {"tags": scope.tags, "runs": list(scope.runs), "metrics": metrics, **more}
@@ -199,7 +199,7 @@ class History(ArchiveBase):
             for row in self._query(_CHANGES + condition, params)
         ]
 
-    def _op_keys(self, scope: _Scope, op: str) -> list[str]:
+    def _keys_named(self, scope: _Scope, op: str) -> list[str]:
         """Names shift, so in each series a name means the ops that had it most lately."""
         found = self._query(
             "SELECT run_id, op_key FROM op_figures"

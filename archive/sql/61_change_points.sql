@@ -221,6 +221,15 @@ BEGIN ATOMIC
             min_score, run_noise
         ) AS levels
     WHERE levels IS NOT NULL AND w.metric IN ('step_time', 'allocated_memory', 'nonfinite_share', 'zero_share')
+        -- Counts repeat exactly, and where the total did, the ops are not looked at.
+        AND (w.metric = 'step_time' OR w.value <> w.previous)
+        -- _jumps implies this, which is several times cheaper and spares it the many small ops.
+        AND CASE w.metric
+            WHEN 'step_time' THEN abs(r.time_us - p.time_us) > min_share * w.previous / 2
+            WHEN 'allocated_memory' THEN r.allocated_bytes <> p.allocated_bytes
+            WHEN 'nonfinite_share' THEN r.nonfinite_share <> p.nonfinite_share
+            ELSE r.zero_share <> p.zero_share
+        END
         AND _jumps(
             _op_figure(w.metric, p.time_us, p.allocated_bytes, p.nonfinite_share, p.zero_share),
             _op_figure(w.metric, r.time_us, r.allocated_bytes, r.nonfinite_share, r.zero_share),

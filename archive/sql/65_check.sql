@@ -235,7 +235,7 @@ CREATE OR REPLACE FUNCTION check_run(
     min_samples integer DEFAULT 4,
     min_score double precision DEFAULT 3,
     run_noise double precision DEFAULT 0.035
-) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive SET jit = off AS $$
 DECLARE
     all_parts CONSTANT text[] := '{health, step, ops, memory}';
     wanted text[] := coalesce(parts, all_parts);
