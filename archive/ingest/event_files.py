@@ -1,7 +1,6 @@
 """Event files: a run if they hold RunMetadata, and a neighbour if they do not."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,7 +11,7 @@ from google.protobuf.message import DecodeError
 from archive.formats.errors import FormatError
 from archive.formats.events import EventDecoder
 from archive.formats.framing import Damage, Records, read_records
-from archive.formats.messages import Event
+from archive.formats.messages import Event, RunMetadata
 from archive.formats.run_metadata import parse_run_metadata
 from archive.formats.text import storable
 from archive.ingest.plan import Plan, Task
@@ -98,18 +97,17 @@ class _EventLoader:
         self._decoder = EventDecoder(dict(earlier.fetchall()))
 
     def load(self, batch: Batch) -> Mapping[str, int]:
-        counts: Counter[str] = Counter()
+        return self._profiles.stream(self._profiles_in(batch), MAX_PENDING_ROWS)
+
+    def _profiles_in(self, batch: Batch) -> Iterator[tuple[RunMetadata, ProfileSource]]:
         for chunk in batch:
             for index, payload in enumerate(chunk.payloads):
                 try:
-                    self._add_record(chunk.first_seq + index, payload)
+                    yield from self._carried_by(chunk.first_seq + index, payload)
                 except FormatError as error:
                     batch.reject(chunk, index, str(error))
-                if self._profiles.pending_rows > MAX_PENDING_ROWS:
-                    counts += self._profiles.flush()
-        return counts + self._profiles.flush()
 
-    def _add_record(self, seq: int, payload: bytes) -> None:
+    def _carried_by(self, seq: int, payload: bytes) -> Iterator[tuple[RunMetadata, ProfileSource]]:
         for position, carried in enumerate(self._decoder.decode(payload)):
             source = ProfileSource(
                 profile_id=content_id("profile", self._file_id, seq, position),
@@ -121,4 +119,4 @@ class _EventLoader:
                 event_step=carried.step,
                 wall_time=carried.wall_time or None,
             )
-            self._profiles.add_run_metadata(parse_run_metadata(carried.payload), source)
+            yield parse_run_metadata(carried.payload), source

@@ -1,7 +1,7 @@
 """Buffers a run's profiles, and writes them in the caller's transaction."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from operator import attrgetter
 
 import numpy as np
@@ -60,13 +60,39 @@ class ProfileWriter:
         if not self._timings:
             return Counter()
         stored = stored_ids(self._connection, tables.profiles, self._run_id, self._timings)
-        new = {key: timings for key, timings in self._timings.items() if key not in stored}
-        self._batch.write(self._connection, self._run_id)
         with copy_columns(self._connection, tables.node_stats) as copy:
-            for profile_id, timings in new.items():
-                _copy_timings(copy, self._run_id, profile_id, timings)
-        self._batch, self._timings, self._timing_rows = RowBatch(), {}, 0
+            counts = self._send_timings(copy, skipping=stored)
+        self._write_batch()
+        return counts
+
+    def stream(
+        self, profiles: Iterator[tuple[RunMetadata, ProfileSource]], max_pending_rows: int
+    ) -> Counter[str]:
+        """Adds and flushes profiles that the run lacks. The server takes in one profile's timings
+        while the next is decoded, so the iterator must leave the connection alone."""
+        counts: Counter[str] = Counter()
+        is_full = True
+        while is_full:
+            is_full = False
+            with copy_columns(self._connection, tables.node_stats) as copy:
+                for message, source in profiles:
+                    self.add_run_metadata(message, source)
+                    counts += self._send_timings(copy)
+                    if is_full := self.pending_rows > max_pending_rows:
+                        break
+            self._write_batch()
+        return counts
+
+    def _send_timings(self, copy: ColumnCopy, skipping: Container[int] = ()) -> Counter[str]:
+        new = {key: timings for key, timings in self._timings.items() if key not in skipping}
+        for profile_id, timings in new.items():
+            _copy_timings(copy, self._run_id, profile_id, timings)
+        self._timings, self._timing_rows = {}, 0
         return Counter(profiles=len(new), node_stats=sum(len(t.nodes) for t in new.values()))
+
+    def _write_batch(self) -> None:
+        self._batch.write(self._connection, self._run_id)
+        self._batch = RowBatch()
 
     def _add(self, profile: Profile) -> None:
         profile_id, timings = profile.source.profile_id, profile.timings
