@@ -196,7 +196,7 @@ def test_an_export_is_input_and_only_a_single_ingest_wakes_its_pruned_run(
     archive.ingest(small_dump(tmp_path / "run"))
     lake = tmp_path / "lake"
     assert tfarchive("export", "run", "--to", "parquet", "--output", lake, db=db_url).code == 0
-    assert tfarchive("prune", "--older-than", "0s", "--yes", db=db_url).code == 0
+    assert tfarchive("prune", "--older-than", "0s", db=db_url).code == 0
 
     watched, asked = next(archive.watch(lake)), archive.ingest(lake, tags={"from": "lake"})
 
