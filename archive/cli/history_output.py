@@ -53,7 +53,7 @@ def _print_series(trends: Sequence[Trend], op_changes: Sequence[Change]) -> None
         described = [f"{_label(c, trends)} {_levels(c)}" for c in here[:_CHANGES_SHOWN]]
         if len(here) > _CHANGES_SHOWN:
             described.append(f"and {len(here) - _CHANGES_SHOWN:,} more")
-        caution = "" if any(c.is_confirmed for c in here) else " (too recent to be sure it lasts)"
+        caution = "" if any(c.is_confirmed for c in here) else " (too few runs to be sure it lasts)"
         context = ", ".join(here[0].changed_there) or "nothing that was recorded"
         lines += [("", ""), ("since", [run + caution, *described]), ("changed there", context)]
     if earlier := runs[_RUNS_SHOWN:]:

@@ -148,7 +148,9 @@ class History(ArchiveBase):
         changes = self._level_changes(scope, metrics, "op_key = ANY(%(keys)s)", keys=keys)
         return _trends(scope, self._query(_OP_POINTS, params), changes)
 
-    def _level_changes_of_ops(self, scope: _Scope, wanted: Sequence[str], notices: list[str]) -> list[Change]:
+    def _level_changes_of_ops(
+        self, scope: _Scope, wanted: Sequence[str], notices: list[str]
+    ) -> list[Change]:
         metrics = [metric for metric in _OP_METRICS if metric in wanted]
         runs = self._affordable_runs(scope, [_OP_METRICS[m] for m in metrics], notices)
         changes = self._level_changes(scope, metrics, "op_key IS NOT NULL", runs=runs)

@@ -82,7 +82,7 @@ def test_history_says_what_else_changed_and_how_sure_it_is(runs):
     shown = tfarchive("history", "conv", db=runs.url).stdout
     assert "nightly (5 runs, run0 to run4): changed level at 1 run" in shown
     assert "▁▁▁▁|█" in shown
-    assert f"{latest} (too recent to be sure it lasts)" in shown
+    assert f"{latest} (too few runs to be sure it lasts)" in shown
     assert "commit a1b2 > c3d4" in shown
     assert "conv allocated memory 1 MB > 10 MB" in tfarchive("history", db=runs.url).stdout
 
