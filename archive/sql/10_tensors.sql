@@ -1,5 +1,11 @@
 -- The tensors that a dump recorded.
 
+-- Given a run id, PostgreSQL turns an outer join on run_id into two filters. Citus then doubts that
+-- the rows share a shard, and asks them all. Said again through this cast, the join stays in sight.
+CREATE OR REPLACE FUNCTION _same_shard(run_id integer) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN run_id;
+
 -- Each outer join is on a key, so a query pays only for the columns that it names.
 CREATE OR REPLACE VIEW tensor_health AS
 SELECT
@@ -51,7 +57,8 @@ LEFT JOIN outputs AS o ON o.run_id = t.run_id AND o.output_id = t.output_id
 LEFT JOIN ops AS p ON p.run_id = t.run_id AND p.op_id = o.op_id
 LEFT JOIN stacks AS s ON s.run_id = t.run_id AND s.stack_id = p.stack_id
 LEFT JOIN devices AS d ON d.run_id = t.run_id AND d.device_id = o.device_id
-LEFT JOIN tensor_values AS v ON v.run_id = t.run_id AND v.value_digest = t.value_digest;
+LEFT JOIN tensor_values AS v ON v.run_id = t.run_id AND v.value_digest = t.value_digest
+    AND v.run_id = _same_shard(t.run_id);
 
 COMMENT ON VIEW tensor_health IS 'One row for each recorded tensor. What the debug mode did not record is NULL. A function''s result appears twice: as a graph tensor, and as an eager output of the call.';
 COMMENT ON COLUMN tensor_health.run IS 'The run''s name.';

@@ -11,11 +11,7 @@ SELECT
     d.name AS device,
     e.num_outputs,
     CASE
-        WHEN o.ever_nonfinite IS NOT NULL THEN (
-            SELECT count(*) FROM tensors AS t
-            WHERE t.run_id = e.run_id AND t.execution_seq = e.seq AND t.is_nonfinite
-                AND t.output_id = ANY(o.ever_nonfinite)
-        )
+        WHEN o.ever_nonfinite IS NOT NULL THEN coalesce(n.outputs, 0)
         WHEN o.is_checked THEN 0
     END AS nonfinite_outputs,
     s.file,
@@ -51,7 +47,14 @@ LEFT JOIN (
     FROM outputs
     WHERE kind = 'eager'
     GROUP BY run_id, set_id, op_id, mode
-) AS o ON o.run_id = e.run_id AND o.set_id = e.set_id AND o.op_id = e.op_id AND o.mode = m.mode;
+) AS o ON o.run_id = e.run_id AND o.set_id = e.set_id AND o.op_id = e.op_id AND o.mode = m.mode
+-- Grouped and joined by run, so that Citus learns which shard of tensors it needs.
+LEFT JOIN LATERAL (
+    SELECT t.run_id, count(*) AS outputs FROM tensors AS t
+    WHERE o.ever_nonfinite IS NOT NULL AND t.run_id = e.run_id AND t.execution_seq = e.seq
+        AND t.is_nonfinite AND t.output_id = ANY(o.ever_nonfinite)
+    GROUP BY t.run_id
+) AS n ON n.run_id = e.run_id;
 
 COMMENT ON VIEW execution_details IS 'One row for each eager op and each call of a top-level function. A call that raised has none.';
 COMMENT ON COLUMN execution_details.run IS 'The run''s name.';

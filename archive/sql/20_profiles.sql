@@ -103,6 +103,7 @@ JOIN devices AS d USING (run_id, device_id)
 JOIN ops AS o USING (run_id, op_id)
 JOIN runs AS r ON _opaque(r.run_id) = p.run_id
 GROUP BY
+    s.run_id, -- Lets Citus group on the run's shard.
     r.run_id, r.name, p.profile_id, p.position, p.step, p.host, p.allocated_bytes,
     d.device_id, d.name, o.op_id, o.graph, o.op_name, o.op_type;
 

@@ -1,10 +1,13 @@
 """What the rest of the store must know about a Citus cluster. All of it is harmless without one."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import psycopg
+from psycopg import errors
 
 from archive.errors import UnavailableError
 
@@ -18,6 +21,23 @@ _UNDISTRIBUTED_LARGE_TABLES = """
     WHERE relnamespace = 'tfarchive'::regnamespace AND relkind = 'p'
         AND oid NOT IN (SELECT logicalrelid FROM pg_dist_partition)
         AND pg_get_partkeydef(oid) = 'RANGE (run_id)'
+"""
+
+# A helper is a function of plain values. Workers evaluate those for the views; they never run the
+# others, but must have them before Citus lets a user's view call one.
+_FUNCTIONS = """
+    SELECT pg_get_functiondef(p.oid), is_helper
+    FROM pg_proc AS p,
+        LATERAL (SELECT p.oid IN (SELECT objid FROM pg_dist_object)) AS s (is_sent),
+        LATERAL (
+            SELECT provolatile = 'i' AND NOT EXISTS (
+                SELECT FROM pg_type AS t
+                WHERE t.oid = ANY(proargtypes::oid[] || prorettype) AND typnamespace = pronamespace
+            )
+        ) AS h (is_helper)
+    WHERE pronamespace = 'tfarchive'::regnamespace AND prokind = 'f'
+        AND (is_helper OR NOT (is_sent OR starts_with(proname, '_')))
+    ORDER BY is_helper DESC, is_sent, p.oid
 """
 
 _UNFINISHED_COMMITS = """
@@ -76,6 +96,25 @@ def prepare_for_ddl(connection: Connection) -> None:
     elif is_installed(connection):
         # Workers need nothing yet, and only a superuser could send them a schema this new.
         connection.execute("SET LOCAL citus.enable_ddl_propagation = off")
+
+
+@contextmanager
+def defining(connection: Connection) -> Iterator[None]:
+    """Views and functions are made on the coordinator, and then the workers get what they need.
+
+    Left to itself, Citus refuses to replace a function that a user's view calls, taking that for
+    a circular dependency.
+    """
+    if not layout(connection):
+        yield
+        return
+    connection.execute("SET LOCAL citus.enable_ddl_propagation = off")
+    yield
+    connection.execute("SET LOCAL citus.enable_ddl_propagation = on")
+    for definition, is_helper in connection.execute(_FUNCTIONS).fetchall():
+        bearable = () if is_helper else (errors.FeatureNotSupported, errors.UndefinedObject)
+        with suppress(*bearable), connection.transaction():
+            connection.execute(definition)
 
 
 def distribute_new_tables(connection: Connection) -> None:

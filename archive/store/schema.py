@@ -188,6 +188,12 @@ def _migrate(connection: psycopg.Connection[Any], blueprint: Blueprint) -> None:
 
 
 def define(connection: psycopg.Connection[Any], blueprint: Blueprint) -> None:
+    """Makes or replaces the views and functions, in the open transaction."""
+    with citus.defining(connection):
+        _apply_definitions(connection, blueprint)
+
+
+def _apply_definitions(connection: psycopg.Connection[Any], blueprint: Blueprint) -> None:
     for name, text in blueprint.definitions:
         try:
             connection.execute(text)

@@ -97,7 +97,7 @@ def test_an_archive_connects_only_when_asked_and_again_after_a_loss(
     assert not private_home.exists()
     with Archive(db_url) as archive:
         pid = archive.sql("SELECT pg_backend_pid() AS pid")[0]["pid"]
-        connection.execute("SELECT pg_terminate_backend(%s, 5000)", [pid])
+        connection.execute("SELECT pg_terminate_backend(%s::int, 5000)", [pid])
         with pytest.raises(UnavailableError):
             archive.runs()
         assert len(archive.runs()) == 0

@@ -48,7 +48,7 @@ def test_an_unchecked_execution_is_not_called_clean(query):
     ],
 )
 def test_dangling_references_lose_no_rows(query, view, table):
-    whole_rows = f"SELECT count(length(v::text)) FROM {view} AS v"
+    whole_rows = f"SELECT count(length(ROW(v.*)::text)) FROM {view} AS v"
     assert query(whole_rows) == query(f"SELECT count(*) FROM {table}")
 
 

@@ -72,7 +72,7 @@ def test_an_upgrade_keeps_the_data_and_a_users_view_on_every_public_object(conne
 
     assert schema.upgrade(connection, next_release(tmp_path)) is Standing.OLDER
 
-    mine = connection.execute("SELECT count(*) FROM pg_views WHERE schemaname = 'public'")
+    mine = connection.execute("SELECT count(*) FROM pg_views WHERE viewname ~ '^mine_'")
     assert mine.fetchone() == (len(sources),)
     summary = sources.index(sql.Identifier("run_summary"))
     assert connection.execute(f"SELECT run FROM public.mine_{summary}").fetchall() == [("kept",)]

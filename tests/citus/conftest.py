@@ -1,0 +1,41 @@
+import os
+
+import pytest
+
+from archive import Archive
+from tests.support.samples import sample
+
+# Between them, they fill every large table.
+RUNS = ["train_broken", "mode_full_tensor", "rm_fast", "rm_slow"]
+
+
+@pytest.fixture(scope="session")
+def cluster(request):
+    if not os.environ.get("TFARCHIVE_TEST_CITUS"):
+        pytest.skip("TFARCHIVE_TEST_CITUS does not name the coordinator of a Citus cluster")
+    return request.getfixturevalue("postgres")
+
+
+@pytest.fixture(scope="session")
+def plain_url(cluster):
+    """Some runs in an archive that is not distributed, in a database where it could be."""
+    url = cluster.create_cluster_database()
+    with Archive(url) as archive:
+        archive.ingest(*map(sample, RUNS))
+    return url
+
+
+@pytest.fixture(scope="session")
+def _distributed(cluster, plain_url):
+    url = cluster.copy_database(plain_url)
+    with Archive(url) as archive:
+        archive.distribute(cluster.SHARDS)
+    return url
+
+
+@pytest.fixture
+def full_url(cluster, _distributed):
+    """The same runs, in an archive that was distributed when it held them."""
+    url = cluster.copy_database(_distributed)
+    yield url
+    cluster.drop_database(url)
