@@ -31,14 +31,22 @@ class Bench:
 
     @contextmanager
     def empty_archive(self) -> Iterator[Archive]:
-        with tempfile.TemporaryDirectory(dir=self.workloads.folder) as home:
-            archive = Archive(home=Path(home))
-            try:
-                archive.runs()
-                yield archive
-            finally:
-                archive.close()
-                archive.stop_server()
+        with (
+            tempfile.TemporaryDirectory(dir=self.workloads.folder) as home,
+            self.kept_archive(home) as archive,
+        ):
+            yield archive
+
+    @contextmanager
+    def kept_archive(self, name: str) -> Iterator[Archive]:
+        """One that takes long to fill. Delete its folder to have it made anew."""
+        archive = Archive(home=self.workloads.folder / name)
+        try:
+            archive.runs()
+            yield archive
+        finally:
+            archive.close()
+            archive.stop_server()
 
     def ingest(self, folder: Path) -> Cost:
         with self.empty_archive() as archive:

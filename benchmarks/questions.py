@@ -1,5 +1,7 @@
 """How quickly a large archive answers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from archive import Archive
@@ -11,15 +13,10 @@ _RUN, _BASELINE = "night-0000", "night-0001"
 
 
 def archive_of_runs(bench: Bench) -> Figures:
-    workloads = bench.workloads
-    nights = workloads.nights(1000)
-    with bench.empty_archive() as archive:
-        for name in ("all_nan", "wide_graph"):
-            yield f"ingest of {name}", str(command(archive, "ingest", workloads.recorded(name)))
-        tag = ("--tag", "series=nightly", "--jobs", "2")
-        command(archive, "ingest", *sorted(nights.iterdir())[:100], *tag)
+    with _archive_of(bench, 100) as archive:
         with_hundred = _ask(bench, archive)
-        yield "ingest of 900 more runs, `--jobs 2`", str(command(archive, "ingest", nights, *tag))
+    with _archive_of(bench, 1000) as archive:
+        nights = bench.workloads.nights(1000)
         [(runs, tensors)] = archive.sql("SELECT count(*), sum(tensors) FROM run_totals").tuples
         yield "the archive", f"{runs:,} runs, {tensors:,} tensors"
         rescan = bench.median_seconds(partial(command, archive, "ingest", nights))
@@ -31,6 +28,16 @@ def archive_of_runs(bench: Bench) -> Figures:
                 f"{in_sql * 1000:.0f} ms in the library ({before * 1000:.0f} with 100 runs),"
                 f" {as_command:.2f} s as a command",
             )
+
+
+@contextmanager
+def _archive_of(bench: Bench, count: int) -> Iterator[Archive]:
+    workloads = bench.workloads
+    nights = sorted(workloads.nights(1000).iterdir())[:count]
+    with bench.kept_archive(f"archive_{count}") as archive:
+        archive.ingest(*nights, tags={"series": "nightly"}, jobs=2)
+        archive.ingest(workloads.recorded("all_nan"), workloads.recorded("wide_graph"))
+        yield archive
 
 
 def start_up(bench: Bench) -> Figures:

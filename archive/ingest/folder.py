@@ -25,8 +25,8 @@ from archive.store.partitions import ensure_partitions
 from archive.store.statistics import refresh_statistics
 
 _SPOOL_MEMORY_BYTES = 32 << 20
-# Below this, even a bad plan settles a run quickly.
-_ROWS_WORTH_ANALYSING = 5_000
+# Below these, even a bad plan settles a run in less time than analysing takes.
+_WORTH_ANALYSING = {"graph_ops": 1000, "executions": 5000, "node_stats": 5000, "tensors": 100_000}
 
 
 def ingest_folder(
@@ -108,7 +108,7 @@ class _FolderIngest:
     def _read(self, tasks: list[Task], writer: RunWriter) -> None:
         for task in tasks:
             self._perform(task, writer)
-        if writer.added.total() >= _ROWS_WORTH_ANALYSING:
+        if any(writer.added[name] >= count for name, count in _WORTH_ANALYSING.items()):
             refresh_statistics(self._connection)
         settle(self._connection, writer.run_id)
 
