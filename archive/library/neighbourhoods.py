@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 from archive.errors import UsageError
 from archive.library import filters
@@ -213,7 +214,8 @@ class Neighbourhoods(ArchiveBase):
         inputs = self._query(_INPUTS, key).tuples
         consumers = self._query(_CONSUMERS, [*key, output["output_slot"]]).tuples
         if tensor is None or repeat is None:
-            return [Neighbour(*op) for op in inputs], [Neighbour(*op) for op in consumers]
+            unpaired = partial(Neighbour, why_no_tensor="not looked up")
+            return [unpaired(*op) for op in inputs], [unpaired(*op) for op in consumers]
         partners = self._query(
             _at(_PARTNERS, tensor["step"]),
             {

@@ -6,7 +6,7 @@ from typing import Any
 
 from archive import Archive, Row, Rows
 from archive.library import fault_report
-from archive.library.comparison import Comparison
+from archive.library.comparison import Comparison, Part
 from archive.library.diagnosis import Diagnosis, Origin
 from archive.library.heat_maps import HeatMap
 from archive.library.neighbourhoods import Neighbourhood
@@ -15,6 +15,7 @@ from archive.web import highlighting
 
 _MAP_ROWS = 40
 _COMPARED_ROWS = 10
+_QUICKLY_COMPARED_TENSORS = 100_000
 _COSTLIEST = 10
 _PROBLEMS = 10
 _LINES_AROUND = 5
@@ -64,6 +65,7 @@ class Compared:
     baseline_steps: Rows
     run_steps: Rows
     limit: int
+    in_full: bool
 
 
 def verdicts(archive: Archive, run_ids: list[int]) -> dict[int, str]:
@@ -105,11 +107,20 @@ def gather(archive: Archive, ref: RunRef, baseline: RunRef | None, view: MapView
     return Overview(run, diagnosis, heat_map, costs, archive.problems(run_id, limit=_PROBLEMS))
 
 
-def compare(archive: Archive, baseline: RunRef, run: RunRef, limit: int | None = None) -> Compared:
+def compare(
+    archive: Archive, baseline: RunRef, run: RunRef, *, limit: int | None = None, in_full: bool
+) -> Compared:
+    """Comparing tensors reads them, so for large runs that waits for `in_full`."""
     limit = limit or _COMPARED_ROWS
-    result = archive.compare(baseline, run, limit=limit)
+    sizes = archive.sql(
+        "SELECT tensors FROM run_totals WHERE run_id = ANY(%s)",
+        [[archive.resolve(baseline).run_id, archive.resolve(run).run_id]],
+    ).column("tensors")
+    is_quick = not all(sizes) or max(sizes) <= _QUICKLY_COMPARED_TENSORS
+    parts = [part for part in Part if in_full or is_quick or part is not Part.TENSORS]
+    result = archive.compare(baseline, run, parts, limit=limit)
     steps = archive.step_times(result.baseline), archive.step_times(result.run)
-    return Compared(result, *steps, limit)
+    return Compared(result, *steps, limit, in_full)
 
 
 def excerpt(archive: Archive, found: Neighbourhood) -> list[highlighting.Line]:

@@ -1,6 +1,7 @@
 """Read-only, time-limited connections, shared between requests."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
@@ -10,13 +11,14 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 from archive import Archive, UnavailableError
 from archive.store.database import Connection, Database
 
-_MOST_CONNECTIONS = 8
+_MOST_REQUESTS = 8
 _WAIT_SECONDS = 5.0
 
 
 class ArchivePool:
     def __init__(self, database: Database, query_seconds: float) -> None:
         self.query_seconds = query_seconds
+        self.turns = asyncio.Semaphore(_MOST_REQUESTS)
 
         class Prepared(Connection):
             @classmethod
@@ -32,7 +34,7 @@ class ArchivePool:
         self._pool: ConnectionPool[Connection] = ConnectionPool(
             connection_class=Prepared,
             min_size=0,
-            max_size=_MOST_CONNECTIONS,
+            max_size=_MOST_REQUESTS + 1,  # The health route never waits for a turn.
             timeout=_WAIT_SECONDS,
             reconnect_timeout=_WAIT_SECONDS,
             check=self._check,
@@ -51,7 +53,7 @@ class ArchivePool:
         try:
             connection = self._pool.getconn()
         except PoolTimeout:
-            raise UnavailableError("The database cannot be reached, or is very busy.") from None
+            raise UnavailableError("The database cannot be reached.") from None
         try:
             yield Archive.using(connection)
         finally:
@@ -66,7 +68,13 @@ class ArchivePool:
             raise
 
 
-def _borrow(request: Request) -> Iterator[Archive]:
+async def _turn(request: Request) -> AsyncIterator[None]:
+    """Requests that waited in threads could take them all from those that have a connection."""
+    async with request.app.state.pool.turns:
+        yield
+
+
+def _borrow(request: Request, _: Annotated[None, Depends(_turn)]) -> Iterator[Archive]:
     with request.app.state.pool.archive() as archive:
         yield archive
 

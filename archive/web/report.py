@@ -15,7 +15,9 @@ from archive.web.rendering import STATIC, environment
 def render_report(archive: Archive, run: RunRef, baseline: RunRef | None = None) -> str:
     found = overview.gather(archive, run, baseline, overview.MapView())
     run_id = found.run["run_id"]
-    tensor = None
+    comparison = tensor = None
+    if baseline is not None:
+        comparison = overview.compare(archive, baseline, run_id, in_full=True)
     if found.diagnosis.faults and found.run["pruned_at"] is None:
         fault = found.diagnosis.faults[0]
         tensor = archive.neighbourhood(
@@ -27,7 +29,7 @@ def render_report(archive: Archive, run: RunRef, baseline: RunRef | None = None)
         overview=found,
         tensor=tensor,
         excerpt=overview.excerpt(archive, tensor) if tensor else [],
-        comparison=None if baseline is None else overview.compare(archive, baseline, run_id),
+        comparison=comparison,
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         written_at=datetime.now(UTC),

@@ -15,8 +15,12 @@ _SERIES_PER_PAGE = 8
 
 
 @router.get("/compare")
-def compare(archive: Borrowed, baseline: str = "", run: str = "", rows: Number = None) -> Response:
-    found = overview.compare(archive, baseline, run, rows) if baseline and run else None
+def compare(
+    archive: Borrowed, baseline: str = "", run: str = "", rows: Number = None, full: bool = False
+) -> Response:
+    found = None
+    if baseline and run:
+        found = overview.compare(archive, baseline, run, limit=rows, in_full=full)
     return page(
         "compare.html",
         found=found,
