@@ -10,7 +10,20 @@ from archive.store.copy import Connection, update_rows
 from archive.store.tables.profiles import profiles
 
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,18}(?![0-9])")
-_NAMED_STEP = re.compile(r"(?:step|iter|iteration)[ _=:-]?([0-9]{1,18})(?![0-9])", re.IGNORECASE)
+_LONE_NUMBER = re.compile(r"(?<![0-9A-Za-z])[0-9]{1,18}(?![0-9])")
+_NAMED_STEP = re.compile(
+    r"(?:(?i:step)|(?<![A-Za-z])(?i:iter|iteration)|Iter|Iteration)[ _=:-]?([0-9]{1,18})(?![0-9])"
+)
+_TIMESTAMP = re.compile(
+    r"""
+    (?<![0-9]) (
+        20[0-9]{2} ([-_.]?) (0[1-9]|1[0-2]) \2 (0[1-9]|[12][0-9]|3[01])        # a date
+        ([-_T ]? [0-2][0-9] ([-_:.]?) [0-5][0-9] \6 [0-5][0-9] (\.[0-9]+)?)?   # with its time
+        | 1[4-9][0-9]{8} ([0-9]{3})* (\.[0-9]+)?                              # Unix time
+    ) (?![0-9])
+    """,
+    re.VERBOSE,
+)
 _SUFFIXES = re.compile(r"(\.[A-Za-z]\w*)+$")
 
 # A bare message has no date but that of its rows, and may have no rows.
@@ -70,24 +83,28 @@ def _steps(found: Sequence[_Profile]) -> dict[int, int | None]:
 
 def _steps_from_names(ordered: Sequence[_Profile], names: Sequence[str]) -> dict[int, int]:
     """Of several numbers, the one called a step, else the last that differs between like names."""
-    numbers = [[int(digits) for digits in _NUMBER.findall(name)] for name in names]
-    patterns = [tuple(_NUMBER.split(name)) for name in names]
+    undated = [_TIMESTAMP.sub("_", name) for name in names]
+    numbers = [[int(digits) for digits in _NUMBER.findall(name)] for name in undated]
+    patterns = [tuple(_NUMBER.split(name)) for name in undated]
     alike: defaultdict[tuple[str, ...], list[list[int]]] = defaultdict(list)
     for pattern, own in zip(patterns, numbers, strict=True):
         alike[pattern].append(own)
     places = {
         pattern: max(
             (place for place, seen in enumerate(zip(*lists, strict=True)) if len(set(seen)) > 1),
-            default=-1,
+            default=None,
         )
         for pattern, lists in alike.items()
     }
     steps = {}
     for order, profile in enumerate(ordered):
+        place = places[patterns[order]]
+        # Where the time tells the files apart, the 50 of resnet50 is only part of a word.
+        constants = _NUMBER if undated[order] == names[order] else _LONE_NUMBER
         if named := _NAMED_STEP.search(names[order]):
             steps[profile.profile_id] = int(named[1])
-        elif numbers[order]:
-            steps[profile.profile_id] = numbers[order][places[patterns[order]]]
+        elif place is not None:
+            steps[profile.profile_id] = numbers[order][place]
         else:
-            steps[profile.profile_id] = order
+            steps[profile.profile_id] = int([order, *constants.findall(undated[order])][-1])
     return steps

@@ -109,6 +109,13 @@ def test_awkward_values_are_kept_and_spoil_no_total(store):
         ([source("vgg16_10_gpu0.json.gz"), source("vgg16_9_gpu0.json.gz")], [10, 9]),
         ([source("step_4_of_50.pb"), source("metadata.12")], [4, 12]),
         ([source("warm.pb"), source("cold.pb")], [0, 1]),
+        ([source("m_5_1798200035.pb"), source("m_10_1798200070123.pb")], [5, 10]),
+        ([source("m_5_20250612-080059.pb"), source("m_9_20250612-080103.pb")], [5, 9]),
+        ([source("vgg16_2025-06-12T08:00:59.pb"), source("vgg16_2025-06-12T08:01:03.pb")], [0, 1]),
+        ([source("m_7_1798200035.25.pb")], [7]),
+        ([source("20250612_100.pb"), source("20250612_200.pb")], [100, 200]),
+        ([source("filter3_10.pb"), source("filter3_20.pb")], [10, 20]),
+        ([source("trainIter7_gpu0.pb"), source("m_ITER_8_gpu0.pb")], [7, 8]),
     ],
 )
 def test_steps_come_from_the_event_the_tag_the_file_name_or_the_order(store, places, steps):
