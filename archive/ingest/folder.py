@@ -12,11 +12,16 @@ from archive.ingest.event_files import plan_event_files
 from archive.ingest.message_files import MessagePlanner
 from archive.ingest.options import IngestOptions
 from archive.ingest.plan import Plan, Task
-from archive.ingest.problems import clear_path_problems, path_source, record_problems
+from archive.ingest.problems import (
+    clear_moved_problems,
+    clear_path_problems,
+    path_source,
+    record_problems,
+)
 from archive.ingest.progress import Progress
 from archive.ingest.registry import DELETED, Registry
 from archive.ingest.report import IngestReport, Outcome, RunReport
-from archive.ingest.restoring import restore_run
+from archive.ingest.restoring import has_outgrown, left_out, restore_run
 from archive.ingest.scan import DUMP, Found, LogFolder, remember
 from archive.ingest.writer import RunWriter
 from archive.store.database import Connection
@@ -94,7 +99,12 @@ class _FolderIngest:
                 is_restored = restore_run(writer, files, partial(self._read, tasks, writer))
             else:
                 self._read(tasks, writer)
-        sound = (found for found in files if found.file.path not in self._plan.problems)
+        is_left_pruned = is_pruned and not is_restored
+        if is_left_pruned:
+            self._note_growth(files, writer)
+        sound = [found for found in files if found.file.path not in self._plan.problems]
+        if not is_left_pruned:
+            clear_moved_problems(connection, run_id, {found.file.name for found in sound})
         self._finish_with([replace(found, run_id=run_id) for found in sound])
         self._report.problems += writer.new_problems
         if is_pruned:
@@ -104,6 +114,17 @@ class _FolderIngest:
         else:
             outcome = Outcome.EXTENDED if writer.has_grown else Outcome.UNCHANGED
         self._report.runs.append(RunReport(run_id, name, outcome, +writer.added))
+
+    def _note_growth(self, files: list[Found], writer: RunWriter) -> None:
+        """One problem stands for all the grown files, and none of them counts as seen."""
+        grown = []
+        for found in files:
+            with self._plan.trying(found, writer.run_id):
+                if has_outgrown(writer, found):
+                    grown.append(found)
+        for found in grown:
+            problems = [left_out(found)] if found is grown[-1] else []
+            self._plan.problems[found.file.path] = (writer.run_id, problems)
 
     def _read(self, tasks: list[Task], writer: RunWriter) -> None:
         for task in tasks:

@@ -1,6 +1,7 @@
 """Records trouble with the input, each piece once."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import psycopg
@@ -93,3 +94,12 @@ def clear_path_problems(connection: Connection, paths: Iterable[str]) -> None:
     connection.execute(
         "DELETE FROM problems WHERE source_id = ANY(%b::bigint[])", [list(map(path_source, paths))]
     )
+
+
+def clear_moved_problems(connection: Connection, run_id: int, names: Collection[str]) -> None:
+    """For a run's files that gave trouble at a path which is gone, and are now read at another."""
+    stored = connection.execute("SELECT file FROM problems WHERE run_id = %s", [run_id])
+    if moved := [
+        file for (file,) in stored if file.rpartition("/")[2] in names and not os.path.lexists(file)
+    ]:
+        clear_path_problems(connection, moved)

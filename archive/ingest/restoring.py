@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from psycopg import Rollback
 
+from archive.formats.framing import Records, read_records
 from archive.formats.text import storable
 from archive.ingest.locations import InputFile
 from archive.ingest.problems import Problem
-from archive.ingest.scan import Found
+from archive.ingest.scan import DUMP, Found
 from archive.ingest.writer import RunWriter, fingerprint
 from archive.store.run_tables import RECORDED_TABLES, delete_rows
 
@@ -56,6 +57,31 @@ def restore_run(writer: RunWriter, files: Sequence[Found], read: Callable[[], No
     detail = f"The run stays pruned, because {shortfall}. Give all its files in one folder."
     writer.new_problems[:] = [Problem(files[0].folder, None, "not_restored", detail)]
     return False
+
+
+def has_outgrown(writer: RunWriter, found: Found) -> bool:
+    """Whether a dump's file holds records that its run, which was pruned, never got."""
+    if found.kind != DUMP:
+        return False
+    file = found.file
+    # A renamed file is measured against the longest of its kind.
+    [(archived,)] = writer.connection.execute(
+        "SELECT coalesce(max(byte_offset) FILTER (WHERE name = %s), max(byte_offset), 0)"
+        " FROM files WHERE run_id = %s AND kind = %s",
+        [storable(file.name), writer.run_id, file.name.rpartition(".")[2]],
+    )
+    if file.size <= archived:
+        return False
+    with file.open() as stream:
+        return any(isinstance(each, Records) for each in read_records(stream, archived, file.size))
+
+
+def left_out(found: Found) -> Problem:
+    detail = (
+        "Its run was pruned before the dump was complete, and lacks the later records."
+        " Ingest its folder with --restore."
+    )
+    return Problem(found.file.path, None, "outgrown", detail)
 
 
 def _archived_files(writer: RunWriter) -> list[_ArchivedFile]:

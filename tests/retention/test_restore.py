@@ -5,7 +5,7 @@ import pytest
 from archive.ingest.progress import Progress
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
-from tests.support.dumps import dump_file, record_offsets
+from tests.support.dumps import Dump, dump_file, record_offsets
 from tests.support.samples import copy_of, sample
 
 TRACES = "graph_execution_traces"
@@ -81,3 +81,45 @@ def test_a_dump_that_grew_while_pruned_comes_back_in_full(archive, tmp_path):
     archive.ingest(sample("mode_full_health"), restore=True)
     assert archive.show("live")["graph_traces"] == traces + 1
     assert archive.verify().column("verdict") == ["ok"]
+
+
+@pytest.fixture
+def outgrown(archive, tmp_path):
+    """A dump that was exported and pruned while it was finite, and then went NaN."""
+    dump = Dump(tmp_path / "logs" / "job")
+    graph = dump.graph("step")
+    dump.op(graph, "Log", "Log")
+    dump.trace(graph, "Log")
+    dump.call(graph)
+    archive.ingest(dump.write())
+    archive.export_parquet("job", output=tmp_path / "lake")
+    archive.prune("job")
+    assert archive.show("job")["health"] == "finite"
+    dump.trace(graph, "Log", nan=1)
+    dump.call(graph)
+    return dump.write()
+
+
+def test_a_run_that_grows_after_pruning_is_reported_once_and_not_called_finite(archive, outgrown):
+    assert [problem.kind for problem in archive.ingest(outgrown).problems] == ["outgrown"]
+    assert archive.ingest(outgrown).problems == []
+    assert (archive.show("job")["health"], archive.why("job").verdict) == ("unknown", "unknown")
+
+    archive.ingest(outgrown.rename(outgrown.with_name("moved")), restore=True)
+    assert (archive.show("job")["health"], archive.show("job")["problems"]) == ("nonfinite", 0)
+
+
+def test_a_run_restored_from_its_export_gets_what_it_missed(archive, outgrown, tmp_path):
+    archive.ingest(outgrown)
+    archive.ingest(tmp_path / "lake")
+    archive.ingest(outgrown)
+    assert (archive.show("job")["health"], archive.show("job")["problems"]) == ("nonfinite", 0)
+
+
+def test_the_damaged_end_of_a_pruned_dump_is_not_taken_for_growth(archive, tmp_path):
+    traces = dump_file(copy_of("mode_full_health", tmp_path / "run"), TRACES)
+    traces.write_bytes(traces.read_bytes() + bytes(100))
+    archive.ingest(traces.parent)
+    archive.prune("run")
+    traces.touch()
+    assert archive.ingest(traces.parent).problems == []
