@@ -16,7 +16,8 @@ SKIPPED_COLUMNS = {
 _OUTPUT_KEY = """
     LEFT JOIN (
         SELECT run_id, output_id,
-            (set_id, kind, op_id, slot, position, device_id, device_number, mode, dtype) AS key
+            (set_id, kind, op_id, slot, position, device_id, device_number, mode, dtype)::text
+            AS key
         FROM outputs
     ) AS o ON (o.run_id, o.output_id) = (t.run_id, t.output_id)
 """
