@@ -1,6 +1,7 @@
 # System packages. PostgreSQL is not among them: tfarchive fetches it where there is none.
+# With Chromium and Graphviz on PATH, the tests that need them do not skip.
 
-declare -A package_of=([make]=make [git]=git [chromium]=chromium [chromedriver]=chromium-driver)
+declare -A package_of=([make]=make [git]=git [chromium]=chromium [dot]=graphviz)
 
 missing=()
 for program in "${!package_of[@]}"; do
