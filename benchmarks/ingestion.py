@@ -54,7 +54,7 @@ def traces(bench: Bench) -> Figures:
 def other_inputs(bench: Bench) -> Figures:
     workloads = bench.workloads
     for label, kind, folder in (
-        ("eager executions", "dump", workloads.repeated(workloads.recorded("eager"), 10)),
+        ("eager executions", "dump", workloads.repeated(workloads.recorded("eager"), 13)),
         ("FULL_TENSOR", "dump", workloads.recorded("values")),
         ("RunMetadata", "events", workloads.repeated(workloads.recorded("run_metadata"), 50)),
     ):

@@ -50,7 +50,7 @@ def trace_session(folder, *, steps, nodes):
 
 
 WORKLOADS = {
-    "eager": lambda folder: dump_network(folder, steps=69, eager=True),
+    "eager": lambda folder: dump_network(folder, steps=55, eager=True),
     "values": lambda folder: dump_network(folder, steps=90, width=128, mode="FULL_TENSOR"),
     "nightly": lambda folder: dump_network(folder, steps=63),
     "all_nan": lambda folder: dump_network(folder, steps=3000, nan_at=10),
