@@ -11,11 +11,11 @@ from archive.store.tables.dumps import source_files, stacks
 
 _FRAMEWORK = re.compile(
     r"""
-      /tensorflow(_core|_estimator)?/(python|_api|compiler)/
-    | /(tf_)?keras/src/
+      /tensorflow(_core|_estimator)/python/ | /tensorflow(_core|_estimator)?/(_api|compiler)/
+    | /(tf_)?keras/src/\w+/
     | /(site|dist)-packages/(tensorflow\w*|keras|tf_keras|absl|numpy|optree|six\.py)(/|$)
     | /(lib|lib64)/python\d[\d.]*t?/(?!(.*/)?(site|dist)-packages/)    # the standard library
-    | /(python\d*|\w*conda\d*|envs/[^/]+)/lib/(?!(.*/)?site-packages/)  # the same, on Windows
+    | ^\w:.*/(python\d*|\w*conda\d*|envs/[^/]+)/lib/(?!(.*/)?site-packages/)  # and on Windows
     | <frozen\s | <__array_function__
     | /__autograph_generated_file[^/]*$
     | /bin/[^/.]+$                                                    # a console script
@@ -24,7 +24,8 @@ _FRAMEWORK = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
-_TENSORFLOW = "/tensorflow/python/"
+# Not every folder called tensorflow/python is TensorFlow's: people keep their scripts in one.
+_TENSORFLOW = re.compile(r"(.*/)tensorflow/python/(debug|eager|framework|ops)\b")
 
 
 class _Source(NamedTuple):
@@ -42,9 +43,14 @@ class _Frame(NamedTuple):
 def user_paths(paths: Collection[str]) -> set[str]:
     """Those of a run's source files that are the user's own."""
     spelt = {path: path.replace("\\", "/") for path in paths}
-    outside = {path: name for path, name in spelt.items() if not _FRAMEWORK.search(name)}
     # Whatever the folder that TensorFlow is installed in is called, it holds libraries.
-    homes = tuple({n.partition(_TENSORFLOW)[0] + "/" for n in spelt.values() if _TENSORFLOW in n})
+    homes = tuple({found[1] for found in map(_TENSORFLOW.match, spelt.values()) if found})
+    tensorflow = tuple(f"{home}tensorflow/python/" for home in homes)
+    outside = {
+        path: name
+        for path, name in spelt.items()
+        if not _FRAMEWORK.search(name) and not name.startswith(tensorflow)
+    }
     own = {
         path
         for path, name in outside.items()
