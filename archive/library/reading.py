@@ -42,6 +42,17 @@ _SHOW = """
             ) AS g
         ) AS graphs,
         ARRAY(
+            SELECT to_json(n) FROM (
+                SELECT coalesce(g.graph, p.graph) AS graph,
+                    min(first_nonfinite_step) AS first_step, max(last_nonfinite_step) AS last_step
+                FROM outputs JOIN ops AS p USING (run_id, op_id)
+                LEFT JOIN _distinct_debugged_graphs AS g USING (run_id, graph_id)
+                WHERE run_id = %(id)s AND first_nonfinite_step IS NOT NULL
+                GROUP BY 1
+                ORDER BY min(first_nonfinite_seq) FILTER (WHERE p.kind = 'graph'), 1
+            ) AS n
+        ) AS nonfinite_graphs,
+        ARRAY(
             SELECT to_json(c) FROM (
                 SELECT kind, detail, remedy, hides_faults FROM run_caveats
                 WHERE run_id = %(id)s ORDER BY hides_faults DESC, kind
@@ -108,6 +119,12 @@ class Reading(ArchiveBase):
         if row is None:
             raise UnknownRunError(f"The run {found.name!r} has just been deleted.")
         return row
+
+    def called_graphs(self, run: RunRef) -> list[str]:
+        """The graphs that count steps, each its own. The most called comes first."""
+        query = "SELECT graph FROM dump_graphs WHERE run_id = %s AND calls > 0"
+        found = self._query(f"{query} ORDER BY calls DESC, graph", [self.resolve(run).run_id])
+        return found.column("graph")
 
     def problems(
         self, run: RunRef | None = None, *, limit: int | None = None, offset: int = 0

@@ -74,6 +74,8 @@ def suggestion(text: str, names: Sequence[str]) -> str | None:
     """The end of a sentence that offers the names most like `text`, if any is."""
     wanted = text.casefold().strip("/")
     alike = [name for name in names if wanted in name.casefold()][:3]
+    # A run is named after its folder, and people give the path that they ingested.
+    alike = alike or [name for name in names if wanted.endswith(f"/{name.casefold()}")][:3]
     alike = alike or difflib.get_close_matches(text, names)
     return f": did you mean {' or '.join(map(repr, alike))}?" if alike else None
 

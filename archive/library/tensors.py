@@ -65,7 +65,7 @@ class Tensors(ArchiveBase):
         limit: int | None = None,
         offset: int = 0,
     ) -> Rows:
-        """Rows of `tensor_health` by step and then as recorded; those without a step come last.
+        """Rows of `tensor_health` by step and then as recorded; those without a step come first.
 
         `op` is an op's name or `name:slot`. It, `op_type` and `graph` may contain `*`.
         """

@@ -3,6 +3,7 @@ import pytest
 
 from archive import Archive
 from tests.support.cli import tfarchive
+from tests.support.dumps import Dump
 from tests.support.samples import sample
 
 
@@ -24,6 +25,22 @@ def test_the_faulty_tensor_is_found_by_op_and_step(tensors, listed):
     assert "finite" in before
     assert "-inf" in after
     assert after.endswith("train.py:38")
+
+
+def test_a_step_of_validation_does_not_pass_for_one_of_training(db_url, tmp_path):
+    dump = Dump(tmp_path / "fit")
+    train, validate = dump.graph("train"), dump.graph("validate")
+    for graph, nan in [(train, 0), (train, 0), (train, 1), (validate, 1)]:
+        dump.trace(graph, "MatMul", nan=nan)
+        dump.call(graph, nan=nan)
+    tfarchive("ingest", dump.write(), db=db_url)
+
+    listing = tfarchive("tensors", "fit", "--nonfinite", "--limit", 1, db=db_url)
+    assert listing.stdout.splitlines()[2].split()[:4] == ["0", "3", "MatMul:0", "validate"]
+    assert "counts its own steps" in listing.stderr
+    verdict = [line.strip() for line in tfarchive("show", "fit", db=db_url).stdout.splitlines()]
+    assert verdict[1].endswith("checked tensors")
+    assert verdict[2:4] == ["step 2 of train", "step 0 of validate"]
 
 
 def test_filters_narrow_the_list(listed):

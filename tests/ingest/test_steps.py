@@ -41,6 +41,19 @@ def test_a_nested_trace_between_two_unrecorded_calls_has_no_step(archive, tmp_pa
     assert trace_steps(archive, dump) == [0, 0, 1, 1, None, 2]
 
 
+def test_a_retrace_says_that_it_restarts_the_steps(archive, tmp_path):
+    dump = Dump(tmp_path)
+    full, partial, validation = (dump.graph("step") for _ in range(3))
+    for graph in (full, full, partial):
+        dump.call(graph)
+    dump.execute("__inference_step_9", code="evaluate()", graph=validation)
+
+    archive.ingest(dump.write())
+
+    [detail] = column_of(archive, "SELECT detail FROM run_caveats WHERE kind = 'retraced'")
+    assert detail.startswith("step was traced 2 times")
+
+
 def test_under_a_session_only_ops_outside_loops_are_counted(archive, tmp_path):
     dump = Dump(tmp_path)
     dump.op(dump.root, "while/Enter", "Enter")
@@ -108,6 +121,10 @@ def test_without_updates_a_step_is_a_call_or_a_turn_of_the_loop(sequence, steps)
         (
             ["C:\\work\\train.py", "C:\\work\\lib\\model.py"],
             ["C:\\Python311\\Lib\\site-packages\\keras\\src\\x.py", "C:\\Python311\\Lib\\runpy.py"],
+        ),
+        (
+            ["/home/a/tensorflow/python/mnist.py", "/home/a/python/lib/m.py", "/a/keras/src/t.py"],
+            ["/env/site-packages/tensorflow/python/ops/math_ops.py"],
         ),
         (["/src/train.py"], ["/src/env/tensorflow/python/ops.py", "/src/env/wrapt/wrappers.py"]),
         (

@@ -47,6 +47,7 @@ def test_a_reference_finds_its_run(archive, reference, name):
     [
         ("night", "2 runs: nightly/a, nightly/ab"),
         ("nigthly/ab", "did you mean 'nightly/ab'"),
+        ("/data/experiments/9lives/", "did you mean '9lives'"),
         ("latest~6", "the oldest is latest~5"),
         ("9", "no run with the id 9: did you mean '9lives'"),
         ("9" * 30, "no run"),

@@ -107,8 +107,11 @@ def _verdict(run: Row) -> list[str]:
     checked = text.plural(run["checked_tensors"], "checked tensor")
     if run["health"] == Health.NONFINITE:
         steps = _steps(run["first_nonfinite_step"], run["last_nonfinite_step"])
+        by_graph = _steps_by_graph(run)
+        count = f"{run['nonfinite_tensors']:,} of {checked}"
         return [
-            f"nonfinite: inf or NaN in {run['nonfinite_tensors']:,} of {checked}{steps}",
+            f"nonfinite: inf or NaN in {count}{'' if by_graph else steps}",
+            *_some(by_graph),
             f"`tfarchive why {shlex.quote(run['run'])}` tells a fault from a harmless mask",
         ]
     if run["health"] == Health.FINITE:
@@ -116,6 +119,16 @@ def _verdict(run: Row) -> list[str]:
     if run["checked_tensors"]:
         return [f"unknown: no inf or NaN in {checked}, but one could have gone unrecorded"]
     return ["unknown: no tensor was checked for inf or NaN"]
+
+
+def _steps_by_graph(run: Row) -> list[str]:
+    """Step 0 of validation is not the start of training, so their steps make no one range."""
+    if sum(graph["calls"] > 0 for graph in run["graphs"]) < 2:
+        return []
+    return [
+        f"{describe_steps(each['first_step'], each['last_step'])} of {each['graph']}"
+        for each in run["nonfinite_graphs"]
+    ]
 
 
 def _steps(first: int | None, last: int | None) -> str:
@@ -146,7 +159,8 @@ def _profiles(run: Row, typical: Row) -> str | None:
         return f"{run['profiles']:,}, without timings"
     figures = [str(run["profiles"])]
     if typical["first_step"] is not None:
-        figures.append(f"median step {text.duration(typical['step_us'])}")
+        steps = describe_steps(typical["first_step"], typical["last_step"])
+        figures.append(f"median step {text.duration(typical['step_us'])} in {steps}")
     if typical["peak_bytes"] is not None:
         figures.append(f"peak memory {text.size(typical['peak_bytes'])}")
     return ", ".join(figures)

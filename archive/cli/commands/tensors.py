@@ -81,14 +81,26 @@ def tensors(
         if save is not None:
             _save(archive, rows, save)
         elif not value:
-            output.print_rows(rows, format, _columns(rows))
+            is_table = bool(rows) and format is Format.TABLE
+            _print_list(rows, format, archive.called_graphs(rows[0]["run_id"]) if is_table else [])
         elif format is Format.TABLE:
             _print_values(archive, rows)
         else:
             output.print_rows(_with_values(archive, rows), format)
 
 
-def _columns(rows: Rows) -> list[Column]:
+def _print_list(rows: Rows, format: Format, called: list[str]) -> None:
+    stepped = {
+        each["graph"] for each in rows if each["kind"] == "graph" and each["step"] is not None
+    }
+    # Without its graph, step 0 of validation or of a retrace passes for the start of training.
+    has_other_steps = len(called) > 1 and bool(stepped - {called[0]})
+    if has_other_steps:
+        rows = rows.with_notices("Each function counts its own steps; --graph picks one.")
+    output.print_rows(rows, format, _columns(rows, has_other_steps))
+
+
+def _columns(rows: Rows, needs_graph: bool) -> list[Column]:
     from archive.library.tensors import tensor_name
 
     ops = {(tensor["graph"], tensor["op_name"]) for tensor in rows}
@@ -99,7 +111,7 @@ def _columns(rows: Rows) -> list[Column]:
         Column("step"),
         Column("seq"),
         Column("tensor", tensor_name),
-        *([Column("graph")] if names_repeat else []),
+        *([Column("graph")] if names_repeat or needs_graph else []),
         *([Column("device", render=text.short_device, minor=True)] if devices_vary else []),
         Column("type", _type, optional=True, minor=True),
         Column("health", _health),
