@@ -74,6 +74,8 @@ class Follower(threading.Thread):
                 if self._settings.mode != PROFILE or "captured" in self._supervisor.events:
                     self._attempt(self._catch_up)
                 pause = (time.monotonic() - started) * _PAUSE_PER_BUSY_SECOND
+                if self._faults.is_in_doubt and self.failure is None:
+                    pause = 0
                 pause = min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
             self.is_complete = self._attempt(self._ingest)
 
@@ -123,11 +125,14 @@ class FaultWatch:
 
     def __init__(self) -> None:
         self._last_seen: set[tuple[int, int | None]] = set()
+        # A fault has been seen once, so the second look should come soon.
+        self.is_in_doubt = False
 
     def is_sure(self, diagnosis: Diagnosis) -> bool:
         """It takes two looks: a call's record can reach the disk before the last of its traces."""
         seen = {(each.op_id, each.seq) for each in diagnosis.faults if not _may_be_a_mask(each)}
         is_confirmed = bool(seen & self._last_seen)
+        self.is_in_doubt = bool(seen) and not self._last_seen
         self._last_seen = seen
         return is_confirmed
 

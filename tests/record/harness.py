@@ -10,7 +10,8 @@ from contextlib import contextmanager, suppress
 
 from tests.support.postgres import database_name
 
-PATIENCE_SECONDS = 120
+# On a busy machine, importing TensorFlow alone can take minutes.
+PATIENCE_SECONDS = 300
 
 
 @contextmanager
