@@ -123,7 +123,7 @@ def _spread(origin: Origin, diagnosis: Diagnosis) -> Iterator[str]:
         if hop is turn or min(index, len(hops) - 1 - index) < _HOPS_AT_EACH_END:
             steps += ["..."] * (hop.position > previous + 1) + [_hop(hop)]
             previous = hop.position
-    if origin.variables_reached:
+    if origin.fate == "variable" and origin.variables_reached:
         steps[-1] = _counted(origin.variables_reached, "variable")
     elif origin.fate == "result" and not hops[-1].op_name.startswith("__"):
         steps.append("a result")

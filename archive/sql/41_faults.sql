@@ -76,13 +76,14 @@ FROM (
         regexp_replace(o.op_type, '^(__(inference|forward|backward)_.*?)(_\d+)+$', '\1') AS op_type,
         substring(o.file FROM '[^/\\]*$') AS file_name, o.code,
         CASE WHEN o.code IS NULL THEN o.line END AS line_without_code,
+        CASE WHEN o.op_type IS NULL THEN o.op_name END AS name_without_type,
         min(o.file) AS file, min(o.line) AS line, bool_or(o.is_certain) AS is_certain
     FROM _placed_origins AS o
     JOIN runs AS r USING (run_id)
     WHERE o.is_fault
-    GROUP BY 1, 2, 3, 4, 5, 6, 7
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
 ) AS f
-GROUP BY f.op_type, f.file_name, f.code, f.line_without_code;
+GROUP BY f.op_type, f.file_name, f.code, f.line_without_code, f.name_without_type;
 
 COMMENT ON VIEW recurring_faults IS 'One row for each op type and line of code at which a fault began in any run, pruned runs included.';
 COMMENT ON COLUMN recurring_faults.op_type IS 'The type of the op at which it began.';

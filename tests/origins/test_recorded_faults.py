@@ -19,6 +19,13 @@ def test_the_log_ranks_first_with_or_without_a_baseline(samples, baseline):
     assert (first["kinds"], first["neg_inf_count"], first["element_count"]) == (["-inf"], 1, 12)
 
 
+def test_the_gradient_of_a_faulty_op_is_no_second_fault(samples):
+    [cause] = samples.why("train_broken").faults
+    assert (cause.op_type, cause.variables_reached) == ("Log", 2)
+    assert cause.reason.endswith("Its gradient is not finite either, and reaches 2 variables.")
+    assert samples.recurring_faults(run="train_broken").column("op_type") == ["Log"]
+
+
 @pytest.mark.parametrize("run", ["train_broken", "train_healthy", "train_shifted"])
 def test_the_mask_is_harmless_even_once_nan_passes_through_it(samples, run):
     [mask] = samples.why(run).harmless
@@ -119,11 +126,10 @@ def test_a_failed_numeric_check_is_a_fault(samples):
 
 
 def test_a_keras_layer_that_divides_by_zero_is_found_on_its_own_line(samples):
-    cause, *others = samples.why("keras_fault").faults
+    [cause] = samples.why("keras_fault").faults
     assert (cause.op_name, cause.step) == ("sequential/unit_length/truediv", 3)
     assert (cause.is_certain, cause.fate) == (True, "variable")
     assert cause.code.startswith("return x / length")
-    assert [each.forward_op_name for each in others] == [cause.op_name]
 
 
 def test_eager_ops_are_followed_by_tensor_id_and_through_unrecorded_variable_reads(samples):

@@ -7,7 +7,7 @@ from archive.formats.summaries import Mode
 from tests.support.dumps import Dump, vector
 
 NAN, NEG, POS = {"nan": 1}, {"neg_inf": 1}, {"pos_inf": 1}
-UNTRACED = ("Placeholder", "Identity", "AssignSubVariableOp", "While", "IsFinite")
+UNTRACED = ("Placeholder", "Identity", "AssignSubVariableOp", "While", "IsFinite", "ArgMax")
 
 
 class Function:
@@ -183,6 +183,39 @@ def test_an_eager_tensor_is_followed_into_a_call(dump, found):
 def test_looking_at_an_eager_value_does_not_absorb_it(dump, found, taker, verdict):
     dump.execute(taker, [dump.execute("Log", [dump.execute("Mul")], **NEG)])
     assert found(dump, columns="verdict op_name") == [(verdict, "Log")]
+
+
+@pytest.mark.parametrize("taker", ["Less", "ArgMax"])
+@pytest.mark.parametrize(("value", "verdict"), [(NEG, "harmless"), (NAN, "fault")])
+def test_an_eager_decision_absorbs_a_mask_but_no_nan(dump, found, taker, value, verdict):
+    dump.execute(taker, [dump.execute("Log", [dump.execute("Mul")], **value)])
+    assert found(dump, columns="verdict op_name") == [(verdict, "Log")]
+
+
+@pytest.mark.parametrize(("value", "verdict"), [(NEG, "harmless"), (NAN, "fault")])
+def test_a_prediction_from_nan_is_a_fault_and_one_from_a_mask_is_none(dump, found, value, verdict):
+    Function(dump, "c Const; log Log c; best ArgMax log; out Identity best").call(log=value)
+    assert found(dump, columns="verdict op_name") == [(verdict, "log")]
+
+
+@pytest.mark.parametrize(("after", "verdict"), [({}, "harmless"), (NAN, "fault"), (None, "fault")])
+def test_a_mask_that_a_function_returns_is_judged_by_what_becomes_of_it(
+    dump, found, after, verdict
+):
+    mask = Function(dump, "mask Const; out Identity mask").call(NEG, mask=NEG)
+    if after is not None:
+        dump.execute("Softmax", [mask], **after)
+    assert found(dump, columns="verdict op_name") == [(verdict, "mask")]
+
+
+def test_a_gradient_is_the_fault_where_its_forward_op_does_no_harm(dump, found):
+    step = Function(
+        dump,
+        "c Const; v Placeholder; Log Log c; safe Maximum Log; out Identity safe;"
+        "gradient_tape/Reciprocal Reciprocal c; put AssignSubVariableOp v gradient_tape/Reciprocal",
+    )
+    step.call(**{"Log": NEG, "gradient_tape/Reciprocal": POS})
+    assert found(dump, columns="verdict op_type") == [("fault", "Reciprocal"), ("harmless", "Log")]
 
 
 @pytest.mark.parametrize(("batch", "verdict"), [({}, "harmless"), (NEG, "fault")])

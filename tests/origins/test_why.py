@@ -72,3 +72,13 @@ def test_a_fault_recurs_though_its_line_and_folder_move(archive, tmp_path):
     [row] = archive.recurring_faults()
     assert (row["runs"], row["file"], row["line"], row["last_run"]) == (2, "/1/a.py", 3, "n1")
     assert row["last_seen"] - row["first_seen"] == timedelta(seconds=1)
+
+
+def test_faults_at_different_ops_of_unknown_type_do_not_recur(archive, tmp_path):
+    for name in ("Log", "Exp"):
+        dump = Dump(tmp_path / name)
+        graph = dump.graph("step")
+        dump.trace(graph, name, nan=1)
+        dump.call(graph, nan=1)
+        archive.ingest(dump.write())
+    assert archive.recurring_faults().column("runs") == [1, 1]

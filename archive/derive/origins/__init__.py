@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from archive.derive.origins.evidence import Evidence, Investigator
+from archive.derive.origins.folding import fold_gradients
 from archive.derive.origins.gradients import eager_gradient_stacks
 from archive.derive.origins.passes import PassReader
 from archive.derive.origins.program import Output, Program
@@ -44,4 +45,5 @@ def _investigate(connection: Connection, run_id: int) -> Iterator[list[Evidence]
         outputs = in_passes[set_id]
         passes = PassReader(connection, run_id, program, outputs) if outputs else ()
         origins = Tracer(wiring, gradient_stacks).trace(in_datasets[set_id], passes)
-        yield Investigator(connection, run_id, wiring, gradient_stacks).examine(origins)
+        investigator = Investigator(connection, run_id, wiring, gradient_stacks)
+        yield fold_gradients(investigator.examine(origins))

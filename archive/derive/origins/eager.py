@@ -26,6 +26,8 @@ _PAGE = 1024
 # Paths are for the reader alone, so only recent tensors keep theirs, and only so far.
 _TRAILS_KEPT = 10_000
 _LONGEST_TRAIL = 200
+# As in `if loss < best`, which leaves the loss what it was: a result.
+_MISLED_BY_NAN = op_types.COMPARISONS | op_types.CHOICES
 
 Trail = tuple[Hop, ...]
 
@@ -87,6 +89,9 @@ class EagerTracer:
     def consume(self, at: Pass, op: Op) -> None:
         for tensor_id in at.input_ids:
             waiting = self._unconsumed.get(tensor_id)
+            held = self._tensors.get(tensor_id)
+            if held and taint.has_nan(held.kinds) and op.type in _MISLED_BY_NAN:
+                continue
             if waiting and all(self._deals_with(op, sighting) for _, sighting, *_ in waiting):
                 del self._unconsumed[tensor_id]
 

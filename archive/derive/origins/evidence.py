@@ -70,6 +70,8 @@ class Evidence:
     own: Subject
     inputs: list[Subject]
     forward_op: Op | None
+    # The faults of its own gradient ops in the same step, which are not listed apart.
+    gradients: list[Origin] = field(default_factory=list)
 
 
 class _Made(NamedTuple):

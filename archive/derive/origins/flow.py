@@ -276,6 +276,9 @@ class _Follower:
         for end in self._wiring.ends_fed_by.get(output, ()):
             if end.type in op_types.CHECKS:
                 self._flow.arrivals.append(Arrival(node, Fate.CHECK, end))
+            elif end.type in op_types.CHOICES:
+                if taint.has_nan(node.kinds):
+                    self._flow.arrivals.append(Arrival(node, Fate.RESULT, end))
             else:
                 self._flow.arrivals.append(Arrival(node, Fate.VARIABLE, end))
                 self._written.add(node)

@@ -21,10 +21,12 @@ FOREIGN = frozenset({"EagerPyFunc", "PyFunc", "PyFuncStateless", "RestoreV2", "R
 SHAPE_READS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike"})
 # Looking at a value, as logging and assertions do, is not the same as dealing with it.
 INSPECTIONS = SHAPE_READS | {"IsFinite", "IsInf", "IsNan", "StringFormat", "AsString"}
+# A NaN does not show in what these give, but it makes the answer meaningless.
+CHOICES = frozenset({"ArgMax", "ArgMin"})
+COMPARISONS = frozenset({"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"})
 # Their outputs are integers, booleans or text, so no inf or NaN gets through.
-NEVER_FLOAT = INSPECTIONS | {
-    *("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "Where", "All", "Any"),
-    *("LogicalAnd", "LogicalNot", "LogicalOr", "ArgMax", "ArgMin", "InTopKV2", "Assert"),
+NEVER_FLOAT = (INSPECTIONS | CHOICES | COMPARISONS) | {
+    *("Where", "All", "Any", "LogicalAnd", "LogicalNot", "LogicalOr", "InTopKV2", "Assert"),
     *("BroadcastGradientArgs", "VariableShape", "TensorListLength", "TensorListElementShape"),
 }
 # The positions of inputs that are indices or conditions.

@@ -22,8 +22,16 @@ _FATES = {
 }
 
 
-def reason(evidence: Evidence, spread: Spread) -> str:
-    return f"{_beginning(evidence)} It {_turn(spread)}{_ending(evidence, spread)}."
+def reason(evidence: Evidence, spread: Spread, variables_by_gradient: int) -> str:
+    text = f"{_beginning(evidence)} It {_turn(spread)}{_ending(evidence, spread)}."
+    if not evidence.gradients:
+        return text
+    harm = f", and reaches {_variables(variables_by_gradient)}" if variables_by_gradient else ""
+    return f"{text} Its gradient is not finite either{harm}."
+
+
+def _variables(count: int) -> str:
+    return f"{count:,} variables" if count > 1 else "a variable"
 
 
 def _beginning(evidence: Evidence) -> str:
@@ -60,9 +68,7 @@ def _turn(spread: Spread) -> str:
 def _ending(evidence: Evidence, spread: Spread) -> str:
     fate, last = evidence.origin.fate, spread.path[-1]
     if fate is Fate.VARIABLE:
-        return (
-            f"reaches {f'{spread.variables:,} variables' if spread.variables > 1 else 'a variable'}"
-        )
+        return f"reaches {_variables(spread.variables)}"
     if fate is not Fate.ABSORBED:
         return _FATES[fate]
     if last.kinds:

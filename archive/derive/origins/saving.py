@@ -69,15 +69,16 @@ def _step(evidence: Evidence) -> int | None:
 def _facts(evidence: Evidence, spread: Spread) -> Row:
     origin, shown = evidence.origin, evidence.origin.shown
     output, tensor = shown.output, evidence.own.tensor
+    by_gradient = max((g.spread().variables for g in evidence.gradients if g.spread), default=0)
     return (
         *(output.set_id, output.op.op_id, output.slot, output.device_id, output.dtype),
         *(origin.fault is not None, evidence.cause in _CERTAIN, shown.is_aftermath),
-        *(evidence.cause.value, origin.fate.value, reason(evidence, spread)),
+        *(evidence.cause.value, origin.fate.value, reason(evidence, spread, by_gradient)),
         *(_step(evidence), tensor and tensor.seq),
         *(origin.first.at.step, origin.latest.at.step, origin.count),
         *(kind_names(shown.kinds), kind_names(origin.all_kinds)),
         evidence.forward_op and evidence.forward_op.op_id,
-        *(spread.tensors, spread.variables),
+        *(spread.tensors, max(spread.variables, by_gradient)),
     )
 
 

@@ -51,6 +51,11 @@ def kind_names(kinds: int) -> list[str] | None:
     return [name for kind, name in _NAMES.items() if kinds & kind]
 
 
+def has_nan(kinds: int) -> bool:
+    """For certain, which a mode without kinds never shows."""
+    return kinds != UNKNOWN_KINDS and bool(kinds & NAN)
+
+
 def union(sets: Iterable[frozenset[Culprit]]) -> frozenset[Culprit]:
     """Shares a set that already holds the rest, as one nearly always does."""
     whole: frozenset[Culprit] = frozenset()

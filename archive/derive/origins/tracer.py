@@ -194,7 +194,7 @@ class Tracer:
         charges = self._charges(flow, Arrival(node, Fate.RESULT, None), cast, at)
         trails = {}
         for charge in charges:
-            if not _is_under_tape(at.op):
+            if not _is_under_tape(at.op) and not _is_mask(charge.origin, node):
                 _convict(charge)
             elif not charge.origin.fault:
                 trails[charge.origin] = (*charge.lead_in, *path_to(charge.first, node))
@@ -226,6 +226,11 @@ def _recast(node: Node, cast: Cast) -> taint.Taint[Origin]:
 def _convict(charge: _Charge) -> None:
     spread = partial(harmful_spread, charge.flow, charge.first, charge.arrival, charge.lead_in)
     convict(charge.origin, charge.sighting, charge.harm, spread)
+
+
+def _is_mask(origin: Origin, result: Node) -> bool:
+    """A constant's infinity is returned on purpose, so what the caller does with it decides."""
+    return origin.latest.cause is Cause.CONSTANT and not result.kinds & taint.NAN
 
 
 def _is_under_tape(call: Op) -> bool:

@@ -9,6 +9,8 @@ from functools import cached_property
 from archive.derive.origins import op_types
 from archive.derive.origins.program import Edge, Graph, Op, Output, Program, Role
 
+_JUDGES = op_types.CHECKS | op_types.CHOICES
+
 
 class Gap(Enum):
     """A source of values that the dump does not show."""
@@ -71,13 +73,12 @@ class Wiring:
         return [
             op
             for op in self.program.ops.values()
-            if op.kind == "graph"
-            and (op.type in op_types.CHECKS or op_types.writes_variable(op.type))
+            if op.kind == "graph" and (op.type in _JUDGES or op_types.writes_variable(op.type))
         ]
 
     @cached_property
     def ends_fed_by(self) -> dict[Output, list[Op]]:
-        """The variable updates and numeric checks that take each output."""
+        """The variable updates, numeric checks and choices that take each output."""
         fed = defaultdict(list)
         for op in self._ends:
             for output in self.sources(op).direct:
