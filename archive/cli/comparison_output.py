@@ -16,7 +16,6 @@ ALIGNMENT_COLUMNS = (
     Column("graph", lambda row: row["graph"] or row["baseline_graph"], minor=True),
     Column("matched by", "matched_by"),
 )
-_INPUTS = {True: "agree", False: "differ", None: "unknown"}
 
 
 def print_comparison(report: "Comparison", *, diff_limit: int | None) -> None:
@@ -37,7 +36,8 @@ def print_comparison(report: "Comparison", *, diff_limit: int | None) -> None:
                 timing_output.print_time(report.time)
             case "ops" if report.ops and report.ops.matched and report.ops.changes:
                 _heading("Ops")
-                output.print_rows(report.ops.changes, columns=_op_columns(report.ops.changes))
+                changes = report.ops.changes
+                output.print_rows(changes, columns=_op_columns(changes), noun="op change")
             case "source" if report.source:
                 _heading("Source")
                 _print_diffs(report.source, diff_limit)
@@ -65,14 +65,21 @@ def _print_tensors(tensors: "TensorDifferences") -> None:
             Column("output", _output_name),
             Column("in baseline", _former_name, optional=True, minor=True),
             *_graph_if_varied(rows),
-            Column("inputs", lambda row: _INPUTS[row["inputs_agree"]]),
+            Column("inputs", _inputs),
             Column("difference"),
             Column("code", _place, optional=True, minor=True),
         ]
-        output.print_rows(rows, columns=columns)
+        output.print_rows(rows, columns=columns, noun="differing output")
         output.say()
     for note in tensors.notes:
-        output.say(note)
+        output.paragraph(note)
+
+
+def _inputs(row: Row) -> str:
+    """Only values can show that tensors agree."""
+    if row["inputs_agree"]:
+        return "agree" if row["evidence"] == "values" else "look alike"
+    return "unknown" if row["inputs_agree"] is None else "differ"
 
 
 def _op_columns(rows: Rows) -> list[Column]:
@@ -98,7 +105,9 @@ def _print_diffs(diffs: "tuple[SourceDiff, ...]", limit: int | None) -> None:
     for line in lines[:limit]:
         output.say(line)
     if limit is not None and len(lines) > limit:
-        output.notice(f"{text.plural(len(lines) - limit, 'more line')} hidden; --source shows all.")
+        output.notice(
+            f"{text.plural(len(lines) - limit, 'more source line')} hidden; --source shows all."
+        )
 
 
 def _print_context(changes: Rows) -> None:

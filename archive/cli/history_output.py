@@ -47,7 +47,7 @@ def _print_series(trends: Sequence[Trend], op_changes: Sequence[Change]) -> None
     summary = f"{text.plural(len(places), 'run')}, {span}"
     output.say(f"{trends[0].series} ({summary}){f': {found}' if len(places) > 1 else ''}")
 
-    lines: list[tuple[str, object]] = [(_label(t, trends), _line(t)) for t in trends]
+    lines: list[tuple[str, object]] = [(_trend_label(t, trends), _line(t)) for t in trends]
     for run in runs[:_RUNS_SHOWN]:
         here = [c for c in changes if c.run == run]
         described = [f"{_label(c, trends)} {_levels(c)}" for c in here[:_CHANGES_SHOWN]]
@@ -59,6 +59,11 @@ def _print_series(trends: Sequence[Trend], op_changes: Sequence[Change]) -> None
     if earlier := runs[_RUNS_SHOWN:]:
         lines += [("", ""), ("earlier changes", ", ".join(earlier))]
     output.print_report(lines)
+
+
+def _trend_label(trend: Trend, trends: Sequence[Trend]) -> str:
+    bases = {t.basis for t in trends if (t.metric, t.op_key) == (trend.metric, trend.op_key)}
+    return _label(trend, trends) + (f" ({trend.basis})" if len(bases) > 1 else "")
 
 
 def _label(of: Trend | Change, trends: Sequence[Trend]) -> str:

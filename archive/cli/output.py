@@ -13,7 +13,7 @@ from enum import StrEnum
 from itertools import islice
 
 from archive.cli import text
-from archive.cli.tables import Column, labelled_lines, lay_out
+from archive.cli.tables import Column, fold, labelled_lines, lay_out
 from archive.errors import UsageError
 from archive.library.rows import Rows
 from archive.library.values import to_jsonable, to_text
@@ -54,6 +54,12 @@ def say(line: str = "") -> None:
     sys.stdout.write(f"{text.inert(line.expandtabs(4))}\n")
 
 
+def paragraph(prose: str) -> None:
+    """Prose of the result, wrapped on a terminal."""
+    width = _terminal_width()
+    _write(fold(text.inert(prose), width) if width else [text.inert(prose)])
+
+
 def notice(message: str) -> None:
     try:
         sys.stdout.flush()  # Keeps the order when both go to one place.
@@ -81,8 +87,12 @@ def print_rows(
     columns: Sequence[Column | str] | None = None,
     *,
     empty: str = "No rows.",
+    noun: str = "row",
 ) -> None:
-    """`columns` shape the table alone. The other formats have every column, unrounded."""
+    """`columns` shape the table alone. The other formats have every column, unrounded.
+
+    Where a command prints several tables, `noun` tells whose rows were hidden.
+    """
     match format:
         case Format.TABLE if rows:
             chosen = [Column(c) if isinstance(c, str) else c for c in columns or rows.columns]
@@ -96,16 +106,16 @@ def print_rows(
             _write(_json_objects(rows))
         case Format.CSV:
             _write(_csv_lines(rows))
-    print_notices(rows)
+    print_notices(rows, noun)
     if format is Format.TABLE and not (rows or rows.hidden or rows.notices):
         notice(empty)
 
 
-def print_notices(rows: Rows) -> None:
+def print_notices(rows: Rows, noun: str = "row") -> None:
     for message in rows.notices:
         notice(message)
     if rows.hidden:
-        notice(f"{text.plural(rows.hidden, 'more row')} hidden; --limit 0 shows all.")
+        notice(f"{text.plural(rows.hidden, f'more {noun}')} hidden; --limit 0 shows all.")
 
 
 def print_json(value: object) -> None:

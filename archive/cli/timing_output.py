@@ -67,7 +67,7 @@ def print_time(comparison: "TimeComparison") -> None:
         if rows is times or rows is memory:
             for note in dict.fromkeys(filter(None, rows.column("note"))):
                 labels = [METRIC_LABELS[row["metric"]] for row in rows if row["note"] == note]
-                output.say(f"{', '.join(labels)}: {note}")
+                output.paragraph(f"{', '.join(labels)}: {note}")
     if times and any(verdict != "unknown" for verdict in times.column("verdict")):
         output.say()
         output.say("Figures are medians of steps without warm-up; +- spans their middle half.")

@@ -62,6 +62,15 @@ _CHANGES = """
     SELECT * FROM find_change_points(%(tags)s)
     WHERE series = ANY(%(series)s) AND run_id = ANY(%(runs)s) AND metric = ANY(%(metrics)s) AND
 """
+_OP_CHANGES = """
+    SELECT concat(ops, CASE ops WHEN 1 THEN ' op ' ELSE ' ops ' END,
+        CASE WHEN change NOT IN ('added', 'removed') THEN 'changed in ' END, change) AS summary
+    FROM (
+        SELECT change, count(DISTINCT coalesce(op_id, baseline_op_id)) AS ops
+        FROM compare_ops(%s, %s) GROUP BY change
+    ) AS counted
+    ORDER BY change
+"""
 
 _Context = Callable[[str, str], tuple[str, ...]]
 
@@ -133,8 +142,10 @@ class History(ArchiveBase):
         return _Scope(runs, wanted, cache(self._changed_between)), notices
 
     def _changed_between(self, previous_run: str, run: str) -> tuple[str, ...]:
-        found = self._query("SELECT summary FROM compare_context(%s, %s)", [previous_run, run])
-        return tuple(found.column("summary"))
+        """Aligning two graphs costs more, so ops are looked at only if nothing else differs."""
+        pair = [previous_run, run]
+        found = self._query("SELECT summary FROM compare_context(%s, %s)", pair)
+        return tuple(found.column("summary") or self._query(_OP_CHANGES, pair).column("summary"))
 
     def _step_trends(self, scope: _Scope, wanted: Sequence[str]) -> list[Trend]:
         metrics = [metric for metric in _RUN_METRICS if metric in wanted]
@@ -256,9 +267,10 @@ def _trends(scope: _Scope, figures: Iterable[Row], changes: Sequence[Change]) ->
     trends = []
     recency = {name: place for place, name in enumerate(series)}
     for key in sorted(groups, key=lambda k: (recency[k[0]], k[1] or "", places[k[2]], k[3])):
-        name, op_key, metric, _ = key
+        name, op_key, metric, basis = key
         latest, own = groups[key][-1], tuple(points(groups[key]))
         at = (found.get((point.run, op_key, metric)) for point in own)
         op = (latest["op_name"], latest["graph"], op_key)
-        trends.append(Trend(name, metric, latest["unit"], *op, own, tuple(filter(None, at))))
+        changed = tuple(filter(None, at))
+        trends.append(Trend(name, metric, latest["unit"], *op, own, changed, basis))
     return trends

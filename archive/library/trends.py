@@ -49,7 +49,10 @@ class Change:
 
 @dataclass(frozen=True)
 class Trend:
-    """One metric of one op, or of the whole step, over a series. The oldest run comes first."""
+    """One metric of one op, or of the whole step, over a series. The oldest run comes first.
+
+    `basis` says how it was measured. Figures of different bases make separate trends.
+    """
 
     series: str
     metric: str
@@ -59,6 +62,7 @@ class Trend:
     op_key: str | None
     points: tuple[Point, ...]
     changes: tuple[Change, ...]
+    basis: str
 
 
 @dataclass(frozen=True)

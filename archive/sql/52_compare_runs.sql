@@ -60,8 +60,10 @@ BEGIN
             _log_ratio(b.median, r.median - excused), greatest(ln(1 + min_change), min_score * error)
         );
         IF verdict = 'unchanged' AND abs(_log_ratio(b.median, r.median - excused)) > ln(1 + min_change) THEN
-            -- With so much noise, "unchanged" would vouch for what cannot be seen.
-            verdict := CASE WHEN min_score * error > ln(1.75) THEN 'too_few_samples' ELSE verdict END;
+            -- With so much noise, or so large a difference, "unchanged" would vouch for what cannot be seen.
+            IF min_score * error > ln(1.75) OR abs(_log_ratio(b.median, r.median - excused)) > ln(1.25) THEN
+                verdict := 'too_few_samples';
+            END IF;
             note := format(
                 'The difference is within the noise, which could hide a change of up to %s%%.',
                 round(100 * (exp(least(min_score * error, 10)) - 1))

@@ -69,6 +69,15 @@ def test_the_report_puts_findings_first_and_evidence_after(samples_url):
     assert "+        extra = tf.nn.softmax(dense(x, w_new))" in evidence
 
 
+def test_the_report_fits_a_terminal_and_claims_no_agreement_from_counts(samples_url):
+    arguments = ("compare", "train_healthy", "train_shifted", "--tensors", "--ops", "--limit", 3)
+    result = tfarchive(*arguments, db=samples_url, terminal=120)
+    assert max(map(len, result.stdout.splitlines())) <= 120
+    assert ("look alike" in result.stdout, "agree" in result.stdout) == (True, False)
+    assert "13 more differing outputs hidden" in result.stderr
+    assert "15 more op changes hidden" in result.stderr
+
+
 def test_thresholds_reach_the_time_part(samples_url):
     def verdicts(*more):
         arguments = ("compare", "rm_fast", "rm_slow", "--time", "--format", "json", *more)

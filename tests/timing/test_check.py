@@ -18,7 +18,7 @@ MAIN = {"branch": "main"}
         ("train_broken --baseline train_broken", 0, "faults that the baseline has too"),
         ("train_shifted --baseline train_healthy", 0, "Judged: health. Not judged: step, ops"),
         ("train_shifted --baseline train_healthy --only health", 0, "No fault."),
-        ("train_shifted --baseline train_healthy --only step", 0, "step time in the debugger"),
+        ("train_shifted --baseline train_healthy --only step", 3, "within the noise"),
         ("mode_no_tensor --baseline mode_no_tensor", 3, "NO_TENSOR"),
         ("killed_ring --baseline train_healthy --only health", 3, "Judged: nothing"),
         ("ring_overflow --baseline train_healthy --accept *", 3, "Judged: nothing"),

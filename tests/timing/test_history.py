@@ -110,6 +110,17 @@ def test_a_short_series_shows_the_slow_run_and_the_broken_one(recorded):
     assert trend.changes[0].run == "train_broken"
 
 
+def test_a_change_of_shape_is_named_where_nothing_else_differs(recorded):
+    (trend,) = recorded.history("wide/MatMul", run="rm_slow", metrics=["time"]).trends
+    assert trend.changes[0].changed_there == ("2 ops changed in shape",)
+
+
+def test_figures_measured_in_different_ways_are_labelled_so(recorded_url):
+    shown = tfarchive("history", "--run", "mode_full_health", db=recorded_url).stdout
+    labels = [line.split("  ")[0] for line in shown.splitlines() if line.startswith("step time")]
+    assert len(set(labels)) == len(labels) == 2
+
+
 def test_an_unknown_op_gets_a_suggestion_and_no_runs_a_notice(recorded_url):
     result = tfarchive("history", "wide/Matmul", "--run", "rm_slow", db=recorded_url)
     assert (result.code, "'wide/MatMul'" in result.stderr) == (2, True)

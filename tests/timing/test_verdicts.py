@@ -32,6 +32,11 @@ def test_a_wildly_varying_step_is_not_vouched_for(runs):
     assert figures(runs.archive, baseline, run)["step_time"]["verdict"] == "too_few_samples"
 
 
+def test_a_much_slower_dump_is_not_called_unchanged(recorded):
+    step = figures(recorded, "train_healthy", "train_shifted")["dump_step_time"]
+    assert (step["change"], step["verdict"]) == (pytest.approx(0.38, abs=0.01), "too_few_samples")
+
+
 def test_warm_up_is_left_out_and_too_few_steps_withhold_judgement(runs):
     baseline, run = runs.add_all([OPS, [changed(30)] + [changed(conv=3)] * 3], memory={"conv": MB})
     found = figures(runs.archive, baseline, run)
