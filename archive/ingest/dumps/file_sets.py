@@ -17,7 +17,7 @@ from archive.ingest.dumps.executions import ExecutionLoader
 from archive.ingest.dumps.program import ProgramRows
 from archive.ingest.dumps.traces import TraceLoader, restep_traces
 from archive.ingest.plan import Plan, Task
-from archive.ingest.registry import Claim, Registry
+from archive.ingest.registry import DELETED, Claim, Registry
 from archive.ingest.scan import DUMP_SUFFIXES, Found
 from archive.ingest.writer import FileKey, Loader, RunWriter, fingerprint
 from archive.store.database import Connection
@@ -44,8 +44,11 @@ class _FileSet:
 
     @property
     def started_at(self) -> float | None:
-        seconds = next((part for part in self.prefix.split(".") if part.isdecimal()), None)
-        return self.event.wall_time or (float(seconds) if seconds else None)
+        return self.event.wall_time or _time_in(self.prefix)
+
+
+def _time_in(name: str) -> float | None:
+    return next((float(part) for part in name.split(".") if part.isdecimal()), None)
 
 
 def plan_dumps(
@@ -71,6 +74,15 @@ def plan_dumps(
         for run_id in dict.fromkeys(run_ids):
             own = [each for each, its in zip(file_sets, run_ids, strict=True) if its == run_id]
             plan.tasks[run_id] += _RunOfSets(own).tasks()
+    for (_, prefix), files in by_prefix.items():
+        if "metadata" in files and (path := files["metadata"].file.path) in plan.problems:
+            plan.problems[path] = (_nearest_run(plan, _time_in(prefix)), plan.problems[path][1])
+
+
+def _nearest_run(plan: Plan, started_at: float | None) -> int | None:
+    """An unreadable set may be one worker of a run, which must then not pass for whole."""
+    starts = sorted((abs(at - (started_at or at)), run_id) for at, run_id in plan.dump_starts)
+    return next((run_id for _, run_id in starts if run_id != DELETED), None)
 
 
 def _read_set(connection: Connection, prefix: str, files: dict[str, Found]) -> _FileSet | None:
