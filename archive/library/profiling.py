@@ -68,6 +68,11 @@ _TYPICAL_STEP = """
     WHERE run_id = %s AND profile_id = ANY(%s::bigint[])
 """
 
+_HAS_DEBUGGER_OPS = """
+    SELECT true FROM ops
+    WHERE run_id = %s AND kind = 'profiled' AND op_type ~ '^Debug(Identity|NumericSummary)' LIMIT 1
+"""
+
 
 class Profiling(ArchiveBase):
     def profile(
@@ -109,6 +114,10 @@ class Profiling(ArchiveBase):
             }
             statement = _BREAKDOWN.format(keys=_GROUPINGS[by], weight=_WEIGHTS[sort])
             rows = self._query(statement, params, limit, offset)
+            if rows and self._value(_HAS_DEBUGGER_OPS, [found.run_id]):
+                notices.append(
+                    "The debugger was on: its Debug ops and its delays are in these times."
+                )
         if profiles and not (rows or rows.hidden or offset):
             notices = [
                 filters.pruned_notice(found.name, "timings of ops")

@@ -4,6 +4,8 @@ from statistics import median
 import pytest
 
 from tests.support.cli import tfarchive
+from tests.support.profiles import row as node_row
+from tests.support.profiles import step_stats
 
 
 @pytest.fixture
@@ -53,6 +55,15 @@ def test_memory_is_ranked_and_not_summed_over_steps(listed):
     sizes = {row["op_name"]: row["allocated_bytes"] for row in rows}
     assert sizes["wide/MatMul"] == 1.5 * 2**20
     assert rows[0]["allocated_bytes"] == max(filter(None, sizes.values()))
+
+
+def test_times_taken_under_the_debugger_say_so(run, db_url, tmp_path):
+    timed = node_row("x/Debug", label="x/Debug = DebugIdentityV2(x)")
+    (tmp_path / "1.pb").write_bytes(step_stats(("/device:CPU:0", timed)).SerializeToString())
+    tfarchive("ingest", tmp_path, db=db_url)
+
+    assert "debugger was on" in tfarchive("profile", "latest", db=db_url).stderr
+    assert "debugger" not in run("profile", "rm_fast").stderr
 
 
 def test_steps_can_be_chosen(listed):
