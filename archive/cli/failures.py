@@ -57,7 +57,7 @@ def _explain(error: BaseException) -> tuple[str, int]:
     if isinstance(error, KeyboardInterrupt | typer.Abort):
         return "Interrupted.", INTERRUPTED
     if isinstance(error, typer.TyperException):
-        message = " ".join(error.format_message().split())
+        message = " ".join(error.format_message().split()).replace(": Value error, ", ": ")
         context = getattr(error, "ctx", None)
         hint = f" See `{context.command_path} --help`." if context else ""
         return f"{message}{'' if message.endswith(('.', '?')) else '.'}{hint}", ExitCode.USAGE

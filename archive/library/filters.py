@@ -1,14 +1,20 @@
 """The ways to narrow a run's rows that several questions share, and what to say if none is left."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+
+from archive.errors import UsageError
 
 # One step, or a first and a last, both included. None leaves that end open.
 Steps = int | tuple[int | None, int | None] | None
 
 
 def step_bounds(steps: Steps) -> tuple[int | None, int | None]:
-    return steps if isinstance(steps, tuple) else (steps, steps)
+    if isinstance(steps, tuple) and len(steps) == 2:
+        return steps
+    if isinstance(steps, Collection):
+        raise UsageError(f"Steps are one number or a tuple (first, last), not {steps!r}.")
+    return steps, steps
 
 
 def step_conditions(steps: Steps) -> tuple[list[str], dict[str, int | None]]:

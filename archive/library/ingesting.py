@@ -86,6 +86,7 @@ class Ingesting(ArchiveBase):
         if any(not os.fspath(path) for path in paths):
             raise UsageError("A path is empty; write . for the current folder.")
         given: dict[str, Any] = {key: value for key, value in choices.items() if value is not None}
+        given["tags"] = {key: str(value) for key, value in given.get("tags", {}).items()}
         if "path_tags" in given:
             given["path_tags"] = PathPattern.parse(given["path_tags"])
         options = IngestOptions(**given)

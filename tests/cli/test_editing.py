@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.cli import tfarchive
+from tests.support.dumps import Dump
 from tests.support.runs import add_run
 
 
@@ -41,6 +42,11 @@ def test_tags_are_set_and_removed_all_or_none(url):
     assert tfarchive("tag", "one", "fine=1", "--remove", "fine", db=url).code == 2
     assert tags() == {"series": "b=c", "note": ""}
     assert "had no tag 'x'" in tfarchive("tag", "one", "--remove", "x", db=url).stderr
+
+
+def test_a_number_given_as_a_tag_at_ingest_becomes_text(archive, tmp_path):
+    archive.ingest(Dump(tmp_path).write(), tags={"lr": 0.1})
+    assert archive.tags("latest") == {"lr": "0.1"}
 
 
 def test_a_new_name_must_be_free_and_no_reference(url):

@@ -52,7 +52,7 @@ def test_the_database_is_named_before_or_after_the_command(db_url, private_home)
     [
         (["rnus"], "Did you mean 'runs'"),
         (["show"], "tfarchive show --help"),
-        (["runs", "--format", "xml"], "--format"),
+        (["runs", "--format", "xml"], "'--format': 'xml' is not"),
         (["runs", "--limit", "-1"], "--limit"),
         (["runs", "--tag", "novalue"], "KEY=VALUE"),
         (["runs", "--since", "tuesday"], "not a date"),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from archive import Archive
+from archive import Archive, UsageError
 from tests.support.cli import tfarchive
 from tests.support.dumps import Dump
 from tests.support.samples import sample
@@ -41,6 +41,12 @@ def test_a_step_of_validation_does_not_pass_for_one_of_training(db_url, tmp_path
     verdict = [line.strip() for line in tfarchive("show", "fit", db=db_url).stdout.splitlines()]
     assert verdict[1].endswith("checked tensors")
     assert verdict[2:4] == ["step 2 of train", "step 0 of validate"]
+
+
+@pytest.mark.parametrize("steps", [range(1, 3), [1, 2], (1, 2, 3)])
+def test_steps_that_are_no_number_or_pair_are_refused(samples_url, steps):
+    with Archive(samples_url) as archive, pytest.raises(UsageError, match="first, last"):
+        archive.tensors("train_broken", step=steps)
 
 
 def test_filters_narrow_the_list(listed):
