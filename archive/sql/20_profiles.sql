@@ -5,15 +5,10 @@
 -- them in nested loops: minutes instead of a second. Partitions are still pruned, at run time.
 -- Citus needs that very constant to pick the shard, so in a distributed archive it gets through.
 DO $$
-DECLARE
-    is_distributed boolean := false;
 BEGIN
-    IF to_regclass('pg_catalog.pg_dist_partition') IS NOT NULL THEN
-        is_distributed := 'node_stats'::regclass IN (SELECT logicalrelid FROM pg_dist_partition);
-    END IF;
     EXECUTE 'CREATE OR REPLACE FUNCTION _opaque(run_id integer) RETURNS integer'
         ' LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN run_id'
-        || CASE WHEN is_distributed THEN '' ELSE ' + 0' END;
+        || CASE WHEN _is_distributed() THEN '' ELSE ' + 0' END;
 END
 $$;
 

@@ -142,7 +142,7 @@ BEGIN
         ), numbered AS NOT MATERIALIZED (
             SELECT t.*, t::tensors AS tensor, s.is_baseline, s.stream, s.dtype, coalesce(t.step, -1) AS at_step,
                 row_number() OVER in_step AS turn, count(*) OVER in_step AS turns
-            FROM tensors AS t
+            FROM _tensors_of(baseline_id, id) AS t
             JOIN streams AS s ON s.output_id = t.output_id
             WINDOW in_step AS (
                 PARTITION BY t.run_id, s.is_baseline, s.stream, coalesce(t.step, -1) ORDER BY t.seq

@@ -1,17 +1,16 @@
-import os
-
 import pytest
 
 from archive import Archive
+from tests.support.postgres import ON_CITUS
 from tests.support.samples import sample
 
 # Between them, they fill every large table.
-RUNS = ["train_broken", "mode_full_tensor", "rm_fast", "rm_slow"]
+RUNS = ["train_broken", "mode_full_tensor", "mode_full_health", "rm_fast", "rm_slow"]
 
 
 @pytest.fixture(scope="session")
 def cluster(request):
-    if not os.environ.get("TFARCHIVE_TEST_CITUS"):
+    if not ON_CITUS:
         pytest.skip("TFARCHIVE_TEST_CITUS does not name the coordinator of a Citus cluster")
     return request.getfixturevalue("postgres")
 

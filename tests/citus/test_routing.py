@@ -29,7 +29,7 @@ def test_a_view_filtered_by_run_id_reaches_one_shard(one_shard_url):
         assert {("tensor_health",), ("op_timings",)} < set(views)
         for (view,) in views:
             query = sql.SQL("SELECT * FROM {} WHERE run_id = %s").format(sql.Identifier(view))
-            assert any(connection.execute(query, [run_id]).rowcount for run_id in range(1, 5)), view
+            assert any(connection.execute(query, [run_id]).rowcount for run_id in range(1, 6)), view
 
 
 def test_commands_reach_one_shard_at_a_time_and_answer_as_before(
@@ -47,7 +47,7 @@ def test_commands_reach_one_shard_at_a_time_and_answer_as_before(
         ("history",),
         ("check", "rm_slow", "--baseline", "rm_fast"),
         ("compare", "rm_fast", "rm_slow"),
-        ("compare", "mode_full_tensor", "train_broken"),
+        ("compare", "mode_full_tensor", "mode_full_health"),
     ]
     for question in questions:
         answer = tfarchive(*question, db=one_shard_url)

@@ -141,8 +141,8 @@ def test_sql_decodes_every_element_as_numpy_does(archive, tmp_path):
     ingest_values(archive, tmp_path / "run", arrays)
     for number, array in enumerate(arrays):
         rows = archive.sql(
-            "SELECT e.* FROM tensor_health, tensor_elements(run, value_digest) AS e"
-            f" WHERE op_name = 'v{number}' ORDER BY position"
+            f"WITH one AS MATERIALIZED (SELECT * FROM tensor_health WHERE op_name = 'v{number}')"
+            " SELECT e.* FROM one, tensor_elements(run, value_digest) AS e ORDER BY position"
         )
         with np.errstate(invalid="ignore"):
             np.testing.assert_array_equal(rows.column("value"), array.real.astype(float).ravel())
@@ -184,3 +184,26 @@ def test_values_that_were_left_out_are_judged_by_their_statistics(archive, tmp_p
 def test_a_senseless_tolerance_is_refused(revisions, rtol):
     with pytest.raises(UsageError, match="tolerance"):
         revisions.compare_tensors("values", "values_scaled", rtol=rtol)
+
+
+def test_the_order_in_which_a_pipelines_threads_ran_is_no_difference(archive, tmp_path):
+    for name, order in (("old", [1, 2]), ("new", [2, 1])):
+        dump = Dump(tmp_path / name)
+        graph = dump.graph("Dataset_map_grab_batch")
+        dump.op(graph, "GatherV2", "GatherV2")
+        for negatives in order:
+            dump.trace(graph, "GatherV2", negative=negatives)
+        for negatives in sorted(order):
+            dump.execute("IteratorGetNext", negative=negatives)
+        archive.ingest(dump.write())
+    tensors = archive.compare("old", "new").tensors
+    assert (tensors.compared, len(tensors.rows)) == (2, 0)
+
+
+def test_an_eager_op_that_differs_is_not_said_to_be_added(archive, tmp_path):
+    for name, zeros in (("old", 0), ("new", 1)):
+        dump = Dump(tmp_path / name)
+        dump.execute("AddV2", zero=zeros)
+        archive.ingest(dump.write())
+    [conclusion] = archive.compare("old", "new", ["tensors"]).conclusions
+    assert conclusion.text.endswith("1 zero instead of 0. Not all of its inputs were recorded.")

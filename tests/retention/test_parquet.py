@@ -21,6 +21,7 @@ from archive.store.tables import metadata
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.dumps import Dump, dump_file, record_offsets
+from tests.support.postgres import needs_one_snapshot
 from tests.support.samples import copy_of, sample
 
 
@@ -209,6 +210,7 @@ def test_a_failed_export_leaves_the_earlier_one_and_nothing_else(stocked, sql, e
     assert {path: path.read_bytes() for path in lake.rglob("*.*")} == before
 
 
+@needs_one_snapshot
 def test_an_export_is_of_one_moment(stocked, stocked_url, archive, lake, monkeypatch):
     def prune_then_write(*arguments):
         with Database.resolve(stocked_url).connect() as other:

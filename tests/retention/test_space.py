@@ -8,6 +8,7 @@ from archive.store import space
 from archive.store.database import Database
 from archive.store.partitions import ensure_partitions
 from tests.support.cli import tfarchive
+from tests.support.postgres import ON_CITUS, needs_one_snapshot
 from tests.support.runs import add_run
 
 ROWS = 20_000
@@ -31,13 +32,15 @@ def ids(connection):
 @pytest.fixture(params=["rewritten in place", "replaced by a copy"])
 def _either_way(request, monkeypatch):
     if request.param == "replaced by a copy":
+        if ON_CITUS:
+            pytest.skip("a distributed partition is never copied")
         monkeypatch.setattr(space, "IN_PLACE_BYTES", 0)
 
 
 def tensor_bytes(connection):
+    size_of = "citus_total_relation_size" if ON_CITUS else "pg_total_relation_size"
     [(size,)] = connection.execute(
-        "SELECT sum(pg_total_relation_size(oid)) FROM pg_class"
-        " WHERE relkind = 'r' AND relname LIKE 'tensors%'"
+        f"SELECT sum({size_of}(oid)) FROM pg_class WHERE relkind = 'r' AND relname LIKE 'tensors%'"
     )
     return int(size)
 
@@ -56,6 +59,7 @@ def test_the_space_goes_back_to_the_file_system(connection, db_url, ids, command
     assert "went back to the file system" in result.stderr
 
 
+@needs_one_snapshot
 @pytest.mark.usefixtures("_either_way")
 @pytest.mark.parametrize("is_older_than_the_prune", [True, False])
 def test_a_long_reader_keeps_its_view_and_the_space_comes_back_later(

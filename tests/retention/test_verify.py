@@ -5,10 +5,6 @@ from tests.support.cli import tfarchive
 from tests.support.digest import digest
 
 
-def one_row(table, condition="true"):
-    return f"ctid = (SELECT min(ctid) FROM {table} WHERE {condition})"
-
-
 def verdicts(archive):
     return {row["run"]: row["verdict"] for row in archive.verify()}
 
@@ -47,7 +43,9 @@ def test_a_deleted_row_or_an_altered_rollup_is_found(
     stocked_url, sql, table, change, condition, named
 ):
     action = f"UPDATE {table} SET {change}" if change else f"DELETE FROM {table}"
-    [(run_id,)] = sql.execute(f"{action} WHERE {one_row(table, condition)} RETURNING run_id")
+    first = f"SELECT run_id, ctid FROM {table} WHERE {condition} ORDER BY ctid, run_id LIMIT 1"
+    [(run_id, place)] = sql.execute(first)
+    assert sql.execute(f"{action} WHERE run_id = {run_id} AND ctid = '{place}'").rowcount == 1
     result = tfarchive("verify", run_id, db=stocked_url)
     assert result.code == 1
     assert named in result.stdout

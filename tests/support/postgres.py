@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import psycopg
+import pytest
 from psycopg import sql
 
 from archive.store import citus
@@ -18,6 +19,10 @@ from archive.store.database import Database
 from archive.store.distribution import distribute
 from archive.store.server import PrivateServer
 from archive.store.urls import format_url, parse_url
+
+ON_CITUS = bool(os.environ.get("TFARCHIVE_TEST_CITUS"))
+
+needs_one_snapshot = pytest.mark.skipif(ON_CITUS, reason="the nodes of a cluster share no snapshot")
 
 
 class Server:
@@ -130,6 +135,12 @@ class Cluster(Server):
             return super().copy_database(url)
         finally:
             self.administer("ALTER DATABASE {} ALLOW_CONNECTIONS true", name)
+
+    def drop_database(self, url):
+        """It is closed first, or Citus's background connections would come straight back."""
+        if url in self._databases:
+            self.administer("ALTER DATABASE {} ALLOW_CONNECTIONS false", database_name(url))
+            super().drop_database(url)
 
     def connect_as_admin(self, **where):
         return psycopg.connect(**parse_url(self.admin_url) | where, autocommit=True)
