@@ -94,8 +94,9 @@ $$;
 -- What the ops' changes in time have in common, and how widely they scatter around that.
 --
 -- The shift is the median change by time, else the median change by op, else none. One of under 10%
--- is the machine's ordinary mood. A larger one counts only if most of the ops followed it and little
--- of the time stayed as it was: otherwise some of the ops changed, and they are to be named.
+-- is the machine's ordinary mood. A larger one counts only if most of the ops followed it, to within
+-- a factor of two, and little of the time stayed as it was: otherwise some of the ops changed, and
+-- they are to be named.
 CREATE OR REPLACE FUNCTION _shift_between(baseline_ids integer[], id integer, min_samples integer)
 RETURNS _shift LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 BEGIN
@@ -131,7 +132,9 @@ BEGIN
             GROUP BY preference, shift
             HAVING shift = 0 OR count(*) >= 3 AND (
                 abs(shift) < ln(1.1)
-                OR count(*) FILTER (WHERE change * sign(shift) >= abs(shift) / 3) >= 0.6 * count(*)
+                OR count(*) FILTER (
+                        WHERE change * sign(shift) >= abs(shift) / 3 AND abs(change - shift) <= ln(2)
+                    ) >= 0.6 * count(*)
                     AND sum(weight) FILTER (WHERE abs(change) >= abs(shift) / 3) >= 0.75 * sum(weight)
             )
             ORDER BY preference
