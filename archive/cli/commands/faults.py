@@ -57,7 +57,8 @@ def faults(
         str | None, typer.Argument(metavar="RUN", help="Only the faults that this run has.")
     ] = None,
     op_type: Annotated[
-        str | None, typer.Option(metavar="TYPE", help="Only those at ops of this type: Log.")
+        str | None,
+        typer.Option("--type", metavar="TYPE", help="Only those at ops of this type: Log."),
     ] = None,
     min_runs: Annotated[
         int, typer.Option(metavar="N", min=1, help="Only those that this many runs have.")
