@@ -79,6 +79,22 @@ def test_a_new_dump_at_an_old_path_is_a_new_run(archive, tmp_path):
     assert column_of(archive, "SELECT graph_traces FROM run_summary ORDER BY run") == [2, 3]
 
 
+def test_runs_with_identical_source_stay_apart_and_one_outlives_the_other(archive, tmp_path):
+    for name, steps in (("first", 2), ("second", 3)):
+        small_dump(tmp_path / name, steps=steps)
+    archive.ingest(tmp_path)
+    assert column_of(archive, "SELECT graph_traces FROM run_summary ORDER BY run") == [2, 3]
+    texts = "SELECT count(*) FROM source_texts"
+    stacks = "SELECT run, code FROM op_stacks WHERE run = 'second' ORDER BY code"
+    shared, before = column_of(archive, texts), rows_of(archive, stacks)
+
+    archive.delete("first")
+
+    assert shared == column_of(archive, texts) == [1]
+    assert rows_of(archive, stacks) == before
+    assert any(code for _, code in before)
+
+
 def test_workers_that_start_in_one_second_are_both_kept(archive, tmp_path):
     small_dump(tmp_path / "run", steps=2, run_id="shared", host="a")
     small_dump(tmp_path / "run", steps=3, run_id="shared", host="b")
