@@ -127,10 +127,14 @@ class ArchiveBase:
 
     def _blind_spots(self, run: Run) -> list[str]:
         """Why an inf or NaN of this run could have gone unrecorded, each with its remedy."""
+        return self._doubts(run, of_health=True, of_steps=False)
+
+    def _doubts(self, run: Run, *, of_health: bool, of_steps: bool = True) -> list[str]:
+        """What could hide an inf or NaN, and what could leave steps out or number them too low."""
         caveats = self._query(
-            "SELECT detail, remedy FROM run_caveats WHERE run_id = %s AND hides_faults"
-            " ORDER BY kind",
-            [run.run_id],
+            "SELECT detail, remedy FROM run_caveats WHERE run_id = %s AND (%s AND hides_faults"
+            " OR %s AND kind IN ('ring_buffer', 'uncertain_steps')) ORDER BY kind",
+            [run.run_id, of_health, of_steps],
         )
         return [" ".join(filter(None, caveat)) for caveat in caveats.tuples]
 

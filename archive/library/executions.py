@@ -74,7 +74,7 @@ class Executions(ArchiveBase):
                 rows.hidden = max(0, total - offset - len(rows))
             if not (rows or rows.hidden or offset):
                 rows = rows.with_notices(self._why_no_executions(found))
-            return rows.with_notices(*self._blind_spots(found)) if nonfinite else rows
+            return rows.with_notices(*self._doubts(found, of_health=nonfinite))
 
     def stack(
         self,

@@ -95,7 +95,7 @@ class Tensors(ArchiveBase):
                 rows = rows.with_notices(
                     self._why_no_tensors(found, outputs, chosen, wanted, nonfinite)
                 )
-            return rows.with_notices(*self._blind_spots(found)) if nonfinite else rows
+            return rows.with_notices(*self._doubts(found, of_health=nonfinite))
 
     def value(self, tensor: Mapping[str, Any], *, portable: bool = False) -> "NDArray[Any]":
         """The value of a row of `tensors`.

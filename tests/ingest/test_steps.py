@@ -54,6 +54,18 @@ def test_a_retrace_says_that_it_restarts_the_steps(archive, tmp_path):
     assert detail.startswith("step was traced 2 times")
 
 
+def test_steps_counted_from_a_full_ring_are_listed_with_a_warning(archive, tmp_path):
+    dump = Dump(tmp_path)
+    for _ in range(1000):
+        dump.execute("Log")
+
+    archive.ingest(dump.write())
+
+    for listing in (archive.tensors, archive.executions):
+        [notice] = listing("latest", limit=1).notices
+        assert "steps count from the first that was kept" in notice
+
+
 def test_under_a_session_only_ops_outside_loops_are_counted(archive, tmp_path):
     dump = Dump(tmp_path)
     dump.op(dump.root, "while/Enter", "Enter")
