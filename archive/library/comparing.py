@@ -130,7 +130,8 @@ class Comparing(Timing):
         if not differing:
             return tensors, conclusions.on_agreement(tensors, outputs)
         first, added = differing[0], None
-        if first["evidence"] != "values" or first["inputs_agree"] is False:
+        is_unexplained = first["evidence"] != "values" or first["inputs_agree"] is False
+        if is_unexplained and first["kind"] == "graph":
             added = self._value("SELECT _added_op_upstream(%s, %s, %s)", [*ids, first["op_id"]])
         return tensors, conclusions.on_divergence(first, added)
 

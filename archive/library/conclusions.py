@@ -15,6 +15,7 @@ _WEAK_EVIDENCE = {
 }
 _UNSEEN_INPUTS = {
     "ReadVariableOp": "It reads a variable, so an earlier update or the initial value differed.",
+    "IteratorGetNext": "It is a batch from the input pipeline.",
     "Placeholder": "It is an argument, so the difference came from the caller.",
 }
 
@@ -81,7 +82,7 @@ def tensor_notes(outputs: Rows, recorded: Mapping[str, int]) -> Iterator[str]:
     if left := [f"{n - compared:,} of {name}" for name, n in recorded.items() if n > compared]:
         yield (
             f"Tensors not compared: {' and '.join(left)}. The other run lacks their op or step,"
-            " or the debug modes record nothing in common for them."
+            " they are inside tf.data functions, or the debug modes record nothing in common."
         )
     evidence = Counter(outputs.column("evidence"))
     weak = [

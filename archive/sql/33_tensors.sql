@@ -138,7 +138,8 @@ BEGIN
                 SELECT false, id, * FROM unnest(op_ids) WITH ORDINALITY
             ) AS side (is_baseline, run_id, op_id, pair)
             JOIN outputs AS o USING (run_id, op_id)
-            WHERE o.run_id IN (baseline_id, id)
+            -- Dataset functions, which have no steps, run on many threads: their order pairs nothing.
+            WHERE o.run_id IN (baseline_id, id) AND NOT (o.kind = 'graph' AND o.first_step IS NULL)
         ), numbered AS NOT MATERIALIZED (
             SELECT t.*, t::tensors AS tensor, s.is_baseline, s.stream, s.dtype, coalesce(t.step, -1) AS at_step,
                 row_number() OVER in_step AS turn, count(*) OVER in_step AS turns
