@@ -78,7 +78,10 @@ def _of_health(run: _Run) -> Iterator[Caveat]:
     traced = run.column("SELECT DISTINCT mode FROM outputs WHERE run_id = %(run)s")
     modes = {*map(mode_name, executed), *traced}
     if not modes:
-        detail = "The dump has no executions or traces, as when a job with a ring buffer is killed."
+        detail = (
+            "The dump has no executions or traces: the job has only just begun, or was killed"
+            " with its records still in the ring buffer."
+        )
         yield Caveat("no_records", detail, _NO_RING, hides_faults=True)
     elif blind := modes - _HEALTH_MODES:
         detail = f"Recorded in {', '.join(sorted(blind))} mode, which says nothing of inf or NaN."

@@ -127,6 +127,8 @@ DECLARE
         WHEN _comparable(ids, id, 'step_time') = '{}' AND (_pooled(ARRAY[id], 'dump_step_time')).runs > 0
         THEN 'dump_step_time' ELSE 'step_time'
     END;
+    shift run_comparison;
+    step check_finding;
     cause text;
 BEGIN
     IF (_pooled(ARRAY[id], figure)).runs = 0 THEN
@@ -139,11 +141,9 @@ BEGIN
         RETURN;
     END IF;
 
+    SELECT * INTO shift FROM _compare_shift(ids, id, min_samples) WHERE verdict = 'slower';
     cause := coalesce(
-        (
-            SELECT format(', by a run-wide shift: the ops alike take %s times as long', round(run_value::numeric, 2))
-            FROM _compare_shift(ids, id, min_samples) WHERE verdict = 'slower'
-        ),
+        ', by a run-wide shift: the ops alike take ' || round(shift.run_value::numeric, 2) || ' times as long',
         (
             SELECT ', through ' || string_agg(label, ' and ' ORDER BY run_value - baseline_value DESC)
                 FILTER (WHERE verdict = 'slower')
@@ -152,10 +152,18 @@ BEGIN
             HAVING count(*) > 1
         )
     );
-    RETURN QUERY SELECT f.*
+    SELECT f.* INTO step
     FROM _compare_figure(ids, id, figure, min_change, min_share, min_samples, min_score, run_noise) AS whole,
         _compare_figure(ids, id, figure, min_change, min_share, min_samples, min_score, run_noise, excused_us) AS rest,
         _check_figure('step', whole, rest, cause) AS f;
+    -- The ops are judged beyond a shift, so one that a noisy step time hides must fail here.
+    IF step.outcome = 'not_judged' AND shift.change > min_change
+        AND step.run_value - excused_us > step.baseline_value * (1 + min_change)
+    THEN
+        step.outcome := 'fail';
+        step.detail := concat('Slower', cause, '.');
+    END IF;
+    RETURN NEXT step;
 END
 $$;
 

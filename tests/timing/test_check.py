@@ -5,7 +5,7 @@ import pytest
 from benchmarks.gate_simulation import simulate
 from tests.support.cli import tfarchive
 from tests.support.dumps import Dump
-from tests.support.timed_runs import OPS, changed
+from tests.support.timed_runs import OPS, changed, figures
 
 MAIN = {"branch": "main"}
 
@@ -85,6 +85,16 @@ def test_an_accepted_op_excuses_only_its_own_part_of_the_step(runs):
     baseline, run = runs.add_all([OPS, {**changed(conv=2), "extra": 5000}])
     assert runs.archive.check(run, baseline, accept="conv").outcomes["step"] == "fail"
     assert runs.archive.check(run, baseline, accept=["conv", "extra"]).verdict == "pass"
+
+
+def test_a_run_wide_shift_fails_even_when_the_step_time_is_too_noisy_to_judge(runs):
+    stalls = [1, 1, 1, 400_000, 1, 900_000, 1, 1, 700_000]
+    baseline, run = (runs.add([{**changed(f), "wait": s} for s in stalls]) for f in (1, 3))
+    [step] = runs.archive.check(run, baseline, parts=["step"]).findings
+
+    assert figures(runs.archive, baseline, run)["step_time"]["verdict"] == "too_few_samples"
+    assert step["outcome"] == "fail"
+    assert "run-wide shift" in step["detail"]
 
 
 def test_a_fault_that_comes_back_is_new_again(runs):
