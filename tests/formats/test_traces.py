@@ -10,7 +10,10 @@ from archive.formats.traces import NOT_A_TRACE, TraceDecoder
 from tests.support.dumps import CPU, vector
 
 
-def trace(mode, proto, name=b"op", device=CPU.encode(), slot=0, wall_time=1.5, step=0):
+DEVICE = CPU.encode()
+
+
+def trace(mode, proto, name=b"op", device=DEVICE, slot=0, wall_time=1.5, step=0):
     fields = {
         "tfdbg_context_id": b"graph",
         "op_name": name,
@@ -51,7 +54,7 @@ def records(draw):
         mode,
         vector(values),
         name=draw(st.sampled_from([b"a", b"a", b"\xff\0"])),
-        device=draw(st.sampled_from([CPU.encode(), CPU.encode(), b"/gpu:10", b""])),
+        device=draw(st.sampled_from([DEVICE, DEVICE, b"/gpu:10", b""])),
         wall_time=draw(st.floats(1, 2e9) | st.floats()),
         step=draw(st.sampled_from([0, 0, 0, 5])),
     )
