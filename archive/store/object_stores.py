@@ -216,9 +216,9 @@ def _outages(url: str, passing: tuple[type[Exception], ...]) -> Iterator[None]:
     """Each library under fsspec has errors of its own, with no common base."""
     try:
         yield
-    except (ArchiveError, MemoryError, *passing):
-        raise
     except Exception as error:
+        if isinstance(error, (ArchiveError, MemoryError, *passing)):
+            raise
         raise unavailable(url, error) from None
 
 
