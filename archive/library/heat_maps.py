@@ -41,11 +41,12 @@ class Cell:
 
 @dataclass(frozen=True)
 class Onset:
-    """How many outputs first hold inf or NaN in a range of steps."""
+    """How many outputs first hold inf or NaN in a range of steps; `op_id` is the first's op."""
 
     first_step: int
     last_step: int
     outputs: int
+    op_id: int
 
 
 @dataclass(frozen=True)
@@ -72,15 +73,23 @@ _EXTENT = """
         coalesce(sum(tensor_count / (last_step - first_step + 1.0)), 0)::float8 AS per_step
     FROM outputs WHERE run_id = %s
 """
+# Each function counts its own steps, so an evaluation's step 0 can follow a training's step 900.
+# Record order therefore decides, and the greatest step so far interleaves the streams of records.
 _OUTPUTS = """
-    WITH ranked AS (
-        SELECT output_id, op_id, nonfinite_count, count(*) OVER () AS total,
-            row_number() OVER (ORDER BY {order}, first_seq, output_position, output_id) - 1 AS place
+    WITH reached AS (
+        SELECT output_id, op_id, kind, set_id, first_seq, output_position, first_nonfinite_seq,
+            max(first_nonfinite_step) OVER (
+                PARTITION BY kind, set_id ORDER BY first_nonfinite_seq
+            ) AS greatest_step,
+            %(search)s = '' OR strpos(
+                lower(concat_ws(' ', op_name, op_type, graph, device)), lower(%(search)s)
+            ) > 0 AS is_sought
         FROM _named_outputs
         WHERE run_id = %(id)s AND (nonfinite_count > 0 OR NOT %(only_nonfinite)s)
-            AND (%(search)s = '' OR strpos(
-                lower(concat_ws(' ', op_name, op_type, graph, device)), lower(%(search)s)
-            ) > 0)
+    ), ranked AS (
+        SELECT output_id, op_id, count(*) OVER () AS total,
+            row_number() OVER (ORDER BY {order}, first_seq, output_position, output_id) - 1 AS place
+        FROM reached WHERE is_sought
     ), page AS (
         SELECT coalesce(
             %(offset)s::bigint,
@@ -89,13 +98,14 @@ _OUTPUTS = """
             0
         ) AS start
     )
-    SELECT o.*, ranked.place, ranked.total
+    SELECT o.*, p.file, p.line, ranked.place, ranked.total
     FROM ranked CROSS JOIN page
     JOIN _named_outputs AS o ON o.run_id = %(id)s AND o.output_id = ranked.output_id
+    LEFT JOIN op_details AS p ON p.run_id = %(id)s AND p.op_id = ranked.op_id
     WHERE place >= start AND place < start + %(limit)s
     ORDER BY place
 """
-_BY_ONSET = "first_nonfinite_step, kind DESC, set_id, first_nonfinite_seq"
+_BY_ONSET = "greatest_step, kind DESC, set_id, first_nonfinite_seq"
 _AS_RECORDED = "kind DESC, set_id"
 
 # Outputs that are not on the page are counted under NULL, which tells whether the budget ran out.
@@ -112,7 +122,9 @@ _CELLS = """
     GROUP BY 1, 2
 """
 _ONSETS = """
-    SELECT min(first_nonfinite_step), max(first_nonfinite_step), count(*) FROM outputs
+    SELECT min(first_nonfinite_step), max(first_nonfinite_step), count(*),
+        (array_agg(op_id ORDER BY kind DESC, set_id, first_nonfinite_seq, output_id))[1]
+    FROM outputs
     WHERE run_id = %s AND first_nonfinite_step IS NOT NULL
     GROUP BY (first_nonfinite_step - %s) / %s ORDER BY 1
 """

@@ -85,7 +85,7 @@ _TENSORS = """
 _NEARBY = """
     SELECT DISTINCT ON (step) * FROM tensor_health
     WHERE run_id = %s AND output_id = %s AND step BETWEEN %s AND %s
-    ORDER BY step NULLS FIRST, is_nonfinite IS NOT TRUE, seq
+    ORDER BY step NULLS FIRST, is_nonfinite IS NOT TRUE, is_nonfinite IS NOT NULL, seq
 """
 _INPUTS = """
     SELECT input_op_id, input_op_name, input_op_type, input_slot FROM op_edges

@@ -43,6 +43,14 @@ def test_rows_come_in_the_order_in_which_inf_and_nan_reached_them(samples):
     log = [states(found)["Log", step] for step in (7, 8, 9)]
     assert log == [State.FINITE, State.NEG_INF, State.NAN]
     assert [onset.first_step for onset in found.onsets] == [0, 8, 9]
+    assert found.onsets[1].op_id == found.outputs[2]["op_id"]
+
+
+def test_a_later_function_follows_the_fault_although_its_steps_start_again(samples):
+    fault = samples.why("keras_fault").faults[0]
+    outputs = samples.heat_map("keras_fault", limit=1000).outputs
+    assert 0 in outputs.column("first_nonfinite_step")
+    assert (outputs[0]["op_id"], outputs[0]["first_nonfinite_step"]) == (fault.op_id, 3)
 
 
 def test_a_map_opens_at_its_focus_and_pages_without_loss(samples):

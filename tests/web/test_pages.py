@@ -4,6 +4,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from tests.support.cli import tfarchive
+from tests.support.dumps import Dump
 from tests.support.samples import sample
 
 
@@ -70,6 +71,38 @@ def test_a_run_that_could_hide_a_fault_is_never_called_clean(web, run):
     assert "? unknown" in text
     assert "may hide a fault" in text
     assert "✓" not in text
+
+
+@pytest.mark.parametrize("run", ["mode_no_tensor", "filtered"])
+def test_a_map_without_inf_or_nan_says_that_the_run_could_hide_some(web, run):
+    assert "this run could hide one" in Page(web.get(f"/runs/{run}?show=nonfinite")).text
+
+
+def test_a_finite_repeat_does_not_make_its_step_look_finite(open_web, archive, db_url, tmp_path):
+    dump = Dump(tmp_path / "run")
+    graph = dump.graph("f")
+    dump.op(graph, "x", "Log")
+    dump.trace(graph, "x")
+    dump.trace(graph, "x", nan=1)
+    dump.call(graph)
+    archive.ingest(dump.write())
+    finite = archive.tensors("run", op="x")[0]
+    address = "/runs/run/tensor?output={output_id}&step=0&seq={seq}".format_map(finite)
+    this_repeat, steps = Page(open_web(db_url).get(address)).text.split("Step by step")
+    assert "in step 0: finite" in this_repeat
+    assert "NaN in 1 of 4" in steps
+
+
+def test_eager_ops_of_one_type_are_told_apart_by_their_lines(web):
+    heat_map = Page(web.get("/runs/eager_fault?q=Mul")).text.split("Ops by step")[1]
+    assert "Mul:0 eager_fault.py:17" in heat_map
+    assert "Mul:0 eager_fault.py:18" in heat_map
+
+
+def test_a_stack_whose_frames_were_lost_says_so(web, samples):
+    result = samples.tensors("killed", op="__inference*")[0]
+    page = Page(web.get("/runs/killed/tensor?output={output_id}&step={step}".format_map(result)))
+    assert "holds no frame" in page.text
 
 
 def test_the_list_tells_a_fault_from_a_harmless_mask(web):
