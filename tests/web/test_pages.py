@@ -93,6 +93,23 @@ def test_a_finite_repeat_does_not_make_its_step_look_finite(open_web, archive, d
     assert "NaN in 1 of 4" in steps
 
 
+def test_a_late_evaluation_does_not_mark_training_as_bad_from_its_start(
+    open_web, archive, db_url, tmp_path
+):
+    dump = Dump(tmp_path / "run")
+    for name, nans in (("train", [0] * 38 + [1, 1]), ("evaluate", [1])):
+        graph = dump.graph(name)
+        dump.op(graph, "x", "Log")
+        for nan in nans:
+            dump.trace(graph, "x", nan=nan)
+            dump.call(graph, nan=nan)
+    archive.ingest(dump.write())
+    text = Page(open_web(db_url).get("/runs/run")).text
+    assert "train: inf or NaN in steps 38 to 39" in text
+    assert "evaluate: inf or NaN in step 0" in text
+    assert "inf or NaN in steps 0 to 39" not in text
+
+
 def test_eager_ops_of_one_type_are_told_apart_by_their_lines(web):
     heat_map = Page(web.get("/runs/eager_fault?q=Mul")).text.split("Ops by step")[1]
     assert "Mul:0 eager_fault.py:17" in heat_map
