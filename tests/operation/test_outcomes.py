@@ -137,7 +137,7 @@ def test_a_lost_connection_is_retried_and_the_report_misses_nothing(
         with held_mid_batch(db_url) as held:
             ingest = thread.submit(archive.ingest, folder)
             [backend] = eventually(held)
-            connection.execute("SELECT pg_terminate_backend(%s, 60000)", [backend])
+            connection.execute("SELECT pg_terminate_backend(%s::int, 60000)", [backend])
         report = ingest.result()
 
     clean = Archive(clean_url := make_database()).ingest(folder)
