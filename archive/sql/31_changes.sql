@@ -206,9 +206,14 @@ BEGIN
     RETURN QUERY
     WITH pairs AS MATERIALIZED (
         SELECT * FROM _align_ops(baseline_id, id)
+    ), old_forms AS MATERIALIZED (
+        -- On its own, or the planner joins the two runs by slot alone, in quadratic time.
+        SELECT p.op_id AS new_op_id, b.*
+        FROM pairs AS p
+        JOIN _output_forms AS b ON b.run_id = baseline_id AND b.op_id = p.baseline_op_id
     ), forms AS (
         -- An eager op can make outputs of several forms. One that both runs made is no change.
-        SELECT p.baseline_op_id, p.op_id, r.slot,
+        SELECT b.op_id AS baseline_op_id, r.op_id, r.slot,
             bool_and(b.dtype <> r.dtype) AS is_retyped,
             bool_and(
                 coalesce(b.shape <> r.shape, b.rank <> r.rank OR b.element_count <> r.element_count)
@@ -217,10 +222,9 @@ BEGIN
             min(b.shape) AS old_shape, min(r.shape) AS new_shape,
             min(b.rank) AS old_rank, min(r.rank) AS new_rank,
             min(b.element_count) AS old_count, min(r.element_count) AS new_count
-        FROM pairs AS p
-        JOIN _output_forms AS b ON b.run_id = baseline_id AND b.op_id = p.baseline_op_id
-        JOIN _output_forms AS r ON r.run_id = id AND r.op_id = p.op_id AND r.slot = b.slot
-        GROUP BY p.baseline_op_id, p.op_id, r.slot
+        FROM old_forms AS b
+        JOIN _output_forms AS r ON r.run_id = id AND r.op_id = b.new_op_id AND r.slot = b.slot
+        GROUP BY b.op_id, r.op_id, r.slot
     ), placements AS MATERIALIZED (
         SELECT run_id, op_id, array_agg(DISTINCT device_id) AS device_ids
         FROM _op_devices WHERE run_id IN (baseline_id, id)
