@@ -63,13 +63,13 @@ class _Joined:
 
     def fitting(self, records: Ints, layout: _Layout) -> Ints:
         records = records[self._lengths[records] > _WALL_TIME_END - layout.key.stop]
-        if not len(records):
-            return records
-        has_time = self._at(self._starts[records], 1) == np.void(_WALL_TIME_TAG)
-        endings = self._at(self._ends[records] - len(layout.ending), len(layout.ending))
-        if endings.tobytes() == layout.ending * len(records):
-            return records[has_time]
-        return records[has_time & (endings == np.void(layout.ending))]
+        if len(records):
+            fits = self._at(self._starts[records], 1) == np.void(_WALL_TIME_TAG)
+            endings = self._at(self._ends[records] - len(layout.ending), len(layout.ending))
+            if endings.tobytes() != layout.ending * len(records):
+                fits &= endings == np.void(layout.ending)
+            records = records[fits]
+        return np.asarray(records)
 
     def wall_times(self, records: Ints) -> Floats:
         return self._at(self._starts[records] + len(_WALL_TIME_TAG), 8).view("<f8")

@@ -9,7 +9,6 @@ from archive.formats.summaries import VECTOR_LAYOUTS, Mode, TensorCollector
 from archive.formats.traces import NOT_A_TRACE, TraceDecoder
 from tests.support.dumps import CPU, vector
 
-
 DEVICE = CPU.encode()
 
 

@@ -32,7 +32,7 @@ metadata = MetaData(
 
 BOOL = Boolean()
 BYTES = LargeBinary()
-FLOAT8 = Double()
+FLOAT8: TypeEngine[float] = Double()
 INT2 = SmallInteger()
 INT4 = Integer()
 INT8 = BigInteger()
