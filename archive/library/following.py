@@ -100,6 +100,9 @@ class Follower(threading.Thread):
         self._ingest()
         if not self._settings.stop_on_fault or self.archived is None:
             return
+        # Without its ops' records, any tensor looks like a result.
+        if "unresolved_ops" in self.caveat_kinds:
+            return
         if self._faults.is_sure(self._archive.why(self.archived)):
             self._supervisor.stop()
 

@@ -283,13 +283,18 @@ class _Follower:
                 self._flow.arrivals.append(Arrival(node, Fate.VARIABLE, end))
                 self._written.add(node)
         home = _function_of(graph)
-        if output in self._wiring.returned and home is not self._called:
+        is_cut_off = (
+            self._setting.is_last and home.role is Role.FUNCTION and self._is_cut_off(output)
+        )
+        # In a first call that has not returned, consumers that are yet to run look untraced.
+        is_under_way = is_cut_off and self._setting.call is None
+        if output in self._wiring.returned and home is not self._called and not is_under_way:
             self._returned.add(node)
             if self._is_outermost(home) or home.role is Role.DATASET:
                 self._flow.arrivals.append(Arrival(node, Fate.RESULT, None))
         elif graph.nested_calls and not op.consumers:
             self._loose.add(node)
-        elif self._setting.is_last and home.role is Role.FUNCTION and self._is_cut_off(output):
+        elif is_cut_off:
             self._flow.arrivals.append(Arrival(node, Fate.UNFINISHED, None))
 
     def _is_cut_off(self, output: Output) -> bool:
