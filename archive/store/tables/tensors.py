@@ -107,7 +107,7 @@ tensors = large_table(
     optional("shape", INT8_ARRAY, "SHAPE mode keeps six dimensions; those before them are -1."),
     optional("value_digest", BYTES, "In FULL_TENSOR mode, its row of tensor_values."),
     optional("event_step", INT8, "DebugEvent.step, which TensorFlow leaves unset."),
-    # With NULLs first, a run only ever appends to the index, which halves its size.
+    # NULLs first, or a run's set-up ops would keep its steps from the end of the index.
     Index("tensors_by_step", "run_id", text("step NULLS FIRST")),
     Index("tensors_nonfinite", "run_id", "execution_seq", postgresql_where=text("is_nonfinite")),
     Index("tensors_in_tail", "run_id", postgresql_where=text("execution_seq IS NULL")),
