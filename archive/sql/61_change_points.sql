@@ -212,8 +212,9 @@ BEGIN ATOMIC
         w.run, r.op_name, replace(w.metric, 'step_time', 'op_time'), levels[1], levels[2], _metric_unit(w.metric),
         cardinality(w.later_ids), w.previous_run, w.series, w.started_at, r.graph, r.op_type, r.op_key, w.run_id
     FROM _figure_windows(tags) AS w
-    JOIN op_figures AS r ON r.run_id = w.run_id
-    JOIN op_figures AS p ON p.run_id = w.previous_id AND p.op_key = r.op_key,
+    JOIN op_figures AS r ON r.run_id = w.run_id,
+        -- As a join, the planner can pair the op with itself in every run before it picks one.
+        LATERAL (SELECT * FROM op_figures WHERE run_id = w.previous_id AND op_key = r.op_key OFFSET 0) AS p,
         -- Taking an argument from each of the three keeps the call behind the cheap test.
         _op_levels(
             w.earlier_ids, w.later_ids, w.metric, coalesce(r.op_key, p.op_key),
