@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from archive.store.copy import Connection, Row
+from archive.store.copy import Row
+from archive.store.database import Connection
 
 # The median of this many steps is within about 1% at 10% noise, and the cost stops growing.
 _MOST_STEPS = 128

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from archive.formats.node_names import RECEIVE_TYPES, SEND_TYPES, Input, label_inputs
-from archive.store.copy import Connection, Row, copy_rows, update_rows
+from archive.store.copy import Row, copy_rows, update_rows
+from archive.store.database import Connection
 from archive.store.ids import content_id
 from archive.store.tables.ops import op_inputs, ops
 from archive.store.tables.profiles import profiled_outputs

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from archive.derive.profiled_ops import settle_profiled_ops
-from archive.store.copy import Connection, update_rows
+from archive.store.copy import update_rows
+from archive.store.database import Connection
 from archive.store.tables.profiles import profiles
 
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,18}(?![0-9])")

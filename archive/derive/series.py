@@ -10,7 +10,7 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from archive.store.copy import Connection
+from archive.store.database import Connection
 from archive.store.ids import content_digest, content_id
 
 # The share of the two runs' ops that both have. The sketches estimate it to within about 0.04.

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from archive.derive.op_samples import Step, op_rollup_rows, quantiles, sort_steps
-from archive.store.copy import Connection, Row, copy_rows
+from archive.store.copy import Row, copy_rows
+from archive.store.database import Connection
 from archive.store.tables.rollups import op_figures, op_rollups, run_figures
 
 _STEP_METRICS = {

@@ -14,7 +14,8 @@ from psycopg import sql
 from sqlalchemy import Table
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
-Connection = psycopg.Connection[tuple[Any, ...]]
+from archive.store.database import Connection
+
 Row = Sequence[Any]
 
 _SIGNATURE = b"PGCOPY\n\xff\r\n\0" + bytes(8)

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from psycopg import sql
 from sqlalchemy import Table
 
-from archive.store.copy import Connection, Row, copy_rows
+from archive.store.copy import Row, copy_rows
+from archive.store.database import Connection
 
 
 class RowBatch:

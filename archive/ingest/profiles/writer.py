@@ -18,7 +18,8 @@ from archive.ingest.profiles.costs import CostReader
 from archive.ingest.profiles.graphs import GraphReader
 from archive.ingest.profiles.profile import Profile, ProfileSource, Timings
 from archive.ingest.profiles.run_metadata import read_profile
-from archive.store.copy import ColumnCopy, Connection, Row, copy_columns
+from archive.store.copy import ColumnCopy, Row, copy_columns
+from archive.store.database import Connection
 from archive.store.ids import device_id
 from archive.store.tables import profiles as tables
 from archive.store.tables.runs import devices
