@@ -4,9 +4,10 @@ import ast
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "archive"
-LAYERS = ["formats", "store", "derive", "lake", "ingest", "record", "library", "cli", "web"]
-# Two commands exist to start the web layer, which in turn borrows the command line's wording.
-LAUNCHERS = {"cli/commands/serve.py", "cli/commands/report.py"}
+LAYERS = [
+    *("formats", "store", "derive", "lake", "ingest", "record"),
+    *("library", "wording", "web", "cli"),
+]
 
 
 def imported_layers(path):
@@ -25,7 +26,11 @@ def test_no_package_imports_a_later_one():
         for rank, layer in enumerate(LAYERS)
         for path in (PACKAGE / layer).rglob("*.py")
         for imported in imported_layers(path)
-        if LAYERS.index(imported) > rank and str(path.relative_to(PACKAGE)) not in LAUNCHERS
+        if LAYERS.index(imported) > rank
     ]
 
     assert backwards == []
+
+
+def test_every_package_is_a_layer():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from archive.cli import output, text
-from archive.cli.timing_output import METRIC_LABELS, change, quantity
+from archive.cli import output
 from archive.library.rows import Row
+from archive.wording import text
+from archive.wording.figures import METRIC_LABELS, change, quantity
 
 if TYPE_CHECKING:
     from archive.library.checking import CheckResult

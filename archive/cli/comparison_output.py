@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from archive.cli import output, text, timing_output
+from archive.cli import output, timing_output
 from archive.cli.output import Column
 from archive.library.rows import Row, Rows
+from archive.wording import text
 
 if TYPE_CHECKING:
     from archive.library.comparison import Comparison, SourceDiff, TensorDifferences

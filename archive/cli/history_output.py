@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from statistics import median
 
-from archive.cli import output, text
-from archive.cli.timing_output import METRIC_LABELS, change, quantity
+from archive.cli import output
 from archive.library.trends import Change, HistoryReport, Trend
+from archive.wording import text
+from archive.wording.figures import METRIC_LABELS, change, quantity
 
 _BARS, _PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _SPARKLINE_CELLS = 40

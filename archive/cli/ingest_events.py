@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
-from archive.cli import text
 from archive.formats.text import storable
 from archive.ingest.problems import Problem
 from archive.ingest.report import IngestReport, Outcome, RunReport, Unapplied
 from archive.library.rows import Row
+from archive.wording import text
 
 NOUNS = {
     "executions": "execution",

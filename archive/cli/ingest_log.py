@@ -8,7 +8,7 @@ from typing import Self
 
 import typer
 
-from archive.cli import ingest_events, text
+from archive.cli import ingest_events
 from archive.cli.failures import without_passwords
 from archive.cli.ingest_events import Event
 from archive.cli.output import notice
@@ -16,6 +16,7 @@ from archive.errors import ArchiveError
 from archive.ingest.progress import Progress
 from archive.ingest.report import IngestReport, RunReport
 from archive.library.rows import Rows
+from archive.wording import text
 
 
 class IngestLog(Progress):

@@ -8,12 +8,13 @@ from rich import progress as bars
 from rich.console import Console
 
 from archive import Archive, UnavailableError
-from archive.cli import ingest_events, text
+from archive.cli import ingest_events
 from archive.cli.ingest_events import NOUNS, Event
 from archive.cli.output import notice, say
 from archive.ingest.progress import Progress
 from archive.ingest.report import IngestReport, RunReport
 from archive.library.rows import Rows
+from archive.wording import text
 
 _MOST_LISTED = 20
 

@@ -12,11 +12,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from itertools import islice
 
-from archive.cli import text
 from archive.cli.tables import Column, fold, labelled_lines, lay_out
 from archive.errors import UsageError
 from archive.library.rows import Rows
 from archive.library.values import to_jsonable, to_text
+from archive.wording import text
 
 __all__ = [
     "Column",

@@ -7,8 +7,8 @@ from decimal import Decimal
 from itertools import zip_longest
 from typing import Any
 
-from archive.cli import text
 from archive.library.rows import Row, Rows
+from archive.wording import text
 
 _GAP = "  "
 # Folded narrower than this, a column is harder to read than one record below the other.

@@ -2,47 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from archive.cli import output, text
+from archive.cli import output
 from archive.cli.output import Column
 from archive.library.rows import Row, Rows
+from archive.wording import text
+from archive.wording.figures import METRIC_LABELS, change, quantity
 
 if TYPE_CHECKING:
     from archive.library.timing import TimeComparison
 
-METRIC_LABELS = {
-    "step_time": "step time",
-    "host_time": "host time",
-    "kernel_time": "kernel time",
-    "copy_time": "copy time",
-    "dump_step_time": "step time in the debugger",
-    "run_wide_shift": "run-wide shift",
-    "op_time": "time",
-    "peak_memory": "peak memory",
-    "allocated_memory": "allocated memory",
-    "nonfinite_share": "non-finite tensors",
-    "zero_share": "zero elements",
-}
 # With no op to name, these many of the largest movers show that the ops were looked at.
 _QUIET_OPS_SHOWN = 3
-
-
-def quantity(value: float | None, unit: str | None) -> str:
-    match unit:
-        case "us":
-            return text.duration(value)
-        case "bytes":
-            return text.size(value)
-        case "share":
-            return text.UNKNOWN if value is None else f"{text.number(100 * value, 3)}%"
-        case "factor" if value is not None:
-            return f"{value:.2f}x"
-    return text.number(value)
-
-
-def change(fraction: float | None) -> str:
-    if fraction is None:
-        return text.UNKNOWN
-    return f"{1 + fraction:.1f}x" if fraction >= 1 else f"{round(100 * fraction):+}%"
 
 
 def print_time(comparison: "TimeComparison") -> None:

@@ -7,8 +7,8 @@ from fastapi import Query
 from pydantic import BeforeValidator, Field
 
 from archive import Archive, Rows
-from archive.cli import options
 from archive.library.filters import Steps
+from archive.wording import parsing
 
 # A form sends its empty fields too.
 _BLANK_IS_NONE = BeforeValidator(lambda value: None if value == "" else value)
@@ -24,11 +24,11 @@ StepRange = Annotated[str, Query(description="A step or a range of them: 8, 5..9
 
 
 def steps_of(text: str) -> Steps:
-    return options.parse_steps(text or None)
+    return parsing.parse_steps(text or None)
 
 
 def tags_of(pairs: tuple[str, ...]) -> dict[str, str]:
-    return options.parse_tags(filter(None, pairs))
+    return parsing.parse_tags(filter(None, pairs))
 
 
 def page_of(rows: Rows, limit: int, offset: int) -> Rows:
@@ -50,8 +50,8 @@ class RunFilter:
     def runs(self, archive: Archive, limit: int, offset: int) -> Rows:
         filters: dict[str, Any] = {
             "tags": tags_of(self.tag),
-            "since": options.parse_moment(self.since or None),
-            "until": options.parse_moment(self.until or None, end_of_day=True),
+            "since": parsing.parse_moment(self.since or None),
+            "until": parsing.parse_moment(self.until or None, end_of_day=True),
             "health": self.health or None,
         }
         words = self.q.casefold().split()

@@ -8,11 +8,11 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from archive.cli import text, timing_output
 from archive.library import filters
 from archive.library.heat_maps import state_of
 from archive.library.tensors import tensor_name
-from archive.web import charts, highlighting, links, wording
+from archive.web import charts, highlighting, links, phrases
+from archive.wording import figures, text
 
 STATIC = Path(__file__).with_name("static")
 
@@ -33,28 +33,28 @@ def environment(*, is_live: bool) -> Environment:
     )
     templates.filters.update(
         cell=text.cell,
-        change=timing_output.change,
+        change=figures.change,
         device=text.short_device,
         diff_lines=highlighting.diff_lines,
-        duration=wording.duration,
-        health=wording.health,
+        duration=phrases.duration,
+        health=phrases.health,
         moment=text.moment,
         number=text.number,
         percent=text.percent,
         plural=text.plural,
-        prose=wording.prose,
-        quantity=wording.quantity,
+        prose=phrases.prose,
+        quantity=phrases.quantity,
         size=text.size,
         state=state_of,
-        tail=wording.tail,
+        tail=phrases.tail,
         tensor_name=tensor_name,
         thousands=text.count,
     )
     templates.tests["plottable"] = charts.is_plottable
     templates.globals.update(
         is_live=is_live,
-        STATES=wording.STATES,
-        METRICS=timing_output.METRIC_LABELS,
+        STATES=phrases.STATES,
+        METRICS=figures.METRIC_LABELS,
         Scale=charts.Scale,
         axis=charts.axis,
         spaced=charts.spaced,

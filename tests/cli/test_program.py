@@ -9,7 +9,8 @@ from importlib.metadata import version
 import pytest
 
 from archive import UsageError
-from archive.cli import failures, options
+from archive.cli import failures
+from archive.wording import parsing
 from tests.support.cli import tfarchive
 
 PROGRAM = [sys.executable, "-m", "archive"]
@@ -113,16 +114,16 @@ def test_ctrl_c_ends_the_query_too(db_url, connection):
     [("0", (0, 0)), ("5..9", (5, 9)), ("5-9", (5, 9)), ("5:", (5, None)), ("..9", (None, 9))],
 )
 def test_steps_are_one_or_a_range(text, steps):
-    assert options.parse_steps(text) == steps
+    assert parsing.parse_steps(text) == steps
 
 
 @pytest.mark.parametrize("text", ["", "..", "-1", "9..5", "1,2", "x", "9" * 19])
 def test_other_steps_are_refused(text):
     with pytest.raises(UsageError):
-        options.parse_steps(text)
+        parsing.parse_steps(text)
 
 
 def test_a_time_is_utc_unless_it_says_otherwise():
     noon = datetime(2025, 6, 12, 12, tzinfo=UTC)
-    assert options.parse_moment("2025-06-12 12:00") == noon
-    assert options.parse_moment("2025-06-12T14:00+02:00", end_of_day=True) == noon
+    assert parsing.parse_moment("2025-06-12 12:00") == noon
+    assert parsing.parse_moment("2025-06-12T14:00+02:00", end_of_day=True) == noon

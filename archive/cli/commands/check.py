@@ -11,6 +11,7 @@ from archive.cli import check_output, options, output, threshold_options
 from archive.cli.commands import Section
 from archive.cli.output import Format
 from archive.errors import UsageError
+from archive.wording import parsing
 
 app = typer.Typer()
 SECTION = Section.COMPARE
@@ -80,7 +81,7 @@ def check(
         min_share=min_share,
         min_samples=min_samples,
     )
-    tags = options.parse_tags(baseline_tag)
+    tags = parsing.parse_tags(baseline_tag)
     with options.open_archive() as archive:
         result = archive.check(
             run,

@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from archive.cli import options, output, text
+from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Format
 from archive.library.rows import Rows
+from archive.wording import text
 
 SECTION = Section.MANAGE
 POSITION = 90

@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from archive.cli import options, output, text
+from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.commands.retention import print_reclaimed
 from archive.cli.output import Format
 from archive.library.rows import Rows
+from archive.wording import parsing, text
 
 app = typer.Typer()
 SECTION = Section.MANAGE
@@ -27,7 +28,7 @@ def tag(
     format: options.FormatOption = Format.TABLE,
 ) -> None:
     """Set, remove or list a run's tags."""
-    wanted = options.parse_tags(tags)
+    wanted = parsing.parse_tags(tags)
     with options.open_archive() as archive:
         found = archive.resolve(run)
         before = archive.tags(found)

@@ -6,10 +6,11 @@ from typing import Annotated
 
 import typer
 
-from archive.cli import options, output, text
+from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.library.rows import Row, Rows
+from archive.wording import parsing, text
 
 app = typer.Typer()
 SECTION = Section.READ
@@ -46,7 +47,7 @@ def executions(
         rows = archive.executions(
             run,
             op=op,
-            step=options.parse_steps(step),
+            step=parsing.parse_steps(step),
             device=device,
             nonfinite=nonfinite,
             kind=kind.value if kind else None,

@@ -8,11 +8,12 @@ from typing import Annotated
 
 import typer
 
-from archive.cli import options, output, text
+from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.errors import UsageError
 from archive.library.rows import Rows
+from archive.wording import text
 
 app = typer.Typer()
 SECTION = Section.SHARE

@@ -8,6 +8,7 @@ import typer
 from archive.cli import history_output, options, output
 from archive.cli.commands import Section
 from archive.cli.output import Format
+from archive.wording import parsing
 
 app = typer.Typer()
 SECTION = Section.COMPARE
@@ -43,7 +44,7 @@ def history(
 
     A series is the runs that share the tag `series`, or without it the runs of one program.
     """
-    tags = options.parse_tags(tag)
+    tags = parsing.parse_tags(tag)
     with options.open_archive() as archive:
         report = archive.history(
             op, tags=tags, series=series, run=run, metrics=metric, last=last or None

@@ -12,6 +12,7 @@ from archive.cli.output import Format, print_rows
 from archive.cli.stopping import until_stopped
 from archive.errors import ExitCode, UsageError
 from archive.store.logged import logged_path
+from archive.wording import parsing
 
 if TYPE_CHECKING:
     from archive.ingest.report import IngestReport
@@ -115,9 +116,9 @@ def ingest(
     """
     choices: IngestChoices = {
         "name": name,
-        "tags": options.parse_tags(tag),
+        "tags": parsing.parse_tags(tag),
         "path_tags": path_tags,
-        "max_value_bytes": options.parse_size(max_value_size),
+        "max_value_bytes": parsing.parse_size(max_value_size),
         "batch_size": batch_size,
         "restore": restore,
         "retries": retries,
@@ -209,4 +210,4 @@ def _watch(
 def _seconds(interval: str) -> float:
     """A bare number is in seconds."""
     unit = "s" if interval[-1].isdigit() else ""
-    return options.parse_age(interval + unit).total_seconds()
+    return parsing.parse_age(interval + unit).total_seconds()

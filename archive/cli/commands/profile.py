@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from archive.cli import options, output, text
+from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.library.filters import describe_steps
 from archive.library.rows import Row, Rows
+from archive.wording import parsing, text
 
 app = typer.Typer()
 SECTION = Section.READ
@@ -48,7 +49,7 @@ def profile(
 
     Figures are medians over the profiled steps, so a slow first step does not distort them.
     """
-    steps = options.parse_steps(step)
+    steps = parsing.parse_steps(step)
     with options.open_archive() as archive:
         found = archive.resolve(run)
         rows = archive.profile(

@@ -8,6 +8,7 @@ import typer
 from archive.cli import options
 from archive.cli.commands import Section
 from archive.errors import ExitCode
+from archive.wording import parsing
 
 SECTION = Section.ADD
 POSITION = 20
@@ -87,7 +88,7 @@ def record(
         recorded = archive.record(
             command,
             name=name,
-            tags=options.parse_tags(tag),
+            tags=parsing.parse_tags(tag),
             mode=mode,
             keep=keep,
             stop_on_fault=stop_on_fault,

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archive.cli import options, output, text
+from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.errors import ExitCode
+from archive.wording import parsing, text
 
 if TYPE_CHECKING:
     from archive.store.space import Reclaimed
@@ -43,8 +44,8 @@ def prune(
     Summaries, origins and history stay. A run must meet every criterion that is given, and a
     pinned run is spared. `ingest --restore` brings the detail back from its files or its export.
     """
-    age = None if older_than is None else options.parse_age(older_than)
-    tags = options.parse_tags(tag)
+    age = None if older_than is None else parsing.parse_age(older_than)
+    tags = parsing.parse_tags(tag)
     with options.open_archive() as archive:
         report = archive.prune(
             *runs or (), older_than=age, tags=tags, keep_last=keep_last, dry_run=dry_run

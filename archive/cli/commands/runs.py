@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from archive.cli import options, output, text
+from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.library.filters import describe_steps
 from archive.library.rows import Row, Rows
+from archive.wording import parsing, text
 
 app = typer.Typer()
 SECTION = Section.READ
@@ -45,9 +46,9 @@ def runs(
     with options.open_archive() as archive:
         rows = archive.runs(
             prefix,
-            tags=options.parse_tags(tag),
-            since=options.parse_moment(since),
-            until=options.parse_moment(until, end_of_day=True),
+            tags=parsing.parse_tags(tag),
+            since=parsing.parse_moment(since),
+            until=parsing.parse_moment(until, end_of_day=True),
             health=health.value if health else None,
             limit=options.row_limit(limit, format, table_default=50),
         )

@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archive.cli import options, text
+from archive.cli import options
 from archive.cli.commands import Section
 from archive.cli.output import Format, print_report, print_rows
 from archive.errors import ExitCode
 from archive.library.rows import Row, Rows
+from archive.wording import parsing, text
 
 if TYPE_CHECKING:
     from archive.library.monitoring import IngestStatus
@@ -58,7 +59,7 @@ def status(
     It exits with 0 if all is well, with 1 if that ingest failed, was killed, met new damage or is
     too old, with 3 if there has been none, and with 4 if the database is unavailable.
     """
-    oldest = None if max_age is None else options.parse_age(max_age)
+    oldest = None if max_age is None else parsing.parse_age(max_age)
     with options.open_archive() as archive:
         found = archive.status(path, max_age=oldest, strict=strict)
     if format is Format.TABLE:

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from archive.cli import options, output, text
+from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.errors import UsageError
 from archive.library.rows import Row, Rows
+from archive.wording import parsing, text
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -71,7 +72,7 @@ def tensors(
             op=op,
             op_type=op_type,
             graph=graph,
-            step=options.parse_steps(step),
+            step=parsing.parse_steps(step),
             device=device,
             nonfinite=nonfinite,
             kind=kind.value if kind else None,

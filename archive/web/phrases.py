@@ -6,8 +6,8 @@ from typing import Any
 
 from markupsafe import Markup
 
-from archive.cli import text, timing_output
 from archive.library.heat_maps import State, state_of
+from archive.wording import figures, text
 
 # Each state has a sign of its own, so that colour is never the only clue.
 STATES = {
@@ -41,7 +41,7 @@ def duration(microseconds: float | None) -> str:
 
 
 def quantity(value: float | None, unit: str | None) -> str:
-    return timing_output.quantity(value, unit).replace(" us", " µs")
+    return figures.quantity(value, unit).replace(" us", " µs")
 
 
 def tail(name: str, most: int) -> str:

@@ -1,0 +1,71 @@
+"""Tags, ages, sizes, moments and steps, from what a person typed."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, date, datetime, time, timedelta
+
+from archive.errors import UsageError
+
+_AGE = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def parse_tags(pairs: Iterable[str] | None) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        if not key or not equals:
+            raise UsageError(f"A tag is written KEY=VALUE, not {pair!r}.")
+        if tags.setdefault(key, value) != value:
+            raise UsageError(f"The tag {key!r} is given twice, with different values.")
+    return tags
+
+
+def parse_age(text: str) -> timedelta:
+    if age := _AGE.fullmatch(text.strip()):
+        seconds = float(age[1]) * _SECONDS[age[2]]
+        if seconds < timedelta(days=365_000).total_seconds():
+            return timedelta(seconds=seconds)
+    raise UsageError(f"{text!r} is not a length of time such as 90s, 30m, 12h, 7d or 2w.")
+
+
+def parse_size(text: str) -> int:
+    """Bytes, from `4096`, `64KiB`, `16MB` or `1G`. A bare prefix is binary."""
+    if size := re.fullmatch(
+        r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([kmg])(i?b)?|b)?", text.strip().lower()
+    ):
+        base = 1000 if size[3] == "b" else 1024
+        return int(float(size[1]) * base ** " kmg".index(size[2] or " "))
+    raise UsageError(f"{text!r} is not a size such as 4096, 64KiB or 16MB.")
+
+
+def parse_moment(text: str | None, *, end_of_day: bool = False) -> datetime | None:
+    """An ISO date or time, in UTC unless it says otherwise, or an age such as 7d."""
+    if text is None:
+        return None
+    text = text.strip()
+    if _AGE.fullmatch(text):
+        return datetime.now(UTC) - parse_age(text)
+    try:
+        midnight = datetime.combine(date.fromisoformat(text), time(), UTC)
+        return midnight + timedelta(days=end_of_day)
+    except (ValueError, OverflowError):
+        pass
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise UsageError(
+            f"{text!r} is not a date (2025-06-12), a time (2025-06-12T08:00) or an age (7d)."
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def parse_steps(text: str | None) -> tuple[int | None, int | None]:
+    """The first and last step of `8`, `5..9`, `5..` or `..9`; `5-9` and `5:9` work too."""
+    if text is None:
+        return None, None
+    if steps := re.fullmatch(r"([0-9]{1,18})?(?:(\.\.|:|(?<=\d)-)([0-9]{1,18})?)?", text.strip()):
+        first, last = (int(n) if n else None for n in (steps[1], steps[3 if steps[2] else 1]))
+        if (first, last) != (None, None) and (first is None or last is None or first <= last):
+            return first, last
+    raise UsageError(f"{text!r} is not a step (8) or a range of steps (5..9, 5.., ..9).")
