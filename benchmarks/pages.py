@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from archive import Archive
 from archive.store.database import Connection, Database
@@ -89,7 +89,7 @@ def main(home: Path) -> None:
     os.environ["PGOPTIONS"] = "-c max_parallel_workers_per_gather=0"
     with (
         running_site(database.conninfo) as site,
-        httpx.Client(trust_env=False, timeout=None) as client,
+        httpx2.Client(trust_env=False, timeout=None) as client,
         database.connect() as connection,
     ):
         print("elapsed  processor  (medians, in seconds)")

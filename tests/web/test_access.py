@@ -3,7 +3,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
+import httpx2
 import pytest
 
 from archive import UsageError
@@ -125,7 +125,7 @@ def test_serve_listens_on_loopback_logs_no_token_and_stops_cleanly(samples_url, 
             greeting = process.stdout.readline()
             address = greeting.split()[-1]
             assert address.startswith("http://127.0.0.1:"), greeting
-            with httpx.Client(base_url=address, trust_env=False, timeout=30) as client:
+            with httpx2.Client(base_url=address, trust_env=False, timeout=30) as client:
                 assert client.get("/api/runs", headers=BEARER).status_code == 200
                 assert client.get("/", params={"token": TOKEN}).status_code == 401
         finally:
