@@ -15,7 +15,7 @@ from archive.formats.messages import RunMetadata, TensorProto
 from archive.formats.run_metadata import read_run_metadata
 from archive.formats.wire import encode_varint
 from archive.formats.xspace import read_xspace
-from tests.formats.records import framed, payloads_of
+from tests.support.dumps import framed, payloads_of
 from tests.support.samples import SAMPLES, sample
 
 EVENT_PATH = next(sample("rm_fast").glob("events.*"))

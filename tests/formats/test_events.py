@@ -10,7 +10,7 @@ from archive.formats.events import (
 )
 from archive.formats.messages import Event
 from archive.formats.run_metadata import parse_run_metadata
-from tests.formats.records import payloads_of
+from tests.support.dumps import payloads_of
 from tests.support.samples import public, sample
 
 

@@ -13,7 +13,7 @@ from archive.formats.errors import FormatError, LimitError
 from archive.formats.messages import DebugEvent, TensorProto
 from archive.formats.tensors import decode_tensor, to_array, to_portable_array
 from archive.formats.wire import encode_varint
-from tests.formats.records import payloads_of
+from tests.support.dumps import payloads_of
 from tests.support.samples import expected, sample
 
 FLOAT32, FLOAT64, COMPLEX64, BOOL, VARIANT = 1, 2, 8, 10, 21

@@ -15,7 +15,8 @@ import uuid
 from itertools import count
 from pathlib import Path
 
-from archive.formats.framing import masked_crc
+from archive.formats.checksums import masked_crc
+from archive.formats.framing import read_records
 from archive.formats.messages import DebugEvent
 from archive.formats.summaries import Mode
 
@@ -30,6 +31,13 @@ def framed(payload):
     length = struct.pack("<Q", len(payload))
     checksums = struct.pack("<I", masked_crc(length)), struct.pack("<I", masked_crc(payload))
     return length + checksums[0] + payload + checksums[1]
+
+
+def payloads_of(path):
+    """Of a file that is known to be intact."""
+    with path.open("rb") as stream:
+        pieces = read_records(stream, 0, path.stat().st_size)
+        return [payload for piece in pieces for payload in piece.payloads]
 
 
 def record_offsets(data):
