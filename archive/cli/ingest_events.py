@@ -8,17 +8,7 @@ from archive.formats.text import storable
 from archive.ingest.problems import Problem
 from archive.ingest.report import IngestReport, Outcome, RunReport, Unapplied
 from archive.library.rows import Row
-from archive.wording import text
-
-NOUNS = {
-    "executions": "execution",
-    "graph_traces": "graph trace",
-    "graph_ops": "graph op",
-    "stack_frames": "stack frame",
-    "source_files": "source file",
-    "profiles": "profile",
-    "node_stats": "node timing",
-}
+from archive.wording import records, text
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +21,8 @@ class Event:
 
 
 def of_run(run: RunReport) -> Event:
-    added = {kind: run.added[kind] for kind in NOUNS if kind in run.added}
-    gains = ", ".join(text.plural(count, NOUNS[kind]) for kind, count in added.items())
+    added = {kind: run.added[kind] for kind in records.NOUNS if kind in run.added}
+    gains = records.counts(added)
     facts = {"run": run.run, "run_id": run.run_id, **added}
     return Event("info", run.outcome.value, f"{run.run}: {gains}" if gains else run.run, facts)
 
@@ -77,6 +67,12 @@ def of_omissions(report: IngestReport) -> Iterator[Event]:
     if report.deleted:
         message = f"deleted runs in {_some(report.deleted)}; --restore brings them back."
         yield Event("info", "skipped", message)
+    if report.packed:
+        message = f"compressed dump files in {_some(report.packed)}; unpack them first."
+        yield Event("warning", "skipped", message)
+    if report.copies:
+        places = _some([f"{each.folder} (as {each.run})" for each in report.copies])
+        yield Event("info", "copy", f"archived already, from another path: {places}.")
     if report.unmatched:
         yield Event("warning", "untagged", f"--path-tags does not match {_some(report.unmatched)}.")
     by_key = defaultdict(list)

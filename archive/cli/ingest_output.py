@@ -1,20 +1,18 @@
 """How an ingest looks on the screen, while it runs and when it is done."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-
-from rich import progress as bars
-from rich.console import Console
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 from archive import Archive, UnavailableError
 from archive.cli import ingest_events
-from archive.cli.ingest_events import NOUNS, Event
+from archive.cli.ingest_events import Event
 from archive.cli.output import notice, say
 from archive.ingest.progress import Progress
 from archive.ingest.report import IngestReport, RunReport
 from archive.library.rows import Rows
 from archive.wording import text
+from archive.wording.records import NOUNS
 
 _MOST_LISTED = 20
 
@@ -24,35 +22,12 @@ class _Notices(Progress):
         notice(f"retrying: {reason}")
 
 
-class _ProgressBar(_Notices):
-    def __init__(self, display: bars.Progress) -> None:
-        self._display = display
-        self._task = display.add_task("Looking for input", total=None)
-
-    def scanned(self, total_bytes: int) -> None:
-        self._display.update(self._task, total=total_bytes, description="Reading")
-
-    def reading(self, run: str) -> None:
-        self._display.update(self._task, description=text.inert(run))
-
-    def advanced(self, byte_count: int) -> None:
-        self._display.advance(self._task, byte_count)
-
-
-@contextmanager
-def progress_on_terminal() -> Iterator[Progress]:
+def progress_on_terminal() -> AbstractContextManager[Progress]:
     if not sys.stderr.isatty():
-        yield _Notices()
-        return
-    with bars.Progress(
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.DownloadColumn(),
-        bars.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-    ) as display:
-        yield _ProgressBar(display)
+        return nullcontext(_Notices())
+    from archive.cli.progress_bar import progress_bar  # Rich is slow to import.
+
+    return progress_bar()
 
 
 def run_rows(runs: Iterable[RunReport]) -> Rows:

@@ -8,8 +8,9 @@ from datetime import datetime
 from psycopg import sql
 
 from archive.formats.text import storable
+from archive.ingest.naming import log_folder
 from archive.ingest.problems import Problem
-from archive.ingest.report import RECORD_KINDS, IngestReport, Outcome, RunReport
+from archive.ingest.report import RECORD_KINDS, Copy, IngestReport, Outcome, RunReport
 from archive.ingest.scan import DUMP, Found, Root, recall
 from archive.store.database import Connection
 
@@ -34,6 +35,23 @@ def recount(runs: Sequence[RunReport], before: Totals, after: Totals) -> Iterato
             yield replace(run, outcome=Outcome.EXTENDED, added=added)
         else:
             yield run
+
+
+def find_copies(connection: Connection, by_folder: Mapping[str, IngestReport]) -> list[Copy]:
+    """Of log folders that were read, those that added nothing to a run archived from elsewhere."""
+    met = [(path, run) for path, part in sorted(by_folder.items()) for run in part.runs]
+    if not (idle := [(path, run) for path, run in met if not run.has_changed]):
+        return []
+    rows = connection.execute(
+        "SELECT run_id, location FROM runs WHERE run_id = ANY(%b::int[])",
+        [[run.run_id for _, run in idle]],
+    )
+    homes = {run_id: log_folder(location) for run_id, location in rows}
+    return [
+        Copy(path, run.run)
+        for path, run in idle
+        if homes.get(run.run_id) not in (None, storable(path))
+    ]
 
 
 def audit(
@@ -69,14 +87,12 @@ def audit(
     for root in roots:
         inside = storable(root.path).rstrip("/") + "/"
         is_troubled = any(f"{file}/".startswith(inside) for file in troubled)
-        if not is_troubled and (reason := _why_barren(connection, root)):
+        if reason := root.failure or (not is_troubled and _why_barren(connection, root)):
             report.barren_paths[root.given] = reason
     return report
 
 
 def _why_barren(connection: Connection, root: Root) -> str | None:
-    if root.is_missing:
-        return "it does not exist"
     if root.has_exports:
         return None
     if any(each.kind == DUMP or (each.is_unchanged and _has_run(each)) for each in root.inputs):
@@ -92,8 +108,10 @@ def _why_barren(connection: Connection, root: Root) -> str | None:
             " other summaries are not archived; `tfarchive record` captures what is"
         )
     if root.is_file:
-        return f"it is not a {_SOUGHT}" if root.byte_count else "it is empty"
-    return f"none of its files is a {_SOUGHT}" if root.file_count else "it holds no files"
+        hint = "; if it holds one, unpack it first" if root.packed else ""
+        return f"it is not a {_SOUGHT}{hint}" if root.byte_count else "it is empty"
+    hint = f"; if {storable(root.packed)} holds one, unpack it first" if root.packed else ""
+    return f"none of its files is a {_SOUGHT}{hint}" if root.file_count else "it holds no files"
 
 
 def _has_run(found: Found) -> bool:

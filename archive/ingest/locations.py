@@ -15,6 +15,14 @@ from archive.ingest.ranged_stream import RangedStream
 from archive.store.object_stores import StoredObject, is_url, store_at, store_of, unavailable
 
 
+class UnlistableError(UsageError):
+    """A given path that is missing, or that cannot even be looked at."""
+
+    def __init__(self, root: str, reason: str) -> None:
+        super().__init__(f"Nothing to ingest at {root}: {reason}.")
+        self.reason = reason
+
+
 @dataclass(frozen=True, slots=True)
 class InputFile:
     path: str
@@ -25,6 +33,10 @@ class InputFile:
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    def changed_at(self) -> float | None:
+        """When it was last written to, or copied or moved here, in Unix seconds, if known."""
+        return Path(self.path).stat().st_ctime
 
     def open(self) -> IO[bytes]:
         return Path(self.path).open("rb")
@@ -40,6 +52,9 @@ class _InputObject(InputFile):
 
     # Others of its listing. If they are denied too, the credentials are at fault.
     witnesses: tuple[StoredObject, ...] = field(compare=False)
+
+    def changed_at(self) -> None:
+        return None
 
     def open(self) -> IO[bytes]:
         return cast(IO[bytes], RangedStream(self._read, self.size))
@@ -86,14 +101,16 @@ def walk(root: str) -> Iterator[Folder | Unlisted]:
     path = os.path.abspath(root)  # noqa: PTH100 - a link's own name is the one the user chose
     try:
         mode = Path(path).stat().st_mode
+    except FileNotFoundError:
+        raise UnlistableError(root, "it does not exist") from None
     except OSError as error:
-        raise UsageError(f"Cannot read {root}: {error.strerror}.") from None
+        raise UnlistableError(root, f"it cannot be read ({error.strerror})") from None
     if stat.S_ISDIR(mode):
         yield from _walk_tree(path)
     elif stat.S_ISREG(mode):
         yield _folder_of(Path(path))
     else:
-        raise UsageError(f"Cannot read {root}: it is neither a file nor a folder.")
+        raise UnlistableError(root, "it is neither a file nor a folder")
 
 
 def _walk_objects(root: str) -> Iterator[Folder]:
@@ -101,9 +118,7 @@ def _walk_objects(root: str) -> Iterator[Folder]:
     store, url = store_at(root), root.rstrip("/")
     objects = store.objects_under(url)
     if not objects:
-        raise UsageError(
-            f"Cannot read {root}: there is no such bucket, or nothing under that prefix."
-        ) from FileNotFoundError(url)
+        raise UnlistableError(root, "there is no such bucket, or nothing under that prefix")
     only = None
     if [each.url for each in objects] == [url]:
         url, _, only = url.rpartition("/")

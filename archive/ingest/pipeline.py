@@ -11,7 +11,7 @@ from itertools import chain
 import psycopg
 
 from archive.errors import ArchiveError
-from archive.ingest.audit import audit, read_totals, recount
+from archive.ingest.audit import audit, find_copies, read_totals, recount
 from archive.ingest.cluster import Cluster
 from archive.ingest.exports import ingest_export
 from archive.ingest.journal import Ending, Journal
@@ -37,7 +37,7 @@ def ingest(
 ) -> IngestReport:
     """Archives whatever is new under the paths. After any failure, it is safe to call again.
 
-    To a watcher, a path that does not exist is one without input.
+    A path that does not exist is one without input. If none exists, only a watcher goes on.
     """
     given = [os.fspath(path) for path in paths]
     return _Ingest(
@@ -94,6 +94,9 @@ class _Ingest:
         labels = attempt(lambda connection: apply_labels(connection, labelled, by_folder, options))
         report.problems = [*found.new_problems, *report.problems, *labels.problems]
         report.unapplied, report.unmatched = labels.unapplied, labels.unmatched
+        read = {each.folder.path: by_folder[each.folder.path] for each in changed}
+        report.copies = attempt(partial(find_copies, by_folder=read))
+        report.packed = found.packed_dumps
         if any(run.has_changed for run in report.runs):
             attempt(refresh_statistics)
         since = attempt(self._unreported_since)

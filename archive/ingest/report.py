@@ -46,6 +46,14 @@ class Unapplied:
     kept: str
 
 
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """A log folder whose run was archived from another."""
+
+    folder: str
+    run: str
+
+
 @dataclass
 class IngestReport:
     runs: list[RunReport] = field(default_factory=list)
@@ -57,6 +65,9 @@ class IngestReport:
     waiting: list[str] = field(default_factory=list)
     # Log folders with files of a run that the user deleted.
     deleted: list[str] = field(default_factory=list)
+    # Copied or moved runs, and folders of compressed dump files, when they are first met.
+    copies: list[Copy] = field(default_factory=list)
+    packed: list[str] = field(default_factory=list)
     # Given paths that held nothing to ingest, each with the reason.
     barren_paths: dict[str, str] = field(default_factory=dict)
     unapplied: list[Unapplied] = field(default_factory=list)

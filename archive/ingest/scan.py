@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from psycopg import sql
 
-from archive.errors import UsageError
 from archive.formats.detection import HEAD_BYTES, detect
 from archive.formats.events import looks_like_debug_metadata
 from archive.formats.framing import first_record
 from archive.formats.text import storable
 from archive.ingest.exports import is_export
-from archive.ingest.locations import Folder, InputFile, Unlisted, walk
+from archive.ingest.locations import Folder, InputFile, UnlistableError, Unlisted, walk
 from archive.ingest.naming import log_folder, name_folders
 from archive.ingest.options import IngestOptions
 from archive.ingest.problems import (
@@ -36,6 +35,9 @@ DUMP_SUFFIXES = (
     *("graphs", "execution", "graph_execution_traces"),
 )
 _DUMP_PREFIX = "tfdbg_events"
+_PACKED_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z")
+
+Listing = list[Folder | Unlisted]
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,12 +82,15 @@ class Root:
 
     given: str
     path: str
-    is_missing: bool = False
+    # Why it could not be listed.
+    failure: str | None = None
     is_file: bool = False
     has_exports: bool = False
     file_count: int = 0
     byte_count: int = 0
     inputs: list[Found] = field(default_factory=list)
+    # The name of a file that may hold input, were it unpacked.
+    packed: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +100,8 @@ class Scan:
     # Each holds one run, as `tfarchive export` wrote it.
     exports: list[Folder]
     new_problems: list[Problem]
+    # Folders with newly met files of a dump that somebody compressed.
+    packed_dumps: list[str]
 
 
 def scan(
@@ -103,9 +110,16 @@ def scan(
     options: IngestOptions,
     may_be_missing: bool = False,
 ) -> Scan:
-    """Also stores what it learns of files that are no input, and of those it cannot read."""
-    listings = {path: _list(path, may_be_missing) for path in paths}
-    entries = [entry for listing in listings.values() for entry in listing or ()]
+    """Also stores what it learns of files that are no input, and of those it cannot read.
+
+    A path that cannot be listed holds up no other. If none can, that is an error, unless they
+    `may_be_missing`.
+    """
+    listings = {path: _list(path) for path in paths}
+    failures = [each for each in listings.values() if isinstance(each, UnlistableError)]
+    if failures and len(failures) == len(listings) and not may_be_missing:
+        raise failures[0]
+    entries = [entry for each in listings.values() if isinstance(each, list) for entry in each]
     folders = [each for each in entries if isinstance(each, Folder)]
     known = recall(connection, {file for each in folders for file in each.files}, options.restore)
     sorter = _Sorter(known)
@@ -117,18 +131,24 @@ def scan(
         _forget_vanished(connection, folders, entries)
         for problem in sorter.problems:
             new_problems += record_problems(connection, None, path_source(problem.file), [problem])
-    return Scan(
-        roots, sorter.log_folders(options.name), list(sorter.exports.values()), new_problems
-    )
+    packed_dumps = {
+        found.folder
+        for found in sorter.passed_over.values()
+        if found.file.name.startswith(_DUMP_PREFIX) and _is_packed(found.file)
+    }
+    log_folders, exports = sorter.log_folders(options.name), list(sorter.exports.values())
+    return Scan(roots, log_folders, exports, new_problems, sorted(packed_dumps))
 
 
-def _list(path: str, may_be_missing: bool) -> list[Folder | Unlisted] | None:
+def _list(path: str) -> Listing | UnlistableError:
     try:
         return list(walk(path))
-    except UsageError as error:
-        if may_be_missing and isinstance(error.__cause__ or error.__context__, FileNotFoundError):
-            return None
-        raise
+    except UnlistableError as error:
+        return error
+
+
+def _is_packed(file: InputFile) -> bool:
+    return file.name.lower().endswith(_PACKED_SUFFIXES)
 
 
 class _Sorter:
@@ -144,9 +164,11 @@ class _Sorter:
         self._bystanders: dict[str, list[Found]] = defaultdict(list)
         self._tag_files: dict[str, dict[str, Found]] = defaultdict(dict)
 
-    def add(self, given: str, listing: list[Folder | Unlisted] | None) -> Root:
-        root = Root(given, logged_path(given), is_missing=listing is None)
-        for entry in listing or ():
+    def add(self, given: str, listing: Listing | UnlistableError) -> Root:
+        if isinstance(listing, UnlistableError):
+            return Root(given, logged_path(given), failure=listing.reason)
+        root = Root(given, logged_path(given))
+        for entry in listing:
             if isinstance(entry, Unlisted):
                 detail = f"It was passed over: {entry.reason}."
                 self.problems.append(Problem(entry.path, None, entry.kind, detail))
@@ -169,6 +191,8 @@ class _Sorter:
             if folder.only in (None, file.name):
                 root.file_count += 1
                 root.byte_count += file.size
+                if root.packed is None and _is_packed(file):
+                    root.packed = file.name
         for found in _classify(folder, self._known, self.problems):
             if found.kind:
                 self._inputs[home][found.file.path] = found

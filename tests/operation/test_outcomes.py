@@ -1,5 +1,6 @@
 """What one ingest tells its caller, and the monitor."""
 
+import gzip
 import json
 import shutil
 import sys
@@ -7,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from archive import Archive
+from archive import Archive, UsageError
 from archive.formats.messages import Event
+from archive.ingest.dumps import file_sets
 from archive.ingest.progress import Progress
 from archive.store.logged import logged_path
 from tests.support.cli import tfarchive
@@ -52,6 +54,67 @@ def test_a_dump_whose_metadata_is_still_empty_waits(db_url, tmp_path):
 
     assert (early.code, early.stderr.split(":")[0]) == (0, "waiting")
     assert "1 new" in tfarchive("ingest", tmp_path, db=db_url).stdout
+
+
+@pytest.mark.parametrize("left", [None, b""])
+def test_a_dump_that_stays_without_metadata_is_a_problem_until_it_gets_it(
+    archive, db_url, tmp_path, monkeypatch, left
+):
+    metadata = dump_file(small_dump(tmp_path / "run"), "metadata")
+    record = metadata.read_bytes()
+    metadata.unlink() if left is None else metadata.write_bytes(left)
+    assert archive.ingest(tmp_path).waiting == [str(metadata)]
+    monkeypatch.setattr(file_sets, "PATIENCE_SECONDS", -60)
+
+    assert [tfarchive("ingest", tmp_path, db=db_url).code for _ in range(2)] == [1, 0]
+    assert archive.problems().column("kind") == ["no_metadata"]
+    metadata.write_bytes(record)
+    assert len(archive.ingest(tmp_path).runs) == 1
+    assert not archive.problems()
+
+
+def test_removing_an_archived_dumps_metadata_is_no_problem(archive, tmp_path, monkeypatch):
+    monkeypatch.setattr(file_sets, "PATIENCE_SECONDS", -60)
+    archive.ingest(folder := small_dump(tmp_path / "run"))
+    dump_file(folder, "metadata").unlink()
+    report = archive.ingest(small_dump(folder, started=1_800_000_000))
+    assert (report.problems, report.waiting) == ([], [])
+
+
+def test_a_missing_path_holds_up_no_other(archive, db_url, tmp_path):
+    result = tfarchive("ingest", tmp_path / "gone", small_dump(tmp_path / "good"), db=db_url)
+
+    assert (result.code, archive.runs().column("run")) == (2, ["good"])
+    assert f"Nothing to ingest at {tmp_path / 'gone'}: it does not exist." in result.stderr
+    with pytest.raises(UsageError, match="it does not exist"):
+        archive.ingest(tmp_path / "gone")
+
+
+def test_a_packed_dump_is_to_be_unpacked(db_url, tmp_path):
+    folder = small_dump(tmp_path / "logs/run")
+    packs = [shutil.make_archive(tmp_path / f"{k}/run", k, folder) for k in ("zip", "tar", "gztar")]
+    for path in list(folder.iterdir()):
+        path.with_name(f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+    small_dump(tmp_path / "logs/other")
+
+    among_others = tfarchive("ingest", tmp_path / "logs", db=db_url)
+    alone = tfarchive("ingest", *packs, tmp_path / "zip", folder, db=db_url)
+
+    assert among_others.code == 0
+    assert f"compressed dump files in {folder}; unpack them first" in among_others.stderr
+    assert (alone.code, alone.stderr.count("unpack it first")) == (2, 5)
+
+
+def test_a_copy_is_named_once_with_the_run_that_it_is(archive, db_url, tmp_path):
+    copy = shutil.copytree(small_dump(tmp_path / "first"), tmp_path / "second")
+
+    first, again = (tfarchive("ingest", tmp_path, db=db_url) for _ in range(2))
+    dump_file(tmp_path / "first", "graphs").touch()
+
+    assert (first.code, again.stderr) == (0, "")
+    assert first.stderr == f"copy: archived already, from another path: {copy} (as first).\n"
+    assert archive.ingest(tmp_path).copies == []
 
 
 def test_a_path_that_holds_only_a_deleted_run_is_not_wrong(archive, db_url, tmp_path):
@@ -113,7 +176,7 @@ def test_status_judges_age_and_one_path_at_a_time(connection, db_url, tmp_path):
     assert tfarchive("status", "--max-age", "1h", db=db_url).code == 1
     failed = tfarchive("status", f"{gone}/", "--format", "json", db=db_url)
     assert (failed.code, failed.json[0]["outcome"]) == (1, "failed")
-    assert "No such file" in failed.json[0]["detail"]
+    assert "it does not exist" in failed.json[0]["detail"]
 
 
 def test_a_killed_ingest_is_told_from_a_running_one(archive, db_url, start, tmp_path):

@@ -1,5 +1,6 @@
 """Groups dump files into sets and sets into runs, and plans the reading of each file."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -17,11 +18,20 @@ from archive.ingest.dumps.executions import ExecutionLoader
 from archive.ingest.dumps.program import ProgramRows
 from archive.ingest.dumps.traces import TraceLoader, restep_traces
 from archive.ingest.plan import Plan, Task
+from archive.ingest.problems import Problem
 from archive.ingest.registry import DELETED, Claim, Registry
 from archive.ingest.scan import DUMP_SUFFIXES, Found
 from archive.ingest.writer import FileKey, Loader, RunWriter, fingerprint
 from archive.store.database import Connection
 from archive.store.ids import content_digest, content_id
+
+# TensorFlow writes the metadata record first, so only a copy that is under way can lack it.
+PATIENCE_SECONDS = 3600
+
+_NO_METADATA = (
+    "Its dump has no whole metadata record, and cannot be archived without one."
+    " Put the .metadata file beside it."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,9 +70,14 @@ def plan_dumps(
         by_prefix[found.folder, storable(prefix)][suffix] = found
     by_run: dict[tuple[str, bytes | str], list[_FileSet]] = defaultdict(list)
     for (folder, prefix), files in sorted(by_prefix.items()):
-        with plan.trying(files.get("metadata") or next(iter(files.values()))):
+        with plan.trying(lead := _lead_of(files)):
             if file_set := _read_set(connection, prefix, files):
                 by_run[folder, file_set.run_id or prefix].append(file_set)
+            elif all(found.is_unchanged for found in files.values()):
+                continue  # It was archived before its metadata was removed.
+            elif _is_abandoned(prefix, files):
+                path = lead.file.path
+                plan.problems[path] = (None, [Problem(path, None, "no_metadata", _NO_METADATA)])
             else:
                 plan.waiting.append(f"{folder}/{prefix}.metadata")
     for (folder, _), file_sets in by_run.items():
@@ -75,8 +90,20 @@ def plan_dumps(
             own = [each for each, its in zip(file_sets, run_ids, strict=True) if its == run_id]
             plan.tasks[run_id] += _RunOfSets(own).tasks()
     for (_, prefix), files in by_prefix.items():
-        if "metadata" in files and (path := files["metadata"].file.path) in plan.problems:
+        has_content = any(found.file.size for found in files.values())
+        if has_content and (path := _lead_of(files).file.path) in plan.problems:
             plan.problems[path] = (_nearest_run(plan, _time_in(prefix)), plan.problems[path][1])
+
+
+def _lead_of(files: dict[str, Found]) -> Found:
+    """The file that stands for its set in a problem."""
+    return files.get("metadata") or files[min(files)]
+
+
+def _is_abandoned(prefix: str, files: dict[str, Found]) -> bool:
+    """In an object store, whose files have no times here, it goes by the start of the dump."""
+    times = [found.file.changed_at() or _time_in(prefix) for found in files.values()]
+    return all(at is not None and time.time() - at > PATIENCE_SECONDS for at in times)
 
 
 def _nearest_run(plan: Plan, started_at: float | None) -> int | None:
