@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from archive.errors import UsageError
 from archive.library.base import ArchiveBase
-from archive.library.references import Run, RunRef
+from archive.library.references import Run, RunRef, retire_name
 from archive.store.locks import registry_transaction
 from archive.store.names import check_name, check_tag
 
@@ -46,6 +46,7 @@ class Editing(ArchiveBase):
             holder = self._value("SELECT run_id FROM runs WHERE name = %s", [name])
             if holder not in (None, found.run_id):
                 raise UsageError(f"The name {name!r} is taken, by the run with the id {holder}.")
+            retire_name(connection, found.name)
             connection.execute("UPDATE runs SET name = %s WHERE run_id = %s", [name, found.run_id])
         return replace(found, name=name)
 
@@ -59,6 +60,7 @@ class Editing(ArchiveBase):
 
         found = self.resolve(run)
         with self._connected() as connection:
+            retire_name(connection, found.name)
             delete_run(connection, found.run_id)
             if reclaim:
                 reclaim_space(connection)

@@ -52,6 +52,9 @@ def resolve(connection: Connection, ref: RunRef) -> Run:
         found = find("WHERE name = %s", text)
     may_be_prefix = isinstance(ref, str) and not (is_id and len(text) < _DIGITS_OF_A_DATE)
     if not found and not latest and may_be_prefix:
+        # `delete night-1 --yes`, repeated, must not go on to night-10.
+        if connection.execute("SELECT FROM former_names WHERE name = %s", [text]).rowcount:
+            raise UnknownRunError(f"There is no run {text!r} any more: it was deleted or renamed.")
         found = find("WHERE starts_with(name, %s) ORDER BY name", text)
     if len(found) == 1:
         return found[0]
@@ -59,6 +62,11 @@ def resolve(connection: Connection, ref: RunRef) -> Run:
         names = some_of([run.name for run in found])
         raise UnknownRunError(f"{text!r} begins the names of {len(found):,} runs: {names}.")
     raise UnknownRunError(_explain_absence(text, [run.name for run in find(_NEWEST_FIRST)]))
+
+
+def retire_name(connection: Connection, name: str) -> None:
+    """Call it before a run loses its name. While a run has the name, it changes nothing."""
+    connection.execute("INSERT INTO former_names VALUES (%s) ON CONFLICT DO NOTHING", [name])
 
 
 def _explain_absence(text: str, names: Sequence[str]) -> str:

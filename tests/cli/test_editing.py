@@ -72,6 +72,20 @@ def test_delete_resolves_every_reference_before_it_begins(url):
     assert names(url) == ["two", "one"]
 
 
+@pytest.mark.parametrize("command", [["delete", "night-1", "--yes"], ["rename", "night-1", "old"]])
+def test_a_name_that_is_gone_is_no_prefix_of_another(db_url, connection, command):
+    for name in ("night-1", "night-10"):
+        add_run(connection, name)
+
+    first, repeated = (tfarchive(*command, db=db_url) for _ in range(2))
+
+    assert (first.code, repeated.code) == (0, 2)
+    assert "deleted or renamed" in repeated.stderr
+    assert tfarchive("delete", "night", "--yes", db=db_url).stdout == "Deleted night-10.\n"
+    add_run(connection, "night-1")
+    assert tfarchive("delete", "night-1", "--yes", db=db_url).code == 0
+
+
 def test_a_reader_who_may_not_write_is_told_so(url):
     read_only = f"{url}{'&' if '?' in url else '?'}options=-cdefault_transaction_read_only%3Don"
     result = tfarchive("rename", "one", "other", db=read_only)
