@@ -10,6 +10,7 @@ from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
 from archive.derive import settle
+from archive.errors import UsageError
 from archive.store.database import Connection
 from archive.store.locks import run_lock
 from archive.store.run_tables import DETAIL_TABLES, RECORDED_TABLES, for_each_table
@@ -126,11 +127,17 @@ class Verification:
     mismatches: tuple[str, ...]
     # What could not be checked, and why.
     unchecked: str | None
+    # Whether the mismatches are all in derived facts, so that deriving them again mends them.
+    is_repairable: bool
 
 
-def verify_run(connection: Connection, run_id: int) -> Verification | None:
-    """Waits for an ingest of the run, and changes nothing. None if the run is gone by then."""
-    with run_lock(connection, run_id), connection.transaction(force_rollback=True):
+def verify_run(connection: Connection, run_id: int, *, repair: bool = False) -> Verification | None:
+    """Waits for an ingest of the run. None if the run is gone by then.
+
+    It changes nothing, unless `repair` has it keep the facts that it derives again. A run that is
+    pruned, unfinished or short of rows is never derived again: that would lose what it knows.
+    """
+    with run_lock(connection, run_id), connection.transaction(force_rollback=True) as transaction:
         state = connection.execute(
             "SELECT name, is_settled, pruned_at IS NOT NULL, has_table_privilege('runs', 'UPDATE')"
             " AND NOT current_setting('transaction_read_only')::bool FROM runs WHERE run_id = %s",
@@ -139,6 +146,8 @@ def verify_run(connection: Connection, run_id: int) -> Verification | None:
         if state is None:
             return None
         name, is_settled, is_pruned, may_write = state
+        if repair and not may_write:
+            raise UsageError("Repairing needs the right to write to the archive.")
         run = _Run(connection, run_id)
         found = [*run.check_summaries(), *(run.check_pruned() if is_pruned else run.check_detail())]
         unchecked = None
@@ -152,7 +161,9 @@ def verify_run(connection: Connection, run_id: int) -> Verification | None:
             unchecked = "derived facts, since the rows that they rest on are in doubt"
         else:
             found += run.check_derived()
-    return Verification(name, tuple(found), unchecked)
+        is_repairable = bool(found) and unchecked is None
+        transaction.force_rollback = not (repair and is_repairable)
+    return Verification(name, tuple(found), unchecked, is_repairable)
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,7 +202,7 @@ class _Run:
                 yield f"{target} lacks {count:,} of the rows that {table} refers to"
 
     def check_derived(self) -> Iterator[str]:
-        """Derives everything again, for the caller to roll back."""
+        """Derives everything again, for the caller to keep or roll back."""
         before = self._table_hashes()
         self.connection.execute(
             "UPDATE runs SET is_settled = false WHERE run_id = %s", [self.run_id]

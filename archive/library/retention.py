@@ -34,14 +34,14 @@ _CHOSEN = """
 
 @dataclass(frozen=True, slots=True)
 class PruneReport:
-    # run, started_at, outcome (pruned, would prune or pinned), detail_bytes, run_id; oldest first.
+    # run, started_at, outcome (pruned, would_prune or pinned), detail_bytes, run_id; oldest first.
     runs: Rows
     # None in a dry run.
     space: "Reclaimed | None"
 
 
 class Verdicts(Rows):
-    """One row for each verified run: run, verdict, mismatches, unchecked, run_id."""
+    """One row for each verified run: run, verdict, mismatches, unchecked, is_repairable, run_id."""
 
     @property
     def is_sound(self) -> bool:
@@ -77,7 +77,7 @@ class Retention(ArchiveBase):
         }
         rows = []
         for name, started_at, is_pinned, size, run_id in self._query(_CHOSEN, criteria).tuples:
-            outcome = "pinned" if is_pinned else "would prune" if dry_run else "pruned"
+            outcome = "pinned" if is_pinned else "would_prune" if dry_run else "pruned"
             with self._connected() as connection:
                 if outcome != "pruned" or prune_run(connection, run_id):
                     rows.append((name, started_at, outcome, size, run_id))
@@ -98,22 +98,25 @@ class Retention(ArchiveBase):
     def unpin(self, run: RunRef) -> Run:
         return self._set_pinned(run, False)
 
-    def verify(self, *runs: RunRef) -> Verdicts:
-        """Recounts the runs, by default all, and changes nothing.
+    def verify(self, *runs: RunRef, repair: bool = False) -> Verdicts:
+        """Recounts the runs, by default all. Only `repair` changes anything: derived facts.
 
-        The verdict is `ok`, `mismatch`, or `partly checked` for the reason in `unchecked`.
+        The verdict is ok, mismatch, repaired, or partly_checked for the reason in `unchecked`.
         """
         from archive.derive.verification import verify_run
 
         rows = []
         for run_id in self._ids_or_all(runs):
             with self._connected() as connection:
-                found = verify_run(connection, run_id)
+                found = verify_run(connection, run_id, repair=repair)
             if found is not None:
-                sound = "partly checked" if found.unchecked else "ok"
-                verdict = "mismatch" if found.mismatches else sound
-                rows.append((found.run, verdict, list(found.mismatches), found.unchecked, run_id))
-        return Verdicts(["run", "verdict", "mismatches", "unchecked", "run_id"], rows)
+                sound = "partly_checked" if found.unchecked else "ok"
+                unsound = "repaired" if repair and found.is_repairable else "mismatch"
+                verdict = unsound if found.mismatches else sound
+                facts = (list(found.mismatches), found.unchecked, found.is_repairable)
+                rows.append((found.run, verdict, *facts, run_id))
+        columns = ["run", "verdict", "mismatches", "unchecked", "is_repairable", "run_id"]
+        return Verdicts(columns, rows)
 
     def _ids_or_all(self, runs: Iterable[RunRef]) -> list[int]:
         named = list(dict.fromkeys(self.resolve(run).run_id for run in runs))

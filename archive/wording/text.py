@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 from archive.library.values import to_text
@@ -56,12 +56,26 @@ def plural(amount: int, noun: str, nouns: str | None = None) -> str:
     return f"{amount:,} {noun if amount == 1 else nouns or noun + 's'}"
 
 
+def words(name: str) -> str:
+    """too_few_samples as prose."""
+    return name.replace("_", " ")
+
+
 def percent(share: Number | None) -> str:
     return UNKNOWN if share is None else f"{share:.1%}"
 
 
 def duration(microseconds: Number | None) -> str:
     return _scaled(microseconds, (("us", 1000), ("ms", 1000), ("s", 60), ("min", 60)), "h")
+
+
+def age(length: timedelta) -> str:
+    """In whole units, and two of them at least."""
+    seconds = length.total_seconds()
+    for unit, each in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * each:
+            return f"{seconds // each:,.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def size(byte_count: Number | None) -> str:

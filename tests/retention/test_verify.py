@@ -1,6 +1,6 @@
 import pytest
 
-from archive import Archive
+from archive import Archive, UsageError
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
 
@@ -55,9 +55,32 @@ def test_what_cannot_be_checked_is_not_called_ok(stocked, sql):
     stocked.prune("train_broken")
     sql.execute("UPDATE runs SET is_settled = false WHERE name = 'damaged_crc'")
     found = verdicts(stocked)
-    assert found["train_broken"] == found["damaged_crc"] == "partly checked"
+    assert found["train_broken"] == found["damaged_crc"] == "partly_checked"
     sql.execute("UPDATE run_totals SET tensors = tensors + 1")
     assert set(verdicts(stocked).values()) == {"mismatch"}
+
+
+def test_a_repair_gives_the_derived_facts_of_a_fresh_ingest(stocked_url, sql):
+    fresh = digest(stocked_url)
+    sql.execute("DELETE FROM origins WHERE is_fault; UPDATE ops SET op_key = 'old'")
+    sql.execute("DELETE FROM op_rollups; UPDATE stacks SET line = line + 1")
+    assert "verify --repair` mends 1 run" in tfarchive("verify", "train_b", db=stocked_url).stderr
+
+    result = tfarchive("verify", "--repair", db=stocked_url)
+
+    assert (result.code, result.stdout.splitlines()[-1]) == (0, "5 runs: 5 repaired.")
+    assert digest(stocked_url) == fresh
+
+
+def test_a_repair_leaves_alone_a_run_that_is_pruned_or_has_lost_rows(stocked, stocked_url, sql):
+    stocked.prune("train_broken")
+    sql.execute("DELETE FROM tensors")
+    before = digest(stocked_url)
+
+    rows = stocked.verify("train_broken", "damaged_crc", repair=True)
+
+    assert rows.column("verdict") == ["partly_checked", "mismatch"]
+    assert digest(stocked_url) == before
 
 
 def test_a_reader_can_recount_but_not_derive(stocked, stocked_url, postgres):
@@ -65,4 +88,6 @@ def test_a_reader_can_recount_but_not_derive(stocked, stocked_url, postgres):
     stocked.grant_read(role)
     with Archive(postgres.url_as(stocked_url, role)) as reader:
         [row] = reader.verify("train_broken")
-    assert (row["verdict"], "right to write" in row["unchecked"]) == ("partly checked", True)
+        with pytest.raises(UsageError, match="right to write"):
+            reader.verify("train_broken", repair=True)
+    assert (row["verdict"], "right to write" in row["unchecked"]) == ("partly_checked", True)

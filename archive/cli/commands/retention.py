@@ -18,7 +18,10 @@ app = typer.Typer()
 SECTION = Section.MANAGE
 POSITION = 20
 
-Runs = Annotated[list[str], typer.Argument(metavar="RUN", help="Names, prefixes or ids.")]
+Runs = Annotated[
+    list[str],
+    typer.Argument(metavar="RUN", help="Names, unique prefixes, ids, latest or latest~N."),
+]
 SomeRuns = Annotated[list[str] | None, typer.Argument(metavar="RUN", help="Only these runs.")]
 
 
@@ -52,9 +55,9 @@ def prune(
         )
     columns: list[Column | str] = [
         "run",
-        Column("started", "started_at", text.moment),
+        Column("started (UTC)", "started_at", text.moment),
         Column("detail", "detail_bytes", text.size),
-        "outcome",
+        Column("outcome", render=text.words),
     ]
     output.print_rows(report.runs, format, columns, empty="No run is left to prune.")
     if report.space:
@@ -93,14 +96,21 @@ def unpin(runs: Runs) -> None:
 
 
 @app.command()
-def verify(runs: SomeRuns = None, format: options.FormatOption = Format.TABLE) -> None:
+def verify(
+    runs: SomeRuns = None,
+    repair: Annotated[
+        bool,
+        typer.Option("--repair", help="Replace derived facts that differ, as after an upgrade."),
+    ] = False,
+    format: options.FormatOption = Format.TABLE,
+) -> None:
     """Recount every rollup against the rows.
 
-    It changes nothing, and exits with 1 on a mismatch.
+    It exits with 1 if a mismatch remains. Without --repair it changes nothing.
     """
     with options.open_archive() as archive:
-        rows = archive.verify(*runs or ())
-    verdicts = Counter(rows.column("verdict"))
+        rows = archive.verify(*runs or (), repair=repair)
+    verdicts = Counter(map(text.words, rows.column("verdict")))
     if format is Format.TABLE:
         for row in rows:
             for mismatch in row["mismatches"]:
@@ -111,5 +121,7 @@ def verify(runs: SomeRuns = None, format: options.FormatOption = Format.TABLE) -
             output.notice(f"Not checked in {text.plural(count, 'run')}: {reason}.")
     else:
         output.print_rows(rows, format)
+    if not repair and (count := sum(rows.column("is_repairable"))):
+        output.notice(f"`tfarchive verify --repair` mends {text.plural(count, 'run')}.")
     if not rows.is_sound:
         raise typer.Exit(ExitCode.FINDING)
