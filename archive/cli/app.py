@@ -12,6 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from archive.cli import commands, failures, options, output
 from archive.cli.commands import Section
+from archive.cli.help import make_plain
 
 AnyCommand = TyperCommand | TyperGroup
 
@@ -77,6 +78,8 @@ def build_program() -> Program:
     for command in _discover():
         program.add_command(command)
         for member in walk(command):
+            for param in member.params:
+                make_plain(param)
             member.params.extend(shared)
     return program
 

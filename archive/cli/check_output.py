@@ -16,14 +16,14 @@ _FINDINGS_SHOWN = 10
 
 
 def print_check(result: "CheckResult") -> None:
-    output.say(f"{_words(result.verdict).upper()}: {_subject(result, str)}.")
+    output.say(f"{text.words(result.verdict).upper()}: {_subject(result, str)}.")
     output.say(_scope(result))
     output.say()
     lines: list[tuple[str, object]] = []
     for part, rows, more in _by_part(result):
         for index, row in enumerate(rows):
             figures = "  ".join(filter(None, [_what(row, result, str), _values(row)]))
-            label = f"{'' if index else part:8}{_words(row['outcome'])}"
+            label = f"{'' if index else part:8}{text.words(row['outcome'])}"
             lines.append((label, "  ".join(filter(None, [figures, row["detail"]]))))
         if more:
             lines.append(("", f"and {more:,} more; --format csv has them all"))
@@ -32,7 +32,7 @@ def print_check(result: "CheckResult") -> None:
 
 def markdown(result: "CheckResult") -> str:
     lines = [
-        f"### tfarchive check: {_words(result.verdict)}",
+        f"### tfarchive check: {text.words(result.verdict)}",
         "",
         f"{_subject(result, _code)}. {_scope(result)}",
         "",
@@ -41,7 +41,7 @@ def markdown(result: "CheckResult") -> str:
     ]
     for part, rows, more in _by_part(result):
         for row in rows:
-            outcome = "**fail**" if row["outcome"] == "fail" else _words(row["outcome"])
+            outcome = "**fail**" if row["outcome"] == "fail" else text.words(row["outcome"])
             # Only the details of health quote the user's files and functions.
             quotes_user = part == "health" and row["outcome"] != "pass"
             detail = _code(row["detail"]) if quotes_user else row["detail"]
@@ -59,10 +59,6 @@ def _code(given: str) -> str:
     fence = "`" * (1 + max(map(len, re.findall("`+", inert)), default=0))
     padding = " " if len(fence) > 1 or not inert or inert.endswith("\\") else ""
     return f"{fence}{padding}{inert}{padding}{fence}"
-
-
-def _words(name: str) -> str:
-    return name.replace("_", " ")
 
 
 def _subject(result: "CheckResult", quote: Callable[[str], str]) -> str:

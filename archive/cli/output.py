@@ -9,27 +9,18 @@ import json
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import StrEnum
 from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
 
-from archive.cli.tables import Column, fold, labelled_lines, lay_out
+from archive.cli.tables import Column as Column
+from archive.cli.tables import fold, labelled_lines, lay_out
 from archive.errors import UsageError
 from archive.library.rows import Rows
 from archive.library.values import to_jsonable, to_text
 from archive.wording import text
-
-__all__ = [
-    "Column",
-    "Format",
-    "confirm",
-    "notice",
-    "prepare_streams",
-    "print_json",
-    "print_notices",
-    "print_report",
-    "print_rows",
-    "say",
-]
 
 _LINES_PER_WRITE = 1000
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -118,9 +109,25 @@ def print_notices(rows: Rows, noun: str = "row") -> None:
         notice(f"{text.plural(rows.hidden, f'more {noun}')} hidden; --limit 0 shows all.")
 
 
-def print_json(value: object) -> None:
-    """For a result that is not rows."""
-    _write([json.dumps(to_jsonable(value), indent=2)])
+def write_document(content: str, destination: str) -> None:
+    """To a file, whose folder is made if need be, or with `-` to stdout."""
+    content = content.removesuffix("\n") + "\n"
+    if destination == "-":
+        sys.stdout.write(text.inert(content, keep="\n\t"))
+        return
+    with created(Path(destination)) as file:
+        file.write(content.encode())
+    notice(f"Wrote {destination}.")
+
+
+@contextmanager
+def created(path: Path) -> Iterator[BinaryIO]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            yield file
+    except OSError as error:
+        raise UsageError(f"Cannot write to {path}: {error.strerror}.") from None
 
 
 def confirm(question: str) -> bool:

@@ -6,7 +6,7 @@ from archive.cli import output
 from archive.cli.output import Column
 from archive.library.rows import Row, Rows
 from archive.wording import text
-from archive.wording.figures import METRIC_LABELS, change, quantity
+from archive.wording.figures import METRIC_LABELS, change, quantity, why_unchanged
 
 if TYPE_CHECKING:
     from archive.library.timing import TimeComparison
@@ -23,9 +23,9 @@ def print_time(comparison: "TimeComparison") -> None:
     resized = _where(ops, [row["memory_verdict"] in ("grown", "shrunk") for row in ops])
     notable = _notable(ops, times)
     tables = [
-        (times, _figure_columns("time")),
+        (times, figure_columns("time")),
         (notable, _time_columns(notable)),
-        (memory, _figure_columns("memory")),
+        (memory, figure_columns("memory")),
         (resized, _memory_columns(resized)),
     ]
     for index, (rows, columns) in enumerate(table for table in tables if table[0]):
@@ -41,6 +41,8 @@ def print_time(comparison: "TimeComparison") -> None:
     if times and any(verdict != "unknown" for verdict in times.column("verdict")):
         output.say()
         output.say("Figures are medians of steps without warm-up; +- spans their middle half.")
+    if explanation := why_unchanged([*times, *notable, *memory]):
+        output.paragraph(explanation)
 
 
 def _where(rows: Rows, chosen: list[bool]) -> Rows:
@@ -70,11 +72,7 @@ def _steps(row: Row) -> str | None:
     return f"{text.count(row['baseline_samples'])}, {text.count(row['run_samples'])}"
 
 
-def _words(verdict: str) -> str:
-    return verdict.replace("_", " ")
-
-
-def _figure_columns(heading: str) -> list[Column]:
+def figure_columns(heading: str) -> list[Column]:
     def side(name: str) -> Column:
         columns = [f"{name}_value", f"{name}_p25", f"{name}_p75", "unit"]
         return Column(name, lambda row: _with_spread(*(row[column] for column in columns)))
@@ -85,7 +83,7 @@ def _figure_columns(heading: str) -> list[Column]:
         side("run"),
         Column("change", render=change),
         Column("steps", _steps, minor=True),
-        Column("verdict", render=_words),
+        Column("verdict", render=text.words),
     ]
 
 
@@ -105,7 +103,7 @@ def _time_columns(ops: Rows) -> list[Column]:
         side("run"),
         Column("gained", "gained_us", text.duration),
         Column("steps", _steps, minor=True),
-        Column("verdict", render=_words),
+        Column("verdict", render=text.words),
     ]
 
 

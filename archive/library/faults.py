@@ -1,6 +1,7 @@
 """Where inf or NaN began in a run, and which runs failed the same way."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import TypeVar
 
@@ -34,6 +35,7 @@ _RECURRING = """
 """
 _NO_DUMP = (
     "The run has no debugger dump, and profiles say nothing of inf or NaN. Record one with"
+    " `tfarchive record`, or with"
     ' enable_dump_debug_info(tensor_debug_mode="FULL_HEALTH", circular_buffer_size=-1).'
 )
 
@@ -95,9 +97,22 @@ class Faults(ArchiveBase):
         offset: int = 0,
     ) -> Rows:
         """Faults by op type and line, the commonest first; with `run`, those that it has."""
-        name = None if run is None else self.resolve(run).name
-        parameters = {"run": name, "op_type": op_type, "min_runs": min_runs}
-        return self._query(_RECURRING, parameters, limit, offset)
+        found = None if run is None else self.resolve(run)
+        parameters = {"run": found and found.name, "op_type": op_type, "min_runs": min_runs}
+        rows = self._query(_RECURRING, parameters, limit, offset)
+        if (
+            found
+            and not rows
+            and self.fault_verdicts([found.run_id]).get(found.run_id) == "unknown"
+        ):
+            unseen = f"No fault was seen in {found.name}, but one could have gone unrecorded."
+            return rows.with_notices(unseen, *self._unseen(found, "unknown"))
+        return rows
+
+    def fault_verdicts(self, run_ids: Iterable[int]) -> dict[int, str]:
+        """What `why` would conclude of each run: fault, harmless, finite or unknown."""
+        query = "SELECT run_id, verdict FROM run_faults WHERE run_id = ANY(%s)"
+        return dict(self._query(query, [list(run_ids)]).tuples)
 
     def _unseen(self, run: Run, verdict: str) -> tuple[str, ...]:
         return tuple(self._blind_spots(run) or ([_NO_DUMP] if verdict == "unknown" else []))

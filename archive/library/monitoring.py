@@ -24,6 +24,11 @@ _FAILURES = {
     "interrupted": "The last ingest was killed, or lost the database, before it finished.",
 }
 
+_OF_THE_LAST = (
+    *("outcome", "detail", "started_at", "finished_at", "host", "paths"),
+    *("new_runs", "extended_runs", "unchanged_runs", "records", "new_problems"),
+)
+
 
 class Verdict(StrEnum):
     OK = "ok"
@@ -42,6 +47,18 @@ class IngestStatus:
     # Since an ingest last ran to its end.
     age: timedelta | None
     known_problems: int
+
+    def to_rows(self) -> Rows:
+        """One row, as `status --format` and the API give it."""
+        values = {
+            "verdict": self.verdict.value,
+            "reasons": self.reasons,
+            "age_seconds": None if self.age is None else self.age.total_seconds(),
+            "known_problems": self.known_problems,
+            "running": len(self.running),
+            **{column: self.last[column] if self.last else None for column in _OF_THE_LAST},
+        }
+        return Rows.of_one(values)
 
 
 class Monitoring(ArchiveBase):
@@ -72,7 +89,7 @@ class Monitoring(ArchiveBase):
             return IngestStatus(Verdict.UNKNOWN, [reason], None, running, None, known_problems)
         reasons = [_FAILURES[last["outcome"]]] if last["outcome"] in _FAILURES else []
         if max_age is not None and (age is None or age > max_age):
-            reasons.append(f"No ingest has run to its end in the last {max_age}.")
+            reasons.append("No ingest has run to its end within the maximum age.")
         if strict and last["outcome"] == "waiting":
             reasons.append("The watcher finds no input at a path.")
         if strict and known_problems and last["outcome"] != "problems":

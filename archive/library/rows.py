@@ -55,6 +55,10 @@ class Rows(Sequence[Row]):
         self.hidden = hidden
         self.notices = tuple(notices)
 
+    @staticmethod
+    def of_one(row: Mapping[str, Any]) -> "Rows":
+        return Rows(row, [tuple(row.values())])
+
     @overload
     def __getitem__(self, index: int) -> Row: ...
     @overload

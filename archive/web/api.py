@@ -1,9 +1,9 @@
-"""The library's answers as JSON. A route is named after the command that prints the same."""
+"""The library's answers as JSON.
 
-import dataclasses
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+A route that is named after a command gives that command's rows, and its parameters are named after
+the command's options.
+"""
+
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -13,21 +13,23 @@ from pydantic import BaseModel
 
 from archive import Rows
 from archive.errors import UnavailableError
-from archive.library.values import to_jsonable
+from archive.library import comparison_rows
+from archive.library.thresholds import Thresholds
+from archive.web.answers import Paged, refuse_unknown_parameters, send_object
 from archive.web.parameters import (
     Depth,
-    Limit,
+    NonNegative,
     Number,
     Offset,
     OpId,
     RunFilter,
     StepRange,
     Tags,
-    page_of,
     steps_of,
     tags_of,
 )
 from archive.web.pool import Borrowed
+from archive.wording import parsing
 
 DESCRIPTION = (
     "Read-only. A list is one array of objects, as from `--format json`, paged by `limit` and"
@@ -38,57 +40,21 @@ DESCRIPTION = (
 )
 
 RunName = Annotated[str, Query(description="A name, a unique prefix, an id, latest or latest~N.")]
+OpType = Annotated[str | None, Query(alias="type")]
 
 
 class Failure(BaseModel):
     error: str
 
 
-@dataclass(frozen=True)
-class Paging:
-    request: Request
-    limit: Limit = 1000
-    offset: Offset = 0
-
-    def send(self, page: Rows) -> Response:
-        headers = {}
-        if page or not self.offset:
-            headers["X-Total-Count"] = str(self.offset + len(page) + page.hidden)
-        if page.hidden:
-            following = self.request.url.include_query_params(offset=self.offset + len(page))
-            headers["Link"] = f'<{following}>; rel="next"'
-        if page.notices:
-            headers["X-Notices"] = json.dumps(page.notices)
-        return JSONResponse(page.to_jsonable(), headers=headers)
-
-    def cut_and_send(self, whole: Rows) -> Response:
-        return self.send(page_of(whole, self.limit, self.offset))
-
-
-Paged = Annotated[Paging, Depends()]
-
 # The guard checks the token. It is declared here for the sake of the OpenAPI document.
 router = APIRouter(
     prefix="/api",
-    dependencies=[Depends(HTTPBearer(auto_error=False))],
+    dependencies=[Depends(HTTPBearer(auto_error=False)), Depends(refuse_unknown_parameters)],
     responses={"4XX": {"model": Failure}, "5XX": {"model": Failure}},
 )
 _LIST: dict[str, Any] = {"response_model": list[dict[str, Any]]}
 _OBJECT: dict[str, Any] = {"response_model": dict[str, Any]}
-
-
-def _plain(value: object) -> Any:
-    if dataclasses.is_dataclass(value):
-        return {each.name: _plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, Rows | list | tuple):
-        return [_plain(item) for item in value]
-    return to_jsonable(value)
-
-
-def _send(value: object) -> Response:
-    return JSONResponse(_plain(value))
 
 
 @router.get("/health", **_OBJECT)
@@ -107,10 +73,10 @@ def runs(archive: Borrowed, wanted: Annotated[RunFilter, Depends()], page: Paged
     return page.send(wanted.runs(archive, page.limit, page.offset))
 
 
-@router.get("/show", **_OBJECT)
-def show(archive: Borrowed, run: RunName) -> Response:
-    """One run, with its devices, graphs and caveats."""
-    return _send(archive.show(run))
+@router.get("/show", **_LIST)
+def show(archive: Borrowed, run: RunName, page: Paged) -> Response:
+    """One row: the run, with its devices, graphs and caveats."""
+    return page.cut_and_send(Rows.of_one(archive.show(run)))
 
 
 @router.get("/tensors", **_LIST)
@@ -119,13 +85,15 @@ def tensors(
     run: RunName,
     page: Paged,
     op: str | None = None,
-    op_type: str | None = None,
+    op_type: OpType = None,
     graph: str | None = None,
     step: StepRange = "",
     device: str | None = None,
     nonfinite: bool = False,
+    kind: Literal["graph", "eager"] | None = None,
+    seq: Number = None,
 ) -> Response:
-    """Rows of `tensor_health`. `op`, `op_type` and `graph` may contain `*`."""
+    """Rows of `tensor_health`. `op`, `type` and `graph` may contain `*`."""
     return page.send(
         archive.tensors(
             run,
@@ -135,6 +103,8 @@ def tensors(
             step=steps_of(step),
             device=device,
             nonfinite=nonfinite,
+            kind=kind,
+            seq=seq,
             limit=page.limit,
             offset=page.offset,
         )
@@ -148,13 +118,21 @@ def executions(
     page: Paged,
     op: str | None = None,
     step: StepRange = "",
+    device: str | None = None,
     nonfinite: bool = False,
+    kind: Literal["eager", "call"] | None = None,
 ) -> Response:
     """Rows of `execution_details`: eager ops and function calls."""
-    steps = steps_of(step)
     return page.send(
         archive.executions(
-            run, op=op, step=steps, nonfinite=nonfinite, limit=page.limit, offset=page.offset
+            run,
+            op=op,
+            step=steps_of(step),
+            device=device,
+            nonfinite=nonfinite,
+            kind=kind,
+            limit=page.limit,
+            offset=page.offset,
         )
     )
 
@@ -167,9 +145,11 @@ def stack(
     op: str | None = None,
     graph: str | None = None,
     execution: Number = None,
+    set_id: Annotated[int | None, Query(alias="set", ge=-(2**63), lt=2**63)] = None,
 ) -> Response:
     """The frames of an op's or an execution's stack, outermost first."""
-    return page.cut_and_send(archive.stack(run, op, graph=graph, execution=execution))
+    frames = archive.stack(run, op, graph=graph, execution=execution, set_id=set_id)
+    return page.cut_and_send(frames)
 
 
 @router.get("/profile", **_LIST)
@@ -180,13 +160,20 @@ def profile(
     by: Literal["op", "type", "scope", "device"] = "op",
     sort: Literal["time", "memory"] = "time",
     step: StepRange = "",
+    device: str | None = None,
     depth: Depth = 1,
 ) -> Response:
     """Time and memory in a typical step, largest first."""
-    steps = steps_of(step)
     return page.send(
         archive.profile(
-            run, by=by, sort=sort, step=steps, depth=depth, limit=page.limit, offset=page.offset
+            run,
+            by=by,
+            sort=sort,
+            step=steps_of(step),
+            device=device,
+            depth=depth,
+            limit=page.limit,
+            offset=page.offset,
         )
     )
 
@@ -198,15 +185,56 @@ def why(archive: Borrowed, run: RunName, page: Paged, baseline: str | None = Non
 
 
 @router.get("/faults", **_LIST)
-def faults(archive: Borrowed, page: Paged, run: str | None = None) -> Response:
+def faults(
+    archive: Borrowed,
+    page: Paged,
+    run: str | None = None,
+    op_type: OpType = None,
+    min_runs: Annotated[int, Query(ge=1, lt=2**31)] = 1,
+) -> Response:
     """Rows of `recurring_faults`; with a run, those that it has."""
-    return page.send(archive.recurring_faults(run=run, limit=page.limit, offset=page.offset))
+    return page.send(
+        archive.recurring_faults(
+            run=run, op_type=op_type, min_runs=min_runs, limit=page.limit, offset=page.offset
+        )
+    )
 
 
-@router.get("/compare", **_OBJECT)
-def compare(archive: Borrowed, baseline: RunName, run: RunName, limit: Limit = 1000) -> Response:
-    """The conclusions, and each part of the comparison with up to `limit` rows."""
-    return _send(archive.compare(baseline, run, limit=limit))
+def _thresholds(
+    min_change: NonNegative = None,
+    min_step_change: NonNegative = None,
+    min_memory_change: NonNegative = None,
+    min_share: NonNegative = None,
+    min_samples: Annotated[int | None, Query(ge=1, lt=10**9)] = None,
+) -> Thresholds:
+    return Thresholds(
+        min_change=min_change,
+        min_step_change=min_step_change,
+        min_memory_change=min_memory_change,
+        min_share=min_share,
+        min_samples=min_samples,
+    )
+
+
+@router.get("/compare", **_LIST)
+def compare(
+    archive: Borrowed,
+    baseline: RunName,
+    run: RunName,
+    page: Paged,
+    thresholds: Annotated[Thresholds, Depends(_thresholds)],
+    part: Literal["tensors", "time", "ops", "source", "context", "matches", "figures"]
+    | None = None,
+    rtol: NonNegative = None,
+    atol: NonNegative = None,
+) -> Response:
+    """A row for each conclusion or, with `part`, that part's rows. Thresholds are fractions."""
+    if part == "matches":
+        return page.send(archive.align_ops(baseline, run, limit=page.limit, offset=page.offset))
+    if part == "figures":
+        return page.cut_and_send(archive.compare_runs(baseline, run, thresholds))
+    report = archive.compare(baseline, run, part, rtol=rtol, atol=atol, thresholds=thresholds)
+    return page.cut_and_send(comparison_rows.to_rows(report))
 
 
 @router.get("/history", **_LIST)
@@ -217,9 +245,15 @@ def history(
     series: str | None = None,
     run: str | None = None,
     tag: Tags = (),
+    metric: Annotated[tuple[str, ...], Query(description="time, memory, nonfinite or zeros.")] = (),
+    last: Annotated[
+        int, Query(ge=0, le=10**9, description="Runs of each series; 0 for all.")
+    ] = 250,
 ) -> Response:
     """Figures over the runs of each series, with the runs at which they changed level."""
-    report = archive.history(op, tags=tags_of(tag), series=series, run=run)
+    report = archive.history(
+        op, tags=tags_of(tag), series=series, run=run, metrics=metric or None, last=last or None
+    )
     return page.cut_and_send(report.to_rows())
 
 
@@ -228,7 +262,7 @@ def heat_map(
     archive: Borrowed, run: RunName, q: str = "", step: Number = None, offset: Offset = 0
 ) -> Response:
     """40 op outputs from `offset`, by up to 32 steps from `step`."""
-    return _send(archive.heat_map(run, search=q, first_step=step, offset=offset))
+    return send_object(archive.heat_map(run, search=q, first_step=step, offset=offset))
 
 
 @router.get("/neighbourhood", **_OBJECT)
@@ -241,7 +275,9 @@ def neighbourhood(
     seq: Number = None,
 ) -> Response:
     """One tensor, with its inputs, consumers and stack."""
-    return _send(archive.neighbourhood(run, output_id=output_id, op_id=op_id, step=step, seq=seq))
+    return send_object(
+        archive.neighbourhood(run, output_id=output_id, op_id=op_id, step=step, seq=seq)
+    )
 
 
 @router.get("/perfetto", **_OBJECT)
@@ -251,10 +287,17 @@ def perfetto(archive: Borrowed, run: RunName, step: Number = None) -> Response:
     return JSONResponse(archive.perfetto_trace(run, step), headers=headers)
 
 
-@router.get("/status", **_OBJECT)
-def status(archive: Borrowed) -> Response:
-    """The outcome of the last ingest."""
-    return _send(archive.status())
+@router.get("/status", **_LIST)
+def status(
+    archive: Borrowed,
+    page: Paged,
+    path: Annotated[str | None, Query(description="An absolute path, or a URL.")] = None,
+    max_age: Annotated[str | None, Query(description="30m, 1d and the like.")] = None,
+    strict: bool = False,
+) -> Response:
+    """One row: how the last ingest ended. Its `verdict` is ok, failing or unknown."""
+    oldest = None if max_age is None else parsing.parse_age(max_age)
+    return page.cut_and_send(archive.status(path, max_age=oldest, strict=strict).to_rows())
 
 
 @router.get("/problems", **_LIST)

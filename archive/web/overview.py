@@ -68,16 +68,10 @@ class Compared:
     in_full: bool
 
 
-def verdicts(archive: Archive, run_ids: list[int]) -> dict[int, str]:
-    """What `why` would conclude of each run: fault, harmless, finite or unknown."""
-    rows = archive.sql("SELECT run_id, verdict FROM run_faults WHERE run_id = ANY(%s)", [run_ids])
-    return dict(rows.tuples)
-
-
 def heading(archive: Archive, ref: RunRef) -> Mapping[str, Any]:
     """What `show` gives, with the run's verdict."""
     run = archive.show(ref)
-    return {**run, "verdict": verdicts(archive, [run["run_id"]]).get(run["run_id"])}
+    return {**run, "verdict": archive.fault_verdicts([run["run_id"]]).get(run["run_id"])}
 
 
 def gather(archive: Archive, ref: RunRef, baseline: RunRef | None, view: MapView) -> Overview:

@@ -12,7 +12,7 @@ from archive.library import filters
 from archive.library.heat_maps import state_of
 from archive.library.tensors import tensor_name
 from archive.web import charts, highlighting, links, phrases
-from archive.wording import figures, text
+from archive.wording import figures, records, text
 
 STATIC = Path(__file__).with_name("static")
 
@@ -60,6 +60,8 @@ def environment(*, is_live: bool) -> Environment:
         spaced=charts.spaced,
         code_place=text.code_place,
         describe_steps=filters.describe_steps,
+        why_unchanged=figures.why_unchanged,
+        main_counts=records.main_counts,
         url=links.url,
         run_url=links.run_url,
         source_url=links.source_url,

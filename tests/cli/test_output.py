@@ -3,7 +3,7 @@ import io
 import json
 import math
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -124,3 +124,10 @@ def test_a_locale_that_lacks_a_character_does_not_stop_the_output(monkeypatch):
 )
 def test_figures_read_naturally(render, value, expected):
     assert render(value) == expected
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"), [(106, "106 s"), (200, "3 min"), (90_000, "25 h"), (300_000, "3 days")]
+)
+def test_an_age_is_in_whole_units(seconds, words):
+    assert text.age(timedelta(seconds=seconds)) == words

@@ -127,3 +127,12 @@ def test_a_time_is_utc_unless_it_says_otherwise():
     noon = datetime(2025, 6, 12, 12, tzinfo=UTC)
     assert parsing.parse_moment("2025-06-12 12:00") == noon
     assert parsing.parse_moment("2025-06-12T14:00+02:00", end_of_day=True) == noon
+
+
+def test_help_shows_no_python_types():
+    usage, *lines = tfarchive("check", "--help", terminal=200).stdout.splitlines()
+    assert usage == "Usage: tfarchive check [OPTIONS] RUN"
+    assert "  --only health|step|ops|memory" in "\n".join(lines)
+    assert "[OPTIONS] [RUN...]" in tfarchive("prune", "--help").stdout
+    assert "Default: 3." in tfarchive("ingest", "--help").stdout
+    assert not [line for line in lines if "<" in line or "[" in line]

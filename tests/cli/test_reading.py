@@ -101,3 +101,57 @@ def test_a_stack_that_cannot_be_found_is_explained(run, arguments, message):
     result = run("stack", *arguments)
     assert (result.code, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+def test_the_list_of_runs_tells_a_fault_from_a_mask_and_says_what_little_a_run_has(samples_url):
+    lines = tfarchive("runs", "--limit", 0, db=samples_url).stdout.splitlines()
+    by_name = {line.split()[1]: line for line in lines}
+    assert "nonfinite, fault" in by_name["train_broken"]
+    assert "nonfinite, harmless" in by_name["train_healthy"]
+    assert "5 graph ops" in by_name["killed_ring"]
+
+
+def test_faults_say_what_was_not_recorded(samples_url):
+    untyped, unseen = (tfarchive("faults", r, db=samples_url) for r in ("killed", "killed_ring"))
+    assert "not recorded" in untyped.stdout
+    assert "`tfarchive why killed` has its name" in untyped.stderr
+    assert "could have gone unrecorded" in unseen.stderr
+
+
+def test_why_names_the_run_that_a_reference_stands_for(samples_url):
+    assert tfarchive("why", "train_b", db=samples_url).stderr == "train_b is train_broken.\n"
+    assert tfarchive("why", "train_broken", db=samples_url).stderr == ""
+
+
+def test_a_large_difference_that_is_called_unchanged_is_explained(samples_url, web):
+    explanation = "Unchanged means that no change could be shown"
+    for run, is_explained in (("profiler_slow", True), ("profiler_fast", False)):
+        report = tfarchive("compare", "profiler_fast", run, db=samples_url).stdout
+        page = web.get("/compare", params={"baseline": "profiler_fast", "run": run}).text
+        assert (explanation in report, explanation in page) == (is_explained, is_explained)
+
+
+def test_the_figures_of_a_comparison_are_listed_alone(samples_url):
+    lines = tfarchive("compare", "rm_fast", "rm_slow", "--figures", db=samples_url).stdout
+    assert lines.splitlines()[2].split()[:2] == ["step", "time"]
+    assert (
+        tfarchive("compare", "rm_fast", "rm_slow", "--figures", "--ops", db=samples_url).code == 2
+    )
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "report rm_fast --output",
+        "export rm_fast --to dot --output",
+        "check rm_fast_repeat --baseline rm_fast --markdown",
+    ],
+)
+def test_a_document_goes_to_stdout_or_to_a_file_in_a_new_folder(samples_url, tmp_path, command):
+    file = tmp_path / "new" / "document"
+    printed, written, refused = (
+        tfarchive(*command.split(), where, db=samples_url) for where in ("-", file, tmp_path)
+    )
+    assert (printed.code, written.code, refused.code) == (0, 0, 2)
+    assert printed.stdout.splitlines()[0] == file.read_text(encoding="utf-8").splitlines()[0]
+    assert f"Cannot write to {tmp_path}" in refused.stderr

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from archive.cli.app import build_program
 from tests.support.cli import tfarchive
 
 
@@ -16,6 +17,17 @@ from tests.support.cli import tfarchive
         ("profile?run=rm_slow&by=scope", "profile rm_slow --by scope"),
         ("why?run=train_broken", "why train_broken"),
         ("history?run=rm_slow", "history --run rm_slow"),
+        ("history?run=rm_slow&metric=time&last=2", "history --run rm_slow --metric time --last 2"),
+        ("show?run=train_broken", "show train_broken"),
+        ("faults?type=Log&min_runs=2", "faults --type Log --min-runs 2"),
+        ("compare?baseline=rm_fast&run=rm_slow", "compare rm_fast rm_slow"),
+        *(
+            (
+                f"compare?baseline=rm_fast&run=rm_slow&part={part}&min_change=5",
+                f"compare rm_fast rm_slow --{part} --min-change 500%",
+            )
+            for part in ("time", "figures", "matches")
+        ),
     ],
 )
 def test_a_route_gives_what_its_command_gives(web, samples_url, route, command):
@@ -24,7 +36,34 @@ def test_a_route_gives_what_its_command_gives(web, samples_url, route, command):
     assert web.get(f"/api/{route}").json() == expected
 
 
-@pytest.mark.parametrize("route", ["runs?", "runs?q=r&", "tensors?run=train_broken&op=Log&"])
+def test_the_status_is_the_commands_but_for_its_age(web, samples_url):
+    [expected] = tfarchive("status", "--max-age", "0s", "--format", "json", db=samples_url).json
+    [given] = web.get("/api/status?max_age=0s").json()
+    assert given["verdict"] == "failing"
+    assert given | {"age_seconds": 0} == expected | {"age_seconds": 0}
+
+
+def test_a_route_takes_every_option_that_chooses_its_commands_rows(web):
+    of_the_terminal = {"db", "require_db", "format", "all", "value", "save"}
+    parts = {"tensors", "time", "ops", "source", "context", "matches", "figures"}
+    paths = web.get("/api/openapi.json").json()["paths"]
+    missing = {
+        (name, option)
+        for name, command in build_program().commands.items()
+        if (route := paths.get(f"/api/{name}"))
+        for option in (each.opts[0].strip("-").replace("-", "_").lower() for each in command.params)
+        if option not in of_the_terminal | parts | {p["name"] for p in route["get"]["parameters"]}
+    }
+    assert missing == set()
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        *("runs?", "runs?q=r&", "tensors?run=train_broken&op=Log&"),
+        "compare?baseline=train_healthy&run=train_shifted&part=ops&",
+    ],
+)
 def test_following_the_links_gives_every_row_once(web, route):
     whole = web.get(f"/api/{route}").json()
     rows, following = [], {"url": f"/api/{route}limit=15"}
@@ -53,7 +92,9 @@ def test_every_route_of_the_openapi_document_answers(web):
         "/api/neighbourhood": {"output_id": 1, "step": 0},
     }
     for path, methods in paths.items():
-        response = web.get(path, params=usual | special.get(path, {}))
+        names = [each["name"] for each in methods["get"].get("parameters", ())]
+        given = {name: value for name, value in usual.items() if name in names}
+        response = web.get(path, params=given | special.get(path, {}))
         assert response.status_code == 200, (path, response.text)
         assert isinstance(response.json(), list | dict)
         assert methods["get"]["description"]
@@ -64,6 +105,7 @@ def test_every_route_of_the_openapi_document_answers(web):
     [
         ("show?run=train_borken", 404, "did you mean 'train_broken'"),
         ("show", 400, "`run`"),
+        ("runs?helth=finite", 400, "no parameter `helth`"),
         ("runs?limit=0", 400, "`limit`"),
         ("runs?offset=99999999999999999999", 400, "`offset`"),
         ("runs?since=yesterday", 400, "not a date"),

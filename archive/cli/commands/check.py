@@ -1,8 +1,6 @@
 """The gate for CI."""
 
-import sys
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -57,7 +55,7 @@ def check(
     min_share: threshold_options.MinShare = None,
     min_samples: threshold_options.MinSamples = None,
     markdown: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="FILE", help="Also write Markdown for a pull request; - for stdout."),
     ] = None,
     format: options.FormatOption = Format.TABLE,
@@ -71,7 +69,7 @@ def check(
 
     if (baseline is None) == (not baseline_tag):
         raise UsageError("Give either --baseline RUN or --baseline-tag KEY=VALUE.")
-    is_markdown_printed = markdown == Path("-")
+    is_markdown_printed = markdown == "-"
     if is_markdown_printed and format is not Format.TABLE:
         raise UsageError(f"--markdown - and --format {format} cannot both go to stdout.")
     thresholds = Thresholds(
@@ -92,15 +90,10 @@ def check(
             accept=accept or (),
             thresholds=thresholds,
         )
-    if is_markdown_printed:
-        sys.stdout.write(check_output.markdown(result))
-    elif format is Format.TABLE:
-        check_output.print_check(result)
-    else:
+    if format is not Format.TABLE:
         output.print_rows(result.findings, format)
-    if markdown and not is_markdown_printed:
-        try:
-            markdown.write_text(check_output.markdown(result), encoding="utf-8")
-        except OSError as error:
-            raise UsageError(f"Cannot write {markdown}: {error.strerror}.") from error
+    elif not is_markdown_printed:
+        check_output.print_check(result)
+    if markdown is not None:
+        output.write_document(check_output.markdown(result), markdown)
     raise typer.Exit(result.verdict.exit_code)

@@ -1,19 +1,15 @@
 """What differs between two runs."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from archive.cli import comparison_output, options, output
+from archive.cli import comparison_output, options, output, timing_output
 from archive.cli import threshold_options as least
 from archive.cli.commands import Section
 from archive.cli.output import Format
 from archive.errors import UsageError
-from archive.library.rows import Rows
 from archive.library.thresholds import Thresholds
-
-if TYPE_CHECKING:
-    from archive.library.comparison import Comparison
 
 app = typer.Typer()
 SECTION = Section.COMPARE
@@ -45,6 +41,10 @@ def compare(
     matches: Annotated[
         bool, typer.Option("--matches", help="List how each op was matched, and nothing else.")
     ] = False,
+    figures: Annotated[
+        bool,
+        typer.Option("--figures", help="List the figures of the whole step, and nothing else."),
+    ] = False,
     rtol: Annotated[float | None, _tolerance("relative", "1e-5")] = None,
     atol: Annotated[float | None, _tolerance("absolute", "1e-8")] = None,
     min_change: least.MinChange = None,
@@ -61,10 +61,13 @@ def compare(
     With one part chosen, --format gives that part's rows; otherwise it gives the conclusions.
     It exits 0 whatever differs: `check` is the gate.
     """
+    from archive.library import comparison_rows
+
     chosen = {"tensors": tensors, "time": time, "ops": ops, "source": source, "context": context}
     parts = [part for part, is_chosen in chosen.items() if is_chosen]
-    if matches and parts:
-        raise UsageError(f"--matches cannot be combined with --{parts[0]}.")
+    lists = [name for name, is_chosen in (("matches", matches), ("figures", figures)) if is_chosen]
+    if lists and (others := lists[1:] + parts):
+        raise UsageError(f"--{lists[0]} cannot be combined with --{others[0]}.")
     thresholds = Thresholds(
         min_change=min_change,
         min_step_change=min_step_change,
@@ -80,6 +83,10 @@ def compare(
             columns = comparison_output.ALIGNMENT_COLUMNS
             output.print_rows(aligned, format, columns, empty="Neither run has ops.")
             return
+        if figures:
+            found = archive.compare_runs(baseline, run, thresholds)
+            output.print_rows(found, format, timing_output.figure_columns("figure"))
+            return
         report = archive.compare(
             baseline, run, parts, rtol=rtol, atol=atol, thresholds=thresholds, limit=rows
         )
@@ -89,31 +96,4 @@ def compare(
             report, diff_limit=None if is_whole else _REPORT_DIFF_LINES
         )
     else:
-        output.print_rows(_rows_of_part(report) if is_narrow else _conclusions(report), format)
-
-
-def _conclusions(report: "Comparison") -> Rows:
-    names = (report.baseline.name, report.run.name)
-    return Rows(
-        ("baseline", "run", "part", "is_finding", "conclusion"),
-        [(*names, str(each.part), each.is_finding, each.text) for each in report.conclusions],
-    )
-
-
-def _rows_of_part(report: "Comparison") -> Rows:
-    """The conclusion goes to stderr, since no rows can mean that nothing could be compared."""
-    conclusion = report.conclusions[0].text
-    if report.tensors:
-        return report.tensors.rows.with_notices(*dict.fromkeys([conclusion, *report.tensors.notes]))
-    if report.time:
-        rows = report.time.ops
-    elif report.ops:
-        rows = report.ops.changes
-    elif report.context is not None:
-        rows = report.context
-    else:
-        rows = Rows(
-            ("file", "baseline_file", "change", "diff"),
-            [(d.file, d.baseline_file, d.change, "\n".join(d.lines)) for d in report.source or ()],
-        )
-    return rows.with_notices(conclusion)
+        output.print_rows(comparison_rows.to_rows(report), format)

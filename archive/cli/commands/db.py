@@ -34,8 +34,7 @@ def status(format: options.FormatOption = Format.TABLE) -> None:
     with options.open_archive() as archive:
         found = archive.database_status()
     if format is not Format.TABLE:
-        fields = asdict(found)
-        output.print_rows(Rows(fields, [tuple(fields.values())]), format)
+        output.print_rows(Rows.of_one(asdict(found)), format)
         return
     output.print_report(
         [

@@ -1,9 +1,7 @@
 """`tfarchive export`."""
 
 import json
-import sys
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -38,7 +36,7 @@ def export(
             "--output",
             "-o",
             metavar="PATH",
-            help="For parquet, a folder or URL. Otherwise a file; default: standard output.",
+            help="For parquet, a folder or URL. Otherwise a file. Default, or -: stdout.",
         ),
     ] = None,
     step: Annotated[
@@ -65,6 +63,7 @@ def export(
         ("--graph", graph, Target.DOT),
         ("--op", op, Target.DOT),
         ("--depth", depth, Target.DOT),
+        ("--format", None if format is Format.TABLE else format, Target.PARQUET),
     ):
         if value is not None and to is not target:
             raise UsageError(f"{flag} goes with --to {target}.")
@@ -72,26 +71,16 @@ def export(
         raise UsageError(f"--to {to} takes one run.")
     with options.open_archive() as archive:
         if to is Target.PERFETTO:
-            _write(json.dumps(archive.perfetto_trace(runs[0], step=step)), destination)
+            trace = archive.perfetto_trace(runs[0], step=step)
+            output.write_document(json.dumps(trace), destination or "-")
         elif to is Target.DOT:
             edges = 2 if depth is None else depth
-            _write(archive.dot_graph(runs[0], graph=graph, op=op, depth=edges), destination)
+            dot = archive.dot_graph(runs[0], graph=graph, op=op, depth=edges)
+            output.write_document(dot, destination or "-")
         elif destination and destination != "-":
             _print_exported(archive.export_parquet(*runs, output=destination), format)
         else:
             raise UsageError("--to parquet needs --output, with a folder or a URL.")
-
-
-def _write(content: str, destination: str | None) -> None:
-    content = content.removesuffix("\n") + "\n"
-    if destination is None or destination == "-":
-        sys.stdout.write(text.inert(content, keep="\n\t"))
-        return
-    try:
-        Path(destination).write_text(content, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"Cannot write to {destination}: {error.strerror}.") from None
-    output.notice(f"Wrote {destination}.")
 
 
 def _print_exported(rows: Rows, format: Format) -> None:

@@ -1,5 +1,6 @@
 """Where inf or NaN began: `why` for one run, and `faults` across them all."""
 
+import shlex
 from typing import Annotated
 
 import typer
@@ -34,10 +35,14 @@ def why(
     from archive.library.fault_report import describe
 
     with options.open_archive() as archive:
+        found = archive.resolve(run)
+        if format is Format.TABLE and found.name != run:
+            # `latest` is the run that started last, which need not be the one ingested last.
+            output.notice(f"{run} is {found.name}.")
         if format is Format.TABLE and not every_origin:
-            output.print_report(describe(archive.why(run, baseline)))
+            output.print_report(describe(archive.why(found, baseline)))
             return
-        rows = archive.nonfinite_origins(run, baseline)
+        rows = archive.nonfinite_origins(found, baseline)
     columns = [
         Column("rank"),
         Column("verdict"),
@@ -80,12 +85,15 @@ def faults(
         )
     columns = [
         Column("runs"),
-        Column("op type", "op_type"),
+        Column("op type", lambda row: row["op_type"] or "not recorded"),
         Column("line", lambda row: text.code_place(row["file"], row["line"])),
         Column("first run", "first_run", minor=True),
         Column("last run", "last_run"),
-        Column("last seen", "last_seen", minor=True),
+        Column("last seen (UTC)", "last_seen", minor=True),
         Column("code"),
     ]
+    if untyped := [row["last_run"] for row in rows if row["op_type"] is None]:
+        command = f"`tfarchive why {shlex.quote(untyped[0])}`"
+        rows = rows.with_notices(f"Where the dump lacks an op's type, {command} has its name.")
     empty = "No such fault was seen. The view run_faults says which runs could not show one."
     output.print_rows(rows, format, columns, empty=empty)

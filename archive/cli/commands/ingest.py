@@ -24,7 +24,7 @@ POSITION = 10
 app = typer.Typer()
 
 Paths = Annotated[
-    list[str], typer.Argument(metavar="PATH...", help="Files, or folders to search recursively.")
+    list[str], typer.Argument(metavar="PATH", help="Files, or folders to search recursively.")
 ]
 Name = Annotated[
     str | None,

@@ -17,7 +17,7 @@ app = typer.Typer()
 
 Command = Annotated[
     list[str],
-    typer.Argument(metavar="COMMAND...", help="What to run, after `--`: python train.py ARGS."),
+    typer.Argument(metavar="COMMAND", help="What to run, after `--`: python train.py ARGS."),
 ]
 Name = Annotated[
     str | None,

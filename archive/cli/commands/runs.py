@@ -11,7 +11,7 @@ from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.library.filters import describe_steps
 from archive.library.rows import Row, Rows
-from archive.wording import parsing, text
+from archive.wording import parsing, records, text
 
 app = typer.Typer()
 SECTION = Section.READ
@@ -52,11 +52,13 @@ def runs(
             health=health.value if health else None,
             limit=options.row_limit(limit, format, table_default=50),
         )
+        doubtful = [run["run_id"] for run in rows if run["health"] == Health.NONFINITE]
+        verdicts = archive.fault_verdicts(doubtful) if doubtful and format is Format.TABLE else {}
     columns: list[Column | str] = [
         Column("id", "run_id"),
         "run",
         Column("started (UTC)", "started_at", lambda moment: text.moment(moment)[:16]),
-        "health",
+        Column("health", lambda run: _health(run, verdicts.get(run["run_id"]))),
         Column("holds", _holdings),
         Column("size", lambda run: run.get("size_bytes"), text.size, optional=True, minor=True),
         Column("tags", render=text.tags, optional=True, minor=True),
@@ -64,12 +66,15 @@ def runs(
     output.print_rows(rows, format, columns)
 
 
+def _health(run: Row, verdict: str | None) -> str:
+    """Most healthy runs hold a mask's infinities, and must not look like the broken ones."""
+    return f"{run['health']}, {verdict}" if verdict in ("fault", "harmless") else str(run["health"])
+
+
 def _holdings(run: Row) -> str:
-    kinds = [("graph_traces", "trace")] if run["graph_traces"] else [("executions", "execution")]
-    kinds += [("profiles", "profile"), ("problems", "problem")]
-    parts = [text.plural(run[column], noun) for column, noun in kinds if run[column]]
+    problems = [text.plural(run["problems"], "problem")] if run["problems"] else []
     states = [state for state, column in _STATES if run[column]]
-    return ", ".join([*(parts or ["no data"]), *states])
+    return ", ".join([records.main_counts(run), *problems, *states])
 
 
 @app.command()
@@ -78,7 +83,7 @@ def show(run: options.RunArgument, format: options.FormatOption = Format.TABLE) 
     with options.open_archive() as archive:
         found = archive.show(run)
         if format is not Format.TABLE:
-            output.print_rows(Rows(found, [tuple(found.values())]), format)
+            output.print_rows(Rows.of_one(found), format)
             return
         problems = archive.problems(found["run_id"], limit=_MOST_LISTED)
         typical = archive.typical_step(found["run_id"])
@@ -97,7 +102,7 @@ def show(run: options.RunArgument, format: options.FormatOption = Format.TABLE) 
             ("devices", ", ".join(map(text.short_device, found["devices"])) or None),
             ("hosts", ", ".join(filter(None, found["hosts"])) or None),
             ("source", _some(found["user_files"])),
-            ("records", _records(found)),
+            ("records", records.counts(found) or None),
             ("archived", f"{text.moment(found['archived_at'])} UTC from {found['location']}"),
             ("pinned", "pruning spares it" if found["is_pinned"] else None),
         ]
@@ -170,19 +175,6 @@ def _profiles(run: Row, typical: Row) -> str | None:
 def _graph(graph: dict[str, str | int]) -> str:
     calls = f", {text.plural(int(graph['calls']), 'call')}" if graph["calls"] else ""
     return f"{graph['graph']}: {text.plural(int(graph['ops']), 'op')}{calls}"
-
-
-def _records(run: Row) -> str | None:
-    kinds = (
-        "executions",
-        "graph_traces",
-        "graph_ops",
-        "stack_frames",
-        "source_files",
-        "node_stats",
-    )
-    counts = [text.plural(run[kind], kind[:-1].replace("_", " ")) for kind in kinds if run[kind]]
-    return ", ".join(counts) or None
 
 
 def _some(lines: list[str], hidden: int = 0) -> list[str]:

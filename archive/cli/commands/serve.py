@@ -2,14 +2,12 @@
 
 import contextlib
 import signal
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from archive.cli import options, output
 from archive.cli.commands import Section
-from archive.errors import UsageError
 
 app = typer.Typer()
 SECTION = Section.SHARE
@@ -65,8 +63,8 @@ def serve(
 @app.command()
 def report(
     run: options.RunArgument,
-    path: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The HTML file to write.")
+    destination: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="The HTML file; - for stdout.")
     ],
     baseline: Annotated[
         str | None, typer.Option(metavar="RUN", help="Also compare the run with this one.")
@@ -80,9 +78,4 @@ def report(
 
     with options.open_archive() as archive:
         html = render_report(archive, run, baseline)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(html, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
-    output.notice(f"Wrote {path}.")
+    output.write_document(html, destination)

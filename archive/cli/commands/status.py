@@ -8,7 +8,7 @@ from archive.cli import options
 from archive.cli.commands import Section
 from archive.cli.output import Format, print_report, print_rows
 from archive.errors import ExitCode
-from archive.library.rows import Row, Rows
+from archive.library.rows import Row
 from archive.wording import parsing, text
 
 if TYPE_CHECKING:
@@ -24,10 +24,6 @@ _EXIT_CODES = {
     "failing": ExitCode.FINDING,
     "unknown": ExitCode.TOO_LITTLE_EVIDENCE,
 }
-_OF_THE_LAST = (
-    *("outcome", "detail", "started_at", "finished_at", "host", "paths"),
-    *("new_runs", "extended_runs", "unchanged_runs", "records", "new_problems"),
-)
 
 Path = Annotated[
     str | None,
@@ -65,7 +61,7 @@ def status(
     if format is Format.TABLE:
         _print_status(found)
     else:
-        print_rows(_as_row(found), format)
+        print_rows(found.to_rows(), format)
     raise typer.Exit(_EXIT_CODES[found.verdict])
 
 
@@ -78,7 +74,7 @@ def _print_status(found: "IngestStatus") -> None:
                 "last ingest",
                 last and [f"{last['outcome']}, {_when_and_where(last)}", *_facts(last)],
             ),
-            ("completed", None if age is None else f"{_ago(age.total_seconds())} ago"),
+            ("completed", None if age is None else f"{text.age(age)} ago"),
             ("running", [_when_and_where(each) for each in found.running]),
             ("damage", f"{text.plural(known, 'problem')} in ingest_problems" if known else None),
         ]
@@ -99,21 +95,3 @@ def _facts(ingest: Row) -> list[str]:
         since = text.moment(ingest["first_started_at"])
         facts.append(f"the same {ingest['repeats']:,} times in a row, since {since} UTC")
     return facts
-
-
-def _ago(seconds: float) -> str:
-    if seconds >= 2 * 86_400:
-        return f"{seconds / 86_400:.0f} days"
-    return f"{seconds:.0f} s" if seconds < 60 else text.duration(seconds * 1e6)
-
-
-def _as_row(found: "IngestStatus") -> Rows:
-    values = {
-        "status": found.verdict.value,
-        "reason": " ".join(found.reasons) or None,
-        "age_seconds": None if found.age is None else found.age.total_seconds(),
-        "known_problems": found.known_problems,
-        "running": len(found.running),
-        **{column: found.last[column] if found.last else None for column in _OF_THE_LAST},
-    }
-    return Rows(list(values), [tuple(values.values())])

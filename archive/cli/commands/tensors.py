@@ -211,6 +211,6 @@ def _save(archive: "Archive", rows: Rows, path: Path) -> None:
             " narrow them with --op NAME:SLOT, --step, --graph or --seq."
         )
     array = archive.value(rows[0], portable=True)
-    with path.open("wb") as file:  # Given a name, NumPy would add a suffix to it.
+    with output.created(path) as file:  # Given a name, NumPy would add a suffix to it.
         np.save(file, array, allow_pickle=False)
     output.notice(f"Saved {tensor_name(rows[0])} to {path} as {array.dtype}{list(array.shape)}.")

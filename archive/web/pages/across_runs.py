@@ -16,11 +16,11 @@ _SERIES_PER_PAGE = 8
 
 @router.get("/compare")
 def compare(
-    archive: Borrowed, baseline: str = "", run: str = "", rows: Number = None, full: bool = False
+    archive: Borrowed, baseline: str = "", run: str = "", limit: Number = None, full: bool = False
 ) -> Response:
     found = None
     if baseline and run:
-        found = overview.compare(archive, baseline, run, limit=rows, in_full=full)
+        found = overview.compare(archive, baseline, run, limit=limit, in_full=full)
     return page(
         "compare.html",
         found=found,

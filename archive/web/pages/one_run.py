@@ -78,10 +78,10 @@ def profile(
     by: Literal["op", "type", "scope", "device"] = "op",
     sort: Literal["time", "memory"] = "time",
     depth: Depth = 1,
-    steps: StepRange = "",
+    step: StepRange = "",
     offset: Offset = 0,
 ) -> Response:
-    shown, chosen = overview.heading(archive, run), steps_of(steps)
+    shown, chosen = overview.heading(archive, run), steps_of(step)
     run_id = shown["run_id"]
     first, last = step_bounds(chosen)
     return page(
@@ -93,7 +93,7 @@ def profile(
         ),
         step_times=archive.step_times(run_id),
         only_step=first if first == last else None,
-        query={"by": by, "sort": sort, "depth": depth, "steps": steps},
+        query={"by": by, "sort": sort, "depth": depth, "step": step},
         offset=offset,
         page_size=_PROFILE_ROWS,
     )

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from archive.web import overview
 from archive.web.parameters import Offset, RunFilter
 from archive.web.pool import Borrowed
 from archive.web.rendering import page
@@ -25,7 +24,7 @@ def runs(
     return page(
         "runs.html",
         runs=rows,
-        verdicts=overview.verdicts(archive, rows.column("run_id")),
+        verdicts=archive.fault_verdicts(rows.column("run_id")),
         status=archive.status(),
         query=asdict(wanted),
         offset=offset,
