@@ -1,23 +1,28 @@
 """Reads one field from thousands of serialised messages at a time, with NumPy.
 
-This is no general parser. It takes only what protobuf itself has just serialised, which is well
-formed and has its fields in order of number, and the caller must ask for them in that order.
+This is no general parser. It takes messages as protobuf writes them, with their fields in order of
+number, and the caller must ask for every field in that order. Any other bytes are refused.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import accumulate, chain, pairwise
-from typing import Any, Self
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from archive.formats.wire import LENGTH_DELIMITED, VARINT, encode_varint, read_varint
+from archive.formats.wire import LENGTH_DELIMITED, VARINT, encode_varint
 
 Ints = NDArray[np.int64]
+# Some of the messages by index, or all of them, which spares NumPy a gather and a scatter.
+_Rows = Ints | slice
 
 # Reads run ahead of a message's end by a key and a number, at most.
 _PADDING = bytes(24)
+_MAX_LENGTH_BYTES = 4
+_NONE = np.zeros(0, np.int64)
 _LOW_BITS = np.uint64(0x0101_0101_0101_0101)
 _HIGH_BITS = np.uint64(0x8080_8080_8080_8080)
 # Closes the gaps between seven-bit groups: in pairs, then fours, then all eight.
@@ -31,6 +36,10 @@ _GAPS = [
 ]
 
 
+class UnusualEncodingError(Exception):
+    """The bytes may still be sound. Only protobuf can say."""
+
+
 @dataclass(slots=True)
 class _Buffer:
     data: bytes
@@ -39,10 +48,13 @@ class _Buffer:
     words: NDArray[np.uint64]
     # What `remainders` is made from, and the byte ranges that it leaves out.
     remainder: NDArray[np.uint8]
-    cuts: list[tuple[Ints, Ints]] = field(default_factory=list)
+    cuts: list[tuple[Ints, Ints]] = field(default_factory=lambda: [(_NONE, _NONE)])
 
     def read_varints(self, at: Ints) -> tuple[Ints, Ints]:
         """The numbers, and the offsets after them."""
+        first = self.octets.take(at)
+        if first.max() < 0x80:
+            return first.astype(np.int64), at + 1
         word = self.words[at]
         last_bytes = ~word & _HIGH_BITS
         mask = last_bytes ^ (last_bytes - np.uint64(1))
@@ -53,16 +65,21 @@ class _Buffer:
         value = word.view(np.int64)
         if not last_bytes.all():
             is_long = last_bytes == 0
-            ninth = self.octets[at + 8].astype(np.int64) * is_long
+            ninth = self.octets.take(at + 8) * is_long
             # A tenth byte holds the sign bit alone, and is there when the ninth's top bit is set.
-            value |= ninth << 56
-            length += is_long
-            length += ninth >> 7
+            if (self.octets.take(at[ninth >= 0x80] + 9) != 1).any():
+                raise UnusualEncodingError
+            value |= ninth.astype(np.int64) << 56
+            length += is_long + (ninth >> 7)
         return value, at + length
+
+    def cut(self, starts: Ints, ends: Ints) -> None:
+        wanted = starts < ends
+        self.cuts.append((starts[wanted], ends[wanted]))
 
 
 class MessageColumns:
-    """A cursor in each of many messages of one type."""
+    """A cursor in each of many messages of one type. Any step may raise UnusualEncodingError."""
 
     def __init__(self, buffer: _Buffer, starts: Ints, ends: Ints, owners: Ints, depth: int) -> None:
         self._buffer = buffer
@@ -73,36 +90,28 @@ class MessageColumns:
         self.owners = owners
 
     @classmethod
-    def within(cls, holders: Sequence[Any], number: int) -> Self:
-        """The messages in one repeated field of the holders, which only strings may precede."""
-        parts = [holder.SerializeToString() for holder in holders]
-        data = b"".join([*parts, _PADDING])
-        offsets = pairwise([0, *accumulate(map(len, parts))])
-        found = [_occurrences(data, start, end, number) for start, end in offsets]
-        starts, ends = np.fromiter(chain.from_iterable(found), np.int64).reshape(-1, 2).T.copy()
-        owners = np.arange(len(parts)).repeat([len(bounds) // 2 for bounds in found])
+    def of(cls, messages: Sequence[bytes]) -> Self:
+        data = b"".join([*messages, _PADDING])
+        lengths = np.fromiter(map(len, messages), np.int64, len(messages))
+        ends = lengths.cumsum()
         octets = np.frombuffer(data, np.uint8)
         words: NDArray[np.uint64] = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-        columns = cls(_Buffer(data, octets, words, octets.copy()), starts, ends, owners, 0)
-        columns._cut(np.concatenate([[0], ends])[:-1], starts)
-        return columns
+        buffer = _Buffer(data, octets, words, octets.copy())
+        return cls(buffer, ends - lengths, ends, np.zeros_like(ends), 0)
 
     def __len__(self) -> int:
         return len(self._at)
 
-    def numbers(self, number: int, *, cut: bool = False) -> Ints:
-        """An integer field, 0 where absent. `cut` leaves it out of the `remainders`."""
+    def numbers(self, number: int) -> Ints:
+        """An integer field, 0 where absent."""
         values = np.zeros(len(self), np.int64)
-        rows, starts, value_starts = self._find(number, VARINT)
-        if len(rows):
-            values[rows], ends = self._buffer.read_varints(value_starts)
-            self._at[rows] = ends
-            if cut:
-                self._buffer.cuts.append((starts, ends))
+        rows, starts = self._find(number, VARINT)
+        if len(starts):
+            values[rows], self._at[rows] = self._buffer.read_varints(starts)
         return values
 
     def skip(self, number: int) -> None:
-        """Passes over a string, or a message that is not repeated."""
+        """Passes over a string, or a message that is not repeated, without checking its content."""
         self._delimited(number)
 
     def strings(self, number: int) -> list[bytes]:
@@ -112,30 +121,38 @@ class MessageColumns:
         data = self._buffer.data
         return [data[start:end] for start, end in zip(*bounds.tolist(), strict=True)]
 
+    def message(self, number: int) -> "MessageColumns":
+        """A message field that is not repeated, where it is present."""
+        return self._enter(*self._delimited(number))
+
     def messages(self, number: int) -> "MessageColumns":
-        """Every occurrence of a message field, in order."""
+        """Every occurrence of a repeated message field, in order."""
         rounds = [self._delimited(number)]
         while len(rounds[-1][0]):
             rounds.append(self._delimited(number, rounds[-1][0]))
+        if len(rounds) <= 2:
+            return self._enter(*rounds[0])
         found = np.concatenate(rounds, axis=1)
-        if len(rounds) > 2:
-            found = found[:, found[0].argsort(kind="stable")]
-        owners, length_starts, starts, ends = found
-        # A length changes with the fields that are cut. The depth keeps the nesting unambiguous.
-        self._buffer.remainder[length_starts] = self._depth
-        self._cut(length_starts + 1, starts)
-        return MessageColumns(self._buffer, starts, ends, owners, self._depth + 1)
+        return self._enter(*found[:, found[0].argsort(kind="stable")])
+
+    @contextmanager
+    def cutting(self) -> Iterator[None]:
+        """Leaves the numbers that are read inside out of the `remainders`."""
+        starts = self._at.copy()
+        yield
+        self._buffer.cut(starts, self._at)
 
     def finish(self) -> None:
-        """Passes over the fields that a newer writer has added."""
-        self._cut(self._at, self._ends)
+        """Call it after the last field. Until then, what has been read may be wrong."""
+        if (self._at != self._ends).any():
+            raise UnusualEncodingError
 
     def remainders(self) -> list[bytes]:
-        """For each outermost message, bytes that are equal just if its uncut fields are."""
-        cuts = self._buffer.cuts
+        """For each outermost message, bytes that are equal only if its uncut fields are."""
         # The ranges are disjoint, and stable sorting is quick on these ascending runs.
         starts, ends = (
-            np.sort(np.concatenate(side), kind="stable") for side in zip(*cuts, strict=True)
+            np.sort(np.concatenate(side), kind="stable")
+            for side in zip(*self._buffer.cuts, strict=True)
         )
         edges = np.column_stack([starts, ends]).ravel()
         lengths = np.diff(edges, prepend=0, append=len(self._buffer.data))
@@ -146,48 +163,39 @@ class MessageColumns:
         bounds = self._ends - cut_before[starts.searchsorted(self._ends)]
         return [kept[start:end] for start, end in pairwise([0, *bounds.tolist()])]
 
-    def _cut(self, starts: Ints, ends: Ints) -> None:
-        wanted = starts < ends
-        self._buffer.cuts.append((starts[wanted], ends[wanted]))
+    def _enter(self, rows: Ints, length_starts: Ints, starts: Ints, ends: Ints) -> "MessageColumns":
+        # A length changes with the fields that are cut. The depth keeps the nesting unambiguous.
+        self._buffer.remainder[length_starts] = self._depth
+        self._buffer.cut(length_starts + 1, starts)
+        return MessageColumns(self._buffer, starts, ends, rows, self._depth + 1)
 
-    def _find(
-        self, number: int, wire_type: int, among: Ints | None = None
-    ) -> tuple[Ints, Ints, Ints]:
-        """The messages whose cursor is at this field, where it starts, and where its value does."""
+    def _find(self, number: int, wire_type: int, among: Ints | None = None) -> tuple[_Rows, Ints]:
+        """The messages whose cursor is at this field, and where its value starts."""
         at, ends = (self._at, self._ends) if among is None else (self._at[among], self._ends[among])
+        if not len(at):
+            return _NONE, _NONE
         key = encode_varint(number << 3 | wire_type)
         is_here = at < ends
         for index, byte in enumerate(key):
             is_here &= self._buffer.octets[index:].take(at) == byte
+        if among is None and is_here.all():
+            return slice(None), at + len(key)
         (rows,) = is_here.nonzero()
-        starts = at[rows]
-        return rows if among is None else among[rows], starts, starts + len(key)
+        return rows if among is None else among[rows], at[rows] + len(key)
 
     def _delimited(self, number: int, among: Ints | None = None) -> tuple[Ints, Ints, Ints, Ints]:
         """The messages that have the field, and where its length starts, its content, its end."""
-        rows, _, length_starts = self._find(number, LENGTH_DELIMITED, among)
-        lengths = self._buffer.octets.take(length_starts).astype(np.int64)
-        starts = length_starts + 1
-        if len(rows) and lengths.max() >= 0x80:
-            lengths, starts = self._buffer.read_varints(length_starts)
-        self._at[rows] = ends = starts + lengths
-        return rows, length_starts, starts, ends
-
-
-def _occurrences(data: bytes, start: int, end: int, number: int) -> list[int]:
-    """Start, end, start, end... of a repeated field. This loop runs for every node of a step."""
-    key = number << 3 | LENGTH_DELIMITED
-    at = start
-    while at < end and data[at] < key and data[at] & 7 == LENGTH_DELIMITED:
-        length, at = read_varint(data, at + 1)
-        at += length
-    bounds: list[int] = []
-    while at < end and data[at] == key:
-        if data[at + 1] < 0x80:
-            length, at = data[at + 1], at + 2
-        elif data[at + 2] < 0x80:
-            length, at = data[at + 1] - 0x80 + (data[at + 2] << 7), at + 3
-        else:
-            length, at = read_varint(data, at + 1)
-        bounds += (at, at := at + length)
-    return bounds
+        rows, length_starts = self._find(number, LENGTH_DELIMITED, among)
+        if not len(length_starts):
+            return _NONE, _NONE, _NONE, _NONE
+        lengths, starts = self._buffer.read_varints(length_starts)
+        ends = starts + lengths
+        if (starts - length_starts).max() > _MAX_LENGTH_BYTES or (ends > self._ends[rows]).any():
+            raise UnusualEncodingError
+        self._at[rows] = ends
+        return (
+            np.arange(len(self)) if isinstance(rows, slice) else rows,
+            length_starts,
+            starts,
+            ends,
+        )

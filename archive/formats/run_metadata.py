@@ -54,10 +54,15 @@ def read_run_metadata(stream: IO[bytes], size: int) -> RunMetadata | None:
 
 
 def parse_run_metadata(payload: bytes) -> RunMetadata:
-    """The message that an event carried. Its record was whole, so it is never unfinished."""
+    """The message that an event carried."""
+    return parse_whole(RunMetadata, payload)
+
+
+def parse_whole(message_class: Any, data: bytes) -> Any:
+    """Parses what came in an intact record, and so is never unfinished."""
     try:
         with unframed.within_resources():
-            return unframed.parse_binary(RunMetadata, payload)
+            return unframed.parse_binary(message_class, data)
     except UnfinishedError as error:
         raise FormatError(str(error)) from None
 

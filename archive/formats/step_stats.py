@@ -2,15 +2,19 @@
 
 Touching each field of each node from Python is what makes reading them slow. Here only the
 numbers that change are read, a column at a time, and the rest of a node becomes a look-up key.
+Protobuf parses the first node with each key, and rewrites rows that are encoded unusually.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from archive.formats.message_columns import Ints, MessageColumns
-from archive.formats.messages import DeviceStepStats
+from archive.formats.message_columns import Ints, MessageColumns, UnusualEncodingError
+from archive.formats.messages import NodeExecStats, RunMetadata, StepStats, message_class
+from archive.formats.run_metadata import parse_whole
 
 # Stands for NULL in a column of times.
 UNKNOWN = np.iinfo(np.int64).min
@@ -18,6 +22,9 @@ _MAX_MICROS = np.iinfo(np.int64).max // 1000
 
 READINGS_PER_ALLOCATOR = 2
 READINGS_PER_BUFFER = 3
+
+_RunMetadataOutline = message_class("RunMetadataOutline")
+_StepStatsOutline = message_class("StepStatsOutline")
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,24 +64,72 @@ class NodeColumns:
     reading_counts: Ints
 
 
-def read_node_columns(devices: Sequence[DeviceStepStats]) -> NodeColumns:
+@dataclass(frozen=True, slots=True)
+class DeviceRows:
+    name: str
+    thread_names: Mapping[int, str]
+    # For `parse_row`.
+    rows: list[bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class TracedStep:
+    devices: list[DeviceRows]
+    # Of all the devices' rows, in order.
+    columns: NodeColumns
+    # The message without its step stats.
+    rest: RunMetadata
+
+
+def read_traced_step(serialised: bytes) -> TracedStep:
+    """Takes a RunMetadata, and raises FormatError. Only `parse_row` checks what is in the keys."""
+    outline = parse_whole(_RunMetadataOutline, serialised)
+    try:
+        devices, columns = _read_devices(outline.step_stats)
+    except UnusualEncodingError:
+        devices, columns = _read_devices(_rewritten(outline.step_stats))
+    outline.ClearField("step_stats")
+    return TracedStep(devices, columns, parse_whole(RunMetadata, outline.SerializeToString()))
+
+
+def parse_row(row: bytes) -> NodeExecStats:
+    return parse_whole(NodeExecStats, row)
+
+
+def _rewritten(outline: Any) -> Any:
+    """As protobuf writes it, and without the fields that a newer TensorFlow has added."""
+    stats = parse_whole(StepStats, outline.SerializeToString())
+    stats.DiscardUnknownFields()
+    return _StepStatsOutline.FromString(stats.SerializeToString())
+
+
+def _read_devices(outline: Any) -> tuple[list[DeviceRows], NodeColumns]:
+    devices = [
+        DeviceRows(device.device, dict(device.thread_names), device.node_stats[:])
+        for device in outline.dev_stats
+    ]
+    return devices, _read_nodes(list(chain.from_iterable(device.rows for device in devices)))
+
+
+def _read_nodes(rows: Sequence[bytes]) -> NodeColumns:
     """The numbers below are the field numbers of protos/run_metadata.proto."""
-    nodes = MessageColumns.within(devices, 2)
+    nodes = MessageColumns.of(rows)
     nodes.skip(1)
-    micros = [nodes.numbers(number, cut=True) for number in (2, 3, 4, 5)]
+    with nodes.cutting():
+        micros = [nodes.numbers(number) for number in (2, 3, 4, 5)]
     allocators, live_bytes = _read_allocators(nodes.messages(6))
     output_nodes, output_buffers = _read_outputs(nodes.messages(7))
     nodes.skip(8)
-    micros.append(nodes.numbers(9, cut=True))
-    thread_ids = nodes.numbers(10, cut=True)
+    with nodes.cutting():
+        micros.append(nodes.numbers(9))
+        thread_ids = nodes.numbers(10) & 0xFFFF_FFFF
     referenced = nodes.messages(11)
     referenced_buffers = _read_buffers(referenced)
     nodes.skip(12)
-    start, compute_start, compute_end, duration, scheduled = (
-        _finest(nodes.numbers(number, cut=True), coarse)
-        for number, coarse in zip((13, 14, 15, 16, 17), micros, strict=True)
-    )
+    with nodes.cutting():
+        nanos = [nodes.numbers(number) for number in (13, 14, 15, 16, 17)]
     nodes.finish()
+    start, compute_start, compute_end, duration, scheduled = map(_finest, nanos, micros)
     scheduled[scheduled == 0] = UNKNOWN
 
     groups = [
@@ -96,6 +151,8 @@ def read_node_columns(devices: Sequence[DeviceStepStats]) -> NodeColumns:
 
 
 def _finest(nanos: Ints, micros: Ints) -> Ints:
+    if nanos.all():
+        return nanos
     fits = (micros >= -_MAX_MICROS) & (micros <= _MAX_MICROS)
     return np.where(nanos != 0, nanos, np.where(fits, micros * 1000, UNKNOWN))
 
@@ -104,11 +161,13 @@ def _read_allocators(entries: MessageColumns) -> tuple[AllocatorUse, Ints]:
     names = entries.strings(1)
     entries.numbers(2)
     peak_bytes = entries.numbers(3)
-    live_bytes = entries.numbers(4, cut=True)
-    in_use = entries.numbers(5, cut=True)
+    with entries.cutting():
+        live_bytes, in_use = entries.numbers(4), entries.numbers(5)
     records = entries.messages(6)
     entries.finish()
-    micros, sizes = records.numbers(1, cut=True), records.numbers(2)
+    with records.cutting():
+        micros = records.numbers(1)
+    sizes = records.numbers(2)
     records.finish()
     use = AllocatorUse(entries.owners, names, peak_bytes, in_use, records.owners, micros, sizes)
     return use, live_bytes
@@ -116,11 +175,11 @@ def _read_allocators(entries: MessageColumns) -> tuple[AllocatorUse, Ints]:
 
 def _read_outputs(outputs: MessageColumns) -> tuple[Ints, Ints]:
     outputs.numbers(1)
-    tensors = outputs.messages(3)
+    tensors = outputs.message(3)
     outputs.finish()
     tensors.numbers(1)
     tensors.skip(2)
-    buffers = tensors.messages(4)
+    buffers = tensors.message(4)
     tensors.finish()
     return outputs.owners[tensors.owners[buffers.owners]], _read_buffers(buffers)
 
@@ -129,6 +188,7 @@ def _read_buffers(buffers: MessageColumns) -> Ints:
     buffers.numbers(1)
     buffers.numbers(2)
     buffers.skip(3)
-    readings = np.column_stack([buffers.numbers(number, cut=True) for number in (4, 5, 6)])
+    with buffers.cutting():
+        allocation_ids, is_single, addresses = (buffers.numbers(number) for number in (4, 5, 6))
     buffers.finish()
-    return readings
+    return np.column_stack([allocation_ids, is_single != 0, addresses])

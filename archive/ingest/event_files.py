@@ -11,12 +11,11 @@ from google.protobuf.message import DecodeError
 from archive.formats.errors import FormatError
 from archive.formats.events import EventDecoder
 from archive.formats.framing import Damage, Records, read_records
-from archive.formats.messages import Event, RunMetadata
-from archive.formats.run_metadata import parse_run_metadata
+from archive.formats.messages import Event
 from archive.formats.text import storable
 from archive.ingest.plan import Plan, Task
 from archive.ingest.problems import Problem, from_damage
-from archive.ingest.profiles import ProfileSource, ProfileWriter
+from archive.ingest.profiles import Profile, ProfileSource, ProfileWriter
 from archive.ingest.registry import Claim, Registry, as_moment
 from archive.ingest.scan import Found
 from archive.ingest.writer import MAX_PENDING_ROWS, Batch, FileKey, RunWriter, fingerprint
@@ -99,7 +98,7 @@ class _EventLoader:
     def load(self, batch: Batch) -> Mapping[str, int]:
         return self._profiles.stream(self._profiles_in(batch), MAX_PENDING_ROWS)
 
-    def _profiles_in(self, batch: Batch) -> Iterator[tuple[RunMetadata, ProfileSource]]:
+    def _profiles_in(self, batch: Batch) -> Iterator[Profile]:
         for chunk in batch:
             for index, payload in enumerate(chunk.payloads):
                 try:
@@ -107,7 +106,7 @@ class _EventLoader:
                 except FormatError as error:
                     batch.reject(chunk, index, str(error))
 
-    def _carried_by(self, seq: int, payload: bytes) -> Iterator[tuple[RunMetadata, ProfileSource]]:
+    def _carried_by(self, seq: int, payload: bytes) -> Iterator[Profile]:
         for position, carried in enumerate(self._decoder.decode(payload)):
             source = ProfileSource(
                 profile_id=content_id("profile", self._file_id, seq, position),
@@ -119,4 +118,4 @@ class _EventLoader:
                 event_step=carried.step,
                 wall_time=carried.wall_time or None,
             )
-            yield parse_run_metadata(carried.payload), source
+            yield self._profiles.decode(carried.payload, source)

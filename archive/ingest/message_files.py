@@ -8,7 +8,6 @@ from typing import IO, Any
 
 from archive.formats.detection import FileFormat
 from archive.formats.errors import FormatError
-from archive.formats.messages import RunMetadata, XSpace
 from archive.formats.run_metadata import message_digest, read_run_metadata
 from archive.formats.text import storable
 from archive.formats.xspace import read_xspace
@@ -23,17 +22,16 @@ from archive.store.ids import content_digest, content_id
 
 @dataclass(frozen=True, slots=True)
 class _Format:
-    message_class: Any
     read: Callable[[IO[bytes], int], Any]
     start: Callable[[Any], float | None]
-    add: Callable[[ProfileWriter, Any, ProfileSource], None]
+    add: Callable[[ProfileWriter, bytes, ProfileSource], None]
 
 
 _FORMATS: dict[str | None, _Format] = {
     FileFormat.RUN_METADATA: _Format(
-        RunMetadata, read_run_metadata, run_metadata_start, ProfileWriter.add_run_metadata
+        read_run_metadata, run_metadata_start, ProfileWriter.add_run_metadata
     ),
-    FileFormat.XSPACE: _Format(XSpace, read_xspace, capture_start, ProfileWriter.add_capture),
+    FileFormat.XSPACE: _Format(read_xspace, capture_start, ProfileWriter.add_capture),
 }
 
 
@@ -134,11 +132,10 @@ class MessagePlanner:
     def _add(self, profiles: ProfileWriter, message: _Message, key: FileKey) -> None:
         form = _FORMATS[message.found.kind]
         self._spool.seek(message.spooled_at)
-        parsed = form.message_class.FromString(self._spool.read(message.length))
         name = storable(message.found.file.name)
         profile_id = content_id("profile", key.file_id)
         source = ProfileSource(profile_id, key.file_id, name, 0, key.kind, None, None, None)
-        form.add(profiles, parsed, source)
+        form.add(profiles, self._spool.read(message.length), source)
 
 
 def _commit(

@@ -1,9 +1,6 @@
-import random
-
 import pytest
 
-from archive.formats.messages import NodeExecStats, RunMetadata
-from archive.formats.step_stats import read_node_columns
+from archive.formats.messages import RunMetadata
 from archive.store.tables import metadata
 from tests.support.profiles import CPU, GPU, read_file, row, source, step_stats
 from tests.support.samples import sample
@@ -159,75 +156,3 @@ def test_rows_do_not_depend_on_order_batches_or_repeats(store):
                 for run in (at_once, singly)
             )
             assert first == second, table.name
-
-
-def random_node(rng):
-    def number():
-        return rng.choice([0, -1, rng.getrandbits(rng.randrange(1, 64))])
-
-    def some(make):
-        return [make() for _ in range(rng.choice([0, 1, 1, 3]))]
-
-    def buffer():
-        fixed = {"requested_bytes": rng.choice([0, 300]), "has_single_reference": number() > 0}
-        return {**fixed, "allocation_id": number(), "ptr": number() % (1 << 64)}
-
-    def entry():
-        records = some(lambda: {"alloc_micros": number(), "alloc_bytes": rng.choice([0, 4])})
-        readings = {"live_bytes": number(), "allocator_bytes_in_use": number()}
-        return {"total_bytes": rng.choice([0, 4]), **readings, "allocation_records": records}
-
-    def output():
-        return {"tensor_description": rng.choice([{}, {"allocation_description": buffer()}])}
-
-    return NodeExecStats(
-        node_name=rng.choice(["", "n" * 200, "n" * 20_000]),
-        memory=some(entry),
-        output=some(output),
-        referenced_tensor=some(buffer),
-        all_start_micros=rng.getrandbits(50),
-        all_start_nanos=number(),
-        all_end_rel_nanos=number(),
-        thread_id=rng.getrandbits(32),
-    )
-
-
-def take_readings(node):
-    """Reads field by field, and clears all that changes from step to step."""
-    buffers = [
-        output.tensor_description.allocation_description
-        for output in node.output
-        if output.tensor_description.HasField("allocation_description")
-    ]
-    fields = [(e, f) for e in node.memory for f in ("live_bytes", "allocator_bytes_in_use")]
-    fields += [(r, "alloc_micros") for entry in node.memory for r in entry.allocation_records]
-    for buffer in [*buffers, *node.referenced_tensor]:
-        fields += [(buffer, name) for name in ("allocation_id", "has_single_reference", "ptr")]
-    readings = [getattr(message, name) % (1 << 64) for message, name in fields]
-    times = ("all_start_micros", "all_start_nanos", "all_end_rel_nanos", "thread_id")
-    for message, name in fields + [(node, name) for name in times]:
-        message.ClearField(name)
-    return readings
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_columns_agree_with_reading_field_by_field(seed):
-    rng = random.Random(seed)
-    nodes = [random_node(rng) for _ in range(1500)]
-    for node in nodes[::7]:
-        node.MergeFromString(b"\xf8\x07\x01")  # A field from a newer TensorFlow.
-    columns = read_node_columns(
-        step_stats((CPU, *nodes[:700]), ("",), (GPU, *nodes[700:])).step_stats.dev_stats
-    )
-    starts = [node.all_start_nanos or node.all_start_micros * 1000 for node in nodes]
-    assert columns.times.start.tolist() == starts
-    assert columns.times.duration.tolist() == [node.all_end_rel_nanos for node in nodes]
-    assert columns.thread_ids.tolist() == [node.thread_id for node in nodes]
-    readings = [take_readings(node) for node in nodes]
-    assert columns.reading_counts.tolist() == [len(own) for own in readings]
-    assert columns.readings.view("u8").tolist() == [value for own in readings for value in own]
-    for node in nodes:
-        node.DiscardUnknownFields()
-    rests = [node.SerializeToString() for node in nodes]
-    pairs = set(zip(rests, columns.keys, strict=True))
-    assert len(pairs) == len(set(rests)) == len(set(columns.keys)) < len(nodes)

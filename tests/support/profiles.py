@@ -92,7 +92,7 @@ class StoredRun:
         for index, item in enumerate(items):
             message, place = item if isinstance(item, tuple) else (item, source(f"m{index}.pb"))
             add = writer.add_capture if isinstance(message, XSpace) else writer.add_run_metadata
-            add(message, place)
+            add(message.SerializeToString(), place)
         with self.connection.transaction():
             self.added = writer.flush()
             settle_profiles(self.connection, self.run_id)

@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from archive.formats.lanes import Lane, LaneRole, RowKind
 from archive.formats.messages import NodeExecStats, RunMetadata
 from archive.formats.node_names import describes_copy, label_op_type, launching_op
-from archive.formats.step_stats import NodeColumns, Times
+from archive.formats.step_stats import Times, TracedStep, parse_row
 from archive.formats.text import storable
 from archive.ingest.profiles.nodes import PROFILE_GRAPH, Op, TimedNode, describe_memory
 
@@ -24,28 +24,23 @@ class NodeCatalog:
         self._known: defaultdict[Lane, dict[bytes, TimedNode]] = defaultdict(dict)
         self._variants: dict[tuple[int, RowKind, str | None], TimedNode] = {}
 
-    def identify(
-        self,
-        message: RunMetadata,
-        lanes: Sequence[Lane],
-        bounds: Sequence[int],
-        columns: NodeColumns,
-    ) -> list[TimedNode]:
-        """Lane i has the rows from `bounds[i]` to `bounds[i + 1]`."""
+    def identify(self, step: TracedStep, lanes: Sequence[Lane]) -> list[TimedNode]:
+        """Raises FormatError if a row is damaged."""
+        keys = step.columns.keys
         remembered = sum(map(len, self._known.values())) + len(self._variants)
-        if remembered > max(_MAX_REMEMBERED_NODES, 2 * len(columns.keys)):
+        if remembered > max(_MAX_REMEMBERED_NODES, 2 * len(keys)):
             self._known.clear()
             self._variants.clear()
         nodes = []
-        devices = message.step_stats.dev_stats
-        for device, lane, (start, end) in zip(devices, lanes, pairwise(bounds), strict=True):
-            known, rows = self._known[lane], device.node_stats
+        bounds = [0, *accumulate(len(device.rows) for device in step.devices)]
+        for device, lane, (start, end) in zip(step.devices, lanes, pairwise(bounds), strict=True):
+            known = self._known[lane]
             nodes += [
-                known.get(key) or known.setdefault(key, _describe(lane, rows[index], key))
-                for index, key in enumerate(columns.keys[start:end])
+                known.get(key) or known.setdefault(key, _describe(lane, parse_row(row)))
+                for key, row in zip(keys[start:end], device.rows, strict=True)
             ]
-        self._fill_in_types(message, nodes)
-        self._mark_repeats(lanes, bounds, nodes, columns.times)
+        self._fill_in_types(step.rest, nodes)
+        self._mark_repeats(lanes, bounds, nodes, step.columns.times)
         return nodes
 
     def _fill_in_types(self, message: RunMetadata, nodes: list[TimedNode]) -> None:
@@ -89,14 +84,14 @@ class NodeCatalog:
         return self._variants[key]
 
 
-def _describe(lane: Lane, row: NodeExecStats, key: bytes) -> TimedNode:
+def _describe(lane: Lane, row: NodeExecStats) -> TimedNode:
     name, label = storable(row.node_name), storable(row.timeline_label)
     if lane.role is LaneRole.EXECUTOR:
         op = Op(PROFILE_GRAPH, name, label_op_type(label))
     else:
         op = Op(PROFILE_GRAPH, *launching_op(name))
     kind = _kind(lane, name, label)
-    return TimedNode(lane, kind, op, name, label or None, key, describe_memory(row))
+    return TimedNode(lane, kind, op, name, label or None, describe_memory(row))
 
 
 def _kind(lane: Lane, name: str, label: str) -> RowKind:

@@ -1,8 +1,12 @@
 """The part of a timing row that repeats on every step, described once and then looked up."""
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from archive.formats.attributes import shape_of
 from archive.formats.dtypes import dtype_name
@@ -18,7 +22,13 @@ from archive.store.tables.ops import ops
 
 PROFILE_GRAPH = "(profile)"
 
-_COUNTED = (RowKind.HOST, RowKind.KERNEL, RowKind.COPY)
+COUNTED_KINDS = (RowKind.HOST, RowKind.KERNEL, RowKind.COPY)
+KIND_NUMBERS = {kind: number for number, kind in enumerate(RowKind)}
+
+# What each step needs of a node. Joined, these are columns, with no loop over the nodes in Python.
+NODE_SUMMARY = np.dtype([(name, "<i8") for name in ("node_id", "op_id", "allocated_bytes", "kind")])
+_pack_summary = struct.Struct("<4q").pack
+_device_id = lru_cache(maxsize=256)(device_id)
 
 
 class Op(NamedTuple):
@@ -29,8 +39,7 @@ class Op(NamedTuple):
     type: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class NodeMemory:
+class NodeMemory(NamedTuple):
     """Rows of the tables of a timed node, without their keys."""
 
     allocated_bytes: int | None = None
@@ -40,6 +49,9 @@ class NodeMemory:
     tensors: Sequence[tuple[Any, ...]] = ()
 
 
+_NO_MEMORY = NodeMemory()
+
+
 @dataclass(slots=True, eq=False)
 class TimedNode:
     lane: Lane
@@ -47,20 +59,23 @@ class TimedNode:
     op: Op
     name: str
     label: str | None
-    # Stands for `memory` in the id.
-    content: bytes = b""
-    memory: NodeMemory = NodeMemory()
+    memory: NodeMemory = _NO_MEMORY
     node_id: int = field(init=False)
     op_id: int | None = field(init=False)
     allocated_bytes: int | None = field(init=False)
+    # One item of NODE_SUMMARY.
+    summary: bytes = field(init=False)
     is_buffered: bool = field(init=False, default=False)
 
     def __post_init__(self) -> None:
-        op_id = content_id("profiled op", self.op.graph, self.op.name, self.op.type or "")
-        place = (self.lane.name, self.lane.device, self.kind)
-        self.node_id = content_id(op_id, *place, self.name, self.label or "", self.content)
-        self.op_id = op_id if self.kind in _COUNTED else None
+        op_id = _op_id(self.op)
+        place = (op_id, self.lane.name, self.lane.device, self.kind.value)
+        self.node_id = content_id(ascii((*place, self.name, self.label, *self.memory)))
+        self.op_id = op_id if self.kind in COUNTED_KINDS else None
         self.allocated_bytes = self.memory.allocated_bytes if self.kind is RowKind.HOST else None
+        self.summary = _pack_summary(
+            self.node_id, op_id, self.allocated_bytes or 0, KIND_NUMBERS[self.kind]
+        )
 
     def add_to(self, batch: RowBatch) -> None:
         memory, op = self.memory, self.op
@@ -68,12 +83,17 @@ class TimedNode:
         if self.op_id is not None:
             row = ("profiled", None, op.graph, op.name, op.type, None, None, None)
             batch.add(ops, self.op_id, [row])
-        place = (self.op_id, device_id(self.lane.device), self.lane.name, self.kind.value)
+        place = (self.op_id, _device_id(self.lane.device), self.lane.name, self.kind.value)
         names = (is_runtime_node(op.name, op.type), self.name, self.label)
         sizes = (self.allocated_bytes, memory.peak_bytes, *memory.stats)
         batch.add(tables.timed_nodes, self.node_id, [(*place, *names, *sizes)])
         batch.add_numbered(tables.timed_node_allocators, self.node_id, memory.allocators)
         batch.add_numbered(tables.timed_node_tensors, self.node_id, memory.tensors)
+
+
+@lru_cache(maxsize=1 << 15)
+def _op_id(op: Op) -> int:
+    return content_id("profiled op", op.graph, op.name, op.type or "")
 
 
 def fitting(size: int) -> int | None:
@@ -123,7 +143,7 @@ def describe_memory(node: NodeExecStats) -> NodeMemory:
 
 def _memory_stats(node: NodeExecStats) -> tuple[Any, ...]:
     if not node.HasField("memory_stats"):
-        return NodeMemory().stats
+        return _NO_MEMORY.stats
     stats = node.memory_stats
     return (
         stats.temp_memory_size,

@@ -2,15 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from archive.formats.lanes import RowKind
 from archive.formats.message_columns import Ints
+from archive.formats.messages import RunMetadata
 from archive.formats.step_stats import UNKNOWN, Times
-from archive.ingest.profiles.nodes import TimedNode, fitting
+from archive.ingest.profiles.nodes import (
+    COUNTED_KINDS,
+    KIND_NUMBERS,
+    NODE_SUMMARY,
+    TimedNode,
+    fitting,
+)
 from archive.store.ids import content_id
 
 
@@ -35,7 +44,7 @@ class Thread(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Timings:
     """A profile's timing rows, as columns."""
 
@@ -46,10 +55,13 @@ class Timings:
     readings: Ints
     reading_counts: Ints
 
+    @cached_property
+    def summaries(self) -> NDArray[np.void]:
+        return np.frombuffer(b"".join(map(attrgetter("summary"), self.nodes)), NODE_SUMMARY)
+
     def total_us(self, kind: RowKind) -> float | None:
         """None if no row of the kind has a usable duration."""
-        is_kind = np.fromiter([node.kind is kind for node in self.nodes], bool, len(self.nodes))
-        counted = is_kind & (self.times.duration >= 0)
+        counted = (self.summaries["kind"] == KIND_NUMBERS[kind]) & (self.times.duration >= 0)
         if not counted.any():
             return None
         nested = self.nested_ns[counted]
@@ -57,13 +69,14 @@ class Timings:
         return float(own.sum(dtype=np.float64)) / 1000
 
     def allocated_bytes(self) -> int | None:
-        return fitting(sum(filter(None, map(attrgetter("allocated_bytes"), self.nodes))))
+        return fitting(sum(self.summaries["allocated_bytes"].tolist()))
 
     def op_set_id(self) -> int | None:
-        op_ids = set(map(attrgetter("op_id"), self.nodes)) - {None}
-        if not op_ids:
+        is_counted = np.array([kind in COUNTED_KINDS for kind in KIND_NUMBERS])
+        op_ids = np.sort(self.summaries["op_id"][is_counted[self.summaries["kind"]]])
+        if not len(op_ids):
             return None
-        return content_id("op set", np.sort(np.fromiter(op_ids, "<i8", len(op_ids))).tobytes())
+        return content_id("op set", op_ids[np.append(True, op_ids[1:] != op_ids[:-1])].tobytes())
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,3 +94,5 @@ class Profile:
     session_version: int | None = None
     has_memory_trace: bool = False
     peak_bytes: int | None = None
+    # Holds the graphs and the costs.
+    message: RunMetadata | None = None

@@ -1,7 +1,6 @@
 """The step stats and session metadata of a RunMetadata, as a profile."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,7 @@ from archive.formats.lanes import Lane, LaneRole, read_lanes
 from archive.formats.message_columns import Ints
 from archive.formats.messages import RunMetadata
 from archive.formats.planes import EARLIEST_UNIX_NS
-from archive.formats.step_stats import UNKNOWN, AllocatorUse, Times, read_node_columns
+from archive.formats.step_stats import UNKNOWN, AllocatorUse, Times, read_traced_step
 from archive.formats.text import storable
 from archive.ingest.profiles.catalog import GPU_ROLES, NodeCatalog
 from archive.ingest.profiles.nodes import fitting
@@ -33,13 +32,12 @@ def run_metadata_start(message: RunMetadata) -> float | None:
     return None if start is None else start / 1e9
 
 
-def read_profile(message: RunMetadata, source: ProfileSource, catalog: NodeCatalog) -> Profile:
-    devices = message.step_stats.dev_stats
-    lanes = read_lanes([device.device for device in devices])
-    counts = [len(device.node_stats) for device in devices]
-    row_lanes = np.arange(len(lanes)).repeat(counts)
-    columns = read_node_columns(devices)
-    nodes = catalog.identify(message, lanes, [0, *accumulate(counts)], columns)
+def read_profile(serialised: bytes, source: ProfileSource, catalog: NodeCatalog) -> Profile:
+    step = read_traced_step(serialised)
+    devices, columns, message = step.devices, step.columns, step.rest
+    lanes = read_lanes([device.name for device in devices])
+    row_lanes = np.arange(len(lanes)).repeat([len(device.rows) for device in devices])
+    nodes = catalog.identify(step, lanes)
 
     def rows_in(*roles: LaneRole) -> NDArray[np.bool_]:
         return np.array([lane.role in roles for lane in lanes], bool)[row_lanes]
@@ -71,6 +69,7 @@ def read_profile(message: RunMetadata, source: ProfileSource, catalog: NodeCatal
         session_version=message.session_metadata.version if has_session else None,
         has_memory_trace=bool(columns.allocators.names),
         peak_bytes=_peak_bytes(columns.allocators, lanes, row_lanes),
+        message=message,
     )
 
 

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
+from itertools import filterfalse
 from operator import attrgetter
 
 import numpy as np
 
 from archive.formats.lanes import RowKind
 from archive.formats.message_columns import Ints
-from archive.formats.messages import RunMetadata, XSpace
+from archive.formats.messages import XSpace
 from archive.formats.step_stats import UNKNOWN
 from archive.formats.text import storable
 from archive.ingest.profiles.batch import RowBatch, stored_ids
@@ -45,15 +46,19 @@ class ProfileWriter:
     def pending_rows(self) -> int:
         return self._batch.row_count + self._timing_rows
 
-    def add_run_metadata(self, message: RunMetadata, source: ProfileSource) -> None:
-        """Takes any message that parses, an empty one too. What makes no sense becomes NULL."""
-        self._add(read_profile(message, source, self._nodes))
-        self._graphs.add(message, source.profile_id, self._batch)
-        self._costs.add(message.cost_graph, source.profile_id, self._batch)
+    def decode(self, run_metadata: bytes, source: ProfileSource) -> Profile:
+        """Takes any RunMetadata that parses, an empty one too. What makes no sense becomes NULL.
 
-    def add_capture(self, space: XSpace, source: ProfileSource) -> None:
+        After a FormatError the writer is as good as before.
+        """
+        return read_profile(run_metadata, source, self._nodes)
+
+    def add_run_metadata(self, serialised: bytes, source: ProfileSource) -> None:
+        self._add(self.decode(serialised, source))
+
+    def add_capture(self, serialised: bytes, source: ProfileSource) -> None:
         """Adds a profile for each step of one host's capture."""
-        for profile in read_profiles(space, source):
+        for profile in read_profiles(XSpace.FromString(serialised), source):
             self._add(profile)
 
     def flush(self) -> Counter[str]:
@@ -66,9 +71,7 @@ class ProfileWriter:
         self._write_batch()
         return counts
 
-    def stream(
-        self, profiles: Iterator[tuple[RunMetadata, ProfileSource]], max_pending_rows: int
-    ) -> Counter[str]:
+    def stream(self, profiles: Iterator[Profile], max_pending_rows: int) -> Counter[str]:
         """Adds and flushes profiles that the run lacks. The server takes in one profile's timings
         while the next is decoded, so the iterator must leave the connection alone."""
         counts: Counter[str] = Counter()
@@ -76,8 +79,8 @@ class ProfileWriter:
         while is_full:
             is_full = False
             with copy_columns(self._connection, tables.node_stats) as copy:
-                for message, source in profiles:
-                    self.add_run_metadata(message, source)
+                for profile in profiles:
+                    self._add(profile)
                     counts += self._send_timings(copy)
                     if is_full := self.pending_rows > max_pending_rows:
                         break
@@ -105,9 +108,11 @@ class ProfileWriter:
         self._batch.add_numbered(tables.profile_threads, profile_id, profile.threads)
         for name in profile.devices:
             self._batch.add(devices, device_id(name), [(name,)])
-        for node in timings.nodes:
-            if not node.is_buffered:
-                node.add_to(self._batch)
+        for node in filterfalse(attrgetter("is_buffered"), timings.nodes):
+            node.add_to(self._batch)
+        if profile.message is not None:
+            self._graphs.add(profile.message, profile_id, self._batch)
+            self._costs.add(profile.message.cost_graph, profile_id, self._batch)
 
 
 def _profile_row(profile: Profile) -> Row:
@@ -142,8 +147,7 @@ def _profile_row(profile: Profile) -> Row:
 
 def _copy_timings(copy: ColumnCopy, run_id: int, profile_id: int, timings: Timings) -> None:
     """Rows are sent in groups that have their NULLs in one place and equally many readings."""
-    count = len(timings.nodes)
-    if not count:
+    if not timings.nodes:
         return
     times = {
         "start_ns": timings.times.start,
@@ -153,7 +157,7 @@ def _copy_timings(copy: ColumnCopy, run_id: int, profile_id: int, timings: Timin
         "compute_end_ns": timings.times.compute_end,
         "scheduled_ns": timings.times.scheduled,
     }
-    node_ids = np.fromiter(map(attrgetter("node_id"), timings.nodes), np.int64, count)
+    node_ids = timings.summaries["node_id"]
     first_readings = timings.reading_counts.cumsum() - timings.reading_counts
     layouts = timings.reading_counts
     for column in times.values():
