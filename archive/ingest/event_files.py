@@ -70,7 +70,8 @@ def _claim(
     [run_id] = registry.claim(Claim([identity], found.folder, started_at, host_run=host_run))
     key = FileKey(content_id("file", identity), "events")
     found = replace(found, searched_bytes=None, fingerprint=None)
-    plan.tasks[run_id].append(Task((found,), partial(_read_file, key, found)))
+    task = Task((found,), partial(_read_file, key, found), partial(_has_new_profiles, key))
+    plan.tasks[run_id].append(task)
 
 
 def _time_of(payload: bytes) -> float | None:
@@ -84,16 +85,35 @@ def _read_file(key: FileKey, found: Found, writer: RunWriter) -> None:
     writer.add_records(key, found.file, partial(_EventLoader, writer, key, found.file.name))
 
 
+def _has_new_profiles(key: FileKey, writer: RunWriter, found: Found) -> bool:
+    [(archived,)] = writer.connection.execute(
+        "SELECT coalesce(max(byte_offset), 0) FROM files WHERE run_id = %s AND file_id = %s",
+        [writer.run_id, key.file_id],
+    )
+    decoder = _resumed_decoder(writer, key)
+    with found.file.open() as stream:
+        for piece in read_records(stream, archived, found.file.size):
+            for payload in piece.payloads if isinstance(piece, Records) else ():
+                with suppress(FormatError):
+                    if decoder.decode(payload):
+                        return True
+    return False
+
+
+def _resumed_decoder(writer: RunWriter, key: FileKey) -> EventDecoder:
+    earlier = writer.connection.execute(
+        "SELECT DISTINCT tag, carrier FROM profiles WHERE run_id = %s AND file_id = %s",
+        [writer.run_id, key.file_id],
+    )
+    return EventDecoder(dict(earlier.fetchall()))
+
+
 class _EventLoader:
     def __init__(self, writer: RunWriter, key: FileKey, file_name: str) -> None:
         self._file_id = key.file_id
         self._file_name = storable(file_name)
         self._profiles = ProfileWriter(writer.connection, writer.run_id)
-        earlier = writer.connection.execute(
-            "SELECT DISTINCT tag, carrier FROM profiles WHERE run_id = %s AND file_id = %s",
-            [writer.run_id, key.file_id],
-        )
-        self._decoder = EventDecoder(dict(earlier.fetchall()))
+        self._decoder = _resumed_decoder(writer, key)
 
     def load(self, batch: Batch) -> Mapping[str, int]:
         return self._profiles.stream(self._profiles_in(batch), MAX_PENDING_ROWS)

@@ -101,7 +101,7 @@ class _FolderIngest:
                 self._read(tasks, writer)
         is_left_pruned = is_pruned and not is_restored
         if is_left_pruned:
-            self._note_growth(files, writer)
+            self._note_growth(tasks, writer)
         sound = [found for found in files if found.file.path not in self._plan.problems]
         if not is_left_pruned:
             clear_moved_problems(connection, run_id, {found.file.name for found in sound})
@@ -115,13 +115,14 @@ class _FolderIngest:
             outcome = Outcome.EXTENDED if writer.has_grown else Outcome.UNCHANGED
         self._report.runs.append(RunReport(run_id, name, outcome, +writer.added))
 
-    def _note_growth(self, files: list[Found], writer: RunWriter) -> None:
+    def _note_growth(self, tasks: list[Task], writer: RunWriter) -> None:
         """One problem stands for all the grown files, and none of them counts as seen."""
         grown = []
-        for found in files:
-            with self._plan.trying(found, writer.run_id):
-                if has_outgrown(writer, found):
-                    grown.append(found)
+        for task in tasks:
+            for found in task.files:
+                with self._plan.trying(found, writer.run_id):
+                    if has_outgrown(writer, found) or task.has_new_profiles(writer, found):
+                        grown.append(found)
         for found in grown:
             problems = [left_out(found)] if found is grown[-1] else []
             self._plan.problems[found.file.path] = (writer.run_id, problems)

@@ -1,7 +1,7 @@
 """Files that hold one whole message: bare RunMetadata, and profiler captures."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO, Any
@@ -43,6 +43,10 @@ class _Message:
     spooled_at: int
     length: int
 
+    @property
+    def file_id(self) -> int:
+        return content_id("file", self.identity)
+
 
 class MessagePlanner:
     """All of a folder's messages must be hashed before any is stored, since one that is known
@@ -82,7 +86,9 @@ class MessagePlanner:
             for message, run_id in zip(joining, self._registry.claim(claim), strict=True):
                 by_run[run_id].append(message)
         for run_id, own in by_run.items():
-            task = Task(tuple(each.found for each in own), partial(self._store, own))
+            file_ids = {each.found.file.path: each.file_id for each in own}
+            own_files = tuple(each.found for each in own)
+            task = Task(own_files, partial(self._store, own), partial(_is_new, file_ids))
             plan.tasks[run_id].append(task)
         likeliest_run = max([*neighbours, *by_run], default=None) or None
         for path in plan.problems.keys() & {each.file.path for each in files}:
@@ -109,7 +115,7 @@ class MessagePlanner:
         pending: list[tuple[FileKey, Found]] = []
         for message in messages:
             found = message.found
-            key = FileKey(content_id("file", message.identity), str(found.kind))
+            key = FileKey(message.file_id, str(found.kind))
             writer.progress.advanced(found.file.size)
             if key.file_id in archived:
                 continue
@@ -136,6 +142,13 @@ class MessagePlanner:
         profile_id = content_id("profile", key.file_id)
         source = ProfileSource(profile_id, key.file_id, name, 0, key.kind, None, None, None)
         form.add(profiles, self._spool.read(message.length), source)
+
+
+def _is_new(file_ids: Mapping[str, int], writer: RunWriter, found: Found) -> bool:
+    return not writer.connection.execute(
+        "SELECT FROM files WHERE run_id = %s AND file_id = %s AND byte_offset > 0",
+        [writer.run_id, file_ids[found.file.path]],
+    ).rowcount
 
 
 def _commit(

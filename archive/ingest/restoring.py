@@ -77,10 +77,12 @@ def has_outgrown(writer: RunWriter, found: Found) -> bool:
 
 
 def left_out(found: Found) -> Problem:
-    detail = (
-        "Its run was pruned before the dump was complete, and lacks the later records."
-        " Ingest its folder with --restore."
+    loss = (
+        "the dump was complete, and lacks the later records"
+        if found.kind == DUMP
+        else "these profiles came, and lacks them"
     )
+    detail = f"Its run was pruned before {loss}. Ingest its folder with --restore."
     return Problem(found.file.path, None, "outgrown", detail)
 
 
