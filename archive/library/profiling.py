@@ -1,5 +1,8 @@
 """What takes the time and the memory in a typical step of one run."""
 
+from collections import defaultdict
+from typing import NamedTuple
+
 from archive.errors import UsageError
 from archive.library import filters
 from archive.library.base import ArchiveBase
@@ -15,6 +18,10 @@ _GROUPINGS = {
 }
 # An op that ran in one step of a hundred, as an initialiser does, weighs a hundredth.
 _WEIGHTS = {"time": "time_us * profiles", "memory": "allocated_bytes::float8 * profiles"}
+
+# A breakdown takes 10 to 20 microseconds for each timing row, so a large run is sampled.
+_MOST_TIMING_ROWS = 120_000
+_FEWEST_SAMPLED_STEPS = 15
 
 _BREAKDOWN = """
     WITH timings AS (
@@ -63,7 +70,8 @@ _TYPICAL_STEP = """
         percentile_cont(0.5) WITHIN GROUP (ORDER BY kernel_us) AS kernel_us,
         percentile_cont(0.5) WITHIN GROUP (ORDER BY copy_us) AS copy_us,
         percentile_disc(0.5) WITHIN GROUP (ORDER BY allocated_bytes) AS allocated_bytes,
-        percentile_disc(0.5) WITHIN GROUP (ORDER BY peak_bytes) AS peak_bytes
+        percentile_disc(0.5) WITHIN GROUP (ORDER BY peak_bytes) AS peak_bytes,
+        %s::bigint AS sampled_profiles
     FROM profile_summary
     WHERE run_id = %s AND profile_id = ANY(%s::bigint[])
 """
@@ -72,6 +80,34 @@ _HAS_DEBUGGER_OPS = """
     SELECT true FROM ops
     WHERE run_id = %s AND kind = 'profiled' AND op_type ~ '^Debug(Identity|NumericSummary)' LIMIT 1
 """
+
+
+class _Timed(NamedTuple):
+    profile_id: int
+    step: int | None
+    timing_rows: int
+
+
+def _hash_of_step(profiles: list[_Timed]) -> int:
+    return sum(profile.profile_id for profile in profiles) % (1 << 64)
+
+
+def _sample(profiles: list[_Timed], step: Steps) -> list[_Timed]:
+    """All, if steps were asked for. Otherwise whole steps as if at random, but repeatably:
+    an even spacing could fall in with steps that take turns, as evaluation does."""
+    if filters.step_bounds(step) != (None, None):
+        return profiles
+    by_step: defaultdict[int | None, list[_Timed]] = defaultdict(list)
+    for profile in profiles:
+        by_step[profile.step].append(profile)
+    sample: list[_Timed] = []
+    rows = 0
+    for count, own in enumerate(sorted(by_step.values(), key=_hash_of_step)):
+        if count >= _FEWEST_SAMPLED_STEPS and rows >= _MOST_TIMING_ROWS:
+            break
+        sample += own
+        rows += sum(profile.timing_rows for profile in own)
+    return sample
 
 
 class Profiling(ArchiveBase):
@@ -91,6 +127,7 @@ class Profiling(ArchiveBase):
 
         Each figure is summed within a profile, and is the median over the `profiles` that have it.
         `share` is of the ops' summed time, or of their memory if that is the `sort`.
+        Without a `step`, a large run is sampled, and a notice says so.
         """
         for what, given, known in (("grouped by", by, _GROUPINGS), ("sorted by", sort, _WEIGHTS)):
             if given not in known:
@@ -100,6 +137,13 @@ class Profiling(ArchiveBase):
         with self._snapshot():
             found = self.resolve(run)
             profiles, notices = self._timed_profiles(found, step)
+            sample = _sample(profiles, step)
+            if len(sample) < len(profiles):
+                last = max(profile.step or 0 for profile in profiles)
+                notices.append(
+                    f"The ops' figures are from {len(sample):,} of the {len(profiles):,} profiles,"
+                    f" so rare ops may be missing. `--step ..{last}` reads them all, more slowly."
+                )
             devices = self._query(
                 "SELECT device_id, name FROM devices WHERE run_id = %s ORDER BY name",
                 [found.run_id],
@@ -108,7 +152,7 @@ class Profiling(ArchiveBase):
             params = {
                 "id": found.run_id,
                 "name": found.name,
-                "profiles": profiles,
+                "profiles": [profile.profile_id for profile in sample],
                 "devices": [device_id for device_id, name in devices.tuples if is_device(name)],
                 "depth": depth,
             }
@@ -129,24 +173,27 @@ class Profiling(ArchiveBase):
         return rows.with_notices(*notices)
 
     def typical_step(self, run: RunRef, *, step: Steps = None) -> Row:
-        """Medians of whole steps, over the same profiles as `profile`."""
+        """Medians of whole steps, over all the profiles from which `profile` takes its sample."""
         with self._snapshot():
             found = self.resolve(run)
             profiles, _ = self._timed_profiles(found, step)
-            return self._query(_TYPICAL_STEP, [found.run_id, profiles])[0]
+            ids = [profile.profile_id for profile in profiles]
+            return self._query(_TYPICAL_STEP, [len(_sample(profiles, step)), found.run_id, ids])[0]
 
-    def _timed_profiles(self, run: Run, step: Steps) -> tuple[list[int], list[str]]:
-        """The ids of the profiles to sum up, and what a reader should know about the choice."""
-        timed = self._query(
-            "SELECT profile_id, step FROM profiles WHERE run_id = %s AND node_stats > 0",
+    def _timed_profiles(self, run: Run, step: Steps) -> tuple[list[_Timed], list[str]]:
+        """The profiles to sum up, and what a reader should know about the choice."""
+        found = self._query(
+            "SELECT profile_id, step, node_stats FROM profiles"
+            " WHERE run_id = %s AND node_stats > 0",
             [run.run_id],
-        ).tuples
+        )
+        timed = [_Timed(*row) for row in found.tuples]
         if not timed:
             return [], [
                 f"{run.name} has no op timings. They come from the profiler (`tfarchive record"
                 " --mode profile`), or from RunMetadata of a Session run with FULL_TRACE."
             ]
-        steps = sorted({number for _, number in timed if number is not None})
+        steps = sorted({profile.step for profile in timed if profile.step is not None})
         first, last = filters.step_bounds(step)
         chosen = {n for n in steps if (first is None or n >= first) and (last is None or n <= last)}
         notices = []
@@ -162,4 +209,4 @@ class Profiling(ArchiveBase):
         elif len(steps) == 2:  # The median of two is their mean, which warm-up would distort.
             chosen.remove(steps[0])
             notices.append(f"Step {steps[0]}, the first of two, is left out as warm-up.")
-        return [profile_id for profile_id, number in timed if number in chosen], notices
+        return [profile for profile in timed if profile.step in chosen], notices

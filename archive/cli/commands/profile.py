@@ -67,7 +67,7 @@ def profile(
         typical = archive.typical_step(found, step=steps)
     output.print_report(_overview(typical))
     output.say()
-    output.print_rows(rows, format, _columns(rows, by, typical["profiles"]))
+    output.print_rows(rows, format, _columns(rows, by, typical["sampled_profiles"]))
 
 
 def _overview(step: Row) -> list[tuple[str, str | None]]:
