@@ -78,9 +78,9 @@ SELECT
     d.name AS device,
     o.op_name,
     o.op_type,
-    sum(_own_ns(s.duration_ns, s.nested_ns)) FILTER (WHERE n.kind = 'host')::float8 / 1000 AS host_us,
-    sum(_own_ns(s.duration_ns, s.nested_ns)) FILTER (WHERE n.kind = 'kernel')::float8 / 1000 AS kernel_us,
-    sum(_own_ns(s.duration_ns, s.nested_ns)) FILTER (WHERE n.kind = 'copy')::float8 / 1000 AS copy_us,
+    sum(_own_ns(s.duration_ns, s.nested_ns)::float8) FILTER (WHERE n.kind = 'host') / 1000 AS host_us,
+    sum(_own_ns(s.duration_ns, s.nested_ns)::float8) FILTER (WHERE n.kind = 'kernel') / 1000 AS kernel_us,
+    sum(_own_ns(s.duration_ns, s.nested_ns)::float8) FILTER (WHERE n.kind = 'copy') / 1000 AS copy_us,
     CASE WHEN p.allocated_bytes IS NOT NULL THEN _bigint_or_null(sum(n.allocated_bytes)) END AS allocated_bytes,
     o.graph,
     CASE WHEN p.allocated_bytes IS NOT NULL THEN max(n.peak_bytes) END AS peak_bytes,
@@ -98,9 +98,10 @@ JOIN devices AS d USING (run_id, device_id)
 JOIN ops AS o USING (run_id, op_id)
 JOIN runs AS r ON _opaque(r.run_id) = p.run_id
 GROUP BY
+    p.profile_id, o.op_id, d.device_id, -- These tell groups apart, so a sort compares no more.
     s.run_id, -- Lets Citus group on the run's shard.
-    r.run_id, r.name, p.profile_id, p.position, p.step, p.host, p.allocated_bytes,
-    d.device_id, d.name, o.op_id, o.graph, o.op_name, o.op_type;
+    r.run_id, r.name, p.position, p.step, p.host, p.allocated_bytes,
+    d.name, o.graph, o.op_name, o.op_type;
 
 COMMENT ON VIEW op_timings IS 'One row for each profile, device and op. Each kernel and copy is counted once, apart from host time.';
 COMMENT ON COLUMN op_timings.run IS 'The run''s name.';
@@ -124,20 +125,37 @@ COMMENT ON COLUMN op_timings.op_id IS 'The op''s id within the run.';
 COMMENT ON COLUMN op_timings.device_id IS 'The device''s id.';
 
 
+-- Filter by run_id, and join further tables by opaque_run_id, which a filter does not reach.
+CREATE OR REPLACE VIEW _timing_rows AS
+SELECT
+    r.run_id, p.run_id AS opaque_run_id, r.name AS run,
+    p.profile_id, p.position AS profile, p.step,
+    d.name AS device, o.graph, o.op_name, o.op_type,
+    n.node_id, n.kind, n.lane, n.node_name, n.label, n.temp_bytes, n.persistent_bytes, n.is_runtime,
+    s.position AS seq, s.start_ns, s.duration_ns, s.nested_ns, s.compute_start_ns, s.compute_end_ns,
+    s.scheduled_ns, s.thread_id, s.readings
+FROM profiles AS p
+JOIN node_stats AS s USING (run_id, profile_id)
+JOIN timed_nodes AS n USING (run_id, node_id)
+JOIN devices AS d USING (run_id, device_id)
+LEFT JOIN ops AS o USING (run_id, op_id)
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
+
+
 CREATE OR REPLACE VIEW node_timings AS
 SELECT
-    r.name AS run,
-    p.position AS profile,
-    p.step,
-    s.position AS seq,
-    d.name AS device,
-    o.graph,
-    o.op_name,
-    o.op_type,
-    n.kind,
-    n.lane,
-    n.node_name,
-    n.label,
+    s.run,
+    s.profile,
+    s.step,
+    s.seq,
+    s.device,
+    s.graph,
+    s.op_name,
+    s.op_type,
+    s.kind,
+    s.lane,
+    s.node_name,
+    s.label,
     s.start_ns,
     s.duration_ns,
     _own_ns(s.duration_ns, s.nested_ns) AS own_ns,
@@ -146,22 +164,17 @@ SELECT
     s.scheduled_ns,
     s.thread_id,
     t.name AS thread,
-    n.temp_bytes,
-    n.persistent_bytes,
-    n.is_runtime,
-    r.run_id,
-    p.profile_id
-FROM profiles AS p
-JOIN node_stats AS s USING (run_id, profile_id)
-JOIN timed_nodes AS n USING (run_id, node_id)
-JOIN devices AS d USING (run_id, device_id)
-LEFT JOIN ops AS o USING (run_id, op_id)
+    s.temp_bytes,
+    s.persistent_bytes,
+    s.is_runtime,
+    s.run_id,
+    s.profile_id
+FROM _timing_rows AS s
 LEFT JOIN (
     SELECT run_id, profile_id, lane, thread_id, min(name) AS name
     FROM profile_threads
     GROUP BY run_id, profile_id, lane, thread_id
-) AS t ON (t.run_id, t.profile_id, t.lane, t.thread_id) = (p.run_id, p.profile_id, n.lane, s.thread_id)
-JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
+) AS t ON (t.run_id, t.profile_id, t.lane, t.thread_id) = (s.opaque_run_id, s.profile_id, s.lane, s.thread_id);
 
 COMMENT ON VIEW node_timings IS 'One row for each timing row as it was recorded. GPU rows repeat across lanes, so filter by kind before adding up.';
 COMMENT ON COLUMN node_timings.run IS 'The run''s name.';

@@ -1,31 +1,26 @@
 -- Memory as RunMetadata records it for each execution of a node.
--- 20_profiles.sql explains _opaque.
+-- 20_profiles.sql explains opaque_run_id.
 
 
 CREATE OR REPLACE VIEW node_memory AS
 SELECT
-    r.name AS run,
-    p.position AS profile,
-    p.step,
-    s.position AS seq,
-    d.name AS device,
-    o.graph,
-    o.op_name,
-    o.op_type,
+    s.run,
+    s.profile,
+    s.step,
+    s.seq,
+    s.device,
+    s.graph,
+    s.op_name,
+    s.op_type,
     a.allocator,
     a.total_bytes,
     a.peak_bytes,
     s.readings[a.reading] AS live_bytes,
     nullif(s.readings[a.reading + 1], 0) AS allocator_bytes_in_use,
-    r.run_id,
-    p.profile_id
-FROM profiles AS p
-JOIN node_stats AS s USING (run_id, profile_id)
-JOIN timed_nodes AS n USING (run_id, node_id)
-JOIN devices AS d USING (run_id, device_id)
-LEFT JOIN ops AS o USING (run_id, op_id)
-JOIN timed_node_allocators AS a USING (run_id, node_id)
-JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
+    s.run_id,
+    s.profile_id
+FROM _timing_rows AS s
+JOIN timed_node_allocators AS a ON (a.run_id, a.node_id) = (s.opaque_run_id, s.node_id);
 
 COMMENT ON VIEW node_memory IS 'One row for each timing row and allocator that it used.';
 COMMENT ON COLUMN node_memory.run IS 'The run''s name.';
@@ -47,27 +42,22 @@ COMMENT ON COLUMN node_memory.profile_id IS 'The profile''s id within the run.';
 
 CREATE OR REPLACE VIEW node_allocations AS
 SELECT
-    r.name AS run,
-    p.position AS profile,
-    p.step,
-    s.position AS seq,
-    d.name AS device,
-    o.graph,
-    o.op_name,
-    o.op_type,
+    s.run,
+    s.profile,
+    s.step,
+    s.seq,
+    s.device,
+    s.graph,
+    s.op_name,
+    s.op_type,
     a.allocator,
     s.readings[a.record_reading + entry.number - 1] AS at_us,
     entry.bytes,
-    r.run_id,
-    p.profile_id
-FROM profiles AS p
-JOIN node_stats AS s USING (run_id, profile_id)
-JOIN timed_nodes AS n USING (run_id, node_id)
-JOIN devices AS d USING (run_id, device_id)
-LEFT JOIN ops AS o USING (run_id, op_id)
-JOIN timed_node_allocators AS a USING (run_id, node_id)
-CROSS JOIN unnest(a.record_bytes) WITH ORDINALITY AS entry (bytes, number)
-JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
+    s.run_id,
+    s.profile_id
+FROM _timing_rows AS s
+JOIN timed_node_allocators AS a ON (a.run_id, a.node_id) = (s.opaque_run_id, s.node_id)
+CROSS JOIN unnest(a.record_bytes) WITH ORDINALITY AS entry (bytes, number);
 
 COMMENT ON VIEW node_allocations IS 'One row for each allocation or free of memory that a node asked for.';
 COMMENT ON COLUMN node_allocations.run IS 'The run''s name.';
@@ -87,14 +77,14 @@ COMMENT ON COLUMN node_allocations.profile_id IS 'The profile''s id within the r
 
 CREATE OR REPLACE VIEW node_outputs AS
 SELECT
-    r.name AS run,
-    p.position AS profile,
-    p.step,
-    s.position AS seq,
-    d.name AS device,
-    o.graph,
-    o.op_name,
-    o.op_type,
+    s.run,
+    s.profile,
+    s.step,
+    s.seq,
+    s.device,
+    s.graph,
+    s.op_name,
+    s.op_type,
     t.slot AS output_slot,
     t.dtype,
     t.shape,
@@ -104,15 +94,10 @@ SELECT
     nullif(s.readings[t.reading], 0) AS allocation_id,
     s.readings[t.reading + 1] <> 0 AS has_single_reference,
     to_hex(nullif(s.readings[t.reading + 2], 0)) AS address,
-    r.run_id,
-    p.profile_id
-FROM profiles AS p
-JOIN node_stats AS s USING (run_id, profile_id)
-JOIN timed_nodes AS n USING (run_id, node_id)
-JOIN devices AS d USING (run_id, device_id)
-LEFT JOIN ops AS o USING (run_id, op_id)
-JOIN timed_node_tensors AS t USING (run_id, node_id)
-JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
+    s.run_id,
+    s.profile_id
+FROM _timing_rows AS s
+JOIN timed_node_tensors AS t ON (t.run_id, t.node_id) = (s.opaque_run_id, s.node_id);
 
 COMMENT ON VIEW node_outputs IS 'One row for each output of a timing row, and each tensor that it kept a reference to. Outputs can share a buffer, so their sum overstates allocation.';
 COMMENT ON COLUMN node_outputs.run IS 'The run''s name.';

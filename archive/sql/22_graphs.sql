@@ -1,5 +1,5 @@
 -- The graphs in RunMetadata. One that several profiles hold appears once.
--- 20_profiles.sql explains _opaque.
+-- 20_profiles.sql explains _opaque and opaque_run_id.
 
 
 CREATE OR REPLACE VIEW profile_graphs AS
@@ -59,22 +59,29 @@ COMMENT ON COLUMN graph_functions.details IS 'Its signature and attributes, in p
 COMMENT ON COLUMN graph_functions.run_id IS 'The run''s id.';
 
 
+CREATE OR REPLACE VIEW _graph_nodes AS
+SELECT
+    r.run_id, b.run_id AS opaque_run_id, r.name AS run, b.graph_id, b.body_id, f.name AS function,
+    n.node, n.name AS node_name, n.op_type, n.device, n.is_runtime, n.original_nodes
+FROM graph_bodies AS b
+LEFT JOIN function_defs AS f USING (run_id, body_id)
+JOIN node_defs AS n USING (run_id, body_id)
+JOIN runs AS r ON _opaque(r.run_id) = b.run_id;
+
+
 CREATE OR REPLACE VIEW graph_nodes AS
 SELECT
-    r.name AS run,
-    b.graph_id,
-    f.name AS function,
-    n.name AS node_name,
+    n.run,
+    n.graph_id,
+    n.function,
+    n.node_name,
     n.op_type,
     n.device,
     n.node AS position,
     n.is_runtime,
     n.original_nodes,
-    r.run_id
-FROM graph_bodies AS b
-LEFT JOIN function_defs AS f USING (run_id, body_id)
-JOIN node_defs AS n USING (run_id, body_id)
-JOIN runs AS r ON _opaque(r.run_id) = b.run_id;
+    n.run_id
+FROM _graph_nodes AS n;
 
 COMMENT ON VIEW graph_nodes IS 'One row for each node of each distinct graph and of its functions.';
 COMMENT ON COLUMN graph_nodes.run IS 'The run''s name.';
@@ -91,22 +98,19 @@ COMMENT ON COLUMN graph_nodes.run_id IS 'The run''s id.';
 
 CREATE OR REPLACE VIEW graph_edges AS
 SELECT
-    r.name AS run,
-    b.graph_id,
-    f.name AS function,
-    n.name AS node_name,
+    n.run,
+    n.graph_id,
+    n.function,
+    n.node_name,
     n.op_type,
     i.position,
     i.input_name,
     i.input_output,
     i.input_slot,
     i.is_control,
-    r.run_id
-FROM graph_bodies AS b
-LEFT JOIN function_defs AS f USING (run_id, body_id)
-JOIN node_defs AS n USING (run_id, body_id)
-JOIN node_def_inputs AS i USING (run_id, body_id, node)
-JOIN runs AS r ON _opaque(r.run_id) = b.run_id;
+    n.run_id
+FROM _graph_nodes AS n
+JOIN node_def_inputs AS i ON (i.run_id, i.body_id, i.node) = (n.opaque_run_id, n.body_id, n.node);
 
 COMMENT ON VIEW graph_edges IS 'One row for each input of each node in graph_nodes.';
 COMMENT ON COLUMN graph_edges.run IS 'The run''s name.';
@@ -124,21 +128,18 @@ COMMENT ON COLUMN graph_edges.run_id IS 'The run''s id.';
 
 CREATE OR REPLACE VIEW graph_attributes AS
 SELECT
-    r.name AS run,
-    b.graph_id,
-    f.name AS function,
-    n.name AS node_name,
+    n.run,
+    n.graph_id,
+    n.function,
+    n.node_name,
     n.op_type,
     a.name AS attribute,
     a.kind,
     a.value,
     a.encoded,
-    r.run_id
-FROM graph_bodies AS b
-LEFT JOIN function_defs AS f USING (run_id, body_id)
-JOIN node_defs AS n USING (run_id, body_id)
-JOIN node_def_attributes AS a USING (run_id, body_id, node)
-JOIN runs AS r ON _opaque(r.run_id) = b.run_id;
+    n.run_id
+FROM _graph_nodes AS n
+JOIN node_def_attributes AS a ON (a.run_id, a.body_id, a.node) = (n.opaque_run_id, n.body_id, n.node);
 
 COMMENT ON VIEW graph_attributes IS 'One row for each attribute of each node in graph_nodes.';
 COMMENT ON COLUMN graph_attributes.run IS 'The run''s name.';

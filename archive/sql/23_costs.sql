@@ -1,11 +1,20 @@
--- The cost graphs in RunMetadata. 20_profiles.sql explains _opaque.
+-- The cost graphs in RunMetadata. 20_profiles.sql explains _opaque and opaque_run_id.
+
+
+CREATE OR REPLACE VIEW _profile_costs AS
+SELECT
+    r.run_id, p.run_id AS opaque_run_id, r.name AS run,
+    p.profile_id, p.position AS profile, p.step, c.cost_graph_id, c.compute_us
+FROM profiles AS p
+JOIN profile_costs AS c USING (run_id, profile_id)
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
 
 
 CREATE OR REPLACE VIEW node_costs AS
 SELECT
-    r.name AS run,
-    p.position AS profile,
-    p.step,
+    c.run,
+    c.profile,
+    c.step,
     n.device,
     n.name AS node_name,
     cost.compute_us AS max_compute_us,
@@ -16,13 +25,11 @@ SELECT
     n.is_inaccurate,
     n.is_final,
     n.recorded_id AS cost_node_id,
-    r.run_id,
-    p.profile_id
-FROM profiles AS p
-JOIN profile_costs AS c USING (run_id, profile_id)
+    c.run_id,
+    c.profile_id
+FROM _profile_costs AS c
 CROSS JOIN unnest(c.compute_us) WITH ORDINALITY AS cost (compute_us, number)
-JOIN cost_nodes AS n ON (n.run_id, n.cost_graph_id, n.node) = (c.run_id, c.cost_graph_id, cost.number - 1)
-JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
+JOIN cost_nodes AS n ON (n.run_id, n.cost_graph_id, n.node) = (c.opaque_run_id, c.cost_graph_id, cost.number - 1);
 
 COMMENT ON VIEW node_costs IS 'One row for each node of each profile''s cost graph.';
 COMMENT ON COLUMN node_costs.run IS 'The run''s name.';
@@ -44,9 +51,9 @@ COMMENT ON COLUMN node_costs.profile_id IS 'The profile''s id within the run.';
 
 CREATE OR REPLACE VIEW cost_edges AS
 SELECT
-    r.name AS run,
-    p.position AS profile,
-    p.step,
+    c.run,
+    c.profile,
+    c.step,
     n.device,
     n.name AS node_name,
     n.recorded_id AS cost_node_id,
@@ -54,13 +61,11 @@ SELECT
     edge.id AS input_cost_node_id,
     edge.slot AS input_slot,
     edge.slot IS NULL AS is_control,
-    r.run_id,
-    p.profile_id
-FROM profiles AS p
-JOIN profile_costs AS c USING (run_id, profile_id)
-JOIN cost_nodes AS n USING (run_id, cost_graph_id)
-CROSS JOIN unnest(n.input_ids || n.control_input_ids, n.input_slots) WITH ORDINALITY AS edge (id, slot, number)
-JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
+    c.run_id,
+    c.profile_id
+FROM _profile_costs AS c
+JOIN cost_nodes AS n ON (n.run_id, n.cost_graph_id) = (c.opaque_run_id, c.cost_graph_id)
+CROSS JOIN unnest(n.input_ids || n.control_input_ids, n.input_slots) WITH ORDINALITY AS edge (id, slot, number);
 
 COMMENT ON VIEW cost_edges IS 'One row for each input of each node in node_costs.';
 COMMENT ON COLUMN cost_edges.run IS 'The run''s name.';
@@ -79,9 +84,9 @@ COMMENT ON COLUMN cost_edges.profile_id IS 'The profile''s id within the run.';
 
 CREATE OR REPLACE VIEW cost_outputs AS
 SELECT
-    r.name AS run,
-    p.position AS profile,
-    p.step,
+    c.run,
+    c.profile,
+    c.step,
     n.device,
     n.name AS node_name,
     n.recorded_id AS cost_node_id,
@@ -90,13 +95,11 @@ SELECT
     o.shape,
     o.size_bytes,
     o.aliased_input,
-    r.run_id,
-    p.profile_id
-FROM profiles AS p
-JOIN profile_costs AS c USING (run_id, profile_id)
-JOIN cost_nodes AS n USING (run_id, cost_graph_id)
-JOIN cost_node_outputs AS o USING (run_id, cost_graph_id, node)
-JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
+    c.run_id,
+    c.profile_id
+FROM _profile_costs AS c
+JOIN cost_nodes AS n ON (n.run_id, n.cost_graph_id) = (c.opaque_run_id, c.cost_graph_id)
+JOIN cost_node_outputs AS o ON (o.run_id, o.cost_graph_id, o.node) = (n.run_id, n.cost_graph_id, n.node);
 
 COMMENT ON VIEW cost_outputs IS 'One row for each output of each node in node_costs.';
 COMMENT ON COLUMN cost_outputs.run IS 'The run''s name.';
@@ -116,17 +119,15 @@ COMMENT ON COLUMN cost_outputs.profile_id IS 'The profile''s id within the run.'
 
 CREATE OR REPLACE VIEW cost_totals AS
 SELECT
-    r.name AS run,
-    p.position AS profile,
-    p.step,
+    c.run,
+    c.profile,
+    c.step,
     a.dimension,
     a.cost,
-    r.run_id,
-    p.profile_id
-FROM profiles AS p
-JOIN profile_costs AS c USING (run_id, profile_id)
-JOIN aggregated_costs AS a USING (run_id, cost_graph_id)
-JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
+    c.run_id,
+    c.profile_id
+FROM _profile_costs AS c
+JOIN aggregated_costs AS a ON (a.run_id, a.cost_graph_id) = (c.opaque_run_id, c.cost_graph_id);
 
 COMMENT ON VIEW cost_totals IS 'One row for each cost that a profile records for its cost graph as a whole.';
 COMMENT ON COLUMN cost_totals.run IS 'The run''s name.';

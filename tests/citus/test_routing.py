@@ -25,8 +25,10 @@ def one_shard_url(cluster, full_url):
 
 def test_a_view_filtered_by_run_id_reaches_one_shard(one_shard_url):
     with Database.resolve(one_shard_url).connect() as connection:
-        views = connection.execute(_VIEWS_OF_LARGE_TABLES, [LARGE_TABLES]).fetchall()
-        assert {("tensor_health",), ("op_timings",)} < set(views)
+        views = connection.execute(
+            _VIEWS_OF_LARGE_TABLES, [[*LARGE_TABLES, "_timing_rows"]]
+        ).fetchall()
+        assert {("tensor_health",), ("op_timings",), ("node_memory",)} < set(views)
         for (view,) in views:
             query = sql.SQL("SELECT * FROM {} WHERE run_id = %s").format(sql.Identifier(view))
             assert any(connection.execute(query, [run_id]).rowcount for run_id in range(1, 6)), view
