@@ -195,7 +195,9 @@ class Profiling(ArchiveBase):
             ]
         steps = sorted({profile.step for profile in timed if profile.step is not None})
         first, last = filters.step_bounds(step)
-        chosen = {n for n in steps if (first is None or n >= first) and (last is None or n <= last)}
+        chosen: set[int | None] = {
+            n for n in steps if (first is None or n >= first) and (last is None or n <= last)
+        }
         notices = []
         if (first, last) != (None, None):
             if not chosen:
