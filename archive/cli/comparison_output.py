@@ -68,7 +68,7 @@ def _print_tensors(tensors: "TensorDifferences") -> None:
             *_graph_if_varied(rows),
             Column("inputs", _inputs),
             Column("difference"),
-            Column("code", _place, optional=True, minor=True),
+            Column("line", _place, optional=True, minor=True),
         ]
         output.print_rows(rows, columns=columns, noun="differing output")
         output.say()
@@ -92,7 +92,7 @@ def _op_columns(rows: Rows) -> list[Column]:
         *_graph_if_varied(rows),
         Column("was", "baseline_value", optional=True),
         Column("is", "run_value", optional=True),
-        Column("code", _place, optional=True, minor=True),
+        Column("line", _place, optional=True, minor=True),
     ]
 
 

@@ -4,17 +4,15 @@ from typing import Annotated, Any
 
 import typer
 
+from archive.errors import UsageError
+from archive.wording.parsing import parse_share
+
 
 def _fraction(text: str) -> float:
-    """A bare 20 could mean 20% or twenty times, and the wrong guess would switch a gate off."""
-    number, is_percent = text.strip().removesuffix("%"), text.strip().endswith("%")
     try:
-        value = float(number)
-    except ValueError:
-        value = -1
-    if not 0 <= value < (1e9 if is_percent else 1):
-        raise typer.BadParameter(f"{text!r} is not a share such as 20%, 150% or 0.2.")
-    return value / 100 if is_percent else value
+        return parse_share(text)
+    except UsageError as error:
+        raise typer.BadParameter(str(error)) from None  # Typer adds the option's name.
 
 
 def _share(name: str, help: str) -> Any:

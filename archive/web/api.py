@@ -23,8 +23,10 @@ from archive.web.parameters import (
     Offset,
     OpId,
     RunFilter,
+    Share,
     StepRange,
     Tags,
+    share_of,
     steps_of,
     tags_of,
 )
@@ -201,17 +203,17 @@ def faults(
 
 
 def _thresholds(
-    min_change: NonNegative = None,
-    min_step_change: NonNegative = None,
-    min_memory_change: NonNegative = None,
-    min_share: NonNegative = None,
+    min_change: Share = None,
+    min_step_change: Share = None,
+    min_memory_change: Share = None,
+    min_share: Share = None,
     min_samples: Annotated[int | None, Query(ge=1, lt=10**9)] = None,
 ) -> Thresholds:
     return Thresholds(
-        min_change=min_change,
-        min_step_change=min_step_change,
-        min_memory_change=min_memory_change,
-        min_share=min_share,
+        min_change=share_of(min_change),
+        min_step_change=share_of(min_step_change),
+        min_memory_change=share_of(min_memory_change),
+        min_share=share_of(min_share),
         min_samples=min_samples,
     )
 
@@ -228,7 +230,7 @@ def compare(
     rtol: NonNegative = None,
     atol: NonNegative = None,
 ) -> Response:
-    """A row for each conclusion or, with `part`, that part's rows. Thresholds are fractions."""
+    """A row for each conclusion or, with `part`, that part's rows."""
     if part == "matches":
         return page.send(archive.align_ops(baseline, run, limit=page.limit, offset=page.offset))
     if part == "figures":

@@ -21,11 +21,16 @@ Depth = Annotated[int, Query(ge=1, le=100)]
 NonNegative = Annotated[float | None, Query(ge=0, allow_inf_nan=False)]
 Tags = Annotated[tuple[str, ...], Query(description="KEY=VALUE. May be repeated.")]
 Moment = Annotated[str, Query(description="2025-06-12, 2025-06-12T08:00 (UTC) or 7d.")]
+Share = Annotated[str | None, Query(description="20%, 150% or 0.2.")]
 StepRange = Annotated[str, Query(description="A step or a range of them: 8, 5..9, 5.. or ..9.")]
 
 
 def steps_of(text: str) -> Steps:
     return parsing.parse_steps(text or None)
+
+
+def share_of(text: str | None) -> float | None:
+    return parsing.parse_share(text) if text else None
 
 
 def tags_of(pairs: tuple[str, ...]) -> dict[str, str]:

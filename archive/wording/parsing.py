@@ -1,4 +1,4 @@
-"""Tags, ages, sizes, moments and steps, from what a person typed."""
+"""Tags, ages, sizes, moments, steps and shares, from what a person typed."""
 
 import re
 from collections.abc import Iterable
@@ -69,3 +69,15 @@ def parse_steps(text: str | None) -> tuple[int | None, int | None]:
         if (first, last) != (None, None) and (first is None or last is None or first <= last):
             return first, last
     raise UsageError(f"{text!r} is not a step (8) or a range of steps (5..9, 5.., ..9).")
+
+
+def parse_share(text: str) -> float:
+    """A bare 20 could mean 20% or twenty times, and the wrong guess would switch a gate off."""
+    number, is_percent = text.strip().removesuffix("%"), text.strip().endswith("%")
+    try:
+        value = float(number)
+    except ValueError:
+        value = -1
+    if not 0 <= value < (1e9 if is_percent else 1):
+        raise UsageError(f"{text!r} is not a share such as 20%, 150% or 0.2.")
+    return value / 100 if is_percent else value

@@ -26,3 +26,9 @@ def test_the_examples_of_reading_work(db_url, monkeypatch, capsys):
     for line in "".join(examples("reading.md", "sh")).splitlines():
         result = tfarchive(*shlex.split(line)[1:])
         assert result.code == 0, (line, result.stderr)
+
+
+def test_the_manual_names_every_method():
+    page = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
+    public = [name for name in dir(Archive) if not name.startswith("_")]
+    assert [name for name in public if not re.search(rf"\b{name}\b", page)] == []

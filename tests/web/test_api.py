@@ -23,7 +23,7 @@ from tests.support.cli import tfarchive
         ("compare?baseline=rm_fast&run=rm_slow", "compare rm_fast rm_slow"),
         *(
             (
-                f"compare?baseline=rm_fast&run=rm_slow&part={part}&min_change=5",
+                f"compare?baseline=rm_fast&run=rm_slow&part={part}&min_change=500%25",
                 f"compare rm_fast rm_slow --{part} --min-change 500%",
             )
             for part in ("time", "figures", "matches")
@@ -106,6 +106,7 @@ def test_every_route_of_the_openapi_document_answers(web):
         ("show?run=train_borken", 404, "did you mean 'train_broken'"),
         ("show", 400, "`run`"),
         ("runs?helth=finite", 400, "no parameter `helth`"),
+        ("compare?baseline=rm_fast&run=rm_slow&min_change=20", 400, "not a share"),
         ("runs?limit=0", 400, "`limit`"),
         ("runs?offset=99999999999999999999", 400, "`offset`"),
         ("runs?since=yesterday", 400, "not a date"),
