@@ -16,6 +16,8 @@ from archive.store.ids import content_id
 from archive.store.tables.ops import op_inputs, ops
 from archive.store.tables.profiles import profiled_outputs
 
+_NODES_PER_PAGE = 20_000
+
 _NUMBERED_GRAPH = re.compile(r" #\d+$")
 # Partitioning names a transfer after the node whose output it carries.
 _TRANSFER_NAME = re.compile(r"(.+)/_\d+")
@@ -27,23 +29,10 @@ class _Op(NamedTuple):
     type: str | None
 
 
-class _Node(NamedTuple):
-    op_id: int
-    device_id: int
-    label: str | None
-
-
 def settle_profiled_ops(connection: Connection, run_id: int) -> None:
     """Needs the profiles' positions. It leaves alone a run whose detail has been pruned."""
-    nodes = {
-        node_id: _Node(*node)
-        for node_id, *node in connection.execute(
-            "SELECT node_id, op_id, device_id, CASE WHEN kind = 'host' THEN label END"
-            " FROM timed_nodes WHERE run_id = %s AND op_id IS NOT NULL",
-            [run_id],
-        )
-    }
-    if not nodes:
+    labels = _labels_in_order_of_first_run(connection, run_id)
+    if not labels:
         return
     known = {
         op_id: _Op(_NUMBERED_GRAPH.sub("", graph), name, op_type)
@@ -53,10 +42,6 @@ def settle_profiled_ops(connection: Connection, run_id: int) -> None:
             [run_id],
         )
     }
-    labels: dict[int, str | None] = {}
-    for node_id in _nodes_in_order_of_first_run(connection, run_id):
-        if node := nodes.get(node_id):
-            labels[node.op_id] = labels.get(node.op_id) or node.label
     ordered = {op_id: known[op_id] for op_id in labels} | known
     rows = list(_numbered(ordered))
     update_rows(connection, ops, run_id, ["op_id"], ["position", "graph"], rows)
@@ -66,24 +51,36 @@ def settle_profiled_ops(connection: Connection, run_id: int) -> None:
     inputs = _input_rows(ordered, labels, _graph_inputs(connection, run_id))
     copy_rows(connection, op_inputs, [(run_id, *row) for row in inputs])
     connection.execute("DELETE FROM profiled_outputs WHERE run_id = %s AND op_id = ANY(%s)", timed)
-    outputs = _output_rows(connection, run_id, nodes)
+    outputs = _output_rows(connection, run_id)
     copy_rows(connection, profiled_outputs, [(run_id, *row) for row in outputs])
 
 
-def _nodes_in_order_of_first_run(connection: Connection, run_id: int) -> Iterator[int]:
-    """Profiles that timed the same ops as an earlier one have nothing to add, and are not read."""
+def _labels_in_order_of_first_run(connection: Connection, run_id: int) -> dict[int, str | None]:
+    """By op. Profiles that timed the same ops as an earlier one add nothing, and are not read."""
     firsts = connection.execute(
         "SELECT DISTINCT ON (op_set_id) position, profile_id FROM profiles"
         " WHERE run_id = %s AND op_set_id IS NOT NULL ORDER BY op_set_id, position",
         [run_id],
     )
+    labels: dict[int, str | None] = {}
+    seen: set[int] = set()
     for _, profile_id in sorted(firsts):
-        for (node_id,) in connection.execute(
+        in_order = connection.execute(
             "SELECT node_id FROM node_stats WHERE run_id = %s AND profile_id = %s"
             " GROUP BY node_id ORDER BY min(start_ns), min(position)",
             [run_id, profile_id],
-        ):
-            yield node_id
+        )
+        places = {node: place for place, (node,) in enumerate(in_order) if node not in seen}
+        seen.update(places)
+        nodes = connection.execute(
+            "SELECT node_id, op_id, CASE WHEN kind = 'host' THEN label END FROM timed_nodes"
+            " WHERE run_id = %s AND node_id = ANY(%b::bigint[]) AND op_id IS NOT NULL",
+            [run_id, list(places)],
+            prepare=False,
+        )
+        for _, op_id, label in sorted(nodes, key=lambda node: places[node[0]]):
+            labels[op_id] = labels.get(op_id) or label
+    return labels
 
 
 def _numbered(ordered: Mapping[int, _Op]) -> Iterator[Row]:
@@ -176,18 +173,33 @@ def _partition_inputs(
     }
 
 
-def _output_rows(connection: Connection, run_id: int, nodes: Mapping[int, _Node]) -> list[Row]:
+def _output_rows(connection: Connection, run_id: int) -> list[Row]:
     outputs: dict[tuple[int, int, int], tuple[str | None, list[int] | None]] = {}
-    for node_id, slot, dtype, shape in connection.execute(
-        "SELECT node_id, slot, dtype, shape FROM timed_node_tensors"
-        " WHERE run_id = %s AND slot IS NOT NULL AND dtype IS NOT NULL",
-        [run_id],
-    ):
-        if node := nodes.get(node_id):
-            key = (node.op_id, node.device_id, slot)
-            other_dtype, other_shape = outputs.get(key, (dtype, shape))
-            outputs[key] = (dtype if dtype == other_dtype else None, _common(shape, other_shape))
+    for nodes in _pages_of_nodes(connection, run_id):
+        for node_id, slot, dtype, shape in connection.execute(
+            "SELECT node_id, slot, dtype, shape FROM timed_node_tensors WHERE run_id = %s"
+            " AND node_id BETWEEN %s AND %s AND slot IS NOT NULL AND dtype IS NOT NULL",
+            [run_id, min(nodes), max(nodes)],
+            binary=True,
+        ):
+            if node_id in nodes:
+                key = (*nodes[node_id], slot)
+                other_dtype, other_shape = outputs.get(key, (dtype, shape))
+                common_dtype = dtype if dtype == other_dtype else None
+                outputs[key] = (common_dtype, _common(shape, other_shape))
     return [(*key, *output) for key, output in outputs.items()]
+
+
+def _pages_of_nodes(connection: Connection, run_id: int) -> Iterator[dict[int, tuple[int, int]]]:
+    """Each node's op and device. Sizes that change on every step make millions of nodes."""
+    with connection.cursor("timed_nodes") as cursor:
+        cursor.execute(
+            "SELECT node_id, op_id, device_id FROM timed_nodes"
+            " WHERE run_id = %s AND op_id IS NOT NULL ORDER BY node_id",
+            [run_id],
+        )
+        while page := cursor.fetchmany(_NODES_PER_PAGE):
+            yield {node_id: (op_id, device_id) for node_id, op_id, device_id in page}
 
 
 def _common(shape: list[int] | None, other: list[int] | None) -> list[int] | None:

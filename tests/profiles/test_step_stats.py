@@ -1,7 +1,8 @@
 import pytest
 
+from archive.derive import profiled_ops
 from archive.formats.messages import RunMetadata
-from archive.store.tables import metadata
+from archive.store.tables import TABLES
 from tests.support.profiles import CPU, GPU, read_file, row, source, step_stats
 from tests.support.samples import sample
 
@@ -120,7 +121,9 @@ def test_steps_come_from_the_event_the_tag_the_file_name_or_the_order(store, pla
     assert [step for (step,) in run.rows("step", "op_timings", "ORDER BY profile")] == steps
 
 
-def test_a_name_with_two_types_is_two_ops_and_a_varying_size_is_marked(store):
+def test_a_name_with_two_types_is_two_ops_and_a_varying_size_is_marked(store, monkeypatch):
+    monkeypatch.setattr(profiled_ops, "_NODES_PER_PAGE", 1)
+
     def relu(op_type, batch):
         tensor = {"dtype": 1, "shape": {"dim": [{"size": batch}, {"size": 8}]}}
         label = f"[cpu 1MB 1MB] relu = {op_type}(x:1, y/_3, ^z)"
@@ -149,7 +152,7 @@ def test_rows_do_not_depend_on_order_batches_or_repeats(store):
     for item in reversed(items):
         singly.add(item)
     assert singly.add(*items).added.total() == 0
-    for table in metadata.sorted_tables:
+    for table in TABLES:
         if "run_id" in table.columns and table.name != "runs":
             first, second = (
                 run.rows("to_jsonb(t) - 'run_id'", f"{table.name} AS t", "ORDER BY 1")

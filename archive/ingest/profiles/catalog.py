@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
@@ -23,6 +24,7 @@ class NodeCatalog:
     def __init__(self) -> None:
         self._known: defaultdict[Lane, dict[bytes, TimedNode]] = defaultdict(dict)
         self._variants: dict[tuple[int, RowKind, str | None], TimedNode] = {}
+        self._has_met_untyped = False
 
     def identify(self, step: TracedStep, lanes: Sequence[Lane]) -> list[TimedNode]:
         """Raises FormatError if a row is damaged."""
@@ -34,14 +36,21 @@ class NodeCatalog:
         nodes = []
         bounds = [0, *accumulate(len(device.rows) for device in step.devices)]
         for device, lane, (start, end) in zip(step.devices, lanes, pairwise(bounds), strict=True):
-            known = self._known[lane]
-            nodes += [
-                known.get(key) or known.setdefault(key, _describe(lane, parse_row(row)))
-                for key, row in zip(keys[start:end], device.rows, strict=True)
-            ]
-        self._fill_in_types(step.rest, nodes)
+            nodes += self._look_up(lane, keys[start:end], device.rows)
+        if self._has_met_untyped:
+            self._fill_in_types(step.rest, nodes)
         self._mark_repeats(lanes, bounds, nodes, step.columns.times)
         return nodes
+
+    def _look_up(self, lane: Lane, keys: list[bytes], rows: list[bytes]) -> list[TimedNode]:
+        known = self._known[lane]
+        with suppress(KeyError):
+            return list(map(known.__getitem__, keys))
+        for key, row in zip(keys, rows, strict=True):
+            if key not in known:
+                known[key] = node = _describe(lane, parse_row(row))
+                self._has_met_untyped |= node.op.type is None
+        return list(map(known.__getitem__, keys))
 
     def _fill_in_types(self, message: RunMetadata, nodes: list[TimedNode]) -> None:
         """Where a row does not give its op's type, another row or a graph may."""
