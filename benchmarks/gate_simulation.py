@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive import Archive
-from archive.formats.framing import masked_crc
+from archive.formats.checksums import masked_crc
 from archive.formats.messages import Event, RunMetadata
 from archive.library.checking import CheckResult, Verdict
 from archive.store.database import Database

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from archive.formats.framing import Records, masked_crc, read_records
+from archive.formats.checksums import masked_crc
+from archive.formats.framing import Records, read_records
 from archive.formats.messages import DebugEvent, Event
 
 TENSORFLOW_SIDE = Path(__file__).parent / "tensorflow_side"
@@ -34,6 +35,11 @@ class Workloads:
 
     def repeated(self, original: Path, times: int) -> Path:
         return self._kept(f"{original.name}_x{times}", lambda to: _repeat(original, to, times))
+
+    def wide_healthy(self) -> Path:
+        """A baseline for wide_graph, whose last two steps are NaN."""
+        original = self.recorded("wide_graph")
+        return self._kept("wide_healthy", lambda to: _heal(original, to, steps=12, broken=2))
 
     def nights(self, count: int) -> Path:
         """A run for each night, with a dump of 20,000 tensors and 20 profiled steps."""
@@ -97,8 +103,20 @@ def _repeat(original: Path, to: Path, times: int) -> None:
                 file.write(_later(next(_payloads(path)), -times))  # Makes it another run.
 
 
+def _heal(original: Path, to: Path, *, steps: int, broken: int) -> None:
+    """Another run, whose last steps record what those before them did."""
+    _one_night([original], to, night=1000)
+    [path] = to.glob("*.graph_execution_traces")
+    traces = list(_payloads(path))
+    count = len(traces) // steps * broken
+    replaced = zip(traces[-count:], traces[-2 * count : -count], strict=True)
+    traces[-count:] = [late[:9] + early[9:] for late, early in replaced]
+    path.unlink()  # It is a link to the original.
+    path.write_bytes(b"".join(_later(trace, 0) for trace in traces))
+
+
 def _one_night(originals: list[Path], to: Path, night: int) -> None:
-    to.mkdir()
+    to.mkdir(exist_ok=True)
     for path in (file for folder in originals for file in folder.iterdir()):
         if path.suffix == ".metadata":
             event = DebugEvent.FromString(next(_payloads(path)))

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from google.protobuf.message import DecodeError
 
-from archive.formats import framing
+from archive.formats import checksums, framing
 from archive.formats.detection import HEAD_BYTES, FileFormat, detect
 from archive.formats.dtypes import Kind, describe_dtype
 from archive.formats.errors import FormatError
@@ -22,7 +22,7 @@ MARK = b"|"
 
 
 def _checked(data: bytes) -> bytes:
-    return data + struct.pack("<I", framing.masked_crc(data))
+    return data + struct.pack("<I", checksums.masked_crc(data))
 
 
 def _frame(payload: bytes) -> bytes:

@@ -3,8 +3,9 @@
 import re
 from enum import StrEnum
 
+from archive.formats.checksums import masked_crc
 from archive.formats.events import EVENT_FILE_VERSION, looks_like_event_file
-from archive.formats.framing import HEADER_BYTES, first_record, masked_crc
+from archive.formats.framing import HEADER_BYTES, first_record
 from archive.formats.limits import HEAD_BYTES
 from archive.formats.run_metadata import looks_like_run_metadata
 from archive.formats.xspace import looks_like_xspace

@@ -7,16 +7,18 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from typing import IO
 
-import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
+from archive.formats.checksums import CHECKSUM_BYTES, are_all_intact, count_intact, masked_crc
 from archive.formats.limits import MAX_RECORD_BYTES
+from archive.formats.payloads import Payloads, at_every_offset
 
 HEADER_BYTES = 12
-FRAME_BYTES = 16
+FRAME_BYTES = HEADER_BYTES + CHECKSUM_BYTES
 
 # Small enough that the server digests one block's rows while the next block is decoded.
 BLOCK_BYTES = 1 << 20
@@ -25,10 +27,9 @@ BLOCK_BYTES = 1 << 20
 _FIRST_BLOCK_BYTES = 1 << 14
 
 # Each block has a fixed cost downstream, so large records get larger blocks to share it.
-_FEW_RECORDS = 1000
+_SPARSE_RECORD_BYTES = 1 << 10
 _SPARSE_FACTOR = 8
 
-_MASK_DELTA = 0xA282EAD8
 _HEADER = struct.Struct("<QI")
 
 
@@ -42,7 +43,7 @@ class DamageKind(StrEnum):
 class Records:
     """Consecutive intact records."""
 
-    payloads: list[bytes]
+    payloads: Payloads
     offsets: NDArray[np.int64]
     end: int
 
@@ -64,11 +65,6 @@ class Damage:
     is_one_record: bool
 
 
-def masked_crc(data: bytes) -> int:
-    crc: int = google_crc32c.value(data)
-    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
-
-
 def first_record(head: bytes) -> bytes | None:
     """The payload that `head` starts with, if it is whole and intact."""
     length = _checked_length(head[:HEADER_BYTES])
@@ -85,16 +81,16 @@ def read_records(
     It stops short of an unfinished last record, which is no damage: call again from the last
     `end` when the file has grown.
     """
-    lengths: dict[bytes, int] = {}
-    wanted = min(block_bytes, _FIRST_BLOCK_BYTES)
+    wanted, is_sparse = min(block_bytes, _FIRST_BLOCK_BYTES), True
     while size - start >= HEADER_BYTES:
         asked = min(max(wanted, HEADER_BYTES), size - start)
         block = _read(stream, start, asked)
-        if records := _intact_records(block, _split(block, lengths), start):
-            yield records
-            is_sparse = len(records.payloads) < _FEW_RECORDS
+        if payloads := (not is_sparse and split_in_bulk(block)) or split_one_by_one(block):
+            end = start + int(payloads.ends[-1]) + CHECKSUM_BYTES
+            yield Records(payloads, start + payloads.starts - HEADER_BYTES, end)
+            is_sparse = len(payloads) * _SPARSE_RECORD_BYTES < end - start
             most = block_bytes * _SPARSE_FACTOR if is_sparse else block_bytes
-            start, wanted = records.end, min(wanted * 4, most)
+            start, wanted = end, min(wanted * 4, most)
             continue
         length = _checked_length(block[:HEADER_BYTES])
         is_cut = length is not None and len(block) < length + FRAME_BYTES
@@ -121,7 +117,12 @@ def _checked_length(header: bytes) -> int | None:
     if len(header) < HEADER_BYTES:
         return None
     length, checksum = _HEADER.unpack(header)
-    return int(length) if masked_crc(header[:8]) == checksum else None
+    return int(length) if _checksum_of_length(length) == checksum else None
+
+
+@lru_cache(maxsize=4096)
+def _checksum_of_length(length: int) -> int:
+    return masked_crc(length.to_bytes(8, "little"))
 
 
 def _is_intact(payload_and_checksum: bytes) -> bool:
@@ -129,45 +130,41 @@ def _is_intact(payload_and_checksum: bytes) -> bool:
     return len(payload_and_checksum) >= 4 and masked_crc(payload_and_checksum[:-4]) == checksum
 
 
-def _split(block: bytes, lengths: dict[bytes, int]) -> list[bytes]:
-    """The payloads of the whole records at the start of `block`.
+def split_one_by_one(block: bytes) -> Payloads:
+    """Those of the whole and intact records at the start of `block`."""
+    bounds = [0]
+    while (length := _checked_length(block[bounds[-1] : bounds[-1] + HEADER_BYTES])) is not None:
+        if bounds[-1] + length + FRAME_BYTES > len(block):
+            break
+        bounds.append(bounds[-1] + length + FRAME_BYTES)
+    edges = np.array(bounds)
+    payloads = Payloads(block, edges[:-1] + HEADER_BYTES, edges[1:] - CHECKSUM_BYTES)
+    return payloads[: count_intact(payloads)]
 
-    Few lengths occur in a file, so `lengths` remembers the headers that have been verified.
+
+def split_in_bulk(block: bytes) -> Payloads | None:
+    """The same with no step for each record, or None if the block does not lend itself to that.
+
+    Events all begin with the same byte, the tag of their time. So a sound header before that byte
+    marks a record, provided that the record before it ends there.
     """
-    if len(lengths) > 10_000:
-        lengths.clear()
-    payloads: list[bytes] = []
-    position, last_end = 0, len(block) - 4
-    while True:
-        start = position + HEADER_BYTES
-        try:
-            end = start + lengths[block[position:start]]
-        except KeyError:
-            length = _checked_length(block[position:start])
-            if length is None:
-                return payloads
-            lengths[block[position:start]] = length
-            end = start + length
-        if end > last_end:
-            return payloads
-        payloads.append(block[start:end])
-        position = end + 4
-
-
-def _intact_records(block: bytes, payloads: list[bytes], start: int) -> Records | None:
-    """Those before the first whose payload fails its checksum."""
-    count = len(payloads)
-    if not count:
+    if len(block) <= FRAME_BYTES:
         return None
-    bounds = np.zeros(count + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, payloads), np.int64, count) + FRAME_BYTES, out=bounds[1:])
-    words = np.ndarray((len(block) - 3,), "<u4", block, strides=(1,))
-    crcs = np.fromiter(map(google_crc32c.value, payloads), np.uint32, count)
-    is_bad = (crcs >> 15 | crcs << 17) + np.uint32(_MASK_DELTA) != words[bounds[1:] - 4]
-    if is_bad.any():
-        count = int(is_bad.argmax())
-    bounds += start
-    return Records(payloads[:count], bounds[:count], int(bounds[count])) if count else None
+    octets = np.frombuffer(block, np.uint8, offset=HEADER_BYTES)
+    headers = np.flatnonzero(octets == octets[0])
+    lengths = at_every_offset(block, "<i8")[headers]
+    fits = (lengths >= 0) & (lengths <= len(block) - FRAME_BYTES - headers)
+    headers, lengths = headers[fits], lengths[fits]
+    distinct, inverse = np.unique(lengths, return_inverse=True)
+    checksums = np.fromiter(map(_checksum_of_length, distinct.tolist()), np.uint32, len(distinct))
+    is_sound = at_every_offset(block, "<u4")[headers + 8] == checksums[inverse]
+    headers, lengths = headers[is_sound], lengths[is_sound]
+    bounds = np.concatenate([[0], headers + lengths + FRAME_BYTES])
+    count = int(np.append(headers != bounds[:-1], True).argmax())
+    if bounds[count] < len(block) // 2:
+        return None
+    payloads = Payloads(block, headers + HEADER_BYTES, bounds[1:] - CHECKSUM_BYTES)[:count]
+    return payloads if are_all_intact(payloads, HEADER_BYTES) else None
 
 
 def _measure_damage(stream: IO[bytes], start: int, length: int | None, size: int) -> Damage:
@@ -195,8 +192,8 @@ def _next_header(stream: IO[bytes], start: int, size: int) -> int | None:
         count = len(block) - HEADER_BYTES + 1
         if count < 1:
             return None
-        lengths = np.ndarray((count,), "<u8", block, strides=(1,))
-        checksums = np.ndarray((count,), "<u4", block, offset=8, strides=(1,))
+        lengths = at_every_offset(block, "<u8")[:count]
+        checksums = at_every_offset(block, "<u4")[8:]
         plausible = (lengths <= MAX_RECORD_BYTES) & (checksums != 0)
         for index in np.flatnonzero(plausible).tolist():
             if _checked_length(block[index : index + HEADER_BYTES]) is not None:

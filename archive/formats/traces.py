@@ -6,17 +6,15 @@ recognised by a dictionary look-up of the bytes that repeat. A record that match
 or that cannot be one, takes the protobuf path.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from numpy.typing import NDArray
 
 from archive.formats.messages import DebugEvent
+from archive.formats.payloads import Payloads
 from archive.formats.summaries import VECTOR_LAYOUTS, Floats, Ints, Mode, TensorCollector
 from archive.formats.text import storable
 
@@ -51,36 +49,30 @@ class _Layout(NamedTuple):
     def key(self) -> slice:
         return slice(_WALL_TIME_END, -(self.vector_bytes + len(self.ending)))
 
+    def match(self, payloads: Payloads, records: Ints, templates: dict[bytes, int]) -> Ints:
+        """The site of each of the records, or NOT_A_TRACE where it matches no template."""
+        sites = np.full(len(records), NOT_A_TRACE)
+        starts, ends = payloads.starts[records], payloads.ends[records]
+        widths = (ends + self.key.stop) - (starts + self.key.start)
+        fit = np.flatnonzero(widths > 0)
+        if not len(fit):
+            return sites
+        fit = fit[payloads.gather(starts[fit], 1).view("u1") == _WALL_TIME_TAG[0]]
+        endings = payloads.gather(ends[fit] - len(self.ending), len(self.ending))
+        if endings.tobytes() != self.ending * len(fit):
+            fit = fit[endings == np.void(self.ending)]
+        fit = fit[np.argsort(widths[fit])]
+        for same in np.split(fit, np.flatnonzero(np.diff(widths[fit])) + 1) if len(fit) else ():
+            keys = payloads.gather(starts[same] + self.key.start, widths[same[0]]).tolist()
+            sites[same] = list(map(templates.get, keys, repeat(NOT_A_TRACE)))
+        return sites
 
-class _Joined:
-    """Records end to end, so that a field can be read from all of them at once."""
+    def wall_times(self, payloads: Payloads, records: Ints) -> Floats:
+        return payloads.gather(payloads.starts[records] + len(_WALL_TIME_TAG), 8).view("<f8")
 
-    def __init__(self, payloads: Sequence[bytes]) -> None:
-        self._data = b"".join(payloads)
-        self._lengths = np.fromiter(map(len, payloads), np.int64, len(payloads))
-        self._ends = np.cumsum(self._lengths)
-        self._starts = self._ends - self._lengths
-
-    def fitting(self, records: Ints, layout: _Layout) -> Ints:
-        records = records[self._lengths[records] > _WALL_TIME_END - layout.key.stop]
-        if len(records):
-            fits = self._at(self._starts[records], 1) == np.void(_WALL_TIME_TAG)
-            endings = self._at(self._ends[records] - len(layout.ending), len(layout.ending))
-            if endings.tobytes() != layout.ending * len(records):
-                fits &= endings == np.void(layout.ending)
-            records = records[fits]
-        return np.asarray(records)
-
-    def wall_times(self, records: Ints) -> Floats:
-        return self._at(self._starts[records] + len(_WALL_TIME_TAG), 8).view("<f8")
-
-    def vectors(self, records: Ints, layout: _Layout) -> Floats:
-        vectors = self._at(self._ends[records] + layout.key.stop, layout.vector_bytes)
+    def vectors(self, payloads: Payloads, records: Ints) -> Floats:
+        vectors = payloads.gather(payloads.ends[records] + self.key.stop, self.vector_bytes)
         return vectors.view("<f8").reshape(len(records), -1)
-
-    def _at(self, offsets: Ints, width: int) -> NDArray[Any]:
-        count = len(self._data) - width + 1
-        return np.ndarray((count,), f"V{width}", self._data, strides=(1,))[offsets]
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,25 +91,22 @@ class TraceDecoder:
         self._templates: dict[_Layout, dict[bytes, int]] = {}
         self._use_templates = use_templates
 
-    def decode(self, payloads: Sequence[bytes], tensors: TensorCollector) -> TraceBlock:
+    def decode(self, payloads: Payloads, tensors: TensorCollector) -> TraceBlock:
         count = len(payloads)
         block = TraceBlock(np.full(count, NOT_A_TRACE), np.zeros(count), np.zeros(count, np.int64))
-        joined, pending = _Joined(payloads), np.arange(count)
+        pending = np.arange(count)
         for layout, templates in self._templates.items():
-            records = joined.fitting(pending, layout)
-            chosen = payloads if len(records) == count else [payloads[i] for i in records.tolist()]
-            found = map(templates.get, map(itemgetter(layout.key), chosen), repeat(NOT_A_TRACE))
-            sites = np.fromiter(found, np.int64, len(records))
-            records, sites = records[sites != NOT_A_TRACE], sites[sites != NOT_A_TRACE]
+            sites = layout.match(payloads, pending, templates)
+            is_found = sites != NOT_A_TRACE
+            records, sites, pending = pending[is_found], sites[is_found], pending[~is_found]
             if not len(records):
                 continue
             block.site[records] = sites
-            block.wall_time[records] = joined.wall_times(records)
+            block.wall_time[records] = layout.wall_times(payloads, records)
             if layout.vector_bytes:
-                tensors.add_vectors(records, sites, layout.mode, joined.vectors(records, layout))
+                tensors.add_vectors(records, sites, layout.mode, layout.vectors(payloads, records))
             else:
                 tensors.add_blanks(records, sites)
-            pending = np.flatnonzero(block.site == NOT_A_TRACE)
         for record in pending.tolist():
             self._parse(record, payloads[record], block, tensors)
         return block

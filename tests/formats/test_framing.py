@@ -7,7 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from archive.formats.framing import Damage, DamageKind, Records, masked_crc, read_records
+from archive.formats.checksums import masked_crc
+from archive.formats.framing import (
+    Damage,
+    DamageKind,
+    Records,
+    read_records,
+    split_in_bulk,
+    split_one_by_one,
+)
 from tests.support.dumps import framed, record_offsets
 
 PAYLOADS = [b"first", b"", b"third record", bytes(40), b"the last one"]
@@ -71,6 +79,39 @@ def test_a_flipped_bit_costs_exactly_its_own_record(payloads, draw):
     ]
 
 
+# Events, as they are written; some hold what looks like a record, and a few start otherwise.
+events = st.binary(max_size=30).map(b"\x09".__add__)
+mostly_events = st.lists(
+    events | events | events | events.map(lambda event: b"\x09" + framed(event)) | st.binary(),
+    min_size=1,
+    max_size=25,
+)
+
+
+@seeded
+@given(mostly_events, st.lists(st.integers(0, 10_000), max_size=2), st.integers(0, 20))
+def test_splitting_in_bulk_agrees_with_splitting_one_by_one(payloads, flipped_bits, cut):
+    block = bytearray(b"".join(map(framed, payloads)))
+    for bit in flipped_bits:
+        block[bit // 8 % len(block)] ^= 1 << bit % 8
+    block = bytes(block[: len(block) - cut])
+
+    in_bulk = list(split_in_bulk(block) or [])
+
+    assert in_bulk == list(split_one_by_one(block))[: len(in_bulk)]
+
+
+def test_bulk_splitting_takes_a_block_of_events_but_none_with_a_flipped_bit():
+    payloads = [b"\x09", b"\x09ab", b"\x09" * 9, b"\x09" + bytes(20)]
+    block = b"".join(map(framed, payloads))
+
+    assert list(split_in_bulk(block)) == payloads
+    for bit in range(8 * len(block)):
+        damaged = (int.from_bytes(block, "little") ^ 1 << bit).to_bytes(len(block), "little")
+        hit = sum(offset <= bit // 8 for offset in record_offsets(block)) - 1
+        assert list(split_in_bulk(damaged) or []) in ([], payloads[:hit])
+
+
 def test_a_record_that_lost_bytes_does_not_swallow_the_next():
     intact, [damage], _ = read(DATA[: OFFSETS[2] + 14] + DATA[OFFSETS[2] + 24 :])
 
@@ -102,5 +143,6 @@ def test_neither_a_huge_length_nor_a_zeroed_tail_is_read_whole():
 
     too_large, records, zeros = read_records(stream, 0, len(stream.getvalue()))
 
-    assert (too_large.kind, records.payloads, zeros.end) == (DamageKind.TOO_LARGE, PAYLOADS, None)
+    assert (too_large.kind, zeros.end) == (DamageKind.TOO_LARGE, None)
+    assert list(records.payloads) == PAYLOADS
     assert stream.largest_read <= 1 << 20

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from archive.formats.messages import DebugEvent
+from archive.formats.payloads import Payloads
 from archive.formats.summaries import VECTOR_LAYOUTS, Mode, TensorCollector
 from archive.formats.traces import NOT_A_TRACE, TraceDecoder
 from tests.support.dumps import CPU, vector
@@ -28,7 +29,7 @@ def trace(mode, proto, name=b"op", device=DEVICE, slot=0, wall_time=1.5, step=0)
 def decode(decoder, payloads):
     """All that is known of each record; None for one that is no trace."""
     collected = TensorCollector(max_value_bytes=1 << 20)
-    block = decoder.decode(payloads, collected)
+    block = decoder.decode(Payloads.of(payloads), collected)
     rows = [None] * len(payloads)
     for group in collected.groups():
         columns = {name: column.tolist() for name, column in group.columns().items()}
