@@ -2,8 +2,12 @@
 
 from alembic import context
 
+from archive.store.alchemy import metadata
+
 context.configure(
-    connection=context.config.attributes["connection"], version_table_schema="tfarchive"
+    connection=context.config.attributes["connection"],
+    target_metadata=metadata,
+    version_table_schema="tfarchive",
 )
 with context.begin_transaction():
     context.run_migrations()

@@ -115,9 +115,7 @@ _DANGLING = """
 """
 
 _REPRODUCIBLE_TABLES = [
-    table
-    for table in RECORDED_TABLES
-    if not table.info.get("is_large") and table.info.get("is_reproducible", True)
+    table for table in RECORDED_TABLES if table.is_reproducible and not table.is_large
 ]
 
 

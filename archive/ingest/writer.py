@@ -11,6 +11,7 @@ from psycopg import sql
 
 from archive.errors import UnavailableError
 from archive.formats.framing import Damage, Records, read_records
+from archive.formats.payloads import Payloads
 from archive.formats.text import storable
 from archive.ingest.locations import InputFile
 from archive.ingest.options import IngestOptions
@@ -18,6 +19,7 @@ from archive.ingest.problems import Problem, from_damage, record_problems
 from archive.ingest.progress import Progress
 from archive.store.database import Connection
 from archive.store.ids import content_digest
+from archive.store.statistics import Summariser
 
 # Bounds the memory of a batch, and the work that an interruption can cost.
 BATCH_BYTES = 48 << 20
@@ -51,7 +53,7 @@ class Checkpoint:
 class Chunk:
     """Intact records whose positions count up from `first_seq`."""
 
-    payloads: list[bytes]
+    payloads: Payloads
     offsets: NDArray[np.int64]
     first_seq: int
     is_seq_exact: bool
@@ -108,7 +110,7 @@ class RunWriter:
     def add_records(self, key: FileKey, file: InputFile, make_loader: Callable[[], Loader]) -> None:
         """Archives what a framed file has gained since its checkpoint."""
         stored = self._checkpoint(key, file)
-        with file.open() as stream:
+        with file.open() as stream, Summariser(self.connection, self.run_id) as summariser:
             if mismatch := _mismatch(stored, file, stream):
                 self._refuse(key, stored, file, mismatch)
                 return
@@ -126,7 +128,7 @@ class RunWriter:
                         self.connection,
                         self.run_id,
                         key.file_id,
-                        batch.problems,
+                        sorted(batch.problems, key=lambda problem: problem.byte_offset or 0),
                         since_offset=stored.byte_offset,
                     )
                     if has_changed:
@@ -135,6 +137,7 @@ class RunWriter:
                 stored = reached
                 if source.is_exhausted:
                     return
+                summariser.note_stored(counts.get("tensors", 0))
 
     def add_whole_file(self, key: FileKey, file: InputFile) -> None:
         """Notes, in the open transaction, that an unframed file is archived."""

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping
 from typing import IO, Any, Protocol
 
-from sqlalchemy import Table
-
 from archive.formats.errors import FormatError
 from archive.lake.manifest import Manifest, file_name, sha256_of
 from archive.lake.tables import EXPORTED_TABLES, load_table, read_table
@@ -12,6 +10,7 @@ from archive.store.copy import copy_rows, insert_new
 from archive.store.database import Connection
 from archive.store.locks import source_text_lock
 from archive.store.run_tables import RECORDED_TABLES
+from archive.store.tables import Table
 from archive.store.tables.dumps import source_files, source_texts
 from archive.store.tables.runs import problems, run_tags, runs
 

@@ -6,13 +6,12 @@ from typing import IO, Any
 import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
 from psycopg import sql
-from sqlalchemy import Table
-from sqlalchemy.dialects.postgresql.base import PGDialect
 
 from archive.formats.errors import FormatError
 from archive.store.copy import Row, copy_rows
 from archive.store.database import Connection
 from archive.store.run_tables import RUN_TABLES
+from archive.store.tables import Table
 from archive.store.tables.dumps import source_texts
 from archive.store.tables.runs import problems, run_identities, runs
 
@@ -43,8 +42,7 @@ _GROUP_BYTES = 8 << 20
 def write_table(connection: Connection, table: Table, run_id: int, sink: IO[bytes]) -> int:
     """Streams the run's rows into `sink`, and returns their number."""
     schema = arrow_schema(table)
-    is_large = table.info.get("is_large")
-    rising = [name for name in schema.names if is_large and name in _RISING]
+    rising = [name for name in schema.names if table.is_large and name in _RISING]
     repeating = [f.name for f in schema if f.name not in rising and _may_repeat(f.type)]
     count = 0
     with pq.ParquetWriter(
@@ -98,7 +96,7 @@ def arrow_schema(table: Table) -> Any:
     for name, type_name in _column_types(table).items():
         element = _ARROW_TYPES[type_name.removesuffix("[]")]
         arrow_type = pa.list_(element) if type_name.endswith("[]") else element
-        fields.append(pa.field(name, arrow_type, nullable=table.columns[name].nullable))
+        fields.append(pa.field(name, arrow_type, nullable=table.columns[name].is_nullable))
     return pa.schema(fields)
 
 
@@ -108,8 +106,7 @@ def has_rows(connection: Connection, table: Table, run_id: int) -> bool:
 
 
 def _column_types(table: Table) -> dict[str, str]:
-    dialect = PGDialect()  # type: ignore[no-untyped-call]
-    return {c.name: c.type.compile(dialect).lower() for c in table.columns if c.name != "run_id"}
+    return {name: column.type for name, column in table.columns.items() if name != "run_id"}
 
 
 def _may_repeat(arrow_type: Any) -> bool:
@@ -136,7 +133,7 @@ def _batches(connection: Connection, table: Table, run_id: int, schema: Any) -> 
         if each in ("text", "bytea") or each.endswith("[]")
     ]
     # A large table is read as it lies, in the order of recording, which compresses best.
-    key = [] if table.info.get("is_large") else table.primary_key.columns.keys()
+    key = () if table.is_large else table.primary_key
     query = sql.SQL("COPY (SELECT {}, {} FROM {} {}) TO STDOUT (FORMAT BINARY)").format(
         sql.SQL(", ").join(map(sql.Identifier, types)),
         sql.SQL(" + ").join([sql.SQL("0::bigint"), *weights]),

@@ -7,7 +7,6 @@ from typing import IO, Any, cast
 from urllib.parse import quote
 
 from psycopg.rows import dict_row
-from sqlalchemy import Table
 
 from archive.errors import UnavailableError, UnknownRunError, UsageError
 from archive.formats.errors import FormatError
@@ -23,6 +22,7 @@ from archive.lake.manifest import (
 from archive.lake.tables import EXPORTED_TABLES, has_rows, write_table
 from archive.store.database import Connection
 from archive.store.schema import own_blueprint
+from archive.store.tables import Table
 
 # A file's name has at most 255 bytes.
 _LONGEST_KEY = 240

@@ -117,7 +117,7 @@ _CELLS = """
         max(neg_inf_count) AS neg_inf_count
     FROM (
         SELECT step, output_id, is_nonfinite, nan_count, pos_inf_count, neg_inf_count
-        FROM tensors WHERE run_id = %(id)s AND {steps} ORDER BY step NULLS FIRST LIMIT %(budget)s
+        FROM tensors WHERE run_id = %(id)s AND {steps} LIMIT %(budget)s
     ) AS t
     GROUP BY 1, 2
 """
@@ -210,8 +210,27 @@ class HeatMaps(ArchiveBase):
         """`steps` are consecutive, or None alone."""
         if not steps:
             return {}
-        condition = "step IS NULL" if steps == [None] else "step BETWEEN %(first)s AND %(last)s"
         output_ids = outputs.column("output_id")
+        groups, room = self._groups(run, output_ids, steps, TENSOR_BUDGET)
+        whole = len(steps)
+        if room < 0:
+            # The budget went to tensors of any step. Spend it anew on the first steps.
+            groups, room, whole = [], TENSOR_BUDGET, -1
+            while room >= 0:
+                whole += 1
+                more, room = self._groups(run, output_ids, [steps[whole]], room)
+                groups += more
+        found = {(group["step"], group["output_id"]): group for group in groups}
+        return {
+            step: [_cell(found.get((step, output_id)), place < whole) for output_id in output_ids]
+            for place, step in enumerate(steps)
+        }
+
+    def _groups(
+        self, run: Run, output_ids: list[int], steps: list[int | None], budget: int
+    ) -> tuple[list[Row], int]:
+        """Also returns what is left of the budget, which is negative if tensors went unread."""
+        condition = "step IS NULL" if steps == [None] else "step BETWEEN %(first)s AND %(last)s"
         groups = self._query(
             _CELLS.format(steps=condition),
             {
@@ -219,17 +238,10 @@ class HeatMaps(ArchiveBase):
                 "outputs": output_ids,
                 "first": steps[0],
                 "last": steps[-1],
-                "budget": TENSOR_BUDGET + 1,
+                "budget": budget + 1,
             },
         )
-        whole = len(steps)
-        if sum(groups.column("tensors")) > TENSOR_BUDGET:
-            whole = max(map(steps.index, groups.column("step")))
-        found = {(group["step"], group["output_id"]): group for group in groups}
-        return {
-            step: [_cell(found.get((step, output_id)), place < whole) for output_id in output_ids]
-            for place, step in enumerate(steps)
-        }
+        return list(groups), budget - sum(groups.column("tensors"))
 
     def _onsets(self, run: Run, extent: Row) -> list[Onset]:
         if extent["first_nonfinite_step"] is None:

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 _OUTPUTS = """
     SELECT o.output_id, o.kind, p.graph, p.op_name, p.op_type, o.slot AS output_slot,
         o.position AS output_position, d.name AS device,
-        o.tensor_count, o.checked_count, o.nonfinite_count, o.first_step, o.last_step
+        o.tensor_count, o.checked_count, o.nonfinite_count, o.first_step, o.last_step,
+        o.first_nonfinite_step
     FROM outputs AS o
     LEFT JOIN ops AS p USING (run_id, op_id)
     LEFT JOIN devices AS d USING (run_id, device_id)
     WHERE o.run_id = %s
 """
 
-# The step leads, so the index gives the order and a limit sorts only the steps that it reaches.
 # Within a step, a call's traces come before the outputs of that call.
 _ORDER = "step NULLS FIRST, set_id, execution_seq, kind DESC, seq, output_position, output_id"
 
@@ -47,6 +47,14 @@ def why_no_value(tensor: Mapping[str, Any]) -> str | None:
     if tensor["mode"] == "FULL_TENSOR":
         return "the dump holds no readable value for it"
     return f"{tensor['mode']} records none; dump with tensor_debug_mode='FULL_TENSOR'"
+
+
+def _steps_spanned(outputs: list[Row], wanted: Steps, nonfinite: bool) -> range:
+    start = "first_nonfinite_step" if nonfinite else "first_step"
+    stepped = [output for output in outputs if output[start] is not None]
+    first = min((output[start] for output in stepped), default=0)
+    last = max((output["last_step"] for output in stepped), default=0)
+    return range(max(first, filters.step_bounds(wanted)[0] or 0), last + 1)
 
 
 class Tensors(ArchiveBase):
@@ -146,8 +154,12 @@ class Tensors(ArchiveBase):
             "limit": limit,
             "offset": offset,
         }
+        near = where
+        if limit is not None:
+            steps = _steps_spanned(outputs, step, nonfinite)
+            near = self._first_steps_holding(offset + limit, steps, where, params)
         rows = self._query(
-            f"SELECT * FROM tensor_health WHERE {where} ORDER BY {_ORDER}"
+            f"SELECT * FROM tensor_health WHERE {near} ORDER BY {_ORDER}"
             " LIMIT %(limit)s OFFSET %(offset)s",
             params,
         )
@@ -161,6 +173,18 @@ class Tensors(ArchiveBase):
             )
             rows.hidden = max(0, total - offset - len(rows))
         return rows
+
+    def _first_steps_holding(
+        self, count: int, steps: range, where: str, params: Mapping[str, Any]
+    ) -> str:
+        """Narrows `where` to the steps that hold its first `count` rows, so that few are sorted."""
+        width = 1
+        while width < len(steps):
+            near = f"{where} AND (step IS NULL OR step < {steps[width]})"
+            if self._value(f"SELECT count(*) FROM tensors WHERE {near}", params) >= count:
+                return near
+            width *= 4
+        return where
 
     def _why_no_tensors(
         self,

@@ -2,19 +2,21 @@
 
 import os
 import socket
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from typing import Any
 
 import numpy as np
 import psycopg
 from numpy.typing import NDArray
 from psycopg import sql
-from sqlalchemy import Table
-from sqlalchemy.dialects.postgresql.base import PGDialect
+from psycopg.adapt import Dumper
+from psycopg.pq import Format
 
 from archive.store.database import Connection
+from archive.store.partitions import partition_name
+from archive.store.tables import Table
 
 Row = Sequence[Any]
 
@@ -30,20 +32,45 @@ _WIRE_TYPES = {
 }
 
 
-@cache
 def _type_names(table: Table) -> dict[str, str]:
-    dialect = PGDialect()  # type: ignore[no-untyped-call]
-    return {column.name: column.type.compile(dialect).lower() for column in table.columns}
+    return {name: column.type for name, column in table.columns.items()}
 
 
 def _names(columns: Iterable[str]) -> sql.Composable:
     return sql.SQL(", ").join(map(sql.Identifier, columns))
 
 
-def _copy_statement(table: Table, columns: Sequence[str]) -> sql.Composed:
+def _copy_statement(relation: str, columns: Sequence[str]) -> sql.Composed:
     return sql.SQL("COPY {} ({}) FROM STDIN (FORMAT BINARY)").format(
-        sql.Identifier(table.name), _names(columns)
+        sql.Identifier(relation), _names(columns)
     )
+
+
+def _array_header(element_oid: int, length: int) -> list[int]:
+    """Dimensions, whether there are NULLs, the element's type, and a dimension's size and start."""
+    return [1, 0, element_oid, length, 1] if length else [0, 0, element_oid]
+
+
+class _IntegerArrays(Dumper):
+    """Several times as fast as psycopg's own, which provides for nesting and for any element."""
+
+    format = Format.BINARY
+    element, code, width = psycopg.postgres.types["integer"], "i", 4
+    oid = element.array_oid
+
+    def dump(self, numbers: Sequence[int | None]) -> bytes:
+        header = _array_header(self.element.oid, len(numbers))
+        header[1] = None in numbers
+        layout, values = f">{len(header)}i", header
+        for number in numbers:
+            layout += "i" if number is None else f"i{self.code}"
+            values += (-1,) if number is None else (self.width, number)
+        return struct.pack(layout, *values)
+
+
+class _BigintArrays(_IntegerArrays):
+    element, code, width = psycopg.postgres.types["bigint"], "q", 8
+    oid = element.array_oid
 
 
 def copy_rows(
@@ -54,10 +81,13 @@ def copy_rows(
         return
     types = _type_names(table)
     columns = columns or list(types)
-    with connection.cursor() as cursor, cursor.copy(_copy_statement(table, columns)) as copy:
-        copy.set_types([types[name] for name in columns])
-        for row in rows:
-            copy.write_row(row)
+    with connection.cursor() as cursor:
+        cursor.adapters.register_dumper(None, _IntegerArrays)
+        cursor.adapters.register_dumper(None, _BigintArrays)
+        with cursor.copy(_copy_statement(table.name, columns)) as copy:
+            copy.set_types([types[name] for name in columns])
+            for row in rows:
+                copy.write_row(row)
 
 
 def unnest(
@@ -160,8 +190,7 @@ def _pack(count: int, fields: Sequence[tuple[Any, Any]]) -> NDArray[np.void]:
 def _encode_arrays(matrix: NDArray[Any], element_type: str) -> NDArray[np.void]:
     count, width = matrix.shape
     wire = np.dtype(_WIRE_TYPES[element_type])
-    oid = psycopg.postgres.types[element_type].oid
-    header = [1, 0, oid, width, 1] if width else [0, 0, oid]
+    header = _array_header(psycopg.postgres.types[element_type].oid, width)
     fields: list[tuple[Any, Any]] = [(">i4", number) for number in header]
     for column in matrix.T:
         fields += [(">i4", wire.itemsize), (wire, column)]
@@ -181,13 +210,17 @@ def _widen_send_buffer(connection: Connection) -> None:
 
 @contextmanager
 def copy_columns(
-    connection: Connection, table: Table, columns: Sequence[str] = ()
+    connection: Connection, table: Table, columns: Sequence[str] = (), *, run_id: int | None = None
 ) -> Iterator[ColumnCopy]:
-    """Opens a COPY of NumPy columns. The connection can do nothing else until it is closed."""
+    """Opens a COPY of NumPy columns. The connection can do nothing else until it is closed.
+
+    With `run_id`, the rows go straight to that run's partition, which saves the server a tenth.
+    """
+    relation = table.name if run_id is None else partition_name(table.name, run_id)
     types = _type_names(table)
     columns = columns or list(types)
     _widen_send_buffer(connection)
-    with connection.cursor() as cursor, cursor.copy(_copy_statement(table, columns)) as copy:
+    with connection.cursor() as cursor, cursor.copy(_copy_statement(relation, columns)) as copy:
         copy.write(_SIGNATURE)
         yield ColumnCopy(copy, {name: types[name] for name in columns})
         copy.write(_TRAILER)

@@ -12,13 +12,12 @@ from archive.errors import UsageError
 from archive.store import schema
 from archive.store.failures import translated_errors
 from archive.store.server import PrivateServer, default_home
+from archive.store.server.programs import OLDEST_NAME, OLDEST_VERSION
 from archive.store.urls import format_url, parse_url, without_secrets
 
 __all__ = ["Connection", "Database", "translated_errors"]
 
 Connection = psycopg.Connection[tuple[Any, ...]]
-
-OLDEST_POSTGRESQL = 15
 
 # The URL overrides these. Keepalives notice a vanished server in about a minute.
 _CONNECTION_DEFAULTS = {
@@ -140,10 +139,10 @@ class Database:
 
 
 def _check_server(connection: Connection) -> None:
-    major = connection.info.server_version // 10_000
-    if major < OLDEST_POSTGRESQL:
+    major, minor = divmod(connection.info.server_version, 10_000)
+    if (major, minor) < OLDEST_VERSION:
         raise UsageError(
-            f"The server runs PostgreSQL {major}, and tfarchive needs {OLDEST_POSTGRESQL} or later."
+            f"The server runs PostgreSQL {major}.{minor}; tfarchive needs {OLDEST_NAME} or later."
         )
     encoding = connection.info.parameter_status("server_encoding")
     if encoding != "UTF8":

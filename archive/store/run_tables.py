@@ -3,15 +3,13 @@
 from collections.abc import Iterable
 
 from psycopg import sql
-from sqlalchemy import Table
 
 from archive.store.database import Connection
-from archive.store.tables import metadata
+from archive.store.tables import TABLES, Table
 from archive.store.tables.runs import run_tags
 
-# A table comes after those that it refers to.
-RUN_TABLES = [table for table in metadata.sorted_tables if "is_detail" in table.info]
-DETAIL_TABLES = [table for table in RUN_TABLES if table.info["is_detail"]]
+RUN_TABLES = [table for table in TABLES if table.is_of_run]
+DETAIL_TABLES = [table for table in RUN_TABLES if table.is_detail]
 # What the run's files gave, as against what the user added.
 RECORDED_TABLES = [table for table in RUN_TABLES if table is not run_tags]
 

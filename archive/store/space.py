@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from psycopg import errors, sql
-from sqlalchemy import Table
 
 from archive.store.database import Connection
 from archive.store.locks import run_lock
@@ -20,6 +19,7 @@ from archive.store.partitions import RUNS_PER_PARTITION, partition_name
 from archive.store.run_tables import RUN_TABLES
 from archive.store.schema import UPGRADE_LOCK
 from archive.store.sharing import act_as_owner
+from archive.store.tables import Table
 from archive.store.tables.dumps import source_texts
 
 # A table of this size, with its indexes, is rewritten in about a second.
@@ -116,7 +116,7 @@ class _Relation:
             " FROM {relation} TABLESAMPLE SYSTEM ({percent})",
             widths=sql.SQL(" + ").join(
                 sql.SQL("coalesce(pg_column_size({}), 0)::bigint").format(sql.Identifier(name))
-                for name in self.table.columns.keys()  # noqa: SIM118 - iterating gives columns
+                for name in self.table.columns
             ),
             overhead=_ROW_OVERHEAD_BYTES,
             percent=sql.Literal(100 * fraction),
@@ -182,7 +182,7 @@ def _relations(connection: Connection) -> Iterator[_Relation]:
     firsts = range(0, last_id + 1, RUNS_PER_PARTITION)
     for table in (*RUN_TABLES, source_texts):
         parts: dict[str, range | None] = {table.name: None}
-        for first in firsts if table.info.get("is_large") else ():
+        for first in firsts if table.is_large else ():
             parts[partition_name(table.name, first)] = range(first, first + RUNS_PER_PARTITION)
         for name, held in parts.items():
             if name in owned:

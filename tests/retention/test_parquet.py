@@ -17,7 +17,7 @@ from archive.lake import writing
 from archive.lake.manifest import MANIFEST_NAME, Manifest, TableFile
 from archive.lake.tables import EXPORTED_TABLES, arrow_schema
 from archive.store.database import Database
-from archive.store.tables import metadata
+from archive.store.tables import TABLES
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.dumps import Dump, dump_file, record_offsets
@@ -46,7 +46,7 @@ def outcomes(report):
 
 
 def test_every_table_is_exported_but_the_cache_and_the_log():
-    left_out = {table.name for table in metadata.sorted_tables if table not in EXPORTED_TABLES}
+    left_out = {table.name for table in TABLES if table not in EXPORTED_TABLES}
     assert left_out == {"seen_files", "ingests"}
     assert not [table.name for table in EXPORTED_TABLES if "run" in arrow_schema(table).names]
 

@@ -3,7 +3,7 @@
 import psycopg
 from psycopg import sql
 
-from archive.store.tables import metadata
+from archive.store.tables import TABLES
 
 # Where and when something was ingested is no part of what was ingested.
 SKIPPED_TABLES = {"seen_files", "ingests"}
@@ -31,23 +31,22 @@ def digest(connection_or_url):
     summed = sql.SQL("SELECT {}, count(*), sum(hashtextextended(line, 0)) FROM ({}) AS lines")
     query = sql.SQL(" UNION ALL ").join(
         summed.format(table.name, _lines(table))
-        for table in metadata.sorted_tables
-        if table.name not in SKIPPED_TABLES and not table.info.get("is_incidental")
+        for table in TABLES
+        if table.name not in SKIPPED_TABLES and not table.is_incidental
     )
     return {name: (count, hashed) for name, count, hashed in connection_or_url.execute(query)}
 
 
 def lines(connection, table_name):
     """What a table's digest is made of, for finding out how two differ."""
-    table = metadata.tables[f"tfarchive.{table_name}"]
+    [table] = [each for each in TABLES if each.name == table_name]
     return sorted(line for (line,) in connection.execute(_lines(table)))
 
 
 def _lines(table):
     """Runs go by name and outputs by what they are, since their ids depend on arrival."""
     skipped = {"run_id", "output_id", *SKIPPED_COLUMNS.get(table.name, ())}
-    skipped |= {each.name for each in table.columns if each.info.get("is_incidental")}
-    fields = [sql.Identifier("t", each.name) for each in table.columns if each.name not in skipped]
+    fields = [sql.Identifier("t", name) for name in table.columns if name not in skipped]
     joins = ""
     if "run_id" in table.columns:
         fields.append(sql.SQL("r.name"))

@@ -7,7 +7,6 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 from psycopg import sql
-from sqlalchemy import Table
 
 from archive.formats.messages import DebugEvent
 from archive.formats.text import storable
@@ -16,7 +15,7 @@ from archive.store import ids
 from archive.store.copy import Row, copy_rows, insert_new, unnest
 from archive.store.database import Connection
 from archive.store.locks import source_text_lock
-from archive.store.tables import dumps
+from archive.store.tables import Table, dumps
 from archive.store.tables.ops import op_inputs, ops
 from archive.store.tables.runs import devices
 
@@ -138,7 +137,7 @@ class ProgramRows:
         counts: Counter[str] = Counter()
         for table, rows in self._records.items():
             # Derived columns come last, and are left to be filled in.
-            copy_rows(self._connection, table, rows, table.columns.keys()[: len(rows[0])])
+            copy_rows(self._connection, table, rows, list(table.columns)[: len(rows[0])])
             if table in _TOTALS:
                 counts[_TOTALS[table]] = len(rows)
         for buffer in (self._records, self._texts, self._ops, self._inputs, self._devices):

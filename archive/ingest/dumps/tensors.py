@@ -18,7 +18,7 @@ from archive.store.tables.tensors import tensor_values, tensors
 Columns = Mapping[str, NDArray[Any]]
 
 _NONFINITE_COUNTS = ("nan_count", "pos_inf_count", "neg_inf_count")
-_ALL_COLUMNS = tensors.columns.keys()
+_ALL_COLUMNS = list(tensors.columns)
 
 
 class TensorWriter:
@@ -26,7 +26,6 @@ class TensorWriter:
         self._connection = connection
         self._run_id = run_id
         self._outputs = outputs
-        self._values: dict[bytes, TensorValue] = {}
         self._copy: _LazyCopy | None = None
         self._counts: Counter[str] = Counter()
 
@@ -34,16 +33,15 @@ class TensorWriter:
     def batch(self) -> Iterator[Counter[str]]:
         """Inside, the connection is busy with COPY. Afterwards, the counts are complete."""
         self._counts = Counter()
-        with _LazyCopy(self._connection) as self._copy:
+        with _LazyCopy(self._connection, self._run_id) as self._copy:
             yield self._counts
-        self._flush_values()
         self._outputs.flush()
 
     def write(self, collected: TensorCollector, records: Columns) -> None:
         """`records` has each record's seq, wall_time, event_step, step and execution_seq."""
         for group in collected.groups():
             self._write_group(group, {name: each[group.record] for name, each in records.items()})
-        self._values |= collected.values
+        self._write_values(collected.values)
 
     def _write_group(self, group: TensorGroup, rows: dict[str, NDArray[Any]]) -> None:
         assert self._copy is not None
@@ -69,39 +67,48 @@ class TensorWriter:
             }
             self._copy.write(len(values["seq"]), {"run_id": self._run_id, **values})
 
-    def _flush_values(self) -> None:
-        if not self._values:
+    def _write_values(self, values: Mapping[bytes, TensorValue]) -> None:
+        if not values:
             return
-        stored = self._connection.execute(
+        assert self._copy is not None
+        self._copy.close()
+        found = self._connection.execute(
             "SELECT value_digest FROM tensor_values WHERE run_id = %s AND value_digest = ANY(%b)",
-            [self._run_id, list(self._values)],
+            [self._run_id, list(values)],
+            prepare=False,
         )
-        for (digest,) in stored:
-            del self._values[digest]
+        stored = {digest for (digest,) in found}
         rows = (
             (
                 *(self._run_id, value.digest, value.dtype, list(value.shape), value.byte_size),
                 *(value.minimum, value.maximum, value.mean, value.norm, value.content),
             )
-            for value in self._values.values()
+            for value in values.values()
+            if value.digest not in stored
         )
         copy_rows(self._connection, tensor_values, rows)
-        self._values.clear()
 
 
 class _LazyCopy(ExitStack):
     """A COPY into tensors that names only the columns in use, since even a NULL costs time."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, run_id: int) -> None:
         super().__init__()
+        self._run_id = run_id
         self._connection = connection
         self._columns: set[str] = set()
         self._open: ColumnCopy | None = None
+
+    def close(self) -> None:
+        """Frees the connection until the next write."""
+        self._open = None
+        super().close()
 
     def write(self, count: int, values: Mapping[str, NDArray[Any] | int]) -> None:
         if self._open is None or not self._columns.issuperset(values):
             self.close()
             self._columns.update(values)
             columns = [name for name in _ALL_COLUMNS if name in self._columns]
-            self._open = self.enter_context(copy_columns(self._connection, tensors, columns))
+            copy = copy_columns(self._connection, tensors, columns, run_id=self._run_id)
+            self._open = self.enter_context(copy)
         self._open.write(count, values)

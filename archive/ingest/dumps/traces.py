@@ -6,11 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from archive.formats.summaries import TensorCollector, mode_name
-from archive.formats.traces import NOT_A_TRACE, TraceDecoder
+from archive.formats.traces import NOT_A_TRACE, TraceBlock, TraceDecoder
 from archive.ingest.dumps.outputs import UNKNOWN, Outputs, OutputSite, recount_steps
 from archive.ingest.dumps.program import ProgramRows
 from archive.ingest.dumps.tensors import TensorWriter
 from archive.ingest.dumps.trace_steps import TraceSteps
+from archive.ingest.overlap import one_ahead
 from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
 from archive.store import ids
 from archive.store.copy import update_rows
@@ -38,15 +39,25 @@ class TraceLoader:
 
     def load(self, batch: Batch) -> Mapping[str, int]:
         with self._tensors.batch() as counts:
-            for chunk in batch:
-                self._load_chunk(batch, chunk)
+            blocks = map(self._decode, batch)
+            for chunk, block, collected in blocks:
+                self._store(batch, chunk, block, collected)
+                if collected.values:
+                    break
+            # Summaries stream into one COPY, but each block of values waits for the server.
+            for decoded in one_ahead(blocks):
+                self._store(batch, *decoded)
         self._program.flush()
         _save_basis(self._steps, *self._scope)
         return {**counts, "graph_traces": counts["tensors"]}
 
-    def _load_chunk(self, batch: Batch, chunk: Chunk) -> None:
+    def _decode(self, chunk: Chunk) -> tuple[Chunk, TraceBlock, TensorCollector]:
         collected = TensorCollector(self._max_value_bytes)
-        block = self._decoder.decode(chunk.payloads, collected)
+        return chunk, self._decoder.decode(chunk.payloads, collected), collected
+
+    def _store(
+        self, batch: Batch, chunk: Chunk, block: TraceBlock, collected: TensorCollector
+    ) -> None:
         self._register_new_sites()
         is_trace = block.site != NOT_A_TRACE
         steps, call_seqs = np.full((2, len(is_trace)), UNKNOWN)

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from psycopg import sql
-from sqlalchemy import Table
 
 from archive.store.copy import Row, copy_rows
 from archive.store.database import Connection
+from archive.store.tables import Table
 
 
 class RowBatch:
@@ -42,5 +42,5 @@ class RowBatch:
 
 def stored_ids(connection: Connection, table: Table, run_id: int, ids: Iterable[int]) -> set[int]:
     query = sql.SQL("SELECT DISTINCT {id} FROM {} WHERE run_id = %s AND {id} = ANY(%b::bigint[])")
-    named = query.format(sql.Identifier(table.name), id=sql.Identifier(table.columns[1].name))
+    named = query.format(sql.Identifier(table.name), id=sql.Identifier(list(table.columns)[1]))
     return {found for (found,) in connection.execute(named, [run_id, list(ids)], prepare=False)}

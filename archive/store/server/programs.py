@@ -9,7 +9,9 @@ from pathlib import Path
 from archive.errors import UsageError
 from archive.store.server.account import Account, is_root
 
-OLDEST_MAJOR = 15
+# Before 15.4, a BRIN index could overlook NULLs.
+OLDEST_VERSION = (15, 4)
+OLDEST_NAME = ".".join(map(str, OLDEST_VERSION))
 _MAJOR_TO_INSTALL = 17
 
 # Where packages put the server. Few of these are on anyone's PATH, and none on cron's.
@@ -60,7 +62,7 @@ def find_programs(home: Path, major: int | None = None) -> Programs:
 def _chosen_programs(folder: Path, major: int | None) -> Programs:
     programs = _probe(folder)
     if programs is None or major not in (None, programs.major):
-        wanted = major or f"{OLDEST_MAJOR} or later"
+        wanted = major or f"{OLDEST_NAME} or later"
         raise UsageError(
             f"TFARCHIVE_PG_BIN is {folder}, which holds no PostgreSQL {wanted} that can be run."
         )
@@ -82,7 +84,8 @@ def _probe(folder: Path) -> Programs | None:
         answer = Account.for_server().run([folder / "postgres", "--version"]).stdout
     except OSError:
         return None
-    version = re.search(r"\(PostgreSQL\) (\d+)", answer)
-    return (
-        Programs(folder, int(version[1])) if version and int(version[1]) >= OLDEST_MAJOR else None
-    )
+    version = re.search(r"\(PostgreSQL\) (\d+)(?:\.(\d+))?", answer)
+    if version is None:
+        return None
+    major, minor = map(int, version.groups("0"))
+    return Programs(folder, major) if (major, minor) >= OLDEST_VERSION else None

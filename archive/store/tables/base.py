@@ -1,86 +1,115 @@
-"""The vocabulary in which the tables are declared."""
+"""The vocabulary in which the tables are declared.
 
-from typing import Any
+It is plain data, since importing SQLAlchemy would be a third of every ingest's start-up.
+`archive.store.alchemy` gives the same tables to Alembic.
+"""
 
-from sqlalchemy import (
-    ARRAY,
-    BigInteger,
-    Boolean,
-    Column,
-    DateTime,
-    Double,
-    ForeignKey,
-    Integer,
-    LargeBinary,
-    MetaData,
-    SmallInteger,
-    Table,
-    Text,
-    text,
-)
-from sqlalchemy.schema import SchemaItem
-from sqlalchemy.types import TypeEngine
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-metadata = MetaData(
-    schema="tfarchive",
-    naming_convention={
-        "pk": "%(table_name)s_pkey",
-        "fk": "%(table_name)s_%(column_0_N_name)s_fkey",
-        "uq": "%(table_name)s_%(column_0_N_name)s_key",
-    },
-)
-
-BOOL = Boolean()
-BYTES = LargeBinary()
-FLOAT8: TypeEngine[float] = Double()
-INT2 = SmallInteger()
-INT4 = Integer()
-INT8 = BigInteger()
-TEXT = Text()
-TIME = DateTime(timezone=True)
-INT4_ARRAY = ARRAY(INT4)
-INT8_ARRAY = ARRAY(INT8)
-TEXT_ARRAY = ARRAY(TEXT)
+BOOL = "boolean"
+BYTES = "bytea"
+FLOAT8 = "double precision"
+INT2 = "smallint"
+INT4 = "integer"
+INT8 = "bigint"
+TEXT = "text"
+TIME = "timestamp with time zone"
+BOOL_ARRAY = f"{BOOL}[]"
+FLOAT8_ARRAY = f"{FLOAT8}[]"
+INT4_ARRAY = f"{INT4}[]"
+INT8_ARRAY = f"{INT8}[]"
+TEXT_ARRAY = f"{TEXT}[]"
 
 
-def key(name: str, kind: TypeEngine[Any], comment: str, *more: SchemaItem) -> Column[Any]:
+class ForeignKey(NamedTuple):
+    column: str
+    ondelete: str | None = None
+
+
+@dataclass
+class Column:
+    name: str
+    type: str
+    comment: str
+    refers_to: ForeignKey | None = None
+    default: str | None = None
+    is_nullable: bool = False
+    is_key: bool = False
+    is_unique: bool = False
+    is_identity: bool = False
+
+
+class Index:
+    """Takes what SQLAlchemy's Index takes."""
+
+    def __init__(self, name: str, *columns: str, **options: Any) -> None:
+        self.name, self.columns, self.options = name, columns, options
+
+
+@dataclass(eq=False)
+class Table:
+    name: str
+    comment: str
+    columns: dict[str, Column] = field(repr=False)
+    indexes: list[Index] = field(repr=False)
+    primary_key: tuple[str, ...] = ()
+    # Its rows go when their run does.
+    is_of_run: bool = False
+    # Pruning drops it. The rest is what a pruned run still answers from.
+    is_detail: bool = False
+    is_large: bool = False
+    # Whether deriving a run anew must give the same rows.
+    is_reproducible: bool = True
+    # Two archives of the same input may differ in it.
+    is_incidental: bool = False
+
+
+DECLARED: dict[str, Table] = {}
+
+
+def key(name: str, kind: str, comment: str, refers_to: ForeignKey | None = None) -> Column:
     """A column of the primary key."""
-    return Column(name, kind, *more, primary_key=True, autoincrement=False, comment=comment)
+    return Column(name, kind, comment, refers_to, is_key=True)
 
 
-def required(
-    name: str, kind: TypeEngine[Any], comment: str, *more: SchemaItem, default: str | None = None
-) -> Column[Any]:
-    server_default = None if default is None else text(default)
-    return Column(name, kind, *more, nullable=False, server_default=server_default, comment=comment)
+def numbered_key(name: str, kind: str, comment: str) -> Column:
+    return Column(name, kind, comment, is_key=True, is_identity=True)
 
 
-def optional(name: str, kind: TypeEngine[Any], comment: str, *more: SchemaItem) -> Column[Any]:
-    return Column(name, kind, *more, comment=comment)
+def unique(name: str, kind: str, comment: str) -> Column:
+    return Column(name, kind, comment, is_unique=True)
 
 
-def run_table(name: str, comment: str, *items: SchemaItem, is_detail: bool = False) -> Table:
-    """A table keyed by run, whose rows go when the run does.
+def required(name: str, kind: str, comment: str, *, default: str | None = None) -> Column:
+    return Column(name, kind, comment, default=default)
 
-    `is_detail` marks what pruning drops; the rest is what a pruned run still answers from.
-    """
+
+def optional(name: str, kind: str, comment: str, refers_to: ForeignKey | None = None) -> Column:
+    return Column(name, kind, comment, refers_to, is_nullable=True)
+
+
+def table(name: str, comment: str, *items: Column | Index, **traits: Any) -> Table:
+    """`traits` are fields of Table."""
+    columns = {item.name: item for item in items if isinstance(item, Column)}
+    indexes = [item for item in items if isinstance(item, Index)]
+    keys = tuple(column.name for column in columns.values() if column.is_key)
+    DECLARED[name] = replace(Table(name, comment, columns, indexes, keys), **traits)
+    return DECLARED[name]
+
+
+def run_table(name: str, comment: str, *items: Column | Index, **traits: Any) -> Table:
+    """A table keyed by run."""
     run_id = key("run_id", INT4, "The run.", ForeignKey("runs.run_id", ondelete="CASCADE"))
-    return Table(name, metadata, run_id, *items, comment=comment, info={"is_detail": is_detail})
+    return table(name, comment, run_id, *items, is_of_run=True, **traits)
 
 
-def large_table(name: str, comment: str, *items: SchemaItem) -> Table:
+def large_table(
+    name: str, comment: str, *items: Column | Index, primary_key: tuple[str, ...] = ()
+) -> Table:
     """Detail that is bulk loaded, and partitioned by ranges of run ids.
 
-    It has no foreign keys, which would slow COPY tenfold, and a primary key only if `items`
-    declare one.
+    It has no foreign keys, which would slow COPY tenfold.
     """
-    run_id = required("run_id", INT4, "The run.")
-    return Table(
-        name,
-        metadata,
-        run_id,
-        *items,
-        comment=comment,
-        postgresql_partition_by="RANGE (run_id)",
-        info={"is_detail": True, "is_large": True},
-    )
+    traits = {"is_of_run": True, "is_detail": True, "is_large": True, "primary_key": primary_key}
+    return table(name, comment, required("run_id", INT4, "The run."), *items, **traits)

@@ -3,10 +3,6 @@
 Ids are derived from content, so a reference can be written before its target has arrived.
 """
 
-from typing import Any
-
-from sqlalchemy import Column, ForeignKey, Index, Table
-
 from archive.store.tables.base import (
     BYTES,
     FLOAT8,
@@ -16,22 +12,25 @@ from archive.store.tables.base import (
     INT8_ARRAY,
     TEXT,
     TEXT_ARRAY,
+    Column,
+    ForeignKey,
+    Index,
     key,
-    metadata,
     optional,
     required,
     run_table,
+    table,
 )
 
 
-def event_columns() -> list[Column[Any]]:
+def event_columns() -> list[Column]:
     return [
         required("wall_time", FLOAT8, "When the record was made, in Unix seconds."),
         optional("event_step", INT8, "DebugEvent.step, which TensorFlow leaves unset."),
     ]
 
 
-def record_columns() -> list[Column[Any]]:
+def record_columns() -> list[Column]:
     return [
         key("set_id", INT8, "The file set."),
         key("seq", INT4, "The record's position in its file, from 0."),
@@ -55,12 +54,11 @@ file_sets = run_table(
     Index("file_sets_by_prefix", "prefix"),
 )
 
-source_texts = Table(
+source_texts = table(
     "source_texts",
-    metadata,
+    "Source text, stored once however many runs embed it.",
     key("text_digest", BYTES, "A hash of the text."),
     required("lines", TEXT_ARRAY, "The text, split at line feeds. Line n is lines[n]."),
-    comment="Source text, stored once however many runs embed it.",
 )
 
 source_files = run_table(

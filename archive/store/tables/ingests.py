@@ -1,7 +1,5 @@
 """The log of ingests."""
 
-from sqlalchemy import Column, Identity, Index, Table
-
 from archive.store.tables.base import (
     BOOL,
     INT4,
@@ -9,15 +7,17 @@ from archive.store.tables.base import (
     TEXT,
     TEXT_ARRAY,
     TIME,
-    metadata,
+    Index,
+    numbered_key,
     optional,
     required,
+    table,
 )
 
-ingests = Table(
+ingests = table(
     "ingests",
-    metadata,
-    Column("ingest_id", INT8, Identity(), primary_key=True, comment="Rises with time."),
+    "Each ingest. Those that add nothing and end like the one before share a row.",
+    numbered_key("ingest_id", INT8, "Rises with time."),
     required("source_id", INT8, "Derived from the paths, whatever their order."),
     required("paths", TEXT_ARRAY, "The absolute paths or URLs that were given."),
     required("host", TEXT, "The machine that it ran on."),
@@ -34,6 +34,5 @@ ingests = Table(
     required("repeats", INT8, "How many ingests in a row this stands for.", default="1"),
     required("first_started_at", TIME, "When the first of them began.", default="now()"),
     Index("ingests_by_source", "source_id", "ingest_id"),
-    comment="Each ingest. Those that add nothing and end like the one before share a row.",
-    info={"is_incidental": True},
+    is_incidental=True,
 )

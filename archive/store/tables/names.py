@@ -1,13 +1,10 @@
 """Names that runs once had."""
 
-from sqlalchemy import Table
+from archive.store.tables.base import TEXT, key, table
 
-from archive.store.tables.base import TEXT, key, metadata
-
-former_names = Table(
+former_names = table(
     "former_names",
-    metadata,
+    "The names of deleted and renamed runs. They are never read as a prefix of another.",
     key("name", TEXT, "The name, which a new run may take."),
-    comment="The names of deleted and renamed runs. They are never read as a prefix of another.",
-    info={"is_incidental": True},
+    is_incidental=True,
 )

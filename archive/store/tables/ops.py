@@ -1,8 +1,16 @@
 """Ops of every origin, in one shape, so that one method can match them across runs."""
 
-from sqlalchemy import Index
-
-from archive.store.tables.base import BOOL, INT4, INT8, TEXT, key, optional, required, run_table
+from archive.store.tables.base import (
+    BOOL,
+    INT4,
+    INT8,
+    TEXT,
+    Index,
+    key,
+    optional,
+    required,
+    run_table,
+)
 
 ops = run_table(
     "ops",

@@ -1,7 +1,5 @@
 """Where each inf or NaN of a run began, with enough evidence to explain it after pruning."""
 
-from sqlalchemy import Index
-
 from archive.store.tables.base import (
     BOOL,
     FLOAT8,
@@ -9,6 +7,7 @@ from archive.store.tables.base import (
     INT8,
     TEXT,
     TEXT_ARRAY,
+    Index,
     key,
     optional,
     required,

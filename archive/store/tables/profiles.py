@@ -4,8 +4,6 @@ Nearly all that is recorded about a node repeats on every step. That part is sto
 `timed_nodes` and its children, and `node_stats` holds only the numbers that change.
 """
 
-from sqlalchemy import Index
-
 from archive.store.tables.base import (
     BOOL,
     FLOAT8,
@@ -13,6 +11,7 @@ from archive.store.tables.base import (
     INT8,
     INT8_ARRAY,
     TEXT,
+    Index,
     key,
     large_table,
     optional,

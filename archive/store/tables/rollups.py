@@ -1,15 +1,14 @@
 """What comparisons and history read in place of the large tables. All derived; pruning keeps it."""
 
-from typing import Any
-
-from sqlalchemy import ARRAY, Column, Index
-
 from archive.store.tables.base import (
     BYTES,
     FLOAT8,
+    FLOAT8_ARRAY,
     INT4,
     INT8,
     TEXT,
+    Column,
+    Index,
     key,
     optional,
     required,
@@ -17,13 +16,11 @@ from archive.store.tables.base import (
 )
 
 
-def _spread(of: str) -> list[Column[Any]]:
+def _spread(of: str) -> list[Column]:
     return [
         optional("p25", FLOAT8, f"The lower quartile of {of}."),
         optional("p75", FLOAT8, f"The upper quartile of {of}."),
-        optional(
-            "deciles", ARRAY(FLOAT8), f"The least, the nine deciles and the greatest of {of}."
-        ),
+        optional("deciles", FLOAT8_ARRAY, f"The least, the nine deciles and the greatest of {of}."),
     ]
 
 
@@ -79,6 +76,6 @@ run_programs = run_table(
     "Which program each run that has ops is a run of. Derived.",
     required("sketch", BYTES, "A MinHash of its ops, from which the share in common is estimated."),
     required("program", TEXT, "Equal for runs that are linked by sharing most of their ops."),
+    # The label depends on which other runs the archive holds.
+    is_reproducible=False,
 )
-# The label depends on which other runs the archive holds.
-run_programs.info["is_reproducible"] = False

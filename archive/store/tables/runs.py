@@ -1,7 +1,5 @@
 """Runs, what identifies them, and how far their files have been read."""
 
-from sqlalchemy import Column, ForeignKey, Identity, Index, Table, UniqueConstraint
-
 from archive.store.tables.base import (
     BOOL,
     BYTES,
@@ -9,18 +7,22 @@ from archive.store.tables.base import (
     INT8,
     TEXT,
     TIME,
+    ForeignKey,
+    Index,
     key,
-    metadata,
+    numbered_key,
     optional,
     required,
     run_table,
+    table,
+    unique,
 )
 
-runs = Table(
+runs = table(
     "runs",
-    metadata,
-    Column("run_id", INT4, Identity(), primary_key=True, comment="Never reused."),
-    required("name", TEXT, "Unique; may contain slashes."),
+    "One execution of a program.",
+    numbered_key("run_id", INT4, "Never reused."),
+    unique("name", TEXT, "Unique; may contain slashes."),
     optional("started_at", TIME, "When the program started, if its files say."),
     required("archived_at", TIME, "When the run was first ingested.", default="now()"),
     required("location", TEXT, "The folder that the run was first ingested from."),
@@ -33,8 +35,6 @@ runs = Table(
     ),
     required("is_pinned", BOOL, "Pruning spares a pinned run.", default="false"),
     optional("pruned_at", TIME, "When the run's detail was dropped."),
-    UniqueConstraint("name"),
-    comment="One execution of a program.",
 )
 
 run_tags = run_table(
@@ -63,9 +63,9 @@ run_totals = run_table(
     ),
 )
 
-run_identities = Table(
+run_identities = table(
     "run_identities",
-    metadata,
+    "Recognises a run wherever its files are moved or copied.",
     key("identity", BYTES, "A hash of content that belongs to one run alone."),
     optional(
         "run_id",
@@ -74,7 +74,6 @@ run_identities = Table(
         ForeignKey("runs.run_id", ondelete="SET NULL"),
     ),
     Index("run_identities_by_run", "run_id"),
-    comment="Recognises a run wherever its files are moved or copied.",
 )
 
 files = run_table(
@@ -97,9 +96,9 @@ files = run_table(
     optional("fingerprint", BYTES, "A hash of the archived part's two ends, to notice rewriting."),
 )
 
-seen_files = Table(
+seen_files = table(
     "seen_files",
-    metadata,
+    "A cache that lets a scan pass over unchanged files without opening them.",
     key("path_digest", BYTES, "A hash of the path, which may be too long for an index."),
     required("stamp", TEXT, "Size and modification time, or an object's version."),
     optional("kind", TEXT, "dump, events, run_metadata or xspace; NULL for any other file."),
@@ -112,12 +111,11 @@ seen_files = Table(
     optional("searched_bytes", INT8, "How much of an event file is known to hold no RunMetadata."),
     optional("fingerprint", BYTES, "A hash of that part's two ends."),
     Index("seen_files_by_run", "run_id"),
-    comment="A cache that lets a scan pass over unchanged files without opening them.",
 )
 
-problems = Table(
+problems = table(
     "problems",
-    metadata,
+    "Damaged or unreadable input.",
     key("problem_id", INT8, "Derived from file, offset and kind, so it is recorded once."),
     optional(
         "run_id",
@@ -133,7 +131,6 @@ problems = Table(
     required("found_at", TIME, "When it was first met.", default="now()"),
     Index("problems_by_run", "run_id"),
     Index("problems_by_source", "source_id"),
-    comment="Damaged or unreadable input.",
 )
 
 caveats = run_table(

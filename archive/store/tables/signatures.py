@@ -1,9 +1,8 @@
 """What matching the ops of two runs needs, worked out once for each run."""
 
-from sqlalchemy import ARRAY
-
 from archive.store.tables.base import (
     BOOL,
+    BOOL_ARRAY,
     INT4,
     INT4_ARRAY,
     INT8,
@@ -30,7 +29,7 @@ graph_signatures = run_table(
     required("distinct_lines", INT8_ARRAY, "The distinct values of lines."),
     required("distinct_links", INT8_ARRAY, "The distinct pairs of types that an edge joins."),
     required("op_ids", INT8_ARRAY, "Its ops. An op's number is its place here, from 1."),
-    required("is_feeder", ARRAY(BOOL), "By op: it is a constant, an argument or a variable read."),
+    required("is_feeder", BOOL_ARRAY, "By op: it is a constant, an argument or a variable read."),
     required("anchors", INT4_ARRAY, "By op: the number of the op that it serves."),
     *(
         required(name, INT8_ARRAY, f"By op: {meaning}.")

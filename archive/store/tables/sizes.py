@@ -7,6 +7,7 @@ run_sizes = run_table(
     "An estimate of each run's share of the tables and their indexes. Derived.",
     required("summary_bytes", INT8, "What pruning keeps."),
     required("detail_bytes", INT8, "What pruning drops, or has dropped."),
+    # Rows count as the server happened to pack and compress them.
+    is_reproducible=False,
+    is_incidental=True,
 )
-# Rows count as the server happened to pack and compress them.
-run_sizes.info.update(is_reproducible=False, is_incidental=True)

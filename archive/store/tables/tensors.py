@@ -1,7 +1,5 @@
 """What a debugger dump says about the execution: ops that ran, and the tensors they made."""
 
-from sqlalchemy import Index, PrimaryKeyConstraint, text
-
 from archive.store.tables.base import (
     BOOL,
     BYTES,
@@ -12,6 +10,7 @@ from archive.store.tables.base import (
     INT8,
     INT8_ARRAY,
     TEXT,
+    Index,
     key,
     large_table,
     optional,
@@ -33,7 +32,7 @@ executions = large_table(
     required("input_tensor_ids", INT8_ARRAY, "Eager ids, unique within the file set."),
     required("output_tensor_ids", INT8_ARRAY, "One for each output."),
     required("output_device_numbers", INT4_ARRAY, "One for each output; see debugged_devices."),
-    PrimaryKeyConstraint("run_id", "set_id", "seq"),
+    primary_key=("run_id", "set_id", "seq"),
 )
 
 calls = run_table(
@@ -107,10 +106,18 @@ tensors = large_table(
     optional("shape", INT8_ARRAY, "SHAPE mode keeps six dimensions; those before them are -1."),
     optional("value_digest", BYTES, "In FULL_TENSOR mode, its row of tensor_values."),
     optional("event_step", INT8, "DebugEvent.step, which TensorFlow leaves unset."),
-    # NULLs first, or a run's set-up ops would keep its steps from the end of the index.
-    Index("tensors_by_step", "run_id", text("step NULLS FIRST")),
-    Index("tensors_nonfinite", "run_id", "execution_seq", postgresql_where=text("is_nonfinite")),
-    Index("tensors_in_tail", "run_id", postgresql_where=text("execution_seq IS NULL")),
+    # Rows arrive by run and step, so block ranges find them. A B-tree would double COPY's time.
+    Index(
+        "tensors_by_step",
+        *("run_id", "step"),
+        postgresql_using="brin",
+        # Several spans for each range: parallel ingests, and functions, mix unrelated steps.
+        postgresql_ops={"step": "int4_minmax_multi_ops(values_per_range = 8)"},
+        postgresql_with={"pages_per_range": 32},
+    ),
+    Index("tensors_without_step", "run_id", postgresql_where="step IS NULL"),
+    Index("tensors_nonfinite", "run_id", "execution_seq", postgresql_where="is_nonfinite"),
+    Index("tensors_in_tail", "run_id", postgresql_where="execution_seq IS NULL"),
 )
 
 tensor_values = large_table(
@@ -125,5 +132,5 @@ tensor_values = large_table(
     optional("mean", FLOAT8, "The mean of the finite elements."),
     optional("norm", FLOAT8, "The Euclidean norm of the finite elements."),
     optional("content", BYTES, "Row-major and little-endian; NULL if it was too large to keep."),
-    PrimaryKeyConstraint("run_id", "value_digest"),
+    primary_key=("run_id", "value_digest"),
 )

@@ -135,9 +135,10 @@ CREATE TABLE tensors (
     value_digest BYTEA,
     event_step BIGINT
 ) PARTITION BY RANGE (run_id);
-CREATE INDEX tensors_by_step ON tensors (run_id, step NULLS FIRST);
+CREATE INDEX tensors_by_step ON tensors USING brin (run_id, step int4_minmax_multi_ops(values_per_range = 8)) WITH (pages_per_range = 32);
 CREATE INDEX tensors_in_tail ON tensors (run_id) WHERE execution_seq IS NULL;
 CREATE INDEX tensors_nonfinite ON tensors (run_id, execution_seq) WHERE is_nonfinite;
+CREATE INDEX tensors_without_step ON tensors (run_id) WHERE step IS NULL;
 COMMENT ON TABLE tensors IS 'Each recorded tensor. The view tensor_health resolves its names and fills in its zeros.';
 COMMENT ON COLUMN tensors.run_id IS 'The run.';
 COMMENT ON COLUMN tensors.output_id IS 'The op output that made it.';
