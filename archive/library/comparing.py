@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from archive.errors import UsageError
 from archive.library import conclusions
@@ -10,6 +10,7 @@ from archive.library.base import check_page
 from archive.library.comparison import (
     Comparison,
     Conclusion,
+    Coverage,
     OpChanges,
     Part,
     SourceDiff,
@@ -21,6 +22,28 @@ from archive.library.thresholds import DEFAULTS, Thresholds
 from archive.library.timing import Timing
 
 _NOTHING_IN_COMMON = "no matched op has comparable tensors in a step of both runs"
+
+# The fields of a Coverage, beside each of the first differences or, if there is none, beside NULLs.
+_FIRST_DIFFERENCES = """
+    WITH compared AS MATERIALIZED (
+        SELECT * FROM compare_tensors(
+            %(baseline)s, %(run)s, %(rtol)s::float8, %(atol)s::float8, all_outputs => true
+        )
+    ), by_evidence AS (
+        SELECT evidence, count(*) AS outputs, count(rank) AS differing,
+            sum(compared_tensors) AS pairs, min(first_step) AS first, max(last_step) AS last
+        FROM compared GROUP BY evidence
+    ), coverage AS (
+        SELECT coalesce(sum(outputs), 0)::bigint AS outputs,
+            coalesce(sum(differing), 0)::bigint AS differing,
+            coalesce(sum(pairs), 0)::bigint AS pairs, min(first), max(last),
+            coalesce(jsonb_object_agg(evidence, outputs), '{}') AS outputs_by_evidence
+        FROM by_evidence
+    )
+    SELECT * FROM coverage
+    LEFT JOIN compared ON rank = 1 OR rank <= coalesce(%(limit)s, rank)
+    ORDER BY rank
+"""
 
 
 class Comparing(Timing):
@@ -112,23 +135,24 @@ class Comparing(Timing):
     def _tensor_differences(
         self, baseline: Run, run: Run, rtol: float | None, atol: float | None, limit: int | None
     ) -> tuple[TensorDifferences, Conclusion]:
-        outputs = self._query(
-            "SELECT * FROM compare_tensors(%s, %s, %s::float8, %s::float8, all_outputs => true)",
-            [baseline.name, run.name, rtol, atol],
-        )
+        arguments = self._pair(baseline, run) | {"rtol": rtol, "atol": atol, "limit": limit}
+        found = self._query(_FIRST_DIFFERENCES, arguments)
+        width = len(fields(Coverage))
+        coverage = Coverage(*found.tuples[0][:width])
+        rows = [row[width:] for row in found.tuples[: coverage.differing_outputs]]
+        differing = Rows(found.columns[width:], rows)
         ids = [baseline.run_id, run.run_id]
-        if outputs:
+        if coverage.outputs:
             totals = "SELECT tensors FROM run_totals WHERE run_id = %s"
             recorded = {each.name: self._value(totals, [each.run_id]) for each in (baseline, run)}
-            notes = tuple(conclusions.tensor_notes(outputs, recorded))
+            notes = tuple(conclusions.tensor_notes(coverage, recorded))
         else:
             obstacle = self._value("SELECT _tensor_obstacle(%s, %s)", ids) or _NOTHING_IN_COMMON
             notes = (f"Nothing was compared: {obstacle}.",)
-        differing = outputs[: sum(rank is not None for rank in outputs.column("rank"))]
-        compared = sum(outputs.column("compared_tensors"))
-        tensors = TensorDifferences(compared, _first(differing, limit), notes)
+        shown = _first(differing, limit, coverage.differing_outputs)
+        tensors = TensorDifferences(coverage.pairs, shown, notes)
         if not differing:
-            return tensors, conclusions.on_agreement(tensors, outputs)
+            return tensors, conclusions.on_agreement(tensors, coverage)
         first, added = differing[0], None
         is_unexplained = first["evidence"] != "values" or first["inputs_agree"] is False
         if is_unexplained and first["kind"] == "graph":
@@ -145,7 +169,7 @@ class Comparing(Timing):
             added=kinds.count("added"),
             removed=kinds.count("removed"),
             changed=len(changed),
-            changes=_first(changes, limit),
+            changes=_first(changes, limit, len(changes)),
         )
 
     def _has_source(self, run: Run) -> bool:
@@ -160,9 +184,9 @@ def _parts(names: Iterable[str] | str | None) -> set[Part]:
     return set(map(Part, chosen))
 
 
-def _first(rows: Rows, limit: int | None) -> Rows:
+def _first(rows: Rows, limit: int | None, total: int) -> Rows:
     kept = rows.tuples[:limit]
-    return Rows(rows.columns, kept, hidden=len(rows) - len(kept))
+    return Rows(rows.columns, kept, hidden=total - len(kept))
 
 
 def _diff(

@@ -1,9 +1,8 @@
 """Puts each part of a comparison into words, for the command and the web page alike."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from archive.library.comparison import Conclusion, OpChanges, Part, TensorDifferences
+from archive.library.comparison import Conclusion, Coverage, OpChanges, Part, TensorDifferences
 from archive.library.filters import describe_steps
 from archive.library.rows import Row, Rows
 
@@ -47,12 +46,12 @@ def on_ops(ops: OpChanges) -> Conclusion:
     return Conclusion(Part.OPS, f"{_counted(ops.matched, 'op')} matched; {rest}.", bool(changes))
 
 
-def on_agreement(tensors: TensorDifferences, outputs: Rows) -> Conclusion:
-    """For when none of the compared `outputs` differs."""
+def on_agreement(tensors: TensorDifferences, coverage: Coverage) -> Conclusion:
+    """For when none of the compared outputs differs."""
     pairs = _counted(tensors.compared, "pair")
     if not tensors.compared:
         text = tensors.notes[0]
-    elif set(outputs.column("evidence")) == {"values"}:
+    elif set(coverage.evidence) == {"values"}:
         text = f"All {pairs} of tensors that could be compared agree in value."
     else:
         text = f"No difference shows in {pairs} of tensors, which does not prove equal values."
@@ -69,33 +68,31 @@ def on_divergence(first: Row, added_upstream: str | None) -> Conclusion:
     return Conclusion(Part.TENSORS, f"{text} {cause}", True)
 
 
-def tensor_notes(outputs: Rows, recorded: Mapping[str, int]) -> Iterator[str]:
+def tensor_notes(coverage: Coverage, recorded: Mapping[str, int]) -> Iterator[str]:
     """`recorded` has the number of tensors in each run, by name."""
-    compared = sum(outputs.column("compared_tensors"))
-    firsts = [step for step in outputs.column("first_step") if step is not None]
-    lasts = [step for step in outputs.column("last_step") if step is not None]
-    steps = f", in {describe_steps(min(firsts), max(lasts))}" if firsts else ""
+    compared, evidence = coverage.pairs, coverage.evidence
+    first, last = coverage.first_step, coverage.last_step
+    steps = "" if first is None or last is None else f", in {describe_steps(first, last)}"
     yield (
         f"Compared {_counted(compared, 'pair')} of tensors"
-        f" from {_counted(len(outputs), 'output')}{steps}."
+        f" from {_counted(coverage.outputs, 'output')}{steps}."
     )
     if left := [f"{n - compared:,} of {name}" for name, n in recorded.items() if n > compared]:
         yield (
             f"Tensors not compared: {' and '.join(left)}. The other run lacks their op or step,"
             " they are inside tf.data functions, or the debug modes record nothing in common."
         )
-    evidence = Counter(outputs.column("evidence"))
     weak = [
         f"{_counted(evidence[kind], 'output')} {how}"
         for kind, how in _WEAK_EVIDENCE.items()
-        if evidence[kind]
+        if kind in evidence
     ]
     if weak:
         yield (
             f"Judged {'; '.join(weak)}. Equal counts do not prove equal values, so the runs may"
             " part earlier than shown. Record both in FULL_TENSOR to compare values."
         )
-    if evidence["statistics"]:
+    if "statistics" in evidence:
         yield (
             f"{_counted(evidence['statistics'], 'output')} had values that are not identical and"
             " whose elements were not kept or cannot be read, so their statistics were compared."

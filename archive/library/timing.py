@@ -15,6 +15,16 @@ _MEMORY = {"peak_memory": "Peak memory", "allocated_memory": "Allocated memory"}
 _JUDGED = ("slower", "faster", "unchanged", "grown", "shrunk")
 _OPS_NAMED = 3
 
+# Reading all the rows of a large graph would take longer than judging them.
+_NOTABLE_TIMINGS = """
+    WITH ops AS MATERIALIZED ({})
+    SELECT (SELECT count(*) FROM ops), EXISTS (SELECT FROM ops WHERE verdict = 'unchanged'), *
+    FROM ops
+    WHERE rank = 1 OR rank <= coalesce(%(limit)s, rank) OR verdict IN ('slower', 'faster')
+        OR memory_verdict IN ('grown', 'shrunk')
+    ORDER BY rank
+"""
+
 
 @dataclass(frozen=True)
 class TimeComparison:
@@ -45,8 +55,7 @@ class Timing(ArchiveBase):
         offset: int = 0,
     ) -> Rows:
         """Each op on each device: the slower ones first, by time gained."""
-        of_ops = thresholds.given(without=("min_step_change", "run_noise"))
-        arguments = self._pair(baseline, run) | of_ops
+        arguments = self._timing_arguments(baseline, run, thresholds)
         return self._query(select_from("compare_timings", arguments), arguments, limit, offset)
 
     def compare_time(
@@ -60,7 +69,7 @@ class Timing(ArchiveBase):
         """Both of the above and a conclusion. `limit` never hides an op whose memory changed."""
         with self._snapshot():
             figures = self.compare_runs(baseline, run, thresholds)
-            ops = self.compare_timings(baseline, run, thresholds)
+            ops, total, is_any_unchanged = self._notable_timings(baseline, run, thresholds, limit)
         by_metric = {row["metric"]: row for row in figures}
         verdicts = {*figures.column("verdict"), *ops.column("verdict")}
         verdicts.update(ops.column("memory_verdict"))
@@ -69,13 +78,30 @@ class Timing(ArchiveBase):
             for row, values in zip(ops, ops.tuples, strict=True)
             if limit is None or row["rank"] <= limit or row["memory_verdict"] in ("grown", "shrunk")
         ]
+        on_time = _on_time(by_metric, ops, is_any_unchanged=is_any_unchanged)
         return TimeComparison(
-            conclusion=" ".join([*_on_time(by_metric, ops), *_on_memory(by_metric, ops)]),
+            conclusion=" ".join([*on_time, *_on_memory(by_metric, ops)]),
             is_judged=any(row["verdict"] in _JUDGED for row in figures if row["unit"] != "count"),
             is_finding=bool(verdicts & {"slower", "grown"}),
             figures=figures,
-            ops=Rows(ops.columns, kept, hidden=len(ops) - len(kept)),
+            ops=Rows(ops.columns, kept, hidden=total - len(kept)),
         )
+
+    def _notable_timings(
+        self, baseline: RunRef, run: RunRef, thresholds: Thresholds, limit: int | None
+    ) -> tuple[Rows, int, bool]:
+        """The first ops and all that changed, the number of ops, and whether any is unchanged."""
+        arguments = self._timing_arguments(baseline, run, thresholds)
+        query = sql.SQL(_NOTABLE_TIMINGS).format(select_from("compare_timings", arguments))
+        found = self._query(query, {**arguments, "limit": limit})
+        total, is_any_unchanged = found.tuples[0][:2] if found else (0, False)
+        return Rows(found.columns[2:], (row[2:] for row in found.tuples)), total, is_any_unchanged
+
+    def _timing_arguments(
+        self, baseline: RunRef, run: RunRef, thresholds: Thresholds
+    ) -> dict[str, object]:
+        of_ops = thresholds.given(without=("min_step_change", "run_noise"))
+        return self._pair(baseline, run) | of_ops
 
     def _pair(self, baseline: RunRef, run: RunRef) -> dict[str, object]:
         return {"baseline": self.resolve(baseline).name, "run": self.resolve(run).name}
@@ -92,7 +118,7 @@ def select_from(function: str, arguments: Mapping[str, object]) -> sql.Composed:
     )
 
 
-def _on_time(figures: Mapping[str, Row], ops: Rows) -> Iterator[str]:
+def _on_time(figures: Mapping[str, Row], ops: Rows, *, is_any_unchanged: bool) -> Iterator[str]:
     profiled, dumped = figures.get("step_time"), figures.get("dump_step_time")
     if dumped and dumped["verdict"] != "unknown" and not ops:
         yield _on_step("Under the debugger, whose times are noisy, the step", dumped, "")
@@ -116,7 +142,7 @@ def _on_time(figures: Mapping[str, Row], ops: Rows) -> Iterator[str]:
             yield f"{found[0]['op_name']} is {_pace(found[0])}."
         elif found:
             yield f"{len(found):,} ops are {verdict}: {_names(found)}."
-    if not any(changed.values()) and "unchanged" in ops.column("verdict"):
+    if not any(changed.values()) and is_any_unchanged:
         yield "No op stands out from it." if is_shifted else "No op is slower or faster."
 
 

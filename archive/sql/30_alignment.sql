@@ -28,7 +28,7 @@ BEGIN
                     row_number() OVER (PARTITION BY side.is_baseline, twins.* ORDER BY g.number) AS place
                 FROM (VALUES (true, baseline_id, baseline_taken), (false, id, run_taken))
                     AS side (is_baseline, run_id, taken)
-                JOIN graph_signatures AS g ON g.run_id = side.run_id
+                JOIN graph_signatures AS g ON g.run_id = side.run_id AND g.run_id IN (baseline_id, id)
                 CROSS JOIN LATERAL (
                     SELECT g.name, g.structure, g.has_run, CASE pass WHEN 1 THEN g.sizes END AS sizes
                 ) AS twins
@@ -49,7 +49,7 @@ BEGIN
                 g.distinct_lines, g.distinct_links
             FROM (VALUES (true, baseline_id, baseline_taken), (false, id, run_taken))
                 AS side (is_baseline, run_id, taken)
-            JOIN graph_signatures AS g ON g.run_id = side.run_id
+            JOIN graph_signatures AS g ON g.run_id = side.run_id AND g.run_id IN (baseline_id, id)
             WHERE g.kind = coalesce(only_kind, g.kind) AND g.number <> ALL(side.taken)
         )
         SELECT b.number, r.number, b.structure = r.structure

@@ -186,6 +186,17 @@ SELECT run_id, op_id, device_id FROM outputs WHERE device_id IS NOT NULL
 UNION ALL
 SELECT run_id, op_id, device_id FROM op_rollups;
 
+-- Equal for two ops whose outputs have the same forms and devices.
+CREATE OR REPLACE VIEW _op_form_hashes AS
+SELECT run_id, op_id, sum(hash) AS hash
+FROM (
+    SELECT run_id, op_id, hash_record_extended((slot, step, dtype, shape, rank, element_count, device_id), 0)
+    FROM _output_forms
+    UNION ALL
+    SELECT run_id, op_id, device_id FROM op_rollups
+) AS forms (run_id, op_id, hash)
+GROUP BY run_id, op_id;
+
 -- A function that creates variables is traced twice, and listing both would list each change twice.
 CREATE OR REPLACE VIEW _ops_of_idle_twins AS
 SELECT g.run_id, unnest(g.op_ids) AS op_id
@@ -198,7 +209,8 @@ WHERE NOT g.has_run AND EXISTS (
 
 CREATE OR REPLACE FUNCTION compare_ops(baseline text, run text) RETURNS SETOF op_change
 LANGUAGE plpgsql STABLE STRICT
-SET search_path = tfarchive SET enable_nestloop = off SET jit = off SET work_mem = '64MB' AS $$
+SET search_path = tfarchive SET enable_nestloop = off SET enable_mergejoin = off SET enable_seqscan = off
+SET jit = off SET work_mem = '64MB' AS $$
 DECLARE
     baseline_id CONSTANT integer := _run_id(baseline);
     id CONSTANT integer := _run_id(run);
@@ -206,10 +218,16 @@ BEGIN
     RETURN QUERY
     WITH pairs AS MATERIALIZED (
         SELECT * FROM _align_ops(baseline_id, id)
+    ), unlike AS MATERIALIZED (
+        SELECT p.baseline_op_id, p.op_id
+        FROM pairs AS p
+        JOIN _op_form_hashes AS b ON b.run_id = baseline_id AND b.op_id = p.baseline_op_id
+        JOIN _op_form_hashes AS r ON r.run_id = id AND r.op_id = p.op_id
+        WHERE b.hash <> r.hash
     ), old_forms AS MATERIALIZED (
         -- On its own, or the planner joins the two runs by slot alone, in quadratic time.
         SELECT p.op_id AS new_op_id, b.*
-        FROM pairs AS p
+        FROM unlike AS p
         JOIN _output_forms AS b ON b.run_id = baseline_id AND b.op_id = p.baseline_op_id
     ), forms AS (
         -- An eager op can make outputs of several forms. One that both runs made is no change.
@@ -225,30 +243,29 @@ BEGIN
         FROM old_forms AS b
         JOIN _output_forms AS r ON r.run_id = id AND r.op_id = b.new_op_id AND r.slot = b.slot
         GROUP BY b.op_id, r.op_id, r.slot
-    ), placements AS MATERIALIZED (
-        SELECT run_id, op_id, array_agg(DISTINCT device_id) AS device_ids
-        FROM _op_devices WHERE run_id IN (baseline_id, id)
-        GROUP BY run_id, op_id
-    ), moves AS MATERIALIZED (
-        SELECT p.baseline_op_id, p.op_id, b.device_ids AS old_ids, r.device_ids AS new_ids
-        FROM pairs AS p
-        JOIN placements AS b ON b.run_id = baseline_id AND b.op_id = p.baseline_op_id
-        JOIN placements AS r ON r.run_id = id AND r.op_id = p.op_id
+    ), moves AS (
+        SELECT baseline_op_id, op_id, b.device_ids AS old_ids, r.device_ids AS new_ids
+        FROM (
+            SELECT p.baseline_op_id, p.op_id, array_agg(DISTINCT d.device_id) AS device_ids
+            FROM unlike AS p JOIN _op_devices AS d ON d.run_id = baseline_id AND d.op_id = p.baseline_op_id
+            GROUP BY p.baseline_op_id, p.op_id
+        ) AS b
+        JOIN (
+            SELECT p.op_id, array_agg(DISTINCT d.device_id) AS device_ids
+            FROM unlike AS p JOIN _op_devices AS d ON d.run_id = id AND d.op_id = p.op_id
+            GROUP BY p.op_id
+        ) AS r USING (op_id)
         WHERE b.device_ids <> r.device_ids
     ), changes (place, change, baseline_op_id, op_id, slot, old, new) AS (
         SELECT 1, 'added', NULL::bigint, op_id, NULL::integer, NULL, NULL
-        FROM (
-            SELECT op_id FROM ops WHERE run_id = id
-            EXCEPT SELECT op_id FROM pairs
-            EXCEPT SELECT op_id FROM _ops_of_idle_twins WHERE run_id = id
-        ) AS added
+        FROM ops AS o
+        WHERE run_id = id AND NOT EXISTS (SELECT FROM pairs AS p WHERE p.op_id = o.op_id)
+            AND NOT EXISTS (SELECT FROM _ops_of_idle_twins AS t WHERE t.run_id = id AND t.op_id = o.op_id)
         UNION ALL
         SELECT 2, 'removed', op_id, NULL, NULL, NULL, NULL
-        FROM (
-            SELECT op_id FROM ops WHERE run_id = baseline_id
-            EXCEPT SELECT baseline_op_id FROM pairs
-            EXCEPT SELECT op_id FROM _ops_of_idle_twins WHERE run_id = baseline_id
-        ) AS removed
+        FROM ops AS o
+        WHERE run_id = baseline_id AND NOT EXISTS (SELECT FROM pairs AS p WHERE p.baseline_op_id = o.op_id)
+            AND NOT EXISTS (SELECT FROM _ops_of_idle_twins AS t WHERE t.run_id = baseline_id AND t.op_id = o.op_id)
         UNION ALL
         SELECT 3, 'dtype', baseline_op_id, op_id, slot, old_dtype, new_dtype FROM forms WHERE is_retyped
         UNION ALL

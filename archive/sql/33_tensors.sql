@@ -2,7 +2,7 @@
 
 -- Why no tensor of one run can be paired with one of the other, or NULL.
 CREATE OR REPLACE FUNCTION _tensor_obstacle(baseline_id integer, id integer) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+LANGUAGE plpgsql STABLE SET search_path = tfarchive SET enable_nestloop = on SET enable_seqscan = off AS $$
 DECLARE
     side record;
 BEGIN
@@ -10,7 +10,7 @@ BEGIN
         SELECT r.run_id, r.name, r.pruned_at, t.tensors, t.executions,
             ARRAY(SELECT kind FROM run_caveats AS c WHERE c.run_id = r.run_id) AS gaps
         FROM runs AS r JOIN run_totals AS t USING (run_id)
-        WHERE r.run_id IN (baseline_id, id)
+        WHERE r.run_id IN (baseline_id, id) AND t.run_id IN (baseline_id, id)
         ORDER BY r.run_id = id
     LOOP
         IF side.tensors = 0 THEN
@@ -26,10 +26,11 @@ BEGIN
         THEN
             RETURN format('%s lost records, so its steps cannot be numbered', side.name);
         -- Tensor ids count from the start of the process, so equal ones show that equally much was dropped.
-        ELSIF 'ring_buffer' = ANY(side.gaps) AND side.executions = 1000 AND (
-            SELECT count(DISTINCT output_tensor_ids) > 1 OR count(DISTINCT run_id) < 2
-            FROM executions WHERE run_id IN (baseline_id, id) AND seq = 0
-        ) THEN
+        ELSIF 'ring_buffer' = ANY(side.gaps) AND side.executions = 1000 THEN
+            CONTINUE WHEN (
+                SELECT count(DISTINCT output_tensor_ids) = 1 AND count(DISTINCT run_id) = 2
+                FROM executions WHERE run_id IN (baseline_id, id) AND seq = 0
+            );
             RETURN format('a ring buffer dropped the first executions of %s, so its steps cannot be numbered', side.name);
         END IF;
     END LOOP;
@@ -107,8 +108,8 @@ $$;
 --
 -- The n-th tensor of an output within a step is paired with the n-th in the other run. Where
 -- records were lost, that holds only in the steps that have equally many on both sides.
-CREATE OR REPLACE FUNCTION _compare_outputs(
-    baseline_id integer, id integer, baseline_op_ids bigint[], op_ids bigint[],
+CREATE OR REPLACE FUNCTION _compare_pair_by_pair(
+    baseline_id integer, id integer, baseline_op_ids bigint[], op_ids bigint[], from_step integer, to_step integer,
     rtol double precision, atol double precision
 ) RETURNS TABLE (
     output_id integer, baseline_output_id integer, compared bigint, first_step integer, last_step integer,
@@ -128,6 +129,9 @@ DECLARE
     each_output record;
     first record;
 BEGIN
+    IF op_ids IS NULL THEN
+        RETURN;
+    END IF;
     FOR each_output IN
         WITH streams AS MATERIALIZED (
             SELECT side.is_baseline, o.output_id, o.dtype,
@@ -145,6 +149,7 @@ BEGIN
                 row_number() OVER in_step AS turn, count(*) OVER in_step AS turns
             FROM _tensors_of(baseline_id, id) AS t
             JOIN streams AS s ON s.output_id = t.output_id
+            WHERE t.step BETWEEN from_step AND to_step OR t.step IS NULL
             WINDOW in_step AS (
                 PARTITION BY t.run_id, s.is_baseline, s.stream, coalesce(t.step, -1) ORDER BY t.seq
                 ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING

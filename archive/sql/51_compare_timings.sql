@@ -1,12 +1,18 @@
 -- Time and memory, op by op.
 
+CREATE OR REPLACE VIEW _timed_ops AS
+SELECT t.*, o.op_key, o.graph, o.op_name, o.op_type
+FROM op_rollups AS t
+JOIN ops AS o USING (run_id, op_id);
+
 -- Against several baselines, an op is matched with the first, and followed from there by its key.
 CREATE OR REPLACE FUNCTION _compare_ops(
     baseline_ids integer[], id integer,
     min_change double precision, min_share double precision, min_samples integer,
     min_score double precision, min_memory_change double precision
 ) RETURNS SETOF timing_comparison
-LANGUAGE plpgsql STABLE SET search_path = tfarchive SET enable_nestloop = off SET jit = off AS $$
+LANGUAGE plpgsql STABLE
+SET search_path = tfarchive SET enable_nestloop = off SET enable_seqscan = off SET jit = off SET work_mem = '64MB' AS $$
 DECLARE
     comparable integer[] := _comparable(baseline_ids, id, 'step_time');
     ids integer[] := coalesce(nullif(comparable, '{}'), baseline_ids[1:1]);
@@ -23,13 +29,7 @@ BEGIN
     END IF;
 
     RETURN QUERY
-    WITH timed AS (
-        SELECT t.*, o.op_key, o.graph, o.op_name, o.op_type
-        FROM op_rollups AS t
-        JOIN ops AS o USING (run_id, op_id)
-        WHERE t.run_id IN (ids[1], id) AND o.run_id IN (ids[1], id)
-    ),
-    history AS (
+    WITH history AS (
         SELECT t.run_id, o.op_key, t.device_id, t.samples, t.time_us, t.p25, t.p75, t.allocated_bytes
         FROM op_rollups AS t
         JOIN ops AS o USING (run_id, op_id)
@@ -65,7 +65,7 @@ BEGIN
             coalesce(p.error, _median_error(t.time_us, t.p25, t.p75, t.samples)) AS error,
             p.run_to_run_error,
             coalesce(p.bytes, ARRAY[t.allocated_p25, t.allocated_bytes, t.allocated_p75]) AS bytes
-        FROM timed AS t
+        FROM _timed_ops AS t
         LEFT JOIN _align_ops(ids[1], id, 'profiled') AS m ON m.baseline_op_id = t.op_id
         LEFT JOIN pooled AS p ON (p.op_key, p.device_id) = (t.op_key, t.device_id)
         WHERE t.run_id = ids[1]
@@ -105,7 +105,7 @@ BEGIN
             b.deciles AS baseline_deciles, r.deciles,
             coalesce(r.op_key, b.op_key) AS op_key
         FROM baseline AS b
-        FULL JOIN (SELECT * FROM timed WHERE run_id = id) AS r
+        FULL JOIN (SELECT * FROM _timed_ops WHERE run_id = id) AS r
             ON (r.op_id, r.device_id) = (b.matched_op_id, b.device_id)
     )
     SELECT

@@ -167,12 +167,15 @@ BEGIN
 END
 $$;
 
+-- `compared` has the ops that got worse or are accepted, and `verdicts` counts all by their verdict.
 CREATE OR REPLACE FUNCTION _check_ops(
-    ids integer[], id integer, compared timing_comparison[], accepted text[], min_samples integer
+    ids integer[], id integer, compared timing_comparison[], verdicts jsonb, accepted text[], min_samples integer
 ) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE
-    judged bigint := (SELECT count(*) FROM unnest(compared) WHERE verdict IN ('slower', 'faster', 'unchanged'));
-    unjudged bigint := (SELECT count(*) FROM unnest(compared) WHERE verdict IN ('added', 'too_few_samples'));
+    judged bigint := (
+        SELECT coalesce(sum(value::bigint), 0) FROM jsonb_each(verdicts) WHERE key IN ('slower', 'faster', 'unchanged')
+    );
+    unjudged bigint := (SELECT sum(value::bigint) FROM jsonb_each(verdicts) WHERE key IN ('added', 'too_few_samples'));
 BEGIN
     RETURN QUERY SELECT f.*
     FROM unnest(compared) AS c, _finding(
@@ -185,16 +188,15 @@ BEGIN
     IF judged = 0 THEN
         RETURN QUERY SELECT * FROM _finding('ops', 'not_judged', CASE
             WHEN NOT EXISTS (SELECT FROM op_rollups WHERE run_id = id) THEN 'The run has no op timings.'
-            WHEN cardinality(compared) = 0 THEN 'The baseline has no op timings.'
+            WHEN verdicts IS NULL THEN 'The baseline has no op timings.'
             WHEN _comparable(ids, id, 'step_time') = '{}' THEN 'The baseline was timed in another way.'
-            WHEN NOT EXISTS (SELECT FROM unnest(compared) WHERE verdict = 'too_few_samples')
-                THEN 'The runs have no op in common.'
+            WHEN NOT verdicts ? 'too_few_samples' THEN 'The runs have no op in common.'
             ELSE format('A verdict needs %s steps a side after warm-up.', min_samples)
         END);
     ELSIF NOT EXISTS (SELECT FROM unnest(compared) WHERE verdict = 'slower' AND NOT op_name LIKE ANY (accepted)) THEN
         RETURN QUERY SELECT * FROM _finding('ops', 'pass', concat(
             'No ', CASE WHEN FOUND THEN 'other ' END, 'op is slower, of ', judged, ' compared.',
-            ' New or too seldom timed to compare: ' || nullif(unjudged, 0) || '.'
+            ' New or too seldom timed to compare: ' || unjudged || '.'
         ));
     END IF;
 END
@@ -243,7 +245,8 @@ CREATE OR REPLACE FUNCTION check_run(
     min_samples integer DEFAULT 4,
     min_score double precision DEFAULT 3,
     run_noise double precision DEFAULT 0.035
-) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive SET jit = off AS $$
+) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE
+SET search_path = tfarchive SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     all_parts CONSTANT text[] := '{health, step, ops, memory}';
     wanted text[] := coalesce(parts, all_parts);
@@ -251,6 +254,7 @@ DECLARE
     id integer := _run_id(run);
     ids integer[];
     compared timing_comparison[] := '{}';
+    verdicts jsonb;
     findings check_finding[] := '{}';
     overall text;
 BEGIN
@@ -275,9 +279,15 @@ BEGIN
             WHERE part.part = ANY (wanted)
         );
     ELSIF wanted && all_parts[2:] THEN
-        compared := ARRAY(
-            SELECT c FROM _compare_ops(ids, id, min_change, min_share, min_samples, min_score, min_memory_change) AS c
-        );
+        WITH every_op AS MATERIALIZED (
+            SELECT c.verdict,
+                CASE WHEN c.verdict = 'slower' OR c.memory_verdict = 'grown' OR c.op_name LIKE ANY (accepted) THEN c END AS op
+            FROM _compare_ops(ids, id, min_change, min_share, min_samples, min_score, min_memory_change) AS c
+        )
+        SELECT
+            ARRAY(SELECT op FROM every_op WHERE (op).rank IS NOT NULL),
+            (SELECT jsonb_object_agg(verdict, ops) FROM (SELECT verdict, count(*) AS ops FROM every_op GROUP BY 1) AS n)
+        INTO compared, verdicts;
         findings := findings || ARRAY(
             SELECT f FROM _check_step(
                 ids, id, parts IS NOT NULL,
@@ -286,7 +296,7 @@ BEGIN
             ) AS f
             WHERE 'step' = ANY (wanted)
         ) || ARRAY(
-            SELECT f FROM _check_ops(ids, id, compared, accepted, min_samples) AS f WHERE 'ops' = ANY (wanted)
+            SELECT f FROM _check_ops(ids, id, compared, verdicts, accepted, min_samples) AS f WHERE 'ops' = ANY (wanted)
         ) || ARRAY(
             SELECT f FROM _check_memory(ids, id, compared, accepted, min_memory_change) AS f WHERE 'memory' = ANY (wanted)
         );

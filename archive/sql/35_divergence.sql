@@ -3,23 +3,32 @@
 -- The outputs that each op reads. Identity is never traced, so what it passes on stands in for it.
 CREATE OR REPLACE FUNCTION _graph_inputs(id integer, op_ids bigint[])
 RETURNS TABLE (op_id bigint, port integer, producer_id bigint, slot integer)
-LANGUAGE sql STABLE
-BEGIN ATOMIC
-    WITH RECURSIVE edges AS MATERIALIZED (
-        SELECT i.op_id, i.position, i.input_op_id, i.input_slot, p.op_type IN ('Identity', 'IdentityN') AS is_passed_on
-        FROM op_inputs AS i
-        LEFT JOIN ops AS p ON p.run_id = id AND p.op_id = i.input_op_id
-        WHERE i.run_id = id AND NOT i.is_control
-    ), reads AS (
-        SELECT edges.* FROM edges JOIN unnest(op_ids) AS wanted (op_id) USING (op_id)
+LANGUAGE plpgsql STABLE STRICT ROWS 5000 SET search_path = tfarchive SET plan_cache_mode = force_custom_plan AS $$
+#variable_conflict use_column
+DECLARE
+    identities bigint[];
+BEGIN
+    IF op_ids = '{}' THEN
+        RETURN;
+    END IF;
+    identities := ARRAY(SELECT op_id FROM ops WHERE run_id = id AND op_type IN ('Identity', 'IdentityN'));
+    RETURN QUERY
+    WITH RECURSIVE passed_on AS MATERIALIZED (
+        SELECT op_id, position, input_op_id, input_slot FROM op_inputs
+        WHERE run_id = id AND op_id = ANY (identities) AND NOT is_control
+    ), direct AS MATERIALIZED (
+        SELECT op_id, position, input_op_id, input_slot FROM op_inputs
+        WHERE run_id = id AND op_id + 0 = ANY (op_ids) AND NOT is_control
+    ), indirect AS (
+        SELECT * FROM direct WHERE input_op_id = ANY (identities)
         UNION
-        SELECT reads.op_id, reads.position, e.input_op_id, e.input_slot, e.is_passed_on
-        FROM reads
-        JOIN edges AS e ON e.op_id = reads.input_op_id AND e.position = reads.input_slot
-        WHERE reads.is_passed_on
+        SELECT i.op_id, i.position, p.input_op_id, p.input_slot
+        FROM indirect AS i
+        JOIN passed_on AS p ON p.op_id = i.input_op_id AND p.position = i.input_slot
     )
-    SELECT op_id, position, input_op_id, input_slot FROM reads WHERE is_passed_on IS NOT TRUE;
-END;
+    SELECT * FROM (TABLE direct UNION ALL SELECT * FROM indirect) AS reads WHERE input_op_id <> ALL (identities);
+END
+$$;
 
 -- The same for single executions, which are linked by tensor ids. A constant has no producer.
 CREATE OR REPLACE FUNCTION _eager_inputs(id integer, set_ids bigint[], seqs integer[])
@@ -72,7 +81,8 @@ CREATE OR REPLACE FUNCTION compare_tensors(
     all_outputs boolean DEFAULT false
 ) RETURNS SETOF tensor_difference
 LANGUAGE plpgsql STABLE
-SET search_path = tfarchive SET enable_nestloop = off SET jit = off SET work_mem = '64MB' AS $$
+SET search_path = tfarchive SET enable_nestloop = off SET enable_mergejoin = off SET enable_seqscan = off
+SET jit = off SET work_mem = '64MB' AS $$
 DECLARE
     baseline_id CONSTANT integer := _run_id(baseline);
     id CONSTANT integer := _run_id(run);
@@ -96,22 +106,24 @@ BEGIN
         WITH pairs AS MATERIALIZED (
             SELECT * FROM unnest(baseline_op_ids, op_ids) AS p (baseline_op_id, op_id)
         ), compared AS MATERIALIZED (
-            SELECT c.*, (c.new).step, (c.new).seq, (c.new).wall_time, (c.measured).*,
-                o.op_id, o.slot, o.position, o.set_id, o.kind, o.device_id
+            SELECT c.output_id, c.baseline_output_id, c.compared, c.first_step, c.last_step, c.evidence,
+                (c.new).step, (c.new).seq, (c.new).wall_time, (c.new).execution_seq, (c.new).element_count,
+                (c.old).seq AS baseline_seq, (c.measured).*, o.op_id, o.slot, o.position, o.set_id, o.kind, o.device_id
             FROM _compare_outputs(baseline_id, id, baseline_op_ids, op_ids, rtol, atol) AS c
             JOIN outputs AS o ON o.run_id = id AND o.output_id = c.output_id
             WHERE op_ids IS NOT NULL
         ), differing AS MATERIALIZED (
-            SELECT * FROM compared WHERE difference IS NOT NULL
+            SELECT c.output_id, c.step, c.seq, c.wall_time, c.op_id, p.baseline_op_id, c.set_id, c.kind
+            FROM compared AS c JOIN pairs AS p USING (op_id)
+            WHERE c.difference IS NOT NULL
         ), inputs AS (
             SELECT d.output_id, d.step, d.wall_time, i.producer_id, i.slot,
                 (was.producer_id, was.slot) <> (producer.baseline_op_id, i.slot) AS is_rewired
             FROM differing AS d
             JOIN _graph_inputs(id, ARRAY(SELECT op_id FROM differing)) AS i USING (op_id)
-            JOIN pairs AS consumer USING (op_id)
             LEFT JOIN pairs AS producer ON producer.op_id = i.producer_id
-            LEFT JOIN _graph_inputs(baseline_id, ARRAY(SELECT baseline_op_id FROM differing JOIN pairs USING (op_id)))
-                AS was ON was.op_id = consumer.baseline_op_id AND was.port = i.port
+            LEFT JOIN _graph_inputs(baseline_id, ARRAY(SELECT baseline_op_id FROM differing)) AS was
+                ON was.op_id = d.baseline_op_id AND was.port = i.port
             UNION ALL
             SELECT d.output_id, NULL, d.wall_time, i.producer_id, i.slot, NULL
             FROM differing AS d
@@ -135,7 +147,7 @@ BEGIN
         ), placed AS (
             -- Ops of one step can be recorded in any order, so within it the edges decide.
             SELECT c.*, causes.is_inherited, causes.has_new_input, causes.are_all_compared,
-                min(c.wall_time) OVER (PARTITION BY c.set_id, c.kind, c.step, (c.new).execution_seq) AS step_time
+                min(c.wall_time) OVER (PARTITION BY c.set_id, c.kind, c.step, c.execution_seq) AS step_time
             FROM compared AS c
             LEFT JOIN causes USING (output_id)
         )
@@ -148,7 +160,7 @@ BEGIN
                 WHEN c.are_all_compared OR r.op_type = 'Const' THEN true
             END,
             r.graph, r.op_type, c.slot, d.name, c.max_abs_error, c.max_rel_error, c.differing_elements,
-            (c.new).element_count, s.file, s.line, s.code, c.kind, c.seq, (c.old).seq, r.op_id, b.op_id,
+            c.element_count, s.file, s.line, s.code, c.kind, c.seq, c.baseline_seq, r.op_id, b.op_id,
             c.output_id, c.baseline_output_id, c.compared, c.first_step, c.last_step
         FROM placed AS c
         JOIN pairs AS p USING (op_id)
