@@ -35,10 +35,8 @@ _RUNS = """
     FROM (
         SELECT *,
             row_number() OVER (PARTITION BY series ORDER BY ordered_at DESC, run_id DESC) AS age
-        FROM _series_members AS s
-        WHERE series = coalesce(%(series)s, series) AND (%(tags)s = '{}'::jsonb OR %(tags)s <@ (
-            SELECT jsonb_object_agg(key, value) FROM run_tags AS t WHERE t.run_id = s.run_id
-        ))
+        FROM _tagged_members(%(tags)s)
+        WHERE %(series)s::text IS NULL OR series = %(series)s
     ) AS members
     WHERE age <= coalesce(%(last)s + 1, age)
     ORDER BY ordered_at DESC, run_id DESC

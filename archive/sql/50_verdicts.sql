@@ -26,7 +26,16 @@ END;
 
 CREATE OR REPLACE FUNCTION _median(numbers double precision[]) RETURNS double precision
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+DECLARE
+    low double precision;
+    high double precision;
 BEGIN
+    -- Change points ask for thousands of medians of five, and a query takes ten times as long as this.
+    IF cardinality(numbers) = 5 AND array_position(numbers, NULL) IS NULL THEN
+        low := greatest(least(numbers[1], numbers[2]), least(numbers[3], numbers[4]));
+        high := least(greatest(numbers[1], numbers[2]), greatest(numbers[3], numbers[4]));
+        RETURN greatest(least(low, high), least(greatest(low, high), numbers[5]));
+    END IF;
     RETURN (SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY n) FROM unnest(numbers) AS n);
 END
 $$;
@@ -98,7 +107,7 @@ $$;
 -- a factor of two, and little of the time stayed as it was: otherwise some of the ops changed, and
 -- they are to be named.
 CREATE OR REPLACE FUNCTION _shift_between(baseline_ids integer[], id integer, min_samples integer)
-RETURNS _shift LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+RETURNS _shift LANGUAGE plpgsql STABLE SET search_path = tfarchive SET enable_nestloop = on SET jit = off AS $$
 BEGIN
     RETURN (
         -- The heaviest ops and a fair sample of the rest, at a cost that does not grow with the graph.
@@ -113,7 +122,8 @@ BEGIN
             FROM chosen AS r,
             LATERAL (
                 SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY time_us) AS time_us, sum(samples) AS samples
-                FROM op_figures WHERE run_id = ANY (baseline_ids) AND op_key = r.op_key
+                FROM unnest(baseline_ids) AS baseline_id,
+                    LATERAL (SELECT * FROM op_figures WHERE run_id = baseline_id AND op_key = r.op_key LIMIT 1) AS f
             ) AS b
             WHERE b.time_us >= 10 AND least(b.samples, r.samples) >= min_samples
         ),

@@ -1,12 +1,28 @@
 -- Runs in their series, each beside the one before it. Only rollups are read.
 
+-- In two halves, so that the planner knows how long a tagged series is.
 CREATE OR REPLACE VIEW _series_members AS
-SELECT
-    r.run_id, r.name AS run, r.started_at, coalesce(r.started_at, r.archived_at) AS ordered_at,
-    coalesce(t.value, p.program, r.name) AS series, t.value IS NOT NULL AS is_tagged
+SELECT r.run_id, r.name AS run, r.started_at, coalesce(r.started_at, r.archived_at) AS ordered_at,
+    t.value AS series, true AS is_tagged
 FROM runs AS r
-LEFT JOIN run_tags AS t ON t.run_id = r.run_id AND t.key = 'series'
-LEFT JOIN run_programs AS p ON p.run_id = r.run_id;
+JOIN run_tags AS t ON t.run_id = r.run_id AND t.key = 'series'
+UNION ALL
+SELECT r.run_id, r.name, r.started_at, coalesce(r.started_at, r.archived_at), coalesce(p.program, r.name), false
+FROM runs AS r
+LEFT JOIN run_programs AS p USING (run_id)
+WHERE NOT EXISTS (SELECT FROM run_tags AS t WHERE t.run_id = r.run_id AND t.key = 'series');
+
+CREATE OR REPLACE FUNCTION _tagged_members(tags jsonb) RETURNS SETOF _series_members LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT * FROM _series_members
+    WHERE tags = '{}' OR run_id IN (
+        SELECT t.run_id
+        FROM run_tags AS t
+        WHERE tags -> t.key = to_jsonb(t.value)
+        GROUP BY t.run_id
+        HAVING count(*) = (SELECT count(*) FROM jsonb_object_keys(tags))
+    );
+END;
 
 
 CREATE OR REPLACE VIEW run_series AS

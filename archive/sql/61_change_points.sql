@@ -54,33 +54,30 @@ CREATE OR REPLACE FUNCTION _figure_windows(tags jsonb) RETURNS TABLE (
     previous_id integer, previous_run text, previous double precision, earlier_ids integer[], later_ids integer[]
 ) LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT run_id, run, started_at, series, metric, value, previous_id, previous_run, previous,
-        CASE WHEN runs < 5 THEN ARRAY[previous_id] ELSE array_remove(earlier_ids, NULL) END,
-        CASE WHEN runs < 5 THEN ARRAY[run_id] ELSE array_remove(later_ids, NULL) END
+    SELECT w.run_id, w.run, w.started_at, t.series, t.metric, w.value, w.previous_id, w.previous_run, w.previous,
+        w.ids[w.place - CASE WHEN cardinality(w.ids) < 5 THEN 1 ELSE 5 END:w.place - 1],
+        w.ids[w.place:w.place + CASE WHEN cardinality(w.ids) < 5 THEN 0 ELSE 4 END]
     FROM (
-        SELECT
-            s.run_id, s.run, s.started_at, s.series, f.metric, f.value,
-            lag(s.run_id) OVER w AS previous_id, lag(s.run) OVER w AS previous_run, lag(f.value) OVER w AS previous,
-            ARRAY[
-                lag(s.run_id, 5) OVER w, lag(s.run_id, 4) OVER w, lag(s.run_id, 3) OVER w, lag(s.run_id, 2) OVER w,
-                lag(s.run_id) OVER w
-            ] AS earlier_ids,
-            ARRAY[
-                s.run_id, lead(s.run_id) OVER w, lead(s.run_id, 2) OVER w, lead(s.run_id, 3) OVER w,
-                lead(s.run_id, 4) OVER w
-            ] AS later_ids,
-            count(*) OVER w AS runs
-        FROM _series_members AS s
+        -- One window over all the figures would spend most of its time on sorting these three texts.
+        SELECT s.series, f.metric, array_agg(s.run_id) AS run_ids, array_agg(s.run) AS runs,
+            array_agg(s.started_at) AS starts, array_agg(s.ordered_at) AS times, array_agg(f.value) AS figures
+        FROM _tagged_members(tags) AS s
         JOIN run_figures AS f USING (run_id)
-        WHERE f.metric NOT IN ('host_time', 'kernel_time', 'copy_time') AND (tags = '{}' OR tags <@ (
-            SELECT jsonb_object_agg(t.key, t.value) FROM run_tags AS t WHERE t.run_id = s.run_id
-        ))
-        WINDOW w AS (
-            PARTITION BY s.series, f.metric, f.basis ORDER BY s.ordered_at, s.run_id
-            ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
-        )
-    ) AS windows
-    WHERE previous_id IS NOT NULL;
+        WHERE f.metric NOT IN ('host_time', 'kernel_time', 'copy_time')
+        GROUP BY s.series, f.metric, f.basis
+        HAVING sign(count(*) - 1) = 1
+    ) AS t,
+    LATERAL (
+        SELECT run_id, run, started_at, value,
+            lag(run_id) OVER w AS previous_id, lag(run) OVER w AS previous_run, lag(value) OVER w AS previous,
+            array_agg(run_id) OVER w AS ids, (row_number() OVER w)::integer AS place
+        FROM (SELECT unnest(run_ids), unnest(runs), unnest(starts), unnest(times), unnest(figures))
+            AS point (run_id, run, started_at, ordered_at, value)
+        WINDOW w AS (ORDER BY ordered_at, run_id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
+    ) AS w
+    -- Both tests are equalities, for which the planner expects few rows. It cannot know that almost none
+    -- pass the later tests, and would have the query compiled (JIT), which takes seconds.
+    WHERE sign(w.place - 1) = 1;
 END;
 
 CREATE OR REPLACE FUNCTION _op_figure(
@@ -114,13 +111,14 @@ END;
 -- What a run's time deviates by at least: its median's own error, and what equal runs differ by.
 -- NULL where that is all there is to go by, and too few steps were timed to know it.
 CREATE OR REPLACE FUNCTION _time_noise(errors double precision[], samples bigint, run_noise double precision)
-RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE SET search_path = tfarchive
+RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN cardinality(errors) > 2 OR samples >= 4 THEN sqrt(_median(errors) ^ 2 + run_noise ^ 2) END;
 
 CREATE OR REPLACE FUNCTION _run_levels(
     earlier_ids integer[], later_ids integer[], figure text,
     min_change double precision, min_score double precision, run_noise double precision
-) RETURNS double precision[] LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+) RETURNS double precision[] LANGUAGE plpgsql STABLE
+SET search_path = tfarchive SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     earlier double precision[];
     later double precision[];
@@ -146,45 +144,104 @@ CREATE OR REPLACE FUNCTION _op_levels(
     earlier_ids integer[], later_ids integer[], figure text, key text,
     min_change double precision, min_difference double precision, min_score double precision,
     run_noise double precision
-) RETURNS double precision[] LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+) RETURNS double precision[] LANGUAGE plpgsql STABLE
+SET search_path = tfarchive SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    earlier double precision[];
-    later double precision[];
+    ids CONSTANT integer[] := earlier_ids || later_ids;
+    figures CONSTANT double precision[] := ARRAY(
+        SELECT (
+            SELECT _op_figure(figure, time_us, allocated_bytes, nonfinite_share, zero_share)
+            FROM op_figures WHERE run_id = id AND op_key = key
+        )
+        FROM unnest(ids) AS id
+    );
+    earlier CONSTANT double precision[] := array_remove(figures[:cardinality(earlier_ids)], NULL);
+    later CONSTANT double precision[] := array_remove(figures[cardinality(earlier_ids) + 1:], NULL);
+    levels CONSTANT double precision[] := _levels(earlier, later, min_change, min_difference, min_score, 0);
     noise double precision;
-    levels double precision[];
-    shift _shift;
 BEGIN
-    SELECT
-        array_agg(value ORDER BY array_position(earlier_ids, run_id)) FILTER (WHERE run_id = ANY (earlier_ids)),
-        array_agg(value ORDER BY array_position(later_ids, run_id)) FILTER (WHERE run_id = ANY (later_ids)),
-        CASE WHEN figure <> 'step_time' THEN 0
-            ELSE _time_noise(array_agg(_median_error(value, p25, p75, samples)), min(samples), run_noise)
-        END
-    INTO earlier, later, noise
-    FROM unnest(earlier_ids || later_ids) AS id,
-    LATERAL (
-        SELECT run_id, p25, p75, samples, _op_figure(figure, time_us, allocated_bytes, nonfinite_share, zero_share) AS value
-        FROM op_figures WHERE run_id = id AND op_key = key LIMIT 1
-    ) AS f
-    WHERE value IS NOT NULL;
-    IF noise IS NOT NULL THEN
-        levels := _levels(earlier, later, min_change, min_difference, min_score, noise);
-    END IF;
+    -- Noise can only undo a change, so it is worked out for the few that there are without it.
     IF levels IS NULL OR figure <> 'step_time' THEN
         RETURN levels;
     END IF;
-
-    -- A shift of every op alike is the step's change point, and none of the ops'.
-    shift := _shift_between(earlier_ids, later_ids[1], 1);
-    IF NOT shift.is_run_wide AND cardinality(earlier_ids || later_ids) > 2 THEN
-        RETURN levels;
-    END IF;
-    RETURN CASE
-        WHEN abs(_beyond_shift(_log_ratio(levels[1], levels[2]), shift)) > greatest(ln(1 + min_change), 3 * shift.scatter)
-        THEN levels
-    END;
+    SELECT _time_noise(array_agg(_median_error(time_us, p25, p75, samples)), min(samples), run_noise) INTO noise
+    FROM unnest(ids) AS id, LATERAL (SELECT * FROM op_figures WHERE run_id = id AND op_key = key LIMIT 1) AS f
+    WHERE time_us IS NOT NULL;
+    RETURN CASE WHEN noise IS NOT NULL THEN _levels(earlier, later, min_change, min_difference, min_score, noise) END;
 END
 $$;
+
+-- A shift of every op alike is the step's change point, and none of the ops'.
+CREATE OR REPLACE FUNCTION _is_own_change(levels double precision[], shift _shift, runs integer, min_change double precision)
+RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN (NOT (shift).is_run_wide AND runs > 2)
+    OR abs(_beyond_shift(_log_ratio(levels[1], levels[2]), shift)) > greatest(ln(1 + min_change), 3 * (shift).scatter);
+
+-- The ops whose time differs between two runs and is above `least_us` in one. Few are, however large
+-- the graph, and an index finds them. OFFSET 0 keeps the planner from pairing an op with itself in every run.
+CREATE OR REPLACE FUNCTION _time_moves(previous_id integer, id integer, least_us double precision)
+RETURNS TABLE (op_key text, op_name text, graph text, op_type text, old_us double precision, new_us double precision)
+LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT r.op_key, r.op_name, r.graph, r.op_type, p.time_us, r.time_us
+    FROM (SELECT * FROM op_figures WHERE run_id = id AND time_us > least_us OFFSET 0) AS r,
+        LATERAL (SELECT time_us FROM op_figures WHERE run_id = previous_id AND op_key = r.op_key OFFSET 0) AS p
+    WHERE r.time_us > p.time_us
+    UNION ALL
+    SELECT p.op_key, r.op_name, r.graph, r.op_type, p.time_us, r.time_us
+    FROM (SELECT * FROM op_figures WHERE run_id = previous_id AND time_us > least_us OFFSET 0) AS p,
+        LATERAL (SELECT * FROM op_figures WHERE run_id = id AND op_key = p.op_key OFFSET 0) AS r
+    WHERE r.time_us < p.time_us;
+END;
+
+CREATE OR REPLACE FUNCTION _op_change_points(
+    tags jsonb, min_change double precision, min_memory_change double precision, min_share double precision,
+    min_score double precision, run_noise double precision
+) RETURNS SETOF level_change LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT
+        w.run, c.op_name, 'op_time'::text, levels[1], levels[2], 'us'::text, cardinality(w.later_ids),
+        w.previous_run, w.series, w.started_at, c.graph, c.op_type, c.op_key, w.run_id
+    FROM _figure_windows(tags) AS w,
+    LATERAL (
+        SELECT m.*, levels
+        FROM _time_moves(w.previous_id, w.run_id, min_share * w.previous / 2) AS m,
+            _op_levels(
+                w.earlier_ids, w.later_ids, w.metric, m.op_key, min_change, min_share * w.previous, min_score, run_noise
+            ) AS levels
+        WHERE _jumps(m.old_us, m.new_us, min_change, min_share * w.previous) AND CASE WHEN levels IS NOT NULL THEN
+            _is_own_change(
+                levels, (SELECT _shift_between(w.earlier_ids, w.run_id, 1)), cardinality(w.earlier_ids || w.later_ids),
+                min_change
+            )
+        END
+        -- This keeps it a query of its own, which works the shift out once for all of a run's ops.
+        ORDER BY m.op_key
+    ) AS c
+    WHERE w.metric = 'step_time'
+    UNION ALL
+    SELECT
+        w.run, r.op_name, w.metric, levels[1], levels[2], _metric_unit(w.metric), cardinality(w.later_ids),
+        w.previous_run, w.series, w.started_at, r.graph, r.op_type, r.op_key, w.run_id
+    FROM _figure_windows(tags) AS w
+    JOIN op_figures AS r ON r.run_id = w.run_id,
+        LATERAL (SELECT * FROM op_figures WHERE run_id = w.previous_id AND op_key = r.op_key OFFSET 0) AS p,
+        -- Taking an argument from each of the three keeps the call behind the cheap test.
+        _op_levels(
+            w.earlier_ids, w.later_ids, w.metric, coalesce(r.op_key, p.op_key),
+            _least_change(w.metric, min_change, min_memory_change), _least_difference(w.metric, min_share * w.previous),
+            min_score, run_noise
+        ) AS levels
+    WHERE levels IS NOT NULL AND w.metric IN ('allocated_memory', 'nonfinite_share', 'zero_share')
+        -- Counts repeat exactly, and where the total did, the ops are not looked at.
+        AND w.value <> w.previous
+        AND _op_figure(w.metric, NULL, r.allocated_bytes, r.nonfinite_share, r.zero_share) IS NOT NULL
+        AND _jumps(
+            _op_figure(w.metric, NULL, p.allocated_bytes, p.nonfinite_share, p.zero_share),
+            _op_figure(w.metric, NULL, r.allocated_bytes, r.nonfinite_share, r.zero_share),
+            _least_change(w.metric, min_change, min_memory_change), _least_difference(w.metric, min_share * w.previous)
+        );
+END;
 
 CREATE OR REPLACE FUNCTION find_change_points(
     tags jsonb DEFAULT '{}',
@@ -208,34 +265,9 @@ BEGIN ATOMIC
         w.previous, w.value, _least_change(w.metric, min_step_change, min_memory_change), _least_difference(w.metric, 0)
     )
     UNION ALL
-    SELECT
-        w.run, r.op_name, replace(w.metric, 'step_time', 'op_time'), levels[1], levels[2], _metric_unit(w.metric),
-        cardinality(w.later_ids), w.previous_run, w.series, w.started_at, r.graph, r.op_type, r.op_key, w.run_id
-    FROM _figure_windows(tags) AS w
-    JOIN op_figures AS r ON r.run_id = w.run_id,
-        -- As a join, the planner can pair the op with itself in every run before it picks one.
-        LATERAL (SELECT * FROM op_figures WHERE run_id = w.previous_id AND op_key = r.op_key OFFSET 0) AS p,
-        -- Taking an argument from each of the three keeps the call behind the cheap test.
-        _op_levels(
-            w.earlier_ids, w.later_ids, w.metric, coalesce(r.op_key, p.op_key),
-            _least_change(w.metric, min_change, min_memory_change), _least_difference(w.metric, min_share * w.previous),
-            min_score, run_noise
-        ) AS levels
-    WHERE levels IS NOT NULL AND w.metric IN ('step_time', 'allocated_memory', 'nonfinite_share', 'zero_share')
-        -- Counts repeat exactly, and where the total did, the ops are not looked at.
-        AND (w.metric = 'step_time' OR w.value <> w.previous)
-        -- _jumps implies this, which is several times cheaper and spares it the many small ops.
-        AND CASE w.metric
-            WHEN 'step_time' THEN abs(r.time_us - p.time_us) > min_share * w.previous / 2
-            WHEN 'allocated_memory' THEN r.allocated_bytes <> p.allocated_bytes
-            WHEN 'nonfinite_share' THEN r.nonfinite_share <> p.nonfinite_share
-            ELSE r.zero_share <> p.zero_share
-        END
-        AND _jumps(
-            _op_figure(w.metric, p.time_us, p.allocated_bytes, p.nonfinite_share, p.zero_share),
-            _op_figure(w.metric, r.time_us, r.allocated_bytes, r.nonfinite_share, r.zero_share),
-            _least_change(w.metric, min_change, min_memory_change), _least_difference(w.metric, min_share * w.previous)
-        );
+    SELECT * FROM _op_change_points(tags, min_change, min_memory_change, min_share, min_score, run_noise)
+    -- These are never NULL. Saying so lets the planner drop this half when only the step is asked for.
+    WHERE op_key IS NOT NULL AND op_name IS NOT NULL;
 END;
 
 COMMENT ON FUNCTION find_change_points IS 'The view change_points, with thresholds of your own, or among only the runs that have all the tags, such as {"branch": "main"}. A level must move by more than min_change (an op''s time), min_step_change or min_memory_change, all fractions, and by min_score standard errors; an op''s also by min_share of the step. Equal runs are taken to differ in time by run_noise at least.';
