@@ -1,6 +1,6 @@
 """How quickly a large archive answers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -10,11 +10,41 @@ from benchmarks.ingestion import Figures
 
 # The newest nights are the lowest numbers.
 _RUN, _BASELINE = "night-0000", "night-0001"
+_SERIES = {"series": "nightly"}
+_OP = "layer_3/Tanh"
+# Dumps of 20,000 ops, profiles of 20,000 ops, and dumps of 963,000 traces.
+_LARGE_PAIRS = (
+    ("wide_healthy", "wide_graph"),
+    ("wide_profile", "wide_profile_again"),
+    ("big", "all_nan"),
+)
+_ROWS_SHOWN = 10
+
+_PAIR_FUNCTIONS = (
+    *("compare_runs", "compare_timings", "compare_tensors", "compare_ops", "compare_context"),
+    "align_ops",
+)
+_RELATIONS = (
+    f"run_summary WHERE run = '{_RUN}'",
+    f"run_history WHERE run = '{_RUN}'",
+    "run_history WHERE series = 'nightly'",
+    f"op_history WHERE run = '{_RUN}'",
+    f"op_history WHERE series = 'nightly' AND op_name = '{_OP}'",
+    f"change_points WHERE run = '{_RUN}'",
+    "change_points WHERE series = 'nightly'",
+    f"change_points WHERE series = 'nightly' AND op_name = '{_OP}'",
+    "recurring_faults",
+    *(f"{function}('{_BASELINE}', '{_RUN}')" for function in _PAIR_FUNCTIONS),
+    "align_ops('wide_healthy', 'wide_graph')",
+    "nonfinite_origins('all_nan')",
+    "nonfinite_origins('wide_graph', 'wide_healthy')",
+)
 
 
 def archive_of_runs(bench: Bench) -> Figures:
     with _archive_of(bench, 100) as archive:
         with_hundred = _ask(bench, archive)
+        in_sql_with_hundred = _select(bench, archive)
     with _archive_of(bench, 1000) as archive:
         nights = bench.workloads.nights(1000)
         [(runs, tensors)] = archive.sql("SELECT count(*), sum(tensors) FROM run_totals").tuples
@@ -28,6 +58,9 @@ def archive_of_runs(bench: Bench) -> Figures:
                 f"{in_sql * 1000:.0f} ms in the library ({before * 1000:.0f} with 100 runs),"
                 f" {as_command:.2f} s as a command",
             )
+        for relation, seconds in _select(bench, archive).items():
+            before = in_sql_with_hundred[relation]
+            yield f"`{relation}`", f"{seconds * 1000:.0f} ms ({before * 1000:.0f} with 100 runs)"
 
 
 @contextmanager
@@ -35,8 +68,11 @@ def _archive_of(bench: Bench, count: int) -> Iterator[Archive]:
     workloads = bench.workloads
     nights = sorted(workloads.nights(1000).iterdir())[:count]
     with bench.kept_archive(f"archive_{count}") as archive:
-        archive.ingest(*nights, tags={"series": "nightly"}, jobs=2)
-        archive.ingest(workloads.recorded("all_nan"), workloads.recorded("wide_graph"))
+        archive.ingest(*nights, tags=_SERIES, jobs=2)
+        recorded = ("all_nan", "wide_graph", "wide_profile", "wide_profile_again")
+        for folder in *map(workloads.recorded, recorded), workloads.wide_healthy():
+            archive.ingest(folder)
+        archive.ingest(workloads.big_dump(), name="big")
         yield archive
 
 
@@ -48,14 +84,21 @@ def start_up(bench: Bench) -> Figures:
 
 def _ask(bench: Bench, archive: Archive) -> dict[str, tuple[float, float]]:
     """The library's time is all the SQL of a command, and fetching its rows."""
-    series = {"series": "nightly"}
-    questions = {
+    pairs = ((_BASELINE, _RUN), *_LARGE_PAIRS)
+    questions: dict[str, Callable[[], object]] = {
         "runs": partial(archive.runs, limit=50),
-        "history --tag series=nightly": partial(archive.history, tags=series),
-        f"compare {_BASELINE} {_RUN}": partial(archive.compare, _BASELINE, _RUN),
-        f"check {_RUN} --baseline {_BASELINE}": partial(archive.check, _RUN, baseline=_BASELINE),
+        "history --tag series=nightly": partial(archive.history, tags=_SERIES),
+        f"history {_OP} --tag series=nightly": partial(archive.history, _OP, tags=_SERIES),
+        **{
+            f"compare {baseline} {run}": partial(archive.compare, baseline, run, limit=_ROWS_SHOWN)
+            for baseline, run in pairs
+        },
+        **{
+            f"check {run} --baseline {baseline}": partial(archive.check, run, baseline=baseline)
+            for baseline, run in pairs
+        },
         f"check {_RUN} --baseline-tag series=nightly": partial(
-            archive.check, _RUN, baseline_tags=series
+            archive.check, _RUN, baseline_tags=_SERIES
         ),
         f"why {_RUN}": partial(archive.why, _RUN),
         "why all_nan": partial(archive.why, "all_nan"),
@@ -67,4 +110,12 @@ def _ask(bench: Bench, archive: Archive) -> dict[str, tuple[float, float]]:
             bench.median_seconds(partial(command, archive, *label.split())),
         )
         for label, ask in questions.items()
+    }
+
+
+def _select(bench: Bench, archive: Archive) -> dict[str, float]:
+    """The views and functions as psql would ask them, with all their rows."""
+    return {
+        relation: bench.median_seconds(partial(archive.sql, f"SELECT * FROM {relation}"))
+        for relation in _RELATIONS
     }

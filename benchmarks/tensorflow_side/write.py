@@ -55,7 +55,6 @@ WORKLOADS = {
     "nightly": lambda folder: dump_network(folder, steps=63),
     "all_nan": lambda folder: dump_network(folder, steps=3000, nan_at=10),
     "wide_graph": lambda folder: dump_network(folder, steps=12, layers=1340, nan_at=10),
-    "wide_healthy": lambda folder: dump_network(folder, steps=12, layers=1340),
     "wide_profile": lambda folder: trace_session(folder, steps=8, nodes=20_000),
     "wide_profile_again": lambda folder: trace_session(folder, steps=8, nodes=20_000),
     "run_metadata": lambda folder: trace_session(folder, steps=20, nodes=5000),

@@ -1,3 +1,5 @@
+import pytest
+
 from archive.formats.summaries import Mode
 from tests.support.cli import tfarchive
 from tests.support.dumps import CPU, Dump
@@ -112,3 +114,17 @@ def test_no_rows_come_with_the_reason(samples_url):
 
 def test_an_unknown_run_is_wrong_usage(samples_url):
     assert tfarchive("compare", "nowhere", "rm_slow", db=samples_url).code == 2
+
+
+@pytest.mark.parametrize("pair", [("train_healthy", "train_broken"), ("rm_fast", "rm_slow")])
+@pytest.mark.parametrize("limit", [0, 2])
+def test_a_limit_changes_no_count_or_conclusion(samples, pair, limit):
+    whole, cut = samples.compare(*pair), samples.compare(*pair, limit=limit)
+    assert cut.conclusions == whole.conclusions
+    assert (cut.tensors.compared, cut.tensors.notes) == (
+        whole.tensors.compared,
+        whole.tensors.notes,
+    )
+    assert cut.tensors.rows.tuples == whole.tensors.rows.tuples[:limit]
+    assert len(cut.tensors.rows) + cut.tensors.rows.hidden == len(whole.tensors.rows)
+    assert len(cut.time.ops) + cut.time.ops.hidden == len(samples.compare_timings(*pair))

@@ -71,6 +71,26 @@ def test_each_level_is_found_at_its_first_run_and_a_spike_is_none(runs):
     assert not runs.archive.sql("SELECT * FROM find_change_points(min_change => 0.6)")
 
 
+def test_an_op_that_all_but_vanishes_and_returns_changes_level_twice(runs):
+    levels = [1] * 5 + [0.002] * 5 + [1] * 3
+    names = runs.add_all([changed(norm=level) for level in levels], tags=NIGHTLY)
+    found = {run for run, op_name, _ in change_points(runs) if op_name == "norm"}
+    assert found == {names[5], names[10]}
+
+
+def test_the_quick_median_of_five_is_the_median(recorded):
+    for numbers in (
+        [1.0, 2.0, 3.0, 4.0, 5.0],
+        [1.0, 3.0, 3.0, 3.0, 9.0],
+        [1.0, 2.0, None, 4.0, 5.0],
+    ):
+        medians = {
+            recorded.sql("SELECT _median(%s)", [list(order)]).tuples[0][0]
+            for order in set(permutations(numbers))
+        }
+        assert medians == {3}
+
+
 def test_a_slower_machine_changes_the_step_and_no_op(runs):
     names = runs.add_all([changed(level) for level in (1, 1, 1, 1.5, 1.5, 1.5)])
     assert change_points(runs) == [(names[3], None, "step_time")]
