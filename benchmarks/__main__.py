@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument(
         "--folder", type=Path, default=Path("build/benchmarks"), help="where to keep 6 GB of inputs"
     )
-    parser.add_argument("--repeats", type=int, default=3, help="tries behind each median")
+    parser.add_argument("--repeats", type=int, default=5, help="tries behind each median")
     parser.add_argument("--only", action="append", choices=PARTS, help="may be repeated")
     arguments = parser.parse_args()
     bench = Bench(Workloads(arguments.folder.absolute(), arguments.tensorflow), arguments.repeats)

@@ -52,11 +52,10 @@ class Bench:
         with self.empty_archive() as archive:
             return command(archive, "ingest", folder)
 
-    def tensorflow_reads(self, kind: str, folder: Path) -> tuple[float, float]:
-        """The seconds that TensorFlow takes to index, and to read everything."""
-        script = [self.workloads.tensorflow_python, TENSORFLOW_SIDE / "read.py", kind, folder]
-        indexed, read = subprocess.run(script, check=True, capture_output=True).stdout.split()
-        return float(indexed), float(read)
+    def tensorflow_takes(self, work: str, folder: Path) -> float:
+        """The seconds of a function of tensorflow_side/read.py."""
+        script = [self.workloads.tensorflow_python, TENSORFLOW_SIDE / "read.py", work, folder]
+        return float(subprocess.run(script, check=True, capture_output=True).stdout)
 
     def median_seconds(self, work: Callable[[], object]) -> float:
         return statistics.median(seconds_of(work) for _ in range(self.repeats))

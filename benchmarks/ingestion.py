@@ -1,11 +1,14 @@
 """How fast ingest is, and how much room its result takes."""
 
+import select
+import statistics
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from archive import Archive
-from benchmarks.harness import Bench, command, seconds_of
+from benchmarks.harness import Bench, Cost, command, seconds_of
 
 Figures = Iterator[tuple[str, str]]
 
@@ -18,29 +21,43 @@ _TRACE_COLUMNS = (
     "run_id, output_id, seq, step, wall_time, element_count, zero_count, negative_count,"
     " execution_seq, rank, is_nonfinite"
 )
+_DUMP_READERS = {"read_dump": "reading every value", "index_dump": "`update()` alone"}
+_EVENT_READERS = {"read_nodes": "reading every field", "read_timings": "reading only the times"}
+
+
+class _Round(NamedTuple):
+    """Measured back to back, since a shared machine's speed drifts."""
+
+    ingest: Cost
+    indexing: float
+    bare_copy: float
 
 
 def traces(bench: Bench) -> Figures:
     dump = bench.workloads.big_dump()
-    indexed, read = bench.tensorflow_reads("dump", dump)
-    costs, floors = [], []
-    for turn in range(bench.repeats):
+    rounds = []
+    for _ in range(bench.repeats):
+        indexing = bench.tensorflow_takes("index_dump", dump)
         with bench.empty_archive() as archive:
             empty_size = archive.sql(_SIZE).tuples[0][0]
-            costs.append(command(archive, "ingest", dump))
+            cost = command(archive, "ingest", dump)
             count = archive.runs()[0]["graph_traces"]
-            if turn == 0:
-                size = (archive.sql(_SIZE).tuples[0][0] - empty_size) / count
+            size = (archive.sql(_SIZE).tuples[0][0] - empty_size) / count
+            if not rounds:
                 parquet_size = _parquet_bytes(archive) / count
-            floors.append(_bare_copy_seconds(archive))
-    ours = sorted(costs, key=lambda cost: cost.seconds)[len(costs) // 2]
-    floor = sorted(floors)[len(floors) // 2]
+            rounds.append(_Round(cost, indexing, _bare_copy(archive, "tensors", _TRACE_COLUMNS)))
+    ours = sorted((each.ingest for each in rounds), key=lambda cost: cost.seconds)[len(rounds) // 2]
     yield f"ingest of {count:,} traces", f"{ours}; {count / ours.seconds:,.0f} traces/s"
-    yield "`DebugDataReader.update()` alone", _against(indexed, ours.seconds)
-    yield "the same, then reading every value", _against(read, ours.seconds)
+    yield (
+        "`DebugDataReader.update()` alone",
+        f"{statistics.median(each.indexing for each in rounds):.1f} s;"
+        f" {_spread([each.indexing / each.ingest.seconds for each in rounds])} times ingest",
+    )
+    yield "the same, then reading every value", _against(bench, "read_dump", dump, ours)
     yield (
         "bare COPY of ready rows",
-        f"{floor:.2f} s; ingest takes {ours.seconds / floor:.2f} times that",
+        f"{statistics.median(each.bare_copy for each in rounds):.2f} s; ingest takes"
+        f" {_spread([each.ingest.seconds / each.bare_copy for each in rounds])} times that",
     )
     yield "space, with indexes and rollups", f"{size:.1f} bytes a trace"
     yield "space in Parquet", f"{parquet_size:.1f} bytes a trace"
@@ -52,26 +69,31 @@ def traces(bench: Bench) -> Figures:
 
 
 def other_inputs(bench: Bench) -> Figures:
-    workloads = bench.workloads
-    for label, kind, folder in (
-        ("eager executions", "dump", workloads.repeated(workloads.recorded("eager"), 13)),
-        ("FULL_TENSOR", "dump", workloads.recorded("values")),
-        ("RunMetadata", "events", workloads.repeated(workloads.recorded("run_metadata"), 50)),
+    recorded, repeated = bench.workloads.recorded, bench.workloads.repeated
+    for label, folder, table, readers in (
+        ("eager executions", repeated(recorded("eager"), 13), "executions", _DUMP_READERS),
+        ("FULL_TENSOR", recorded("values"), "tensor_values", _DUMP_READERS),
+        ("RunMetadata", repeated(recorded("run_metadata"), 50), "node_stats", _EVENT_READERS),
     ):
-        _, read = bench.tensorflow_reads(kind, folder)
         with bench.empty_archive() as archive:
             ours = command(archive, "ingest", folder)
             run = archive.runs()[0]
+            floor = _bare_copy(archive, table)
         megabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
         records = max(run[name] for name in ("executions", "graph_traces", "node_stats"))
-        yield (
-            f"{label}: {records:,} records, {megabytes:,.0f} MB",
-            f"{ours}; TensorFlow reads it in {_against(read, ours.seconds)}",
-        )
+        yield f"{label}: {records:,} records, {megabytes:,.0f} MB", str(ours)
+        yield f"bare COPY of its `{table}`", f"{floor:.1f} s"
+        for work, meaning in readers.items():
+            yield f"TensorFlow, {meaning}", _against(bench, work, folder, ours)
 
 
-def _against(theirs: float, ours: float) -> str:
-    return f"{theirs:.1f} s, {theirs / ours:.1f} times ingest"
+def _against(bench: Bench, work: str, folder: Path, ours: Cost) -> str:
+    theirs = bench.tensorflow_takes(work, folder)
+    return f"{theirs:.1f} s; {theirs / ours.seconds:.1f} times ingest"
+
+
+def _spread(ratios: list[float]) -> str:
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def _parquet_bytes(archive: Archive) -> int:
@@ -80,19 +102,24 @@ def _parquet_bytes(archive: Archive) -> int:
         return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
 
 
-def _bare_copy_seconds(archive: Archive) -> float:
-    """Empties the table tensors, and sends its rows back in one COPY."""
-    out = (
-        f"COPY (SELECT {_TRACE_COLUMNS} FROM tensors ORDER BY step NULLS FIRST, seq)"
-        " TO STDOUT (FORMAT BINARY)"
-    )
-    with archive.database.connect() as connection, connection.cursor() as cursor:
-        with cursor.copy(out) as copy:
-            rows = b"".join(copy)
-        connection.execute("TRUNCATE tensors")
+def _bare_copy(archive: Archive, table: str, columns: str | None = None) -> float:
+    """Empties the table, and gives the seconds that one COPY takes to send its rows back."""
+    target = f"{table} ({columns})" if columns else table
+    with (
+        archive.database.connect() as connection,
+        connection.cursor() as cursor,
+        tempfile.TemporaryFile() as rows,
+    ):
+        with cursor.copy(f"COPY (SELECT {columns or '*'} FROM {table}) TO STDOUT BINARY") as copy:
+            rows.writelines(copy)
+        connection.execute(f"TRUNCATE {table}")
+        rows.seek(0)
 
         def load() -> None:
-            with cursor.copy(f"COPY tensors ({_TRACE_COLUMNS}) FROM STDIN (FORMAT BINARY)") as copy:
-                copy.write(rows)
+            with cursor.copy(f"COPY {target} FROM STDIN BINARY") as copy:
+                while piece := rows.read(1 << 20):
+                    copy.write(piece)
+                    while connection.pgconn.flush():
+                        select.select([], [connection], [])
 
         return seconds_of(load)

@@ -30,26 +30,16 @@ def message_class(name: str) -> Any:
 if TYPE_CHECKING:
     # The fields exist only at run time. The names still say what a function takes.
     AllocationDescription: TypeAlias = Any
-    AllocatorMemoryUsed: TypeAlias = Any
     AttrValue: TypeAlias = Any
-    CodeLocation: TypeAlias = Any
     CostGraphDef: TypeAlias = Any
     DebugEvent: TypeAlias = Any
-    DebugMetadata: TypeAlias = Any
-    DebuggedDevice: TypeAlias = Any
-    DebuggedGraph: TypeAlias = Any
     DeviceStepStats: TypeAlias = Any
     Event: TypeAlias = Any
-    Execution: TypeAlias = Any
     FunctionDef: TypeAlias = Any
     GraphDef: TypeAlias = Any
-    GraphExecutionTrace: TypeAlias = Any
-    GraphOpCreation: TypeAlias = Any
     NodeDef: TypeAlias = Any
     NodeExecStats: TypeAlias = Any
     RunMetadata: TypeAlias = Any
-    SourceFile: TypeAlias = Any
-    StackFrameWithId: TypeAlias = Any
     StepStats: TypeAlias = Any
     Summary: TypeAlias = Any
     TaggedRunMetadata: TypeAlias = Any
@@ -62,26 +52,16 @@ if TYPE_CHECKING:
     XStat: TypeAlias = Any
 else:
     AllocationDescription = message_class("AllocationDescription")
-    AllocatorMemoryUsed = message_class("AllocatorMemoryUsed")
     AttrValue = message_class("AttrValue")
-    CodeLocation = message_class("CodeLocation")
     CostGraphDef = message_class("CostGraphDef")
     DebugEvent = message_class("DebugEvent")
-    DebugMetadata = message_class("DebugMetadata")
-    DebuggedDevice = message_class("DebuggedDevice")
-    DebuggedGraph = message_class("DebuggedGraph")
     DeviceStepStats = message_class("DeviceStepStats")
     Event = message_class("Event")
-    Execution = message_class("Execution")
     FunctionDef = message_class("FunctionDef")
     GraphDef = message_class("GraphDef")
-    GraphExecutionTrace = message_class("GraphExecutionTrace")
-    GraphOpCreation = message_class("GraphOpCreation")
     NodeDef = message_class("NodeDef")
     NodeExecStats = message_class("NodeExecStats")
     RunMetadata = message_class("RunMetadata")
-    SourceFile = message_class("SourceFile")
-    StackFrameWithId = message_class("StackFrameWithId")
     StepStats = message_class("StepStats")
     Summary = message_class("Summary")
     TaggedRunMetadata = message_class("TaggedRunMetadata")

@@ -2,17 +2,18 @@
 
 An op writes the same bytes on every step, but for the time and the summary vector. So the first
 record of each op is parsed with protobuf and becomes a template, and the later ones are
-recognised by a dictionary look-up of the bytes that repeat. A record that matches no template,
+recognised by a look-up of the bytes that repeat. A record that matches no template,
 or that cannot be one, takes the protobuf path.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from archive.formats.lookup import MISSING, BulkLookup
 from archive.formats.messages import DebugEvent
 from archive.formats.payloads import Payloads
 from archive.formats.summaries import VECTOR_LAYOUTS, Floats, Ints, Mode, TensorCollector
@@ -49,22 +50,19 @@ class _Layout(NamedTuple):
     def key(self) -> slice:
         return slice(_WALL_TIME_END, -(self.vector_bytes + len(self.ending)))
 
-    def match(self, payloads: Payloads, records: Ints, templates: dict[bytes, int]) -> Ints:
-        """The site of each of the records, or NOT_A_TRACE where it matches no template."""
-        sites = np.full(len(records), NOT_A_TRACE)
+    def match(self, payloads: Payloads, records: Ints, templates: BulkLookup) -> Ints:
+        """The site of each of the records, or MISSING where it matches no template."""
         starts, ends = payloads.starts[records], payloads.ends[records]
-        widths = (ends + self.key.stop) - (starts + self.key.start)
-        fit = np.flatnonzero(widths > 0)
-        if not len(fit):
-            return sites
-        fit = fit[payloads.gather(starts[fit], 1).view("u1") == _WALL_TIME_TAG[0]]
-        endings = payloads.gather(ends[fit] - len(self.ending), len(self.ending))
-        if endings.tobytes() != self.ending * len(fit):
-            fit = fit[endings == np.void(self.ending)]
-        fit = fit[np.argsort(widths[fit])]
-        for same in np.split(fit, np.flatnonzero(np.diff(widths[fit])) + 1) if len(fit) else ():
-            keys = payloads.gather(starts[same] + self.key.start, widths[same[0]]).tolist()
-            sites[same] = list(map(templates.get, keys, repeat(NOT_A_TRACE)))
+        key_starts = starts + self.key.start
+        sites = templates.find(payloads, key_starts, ends + self.key.stop - key_starts)
+        if len(hits := np.flatnonzero(sites != MISSING)):
+            for offsets, expected in (
+                (starts[hits], _WALL_TIME_TAG),
+                (ends[hits] - len(self.ending), self.ending),
+            ):
+                found = payloads.gather(offsets, len(expected))
+                if found.tobytes() != expected * len(hits):
+                    sites[hits[found != np.void(expected)]] = MISSING
         return sites
 
     def wall_times(self, payloads: Payloads, records: Ints) -> Floats:
@@ -88,7 +86,7 @@ class TraceDecoder:
     def __init__(self, *, use_templates: bool = True) -> None:
         self.sites: list[TraceSite] = []
         self._site_numbers: dict[tuple[Any, ...], int] = {}
-        self._templates: dict[_Layout, dict[bytes, int]] = {}
+        self._templates: dict[_Layout, BulkLookup] = defaultdict(BulkLookup)
         self._use_templates = use_templates
 
     def decode(self, payloads: Payloads, tensors: TensorCollector) -> TraceBlock:
@@ -97,7 +95,7 @@ class TraceDecoder:
         pending = np.arange(count)
         for layout, templates in self._templates.items():
             sites = layout.match(payloads, pending, templates)
-            is_found = sites != NOT_A_TRACE
+            is_found = sites != MISSING
             records, sites, pending = pending[is_found], sites[is_found], pending[~is_found]
             if not len(records):
                 continue
@@ -126,7 +124,7 @@ class TraceDecoder:
         tensors.add(record, site, trace.tensor_debug_mode, trace.tensor_proto)
         layout = _layout_of(data, event) if self._use_templates else None
         if layout and (layout in self._templates or len(self._templates) < _MAX_LAYOUTS):
-            self._templates.setdefault(layout, {})[data[layout.key]] = site
+            self._templates[layout].note_missed(data[layout.key], site)
 
     def _site_of(self, trace: Any) -> int:
         graph_id, op_name, slot, device, mode = recorded = (

@@ -1,6 +1,6 @@
-"""Times TensorFlow's own readers, leaving out its import. Usage: read.py dump|events FOLDER
+"""Times TensorFlow's own readers, leaving out its import. Usage: read.py WORK FOLDER
 
-Prints the seconds to index, and the seconds to index and then read everything.
+Prints the seconds that the work took.
 """
 
 import sys
@@ -11,25 +11,37 @@ import tensorflow as tf
 from tensorflow.python.debug.lib.debug_events_reader import DebugDataReader
 
 
+def index_dump(folder):
+    reader = DebugDataReader(folder)
+    reader.update()
+    return reader
+
+
 def read_dump(folder):
-    with DebugDataReader(folder) as reader:
-        reader.update()
-        indexed = time.perf_counter()
-        for digest in reader.executions(digest=True):
-            reader.execution_to_tensor_values(reader.read_execution(digest))
-        for digest in reader.graph_execution_traces(digest=True):
-            reader.graph_execution_trace_to_tensor_value(digest)
-    return indexed
+    reader = index_dump(folder)
+    for digest in reader.executions(digest=True):
+        reader.execution_to_tensor_values(reader.read_execution(digest))
+    for digest in reader.graph_execution_traces(digest=True):
+        reader.graph_execution_trace_to_tensor_value(digest)
+    return reader
 
 
-def read_events(folder):
+def read_timings(folder):
+    for node in nodes(folder):
+        _ = node.node_name, node.all_start_micros, node.all_end_rel_micros
+
+
+def read_nodes(folder):
+    for node in nodes(folder):
+        read_fields(node)
+
+
+def nodes(folder):
     [path] = Path(folder).glob("events.out.tfevents.*")
     for event in tf.compat.v1.train.summary_iterator(str(path)):
         metadata = tf.compat.v1.RunMetadata.FromString(event.tagged_run_metadata.run_metadata)
         for device in metadata.step_stats.dev_stats:
-            for node in device.node_stats:
-                read_fields(node)
-    return time.perf_counter()
+            yield from device.node_stats
 
 
 def read_fields(message):
@@ -40,7 +52,9 @@ def read_fields(message):
                 read_fields(each)
 
 
+WORK = {work.__name__: work for work in (index_dump, read_dump, read_timings, read_nodes)}
+
 if __name__ == "__main__":
     started = time.perf_counter()
-    indexed = {"dump": read_dump, "events": read_events}[sys.argv[1]](sys.argv[2])
-    print(indexed - started, time.perf_counter() - started)
+    kept = WORK[sys.argv[1]](sys.argv[2])  # Freeing it is no part of reading.
+    print(time.perf_counter() - started)

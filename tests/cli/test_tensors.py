@@ -66,6 +66,20 @@ def test_a_limit_keeps_the_order_and_counts_the_rest(tensors, listed, filters):
     assert f"{len(everything) - 3:,} more rows hidden" in result.stderr
 
 
+@pytest.mark.parametrize("filters", [{}, {"nonfinite": True}, {"op": "Log"}, {"step": (3, None)}])
+def test_pages_of_tensors_join_up_to_the_whole_list(samples_url, filters):
+    with Archive(samples_url) as archive:
+        whole = archive.tensors("train_broken", **filters).tuples
+        size = len(whole) // 7 + 1
+        pages = [
+            archive.tensors("train_broken", limit=size, offset=offset, **filters).tuples
+            for offset in range(0, len(whole), size)
+        ]
+
+    assert len(pages) > 3
+    assert [row for page in pages for row in page] == list(whole)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

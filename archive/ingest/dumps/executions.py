@@ -1,7 +1,7 @@
 """Loads an .execution file: eager ops, calls of top-level functions, and their output tensors."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -14,10 +14,10 @@ from archive.formats.text import storable
 from archive.ingest.dumps.eager_loop import HEAD_EXECUTIONS, Executed, Loop, find_loop, is_call
 from archive.ingest.dumps.outputs import UNKNOWN, Outputs, OutputSite, recount_steps
 from archive.ingest.dumps.program import ProgramRows
-from archive.ingest.dumps.tensors import TensorWriter
+from archive.ingest.dumps.tensors import Columns, TensorWriter
 from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
 from archive.store import ids
-from archive.store.copy import Row, copy_rows, update_rows
+from archive.store.copy import Row, copy_columns, copy_rows, update_rows
 from archive.store.tables.tensors import calls, executions
 
 
@@ -35,9 +35,12 @@ class _Record(NamedTuple):
     event_step: int
     num_outputs: int
     mode: int
-    input_ids: list[int]
-    output_ids: list[int]
-    device_numbers: list[int]
+    input_tensor_ids: list[int]
+    output_tensor_ids: list[int]
+    output_device_numbers: list[int]
+
+
+_LISTS = ("input_tensor_ids", "output_tensor_ids", "output_device_numbers")
 
 
 @dataclass
@@ -86,15 +89,15 @@ class ExecutionLoader:
     def _load_outputs(self) -> None:
         self._outputs = Outputs(self._connection, *self._scope, "eager")
         self._tensors = TensorWriter(self._connection, self._scope[0], self._outputs)
-        self._sites: dict[tuple[Any, ...], int] = {}
+        self._sites: dict[tuple[int, ...], list[int]] = {}
 
     def load(self, batch: Batch) -> Mapping[str, int]:
         # A first batch of this size learns the loop before any step is stored.
         batch.limit(HEAD_EXECUTIONS)
         pending = _Pending(TensorCollector(self._max_value_bytes))
         for chunk in batch:
-            for index in range(len(chunk.payloads)):
-                if not self._parse(chunk, index, pending):
+            for index, payload in enumerate(chunk.payloads):
+                if not self._parse(payload, chunk, index, pending):
                     self._program.add_record(batch, chunk, index)
         counts: Mapping[str, int] = {}
         if pending.records:
@@ -108,9 +111,9 @@ class ExecutionLoader:
         self._program.flush()
         return {**counts, "executions": len(pending.records)}
 
-    def _parse(self, chunk: Chunk, index: int, pending: _Pending) -> bool:
+    def _parse(self, payload: bytes, chunk: Chunk, index: int, pending: _Pending) -> bool:
         try:
-            event = DebugEvent.FromString(chunk.payloads[index])
+            event = DebugEvent.FromString(payload)
         except DecodeError:
             return False
         if not event.HasField("execution"):
@@ -127,9 +130,9 @@ class ExecutionLoader:
             execution.output_tensor_ids[:],
             execution.output_tensor_device_ids[:],
         )
-        protos = execution.tensor_protos
-        for position, proto in enumerate(protos):
-            site = self._site_of(record, position, len(protos) == record.num_outputs)
+        # A slice is a list, and spares the exception that ends iteration over a repeated field.
+        protos = execution.tensor_protos[:]
+        for site, proto in zip(self._sites_of(record, len(protos)), protos, strict=True):
             pending.tensors.add(len(pending.records), site, record.mode, proto)
         pending.records.append(record)
         pending.origins.append((chunk, index))
@@ -148,22 +151,20 @@ class ExecutionLoader:
         op = self._ops[key] = _Op(op_id, op_type, function_id)
         return op
 
-    def _site_of(self, record: _Record, position: int, is_complete: bool) -> int:
-        # Some outputs get no proto, and then nothing says which output a proto belongs to.
-        devices = record.device_numbers[position:][:1] if is_complete else record.device_numbers
-        device = devices[0] if len(set(devices)) == 1 else None
-        key = (record.op.op_id, position if is_complete else None, position, device, record.mode)
-        site = self._sites.get(key)
-        if site is None:
-            described = OutputSite(*key[:4], mode_name(record.mode))
-            site = self._sites[key] = self._outputs.add_site(described)
-        return site
+    def _sites_of(self, record: _Record, count: int) -> list[int]:
+        devices = record.output_device_numbers
+        key = (record.op.op_id, record.mode, count, record.num_outputs, *devices)
+        sites = self._sites.get(key)
+        if sites is None:
+            described = (_describe_output(record, position, count) for position in range(count))
+            sites = self._sites[key] = list(map(self._outputs.add_site, described))
+        return sites
 
     def _learn_loop(self, records: list[_Record]) -> bool:
         """Returns whether that changed the steps of stored executions."""
         stored = dict(self._head)
         for record in records[: HEAD_EXECUTIONS - len(stored)]:
-            first_input = record.input_ids[0] if record.input_ids else None
+            first_input = next(iter(record.input_tensor_ids), None)
             self._head[record.seq] = Executed(record.op.op_id, record.op.op_type, first_input)
         if len(self._head) == len(stored):
             return False
@@ -205,10 +206,9 @@ class ExecutionLoader:
 
     def _write(self, pending: _Pending) -> Mapping[str, int]:
         run_id, set_id = self._scope
-        execution_rows: list[Row] = []
         call_rows: list[Row] = []
         steps = []
-        for op, seq, wall_time, event_step, *rest in pending.records:
+        for op, seq, wall_time, *_ in pending.records:
             step = self._next_step(op.op_id)
             if op.function_id is not None:
                 step = self._call_counts[op.function_id]
@@ -217,18 +217,43 @@ class ExecutionLoader:
                 call_rows.append((run_id, set_id, seq, *call))
             self._last_wall_time = wall_time
             steps.append(UNKNOWN if step is None else step)
-            times = (wall_time, event_step or None, step)
-            execution_rows.append((run_id, seq, set_id, op.op_id, *times, *rest))
-        copy_rows(self._connection, executions, execution_rows)
+        fields = dict(zip(_Record._fields, zip(*pending.records, strict=True), strict=True))
+        columns = {name: np.array(fields[name]) for name in ("seq", "wall_time", "event_step")}
+        columns["step"] = np.array(steps)
+        self._copy_executions(columns, fields)
         copy_rows(self._connection, calls, call_rows)
-        seqs = np.array([record.seq for record in pending.records])
-        columns = {
-            "seq": seqs,
-            "wall_time": np.array([record.wall_time for record in pending.records]),
-            "event_step": np.array([record.event_step for record in pending.records]),
-            "step": np.array(steps),
-            "execution_seq": seqs,
-        }
         with self._tensors.batch() as counts:
-            self._tensors.write(pending.tensors, columns)
+            self._tensors.write(pending.tensors, columns | {"execution_seq": columns["seq"]})
         return counts
+
+    def _copy_executions(self, columns: Columns, fields: Mapping[str, Sequence[Any]]) -> None:
+        run_id, set_id = self._scope
+        numbers = {name: np.array(fields[name]) for name in ("num_outputs", "mode")}
+        numbers |= {"op_id": np.array([op.op_id for op in fields["op"]]), **columns}
+        is_null = {"step": numbers["step"] == UNKNOWN, "event_step": numbers["event_step"] == 0}
+        # Binary COPY rows of one layout have their NULLs in the same places, and lists as long.
+        layouts = zip(
+            *(mask.tolist() for mask in is_null.values()),
+            *(map(len, fields[name]) for name in _LISTS),
+            strict=True,
+        )
+        alike = defaultdict(list)
+        for row, layout in enumerate(layouts):
+            alike[layout].append(row)
+        with copy_columns(self._connection, executions, run_id=run_id) as copy:
+            for rows in alike.values():
+                nulls = {name for name, mask in is_null.items() if mask[rows[0]]}
+                values = {name: numbers[name][rows] for name in numbers.keys() - nulls}
+                for name in _LISTS:
+                    values[name] = np.array([fields[name][row] for row in rows], np.int64)
+                copy.write(len(rows), {"run_id": run_id, "set_id": set_id, **values})
+
+
+def _describe_output(record: _Record, position: int, count: int) -> OutputSite:
+    # Some outputs get no proto, and then nothing says which output a proto belongs to.
+    is_complete = count == record.num_outputs
+    numbers = record.output_device_numbers
+    devices = numbers[position:][:1] if is_complete else numbers
+    device = devices[0] if len(set(devices)) == 1 else None
+    slot = position if is_complete else None
+    return OutputSite(record.op.op_id, slot, position, device, mode_name(record.mode))
