@@ -104,7 +104,8 @@ END
 $$;
 
 
--- One row for each output that both runs recorded of the given pairs of ops.
+-- One row for each output that both runs recorded of the given pairs of ops, which have no
+-- step in common outside from_step to to_step.
 --
 -- The n-th tensor of an output within a step is paired with the n-th in the other run. Where
 -- records were lost, that holds only in the steps that have equally many on both sides.
@@ -116,7 +117,7 @@ CREATE OR REPLACE FUNCTION _compare_pair_by_pair(
     evidence text, old tensors, new tensors, measured _value_difference
 )
 LANGUAGE plpgsql STABLE ROWS 5000
-SET search_path = tfarchive SET enable_nestloop = off SET jit = off SET work_mem = '64MB'
+SET search_path = tfarchive SET enable_nestloop = off SET enable_mergejoin = on SET jit = off SET work_mem = '64MB'
 SET plan_cache_mode = force_custom_plan AS $$
 #variable_conflict use_column
 DECLARE

@@ -83,7 +83,7 @@ END
 $$;
 
 
--- The rows of _compare_pair_by_pair, for all the steps.
+-- The same rows as _compare_pair_by_pair gives, and a test holds it to that.
 CREATE OR REPLACE FUNCTION _compare_outputs(
     baseline_id integer, id integer, baseline_op_ids bigint[], op_ids bigint[],
     rtol double precision, atol double precision
@@ -116,7 +116,7 @@ BEGIN
     ), span AS (
         SELECT min(from_step) AS from_step, max(to_step) AS to_step FROM streams WHERE is_alike
     ), shared AS (
-        -- Both sides without the steps that come before or after the other's.
+        -- Each side without the steps before or after the other's. width_bucket is a binary search.
         SELECT s.output_id, s.baseline_output_id, r.evidence,
             b.steps[b_first:b_last] AS old_steps, b.seqs[b_first:b_last] AS old_seqs,
             b.hashes[b_first:b_last] AS old_hashes,
@@ -130,6 +130,7 @@ BEGIN
             SELECT width_bucket(r.steps[1] - 1, b.steps) + 1, width_bucket(r.steps[cardinality(r.steps)], b.steps),
                 width_bucket(b.steps[1] - 1, r.steps) + 1, width_bucket(b.steps[cardinality(b.steps)], r.steps)
         ) AS bounds (b_first, b_last, r_first, r_last)
+        -- As a plain equality, the planner could join the runs by evidence alone, in quadratic time.
         WHERE s.is_alike AND (b.evidence = r.evidence) IS TRUE
         OFFSET 0
     ), settled AS MATERIALIZED (

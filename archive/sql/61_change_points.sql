@@ -221,7 +221,8 @@ BEGIN ATOMIC
     WHERE w.metric = 'step_time'
     UNION ALL
     SELECT
-        w.run, r.op_name, w.metric, levels[1], levels[2], _metric_unit(w.metric), cardinality(w.later_ids),
+        -- The expression hides the index of names, whose entries for all runs would be read for each run.
+        w.run, r.op_name || '', w.metric, levels[1], levels[2], _metric_unit(w.metric), cardinality(w.later_ids),
         w.previous_run, w.series, w.started_at, r.graph, r.op_type, r.op_key, w.run_id
     FROM _figure_windows(tags) AS w
     JOIN op_figures AS r ON r.run_id = w.run_id,

@@ -8,6 +8,7 @@ from archive.formats.summaries import Mode
 from tests.support.dumps import Dump, health, vector
 
 OPS = [f"op{number}" for number in range(120)]
+COUNTS = ["size", "nan", "pos_inf", "neg_inf", "zero", "negative"]
 OF_BOTH = """
     WITH pairs AS MATERIALIZED (
         SELECT min(b.run_id) AS old_id, min(r.run_id) AS new_id,
@@ -31,7 +32,7 @@ def random_trace(rng, mode):
         return {"mode": mode, "proto": vector([-1, 1, 2, 4, rows, 4 // rows, 0, 0, 0, 0])}
     if mode == Mode.FULL_TENSOR:
         return {"mode": mode, "proto": vector([rng.randint(1, 3)])}
-    count = rng.choice(["size", "nan", "pos_inf", "neg_inf", "zero", "negative"])
+    count = rng.choice(COUNTS)
     return {"proto": health(**{count: rng.randint(1, 2)})}
 
 
@@ -69,6 +70,8 @@ def random_pair(rng):
 def test_the_short_cut_agrees_with_going_pair_by_pair(archive, tmp_path, seed):
     rng = random.Random(seed)
     pairs = {name: random_pair(rng) for name in OPS}
+    for name, count in zip(OPS, COUNTS, strict=False):
+        pairs[name] = [[[{count: value}]] * 6 for value in (1, 2)]
     for side, run in enumerate(("old", "new")):
         dump = Dump(tmp_path / run)
         graph = dump.graph("f")
