@@ -26,6 +26,17 @@ _STEPS = """
     WHERE run_id = %s AND step IS NOT NULL AND node_stats > 0
     ORDER BY position
 """
+# Where sizes change on every step, there are about as many nodes as timing rows.
+_PACKED_NODES = """
+    SELECT op_id, device_id, count(*), string_agg(
+        int8send(node_id) || int8send(array_position(%(parts)s::text[], kind) - 1)
+            || int8send(coalesce(allocated_bytes, 0)), ''
+    )
+    FROM timed_nodes
+    WHERE run_id = %(run)s AND op_id IS NOT NULL AND kind = ANY(%(parts)s)
+    GROUP BY op_id, device_id
+    ORDER BY op_id, device_id
+"""
 _PACKED_ROWS = """
     SELECT profile_id,
         string_agg(int8send(node_id) || int8send(coalesce(_own_ns(duration_ns, nested_ns), -1)), '')
@@ -75,17 +86,14 @@ class _Nodes:
 
     def __init__(self, connection: Connection, run_id: int) -> None:
         self._connection, self._run_id = connection, run_id
-        rows = connection.execute(
-            "SELECT node_id, op_id, device_id, kind, allocated_bytes FROM timed_nodes"
-            " WHERE run_id = %s AND op_id IS NOT NULL AND kind = ANY(%s) ORDER BY node_id",
-            [run_id, list(_PARTS)],
-        ).fetchall()
-        self.slots = sorted({(row[1], row[2]) for row in rows})
-        numbers = {slot: number for number, slot in enumerate(self.slots)}
-        self._ids = np.array([row[0] for row in rows], np.int64)
-        self._slot = np.array([numbers[row[1], row[2]] for row in rows], np.intp)
-        self._part = np.array([_PARTS.index(row[3]) for row in rows], np.intp)
-        self._bytes = np.array([row[4] or 0 for row in rows], np.float64)
+        params = {"run": run_id, "parts": list(_PARTS)}
+        rows = connection.execute(_PACKED_NODES, params, binary=True).fetchall()
+        self.slots = [(op_id, device_id) for op_id, device_id, _, _ in rows]
+        slots = np.repeat(np.arange(len(rows)), [count for _, _, count, _ in rows])
+        nodes = np.frombuffer(b"".join(packed for *_, packed in rows), ">i8").reshape(-1, 3)
+        by_id = np.argsort(nodes[:, 0])
+        self._slot = slots[by_id]
+        self._ids, self._part, self._bytes = nodes[by_id].T.astype(np.int64, order="C")
 
     def measure(self, steps: Sequence[Step]) -> Iterator[NDArray[np.float64]]:
         """For each step, rows of host, kernel and copy time and of bytes, NaN where unmeasured."""
