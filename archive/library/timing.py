@@ -190,7 +190,7 @@ def _pace(row: Row) -> str:
     if row["change"] is None or row["change"] <= -1:
         return str(row["verdict"])
     factor = max(1 + row["change"], 1 / (1 + row["change"]))
-    amount = f"{factor:.1f} times" if factor >= 1.5 else f"{factor - 1:.0%}"
+    amount = f"{factor:.1f} times" if factor >= 1.5 else f"{abs(row['change']):.0%}"
     return f"{amount} {'slower' if row['change'] > 0 else 'faster'}"
 
 

@@ -306,7 +306,7 @@ def test_a_server_that_stops_at_once_loses_only_the_open_batch(clean, private_ho
 def test_a_stale_writer_adds_nothing_when_it_wakes(clean, db_url, connection, stalled):
     folder, process, blocker, backend = stalled(db_url, "run_totals")
     process.send_signal(signal.SIGSTOP)
-    connection.execute("SELECT pg_terminate_backend(%s)", [backend])
+    connection.execute("SELECT pg_terminate_backend(%s::int)", [backend])
     blocker.close()
     ingest(db_url, folder)
 

@@ -1,5 +1,7 @@
 """COPY's own encodings, and what keeps a freshly loaded table quick to read."""
 
+import re
+
 import psycopg
 import pytest
 
@@ -7,6 +9,9 @@ from archive.store.copy import copy_rows
 from archive.store.partitions import ensure_partitions
 from archive.store.statistics import Summariser, refresh_statistics
 from archive.store.tables.tensors import executions
+from tests.support.postgres import ON_CITUS
+
+on_one_server = pytest.mark.skipif(ON_CITUS, reason="a cluster's rows are on its workers")
 
 # Two functions take turns, and one has been called far more often than the other.
 LOAD = """
@@ -26,21 +31,20 @@ def loaded(connection):
 
 def share_read_for_one_step(connection):
     query = "SELECT * FROM tensors WHERE run_id = 1 AND step = 100"
-    [([explained],)] = connection.execute(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")
-    [(pages,)] = connection.execute("SELECT pg_relation_size('tensors_p0') / 8192")
-    plan = explained["Plan"]
-    assert plan["Actual Rows"] == 300
-    return (plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]) / pages
+    plan = "\n".join(line for (line,) in connection.execute(f"EXPLAIN ANALYZE {query}"))
+    passed_over = sum(map(int, re.findall(r"Rows Removed by [\w ]+: (\d+)", plan)))
+    return (passed_over + len(connection.execute(query).fetchall())) / 120_000
 
 
 def test_after_a_load_one_step_is_found_without_reading_the_run(loaded):
-    assert share_read_for_one_step(loaded) >= 1
+    assert share_read_for_one_step(loaded) == 1
 
     refresh_statistics(loaded)
 
     assert share_read_for_one_step(loaded) < 0.1
 
 
+@on_one_server
 def test_a_second_session_indexes_a_long_load(loaded):
     loaded.execute("ANALYZE tensors_p0")
 
@@ -50,6 +54,7 @@ def test_a_second_session_indexes_a_long_load(loaded):
     assert share_read_for_one_step(loaded) < 0.1
 
 
+@on_one_server
 def test_refreshing_passes_over_a_busy_table_and_leaves_the_settings_alone(connection, db_url):
     ensure_partitions(connection, 1)
     connection.execute(LOAD.replace("119999", "9999"))

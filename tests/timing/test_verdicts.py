@@ -82,6 +82,12 @@ def test_slower_copies_and_cpu_work_are_told_from_level_kernels(runs):
     assert runs.archive.check(run, baseline).verdict == "fail"
 
 
+def test_the_conclusion_gives_the_percentage_that_the_table_does(runs):
+    baseline, run = runs.add_all([{"a": 50_000, "b": 50_000}, {"a": 50_000, "b": 25_000}])
+
+    assert "The step is 25% faster" in runs.archive.compare_time(baseline, run).conclusion
+
+
 def test_evaluation_steps_do_not_pass_for_training_steps(runs):
     evaluation = {"conv": 400, "metric": 500}
     baseline, run = runs.add_all(
