@@ -16,6 +16,7 @@ import httpx2
 from archive import Archive
 from archive.store.database import Connection, Database
 from archive.store.server import PrivateServer
+from archive.store.statistics import refresh_statistics
 from tests.support.dumps import Dump
 from tests.support.fixtures_web import running_site
 
@@ -25,13 +26,13 @@ REQUESTS = 5
 RUNS = {"long": (320, 10), "wide": (20_000, 2)}
 
 REPEAT_LAST_STEP = """
+    WITH last AS MATERIALIZED (SELECT * FROM tensors WHERE run_id = {run} AND step = {last})
     INSERT INTO tensors (run_id, output_id, seq, step, wall_time, element_count, zero_count,
         negative_count, execution_seq, rank, is_nonfinite, nan_count, pos_inf_count, neg_inf_count)
     SELECT run_id, output_id, seq + n * {ops}, step + n, wall_time, element_count, zero_count,
         negative_count, execution_seq + n, rank, is_nonfinite, nan_count, pos_inf_count,
         neg_inf_count
-    FROM generate_series(1, {more}) AS n,
-        LATERAL (SELECT * FROM tensors WHERE run_id = {run} AND step = {last} AND n > 0 OFFSET 0) t;
+    FROM generate_series(1, {more}) AS n, LATERAL (SELECT * FROM last WHERE n > 0 OFFSET 0) t;
     INSERT INTO calls
     SELECT run_id, set_id, seq + n, op_id, function_id, step + n, wall_time + n, wall_time + n - 1
     FROM calls, generate_series(1, {more}) AS n WHERE run_id = {run} AND step = {last};
@@ -43,7 +44,6 @@ REPEAT_LAST_STEP = """
         nonfinite_tensors = nonfinite_tensors + {more} * ({ops} + 1),
         graph_traces = graph_traces + {more} * {ops}
     WHERE run_id = {run};
-    ANALYZE;
 """
 
 
@@ -63,6 +63,7 @@ def build(archive: Archive, name: str, ops: int, first_nan: int) -> None:
     numbers = {"run": archive.resolve(name).run_id, "ops": ops, "last": first_nan + 1}
     with archive.database.connect() as connection:
         connection.execute(REPEAT_LAST_STEP.format(more=TENSORS // ops - first_nan - 2, **numbers))
+        refresh_statistics(connection)
 
 
 def processor_seconds(connection: Connection) -> float:

@@ -10,6 +10,7 @@ from archive.store import citus, schema
 from archive.store.database import Connection
 from archive.store.partitions import LARGE_TABLES
 from archive.store.sharing import act_as_owner
+from archive.store.statistics import refresh_statistics
 
 # Citus's own limit.
 MAX_SHARDS = 64_000
@@ -33,6 +34,7 @@ def distribute(connection: Connection, shards: int | None = None) -> bool:
     # wait for its own locks.
     with _changing_schema(connection):
         schema.define(connection, schema.own_blueprint())
+    refresh_statistics(connection)
     connection.execute(sql.SQL("ANALYZE {}").format(_large_tables()))
     return before is None
 

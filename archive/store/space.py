@@ -19,6 +19,7 @@ from archive.store.partitions import RUNS_PER_PARTITION, partition_name
 from archive.store.run_tables import RUN_TABLES
 from archive.store.schema import UPGRADE_LOCK
 from archive.store.sharing import act_as_owner
+from archive.store.statistics import refresh_statistics
 from archive.store.tables import Table
 from archive.store.tables.dumps import source_texts
 
@@ -146,9 +147,10 @@ class _Relation:
                 self.execute(
                     "DROP TABLE IF EXISTS {copy}; CREATE TABLE {copy} (LIKE {parent} INCLUDING ALL,"
                     " CONSTRAINT in_bounds CHECK (run_id >= {first} AND run_id < {end}));"
-                    " INSERT INTO {copy} SELECT * FROM {relation}; ANALYZE {copy}",
+                    " INSERT INTO {copy} SELECT * FROM {relation}",
                     **bounds,
                 )
+            refresh_statistics(connection)
             # To a snapshot from before the copy was made, the copy would look empty.
             is_swapped = _outwait_older_transactions(connection) and self._when_unused(swap)
             self.execute("DROP TABLE IF EXISTS {copy}")

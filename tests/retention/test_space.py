@@ -12,6 +12,10 @@ from tests.support.postgres import ON_CITUS, needs_one_snapshot
 from tests.support.runs import add_run
 
 ROWS = 20_000
+UNSUMMARISED_RANGES = """
+    SELECT sum(brin_summarize_new_values(c.oid)) FROM pg_class AS c JOIN pg_am ON pg_am.oid = relam
+    WHERE amname = 'brin' AND relkind = 'i'
+"""
 
 
 @pytest.fixture
@@ -98,5 +102,6 @@ def test_a_copied_partition_keeps_its_indexes_and_its_readers(
         archive.grant_read(role)
         assert archive.prune("old").space.freed_bytes
     assert connection.execute(indexes).fetchall() == before
+    assert connection.execute(UNSUMMARISED_RANGES).fetchall() == [(0,)]
     with Database.resolve(postgres.url_as(db_url, role)).connect() as reader:
         assert reader.execute("SELECT count(*) FROM tensors_p0").fetchall() == [(ROWS,)]

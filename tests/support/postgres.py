@@ -119,7 +119,12 @@ class Cluster(Server):
         """An empty database in which Citus is set up."""
         url = self.create_empty_database()
         self._on_every_node("CREATE EXTENSION citus", dbname=database_name(url))
-        with self.connect_as_admin(dbname=database_name(url)) as admin:
+        with (
+            self.connect_as_admin() as turn,
+            self.connect_as_admin(dbname=database_name(url)) as admin,
+        ):
+            # Adding a node rewrites the cluster's roles, so test processes take turns.
+            turn.execute("SELECT pg_advisory_lock(0)")
             admin.execute("SELECT citus_set_coordinator_host(%s, %s)", self._coordinator)
             for worker in self.workers if with_workers else ():
                 admin.execute("SELECT citus_add_node(%s, %s::int)", worker)
