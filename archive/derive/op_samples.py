@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from archive.formats.message_columns import Ints
 from archive.store.copy import Row
 from archive.store.database import Connection
 
@@ -26,20 +27,24 @@ _STEPS = """
     WHERE run_id = %s AND step IS NOT NULL AND node_stats > 0
     ORDER BY position
 """
-# Where sizes change on every step, there are about as many nodes as timing rows.
 _PACKED_NODES = """
-    SELECT op_id, device_id, count(*), string_agg(
-        int8send(node_id) || int8send(array_position(%(parts)s::text[], kind) - 1)
-            || int8send(coalesce(allocated_bytes, 0)), ''
-    )
+    SELECT op_id, device_id, count(*),
+        string_agg(int8send(node_id) || int8send(array_position(%(parts)s::text[], kind) - 1), '')
     FROM timed_nodes
     WHERE run_id = %(run)s AND op_id IS NOT NULL AND kind = ANY(%(parts)s)
     GROUP BY op_id, device_id
     ORDER BY op_id, device_id
 """
+_PACKED_FOOTPRINTS = """
+    SELECT string_agg(int8send(footprint_id) || int8send(allocated_bytes), '' ORDER BY footprint_id)
+    FROM footprints
+    WHERE run_id = %s AND allocated_bytes > 0
+"""
 _PACKED_ROWS = """
-    SELECT profile_id,
-        string_agg(int8send(node_id) || int8send(coalesce(_own_ns(duration_ns, nested_ns), -1)), '')
+    SELECT profile_id, string_agg(
+        int8send(node_id) || int8send(coalesce(footprint_id, 0))
+            || int8send(coalesce(_own_ns(duration_ns, nested_ns), -1)), ''
+    )
     FROM node_stats
     WHERE run_id = %s AND profile_id = ANY(%s)
     GROUP BY profile_id
@@ -90,10 +95,13 @@ class _Nodes:
         rows = connection.execute(_PACKED_NODES, params, binary=True).fetchall()
         self.slots = [(op_id, device_id) for op_id, device_id, _, _ in rows]
         slots = np.repeat(np.arange(len(rows)), [count for _, _, count, _ in rows])
-        nodes = np.frombuffer(b"".join(packed for *_, packed in rows), ">i8").reshape(-1, 3)
+        nodes = np.frombuffer(b"".join(packed for *_, packed in rows), ">i8").reshape(-1, 2)
         by_id = np.argsort(nodes[:, 0])
         self._slot = slots[by_id]
-        self._ids, self._part, self._bytes = nodes[by_id].T.astype(np.int64, order="C")
+        self._ids, self._part = nodes[by_id].T.astype(np.int64, order="C")
+        [(sizes,)] = connection.execute(_PACKED_FOOTPRINTS, [run_id], binary=True)
+        footprints = np.frombuffer(sizes or bytes(16), ">i8").reshape(-1, 2)
+        self._footprint_ids, self._bytes = footprints.T.astype(np.int64, order="C")
 
     def measure(self, steps: Sequence[Step]) -> Iterator[NDArray[np.float64]]:
         """For each step, rows of host, kernel and copy time and of bytes, NaN where unmeasured."""
@@ -110,18 +118,27 @@ class _Nodes:
         totals = np.full((len(_PARTS) + 1, width), np.nan)
         if not width:
             return totals
-        ids, nanos = np.frombuffer(packed, ">i8").astype(np.int64).reshape(-1, 2).T
-        nodes = np.minimum(np.searchsorted(self._ids, ids), len(self._ids) - 1)
-        counted = (self._ids[nodes] == ids) & (nanos >= 0)
+        ids, footprint_ids, nanos = np.frombuffer(packed, ">i8").astype(np.int64).reshape(-1, 3).T
+        nodes, is_known = _find(ids, self._ids)
+        counted = is_known & (nanos >= 0)
         nodes, nanos = nodes[counted], nanos[counted]
         cells = self._part[nodes] * width + self._slot[nodes]
         ran = np.bincount(cells, minlength=len(_PARTS) * width).reshape(-1, width) > 0
         times = np.bincount(cells, nanos, ran.size).reshape(ran.shape) / 1000
         totals[:-1][ran] = times[ran]
         if step.allocated_bytes is not None:
-            allocated = np.bincount(self._slot[nodes], self._bytes[nodes], width)
+            footprints, allocates = _find(footprint_ids[counted], self._footprint_ids)
+            on_host = self._part[nodes] == _PARTS.index("host")
+            sizes = self._bytes[footprints] * (allocates & on_host)
+            allocated = np.bincount(self._slot[nodes], sizes, width)
             totals[-1] = np.where(ran.any(axis=0), allocated, np.nan)
         return totals
+
+
+def _find(ids: Ints, ordered: Ints) -> tuple[Ints, NDArray[np.bool_]]:
+    """For each id, an index into `ordered`, and whether the id is there."""
+    places = np.minimum(np.searchsorted(ordered, ids), len(ordered) - 1)
+    return places, ordered[places] == ids
 
 
 def sort_steps(connection: Connection, run_id: int) -> tuple[list[Step], list[Step]]:

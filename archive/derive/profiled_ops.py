@@ -9,14 +9,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from archive.derive.profiled_outputs import output_rows
 from archive.formats.node_names import RECEIVE_TYPES, SEND_TYPES, Input, label_inputs
 from archive.store.copy import Row, copy_rows, update_rows
 from archive.store.database import Connection
 from archive.store.ids import content_id
 from archive.store.tables.ops import op_inputs, ops
 from archive.store.tables.profiles import profiled_outputs
-
-_NODES_PER_PAGE = 20_000
 
 _NUMBERED_GRAPH = re.compile(r" #\d+$")
 # Partitioning names a transfer after the node whose output it carries.
@@ -51,7 +50,7 @@ def settle_profiled_ops(connection: Connection, run_id: int) -> None:
     inputs = _input_rows(ordered, labels, _graph_inputs(connection, run_id))
     copy_rows(connection, op_inputs, [(run_id, *row) for row in inputs])
     connection.execute("DELETE FROM profiled_outputs WHERE run_id = %s AND op_id = ANY(%s)", timed)
-    outputs = _output_rows(connection, run_id)
+    outputs = output_rows(connection, run_id)
     copy_rows(connection, profiled_outputs, [(run_id, *row) for row in outputs])
 
 
@@ -171,38 +170,3 @@ def _partition_inputs(
         ]
         for body, node, name, op_type in nodes
     }
-
-
-def _output_rows(connection: Connection, run_id: int) -> list[Row]:
-    outputs: dict[tuple[int, int, int], tuple[str | None, list[int] | None]] = {}
-    for nodes in _pages_of_nodes(connection, run_id):
-        for node_id, slot, dtype, shape in connection.execute(
-            "SELECT node_id, slot, dtype, shape FROM timed_node_tensors WHERE run_id = %s"
-            " AND node_id BETWEEN %s AND %s AND slot IS NOT NULL AND dtype IS NOT NULL",
-            [run_id, min(nodes), max(nodes)],
-            binary=True,
-        ):
-            if node_id in nodes:
-                key = (*nodes[node_id], slot)
-                other_dtype, other_shape = outputs.get(key, (dtype, shape))
-                common_dtype = dtype if dtype == other_dtype else None
-                outputs[key] = (common_dtype, _common(shape, other_shape))
-    return [(*key, *output) for key, output in outputs.items()]
-
-
-def _pages_of_nodes(connection: Connection, run_id: int) -> Iterator[dict[int, tuple[int, int]]]:
-    """Each node's op and device. Sizes that change on every step make millions of nodes."""
-    with connection.cursor("timed_nodes") as cursor:
-        cursor.execute(
-            "SELECT node_id, op_id, device_id FROM timed_nodes"
-            " WHERE run_id = %s AND op_id IS NOT NULL ORDER BY node_id",
-            [run_id],
-        )
-        while page := cursor.fetchmany(_NODES_PER_PAGE):
-            yield {node_id: (op_id, device_id) for node_id, op_id, device_id in page}
-
-
-def _common(shape: list[int] | None, other: list[int] | None) -> list[int] | None:
-    if shape is None or other is None or len(shape) != len(other):
-        return None
-    return [size if size == alike else -1 for size, alike in zip(shape, other, strict=True)]

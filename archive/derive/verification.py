@@ -60,17 +60,19 @@ _RECOUNTED_OUTPUTS = """
 _STORED_PROFILES = (
     "SELECT profile_id AS key, * FROM profiles WHERE run_id = {run} AND node_stats > 0"
 )
-_NODES = "SELECT node_id AS key, kind, allocated_bytes FROM timed_nodes WHERE run_id = {run}"
-# The nodes come as one JSON object, since the planner misjudges a join on a run it has not seen.
+_NODES = "SELECT node_id AS key, kind FROM timed_nodes WHERE run_id = {run}"
+_FOOTPRINTS = "SELECT footprint_id AS key, allocated_bytes FROM footprints WHERE run_id = {run}"
+# Those two come as JSON objects, since the planner misjudges a join on a run it has not seen.
 _RECOUNTED_PROFILES = """
     SELECT profile_id AS key,
         count(*) AS node_stats,
-        sum(own_us) FILTER (WHERE node ->> 0 = 'host') AS host_us,
-        coalesce(sum(own_us) FILTER (WHERE node ->> 0 = 'kernel'), 0) AS kernel_us,
-        coalesce(sum(own_us) FILTER (WHERE node ->> 0 = 'copy'), 0) AS copy_us,
-        coalesce(sum((node ->> 1)::bigint), 0) AS allocated_bytes
+        sum(own_us) FILTER (WHERE kind = 'host') AS host_us,
+        coalesce(sum(own_us) FILTER (WHERE kind = 'kernel'), 0) AS kernel_us,
+        coalesce(sum(own_us) FILTER (WHERE kind = 'copy'), 0) AS copy_us,
+        coalesce(sum(allocated_bytes) FILTER (WHERE kind = 'host'), 0) AS allocated_bytes
     FROM (
-        SELECT profile_id, {nodes}::jsonb -> node_id::text AS node,
+        SELECT profile_id, {kinds}::jsonb ->> node_id::text AS kind,
+            ({sizes}::jsonb ->> footprint_id::text)::bigint AS allocated_bytes,
             CASE WHEN duration_ns >= 0 THEN (duration_ns - coalesce(nested_ns, 0))::float8 / 1000
             END AS own_us
         FROM node_stats WHERE run_id = {run}
@@ -103,6 +105,7 @@ _ZERO_OR_UNMEASURED = {
 _REFERENCES = (
     ("tensors", "value_digest", "tensor_values"),
     ("node_stats", "node_id", "timed_nodes"),
+    ("node_stats", "footprint_id", "footprints"),
     ("executions", "op_id", "ops"),
     ("outputs", "op_id", "ops"),
     ("op_creations", "op_id", "ops"),
@@ -178,8 +181,9 @@ class _Run:
         return (f"{name} has {n:,} rows of a pruned run" for name, n in counts.items() if n)
 
     def check_detail(self) -> Iterator[str]:
-        nodes = self._figures(_NODES)
-        described = Jsonb({key: [n["kind"], n["allocated_bytes"]] for key, n in nodes.items()})
+        nodes, footprints = self._figures(_NODES), self._figures(_FOOTPRINTS)
+        kinds = Jsonb({key: row["kind"] for key, row in nodes.items()})
+        sizes = Jsonb({key: row["allocated_bytes"] for key, row in footprints.items()})
         for table, stored, recounted in (
             ("run_totals", _STORED_TOTALS, _TOTALS_OF_EXECUTIONS),
             ("outputs", _STORED_OUTPUTS, _RECOUNTED_OUTPUTS),
@@ -188,7 +192,7 @@ class _Run:
             ("calls", _STORED_CALLS, _RECOUNTED_CALLS),
         ):
             yield from _differences(
-                table, self._figures(stored), self._figures(recounted, nodes=described)
+                table, self._figures(stored), self._figures(recounted, kinds=kinds, sizes=sizes)
             )
         for table, column, target in _REFERENCES:
             names = {"table": table, "column": column, "target": target}

@@ -4,10 +4,10 @@ This is no general parser. It takes messages as protobuf writes them, with their
 number, and the caller must ask for every field in that order. Any other bytes are refused.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import pairwise
+from io import BytesIO
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from archive.formats.wire import LENGTH_DELIMITED, VARINT, encode_varint
 
 Ints = NDArray[np.int64]
+Octets = NDArray[np.uint8]
 # Some of the messages by index, or all of them, which spares NumPy a gather and a scatter.
 _Rows = Ints | slice
 
@@ -40,15 +41,40 @@ class UnusualEncodingError(Exception):
     """The bytes may still be sound. Only protobuf can say."""
 
 
+class _Ranges:
+    """Disjoint ranges of a buffer, none of which crosses from one message to the next."""
+
+    def __init__(self) -> None:
+        self._ranges = [(_NONE, _NONE)]
+
+    def add(self, starts: Ints, ends: Ints) -> None:
+        wanted = starts < ends
+        self._ranges.append((starts[wanted], ends[wanted]))
+
+    def divide(self, octets: Octets, message_ends: Ints, *, inside: bool) -> list[bytes]:
+        """Each message's bytes that are inside the ranges, or those that are outside."""
+        # Stable sorting is quick on these ascending runs.
+        starts, ends = (
+            np.sort(np.concatenate(side), kind="stable") for side in zip(*self._ranges, strict=True)
+        )
+        lengths = np.diff(np.column_stack([starts, ends]).ravel(), prepend=0, append=len(octets))
+        is_kept = np.zeros(len(lengths), bool)
+        is_kept[int(inside) :: 2] = True
+        kept = BytesIO(octets[is_kept.repeat(lengths)].tobytes())
+        covered = np.append(0, (ends - starts).cumsum())[starts.searchsorted(message_ends)]
+        bounds = covered if inside else message_ends - covered
+        return list(map(kept.read, np.diff(bounds, prepend=0).tolist()))  # Quicker than slicing.
+
+
 @dataclass(slots=True)
 class _Buffer:
-    data: bytes
-    octets: NDArray[np.uint8]
+    octets: Octets
     # The eight bytes at every offset, aligned or not.
     words: NDArray[np.uint64]
     # What `remainders` is made from, and the byte ranges that it leaves out.
-    remainder: NDArray[np.uint8]
-    cuts: list[tuple[Ints, Ints]] = field(default_factory=lambda: [(_NONE, _NONE)])
+    remainder: Octets
+    cuts: _Ranges = field(default_factory=_Ranges)
+    asides: _Ranges = field(default_factory=_Ranges)
 
     def read_varints(self, at: Ints) -> tuple[Ints, Ints]:
         """The numbers, and the offsets after them."""
@@ -73,10 +99,6 @@ class _Buffer:
             length += is_long + (ninth >> 7)
         return value, at + length
 
-    def cut(self, starts: Ints, ends: Ints) -> None:
-        wanted = starts < ends
-        self.cuts.append((starts[wanted], ends[wanted]))
-
 
 class MessageColumns:
     """A cursor in each of many messages of one type. Any step may raise UnusualEncodingError."""
@@ -96,7 +118,7 @@ class MessageColumns:
         ends = lengths.cumsum()
         octets = np.frombuffer(data, np.uint8)
         words: NDArray[np.uint64] = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-        buffer = _Buffer(data, octets, words, octets.copy())
+        buffer = _Buffer(octets, words, octets.copy())
         return cls(buffer, ends - lengths, ends, np.zeros_like(ends), 0)
 
     def __len__(self) -> int:
@@ -114,12 +136,25 @@ class MessageColumns:
         """Passes over a string, or a message that is not repeated, without checking its content."""
         self._delimited(number)
 
-    def strings(self, number: int) -> list[bytes]:
-        rows, _, starts, ends = self._delimited(number)
-        bounds = np.zeros((2, len(self)), np.int64)
-        bounds[:, rows] = starts, ends
-        data = self._buffer.data
-        return [data[start:end] for start, end in zip(*bounds.tolist(), strict=True)]
+    def set_aside(self, number: int) -> None:
+        """Moves a string field from the `remainders` to the `asides`."""
+        starts = self._at.copy()
+        with self.cutting():
+            self.skip(number)
+        self._buffer.asides.add(starts, self._at)
+
+    def set_tail_aside(self, number: int, head_ends: Callable[[Octets, Ints, Ints], Ints]) -> None:
+        """As `set_aside`, for one last field, whose head stays. That must not read as a field.
+
+        `head_ends` is given the strings' starts and ends.
+        """
+        before = self._at.copy()
+        rows, length_starts, starts, ends = self._delimited(number)
+        tails = head_ends(self._buffer.octets, starts, ends)
+        self._buffer.cuts.add(before[rows], starts)
+        self._buffer.cuts.add(tails, ends)
+        self._buffer.asides.add(before[rows], length_starts)
+        self._buffer.asides.add(tails, ends)
 
     def message(self, number: int) -> "MessageColumns":
         """A message field that is not repeated, where it is present."""
@@ -137,10 +172,10 @@ class MessageColumns:
 
     @contextmanager
     def cutting(self) -> Iterator[None]:
-        """Leaves the numbers that are read inside out of the `remainders`."""
+        """Leaves the fields that are read inside out of the `remainders`."""
         starts = self._at.copy()
         yield
-        self._buffer.cut(starts, self._at)
+        self._buffer.cuts.add(starts, self._at)
 
     def finish(self) -> None:
         """Call it after the last field. Until then, what has been read may be wrong."""
@@ -149,33 +184,25 @@ class MessageColumns:
 
     def remainders(self) -> list[bytes]:
         """For each outermost message, bytes that are equal only if its uncut fields are."""
-        # The ranges are disjoint, and stable sorting is quick on these ascending runs.
-        starts, ends = (
-            np.sort(np.concatenate(side), kind="stable")
-            for side in zip(*self._buffer.cuts, strict=True)
-        )
-        edges = np.column_stack([starts, ends]).ravel()
-        lengths = np.diff(edges, prepend=0, append=len(self._buffer.data))
-        is_kept = np.zeros(len(lengths), bool)
-        is_kept[::2] = True
-        kept = self._buffer.remainder[is_kept.repeat(lengths)].tobytes()
-        cut_before = np.concatenate([[0], (ends - starts).cumsum()])
-        bounds = self._ends - cut_before[starts.searchsorted(self._ends)]
-        return [kept[start:end] for start, end in pairwise([0, *bounds.tolist()])]
+        return self._buffer.cuts.divide(self._buffer.remainder, self._ends, inside=False)
+
+    def asides(self) -> list[bytes]:
+        """For each outermost message, bytes that are equal only if what was set aside is."""
+        return self._buffer.asides.divide(self._buffer.octets, self._ends, inside=True)
 
     def _enter(self, rows: Ints, length_starts: Ints, starts: Ints, ends: Ints) -> "MessageColumns":
         # A length changes with the fields that are cut. The depth keeps the nesting unambiguous.
         self._buffer.remainder[length_starts] = self._depth
-        self._buffer.cut(length_starts + 1, starts)
+        self._buffer.cuts.add(length_starts + 1, starts)
         return MessageColumns(self._buffer, starts, ends, rows, self._depth + 1)
 
     def _find(self, number: int, wire_type: int, among: Ints | None = None) -> tuple[_Rows, Ints]:
         """The messages whose cursor is at this field, and where its value starts."""
         at, ends = (self._at, self._ends) if among is None else (self._at[among], self._ends[among])
-        if not len(at):
-            return _NONE, _NONE
         key = encode_varint(number << 3 | wire_type)
         is_here = at < ends
+        if not is_here.any():
+            return _NONE, _NONE
         for index, byte in enumerate(key):
             is_here &= self._buffer.octets[index:].take(at) == byte
         if among is None and is_here.all():

@@ -1,10 +1,12 @@
 """Splits the rows of a StepStats into what repeats on every step and what does not.
 
 Touching each field of each node from Python is what makes reading them slow. Here only the
-numbers that change are read, a column at a time, and the rest of a node becomes a look-up key.
-Protobuf parses the first node with each key, and rewrites rows that are encoded unusually.
+numbers that change are read, a column at a time, and the rest of a row becomes two look-up keys:
+one for the node, and one for its sizes. Protobuf parses the first row with each key, and rewrites
+rows that are encoded unusually.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -12,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from archive.formats.message_columns import Ints, MessageColumns, UnusualEncodingError
+from archive.formats.message_columns import Ints, MessageColumns, Octets, UnusualEncodingError
 from archive.formats.messages import NodeExecStats, RunMetadata, StepStats, message_class
 from archive.formats.run_metadata import parse_whole
 
@@ -22,6 +24,8 @@ _MAX_MICROS = np.iinfo(np.int64).max // 1000
 
 READINGS_PER_ALLOCATOR = 2
 READINGS_PER_BUFFER = 3
+
+_LABEL_SIZES = re.compile(r"(?:\[[^\]]*MB\] )*")
 
 _RunMetadataOutline = message_class("RunMetadataOutline")
 _StepStatsOutline = message_class("StepStatsOutline")
@@ -43,7 +47,6 @@ class AllocatorUse:
     """An entry for each node and allocator, and one for each of their allocation records."""
 
     nodes: Ints
-    names: list[bytes]
     peak_bytes: Ints
     bytes_in_use: Ints
     record_entries: Ints
@@ -53,8 +56,10 @@ class AllocatorUse:
 
 @dataclass(frozen=True, slots=True)
 class NodeColumns:
-    # Equal for nodes that differ only in times, thread and readings.
-    keys: list[bytes]
+    # Equal for rows with the same name, and the same label after its sizes.
+    node_keys: list[bytes]
+    # Equal for rows that differ only in those, and in times, thread and readings.
+    footprint_keys: list[bytes]
     times: Times
     thread_ids: Ints
     allocators: AllocatorUse
@@ -96,6 +101,12 @@ def parse_row(row: bytes) -> NodeExecStats:
     return parse_whole(NodeExecStats, row)
 
 
+def split_label(label: str) -> tuple[str, str]:
+    """The sizes that it starts with, such as `[cpu 0.4MB 0.4MB] `, and the rest."""
+    rest = _LABEL_SIZES.sub("", label, count=1)
+    return label.removesuffix(rest), rest
+
+
 def _rewritten(outline: Any) -> Any:
     """As protobuf writes it, and without the fields that a newer TensorFlow has added."""
     stats = parse_whole(StepStats, outline.SerializeToString())
@@ -114,12 +125,12 @@ def _read_devices(outline: Any) -> tuple[list[DeviceRows], NodeColumns]:
 def _read_nodes(rows: Sequence[bytes]) -> NodeColumns:
     """The numbers below are the field numbers of protos/run_metadata.proto."""
     nodes = MessageColumns.of(rows)
-    nodes.skip(1)
+    nodes.set_aside(1)
     with nodes.cutting():
         micros = [nodes.numbers(number) for number in (2, 3, 4, 5)]
     allocators, live_bytes = _read_allocators(nodes.messages(6))
     output_nodes, output_buffers = _read_outputs(nodes.messages(7))
-    nodes.skip(8)
+    nodes.set_tail_aside(8, _after_sizes)
     with nodes.cutting():
         micros.append(nodes.numbers(9))
         thread_ids = nodes.numbers(10) & 0xFFFF_FFFF
@@ -141,6 +152,7 @@ def _read_nodes(rows: Sequence[bytes]) -> NodeColumns:
     owners = np.concatenate([rows.repeat(values.shape[1]) for rows, values in groups])
     readings = np.concatenate([values.ravel() for _, values in groups])
     return NodeColumns(
+        nodes.asides(),
         nodes.remainders(),
         Times(start, duration, compute_start, compute_end, scheduled),
         thread_ids,
@@ -148,6 +160,23 @@ def _read_nodes(rows: Sequence[bytes]) -> NodeColumns:
         readings[owners.argsort(kind="stable")],
         np.bincount(owners, minlength=len(nodes)),
     )
+
+
+def _after_sizes(octets: Octets, starts: Ints, ends: Ints) -> Ints:
+    """Where `split_label` would split each label. No field has `[` for its key."""
+    places = starts.copy()
+    (rows,) = (octets[starts] == ord("[")).nonzero()
+    if not len(rows):
+        return places
+    closers = np.append((octets == ord("]")).nonzero()[0], len(octets) - len("] "))
+    while len(rows):
+        after = closers[closers.searchsorted(places[rows])] + len("] ")
+        is_size = (octets[places[rows]] == ord("[")) & (after <= ends[rows])
+        for back, byte in enumerate(reversed(b"MB] "), 1):
+            is_size &= octets[after - back] == byte
+        rows = rows[is_size]
+        places[rows] = after[is_size]
+    return places
 
 
 def _finest(nanos: Ints, micros: Ints) -> Ints:
@@ -158,7 +187,7 @@ def _finest(nanos: Ints, micros: Ints) -> Ints:
 
 
 def _read_allocators(entries: MessageColumns) -> tuple[AllocatorUse, Ints]:
-    names = entries.strings(1)
+    entries.skip(1)
     entries.numbers(2)
     peak_bytes = entries.numbers(3)
     with entries.cutting():
@@ -169,7 +198,7 @@ def _read_allocators(entries: MessageColumns) -> tuple[AllocatorUse, Ints]:
         micros = records.numbers(1)
     sizes = records.numbers(2)
     records.finish()
-    use = AllocatorUse(entries.owners, names, peak_bytes, in_use, records.owners, micros, sizes)
+    use = AllocatorUse(entries.owners, peak_bytes, in_use, records.owners, micros, sizes)
     return use, live_bytes
 
 

@@ -70,6 +70,8 @@ COMMENT ON COLUMN profile_summary.run_id IS 'The run''s id.';
 COMMENT ON COLUMN profile_summary.profile_id IS 'The profile''s id within the run.';
 
 
+-- Devices and ops always match. But inner joins make the planner expect next to no nodes, and then it
+-- may read a whole profile for each of them.
 CREATE OR REPLACE VIEW op_timings AS
 SELECT
     r.name AS run,
@@ -81,24 +83,26 @@ SELECT
     sum(_own_ns(s.duration_ns, s.nested_ns)::float8) FILTER (WHERE n.kind = 'host') / 1000 AS host_us,
     sum(_own_ns(s.duration_ns, s.nested_ns)::float8) FILTER (WHERE n.kind = 'kernel') / 1000 AS kernel_us,
     sum(_own_ns(s.duration_ns, s.nested_ns)::float8) FILTER (WHERE n.kind = 'copy') / 1000 AS copy_us,
-    CASE WHEN p.allocated_bytes IS NOT NULL THEN _bigint_or_null(sum(n.allocated_bytes)) END AS allocated_bytes,
+    CASE WHEN p.allocated_bytes IS NOT NULL THEN _bigint_or_null(sum(f.allocated_bytes) FILTER (WHERE n.kind = 'host')) END AS allocated_bytes,
     o.graph,
-    CASE WHEN p.allocated_bytes IS NOT NULL THEN max(n.peak_bytes) END AS peak_bytes,
+    CASE WHEN p.allocated_bytes IS NOT NULL THEN max(f.peak_bytes) END AS peak_bytes,
     coalesce(nullif(count(*) FILTER (WHERE n.kind = 'host'), 0), count(*)) AS executions,
     bool_or(n.is_runtime) AS is_runtime,
     p.host,
     r.run_id,
     p.profile_id,
-    o.op_id,
-    d.device_id
+    n.op_id,
+    n.device_id
 FROM profiles AS p
 JOIN node_stats AS s USING (run_id, profile_id)
 JOIN timed_nodes AS n USING (run_id, node_id)
-JOIN devices AS d USING (run_id, device_id)
-JOIN ops AS o USING (run_id, op_id)
+LEFT JOIN devices AS d USING (run_id, device_id)
+LEFT JOIN ops AS o USING (run_id, op_id)
+LEFT JOIN footprints AS f USING (run_id, footprint_id)
 JOIN runs AS r ON _opaque(r.run_id) = p.run_id
+WHERE n.op_id IS NOT NULL
 GROUP BY
-    p.profile_id, o.op_id, d.device_id, -- These tell groups apart, so a sort compares no more.
+    n.op_id, p.profile_id, n.device_id, -- These tell groups apart, the first with the fewest ties.
     s.run_id, -- Lets Citus group on the run's shard.
     r.run_id, r.name, p.position, p.step, p.host, p.allocated_bytes,
     d.name, o.graph, o.op_name, o.op_type;
@@ -131,13 +135,13 @@ SELECT
     r.run_id, p.run_id AS opaque_run_id, r.name AS run,
     p.profile_id, p.position AS profile, p.step,
     d.name AS device, o.graph, o.op_name, o.op_type,
-    n.node_id, n.kind, n.lane, n.node_name, n.label, n.temp_bytes, n.persistent_bytes, n.is_runtime,
+    n.kind, n.lane, n.node_name, n.label, n.is_runtime, s.footprint_id,
     s.position AS seq, s.start_ns, s.duration_ns, s.nested_ns, s.compute_start_ns, s.compute_end_ns,
     s.scheduled_ns, s.thread_id, s.readings
 FROM profiles AS p
 JOIN node_stats AS s USING (run_id, profile_id)
 JOIN timed_nodes AS n USING (run_id, node_id)
-JOIN devices AS d USING (run_id, device_id)
+LEFT JOIN devices AS d USING (run_id, device_id)
 LEFT JOIN ops AS o USING (run_id, op_id)
 JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
 
@@ -155,7 +159,7 @@ SELECT
     s.kind,
     s.lane,
     s.node_name,
-    s.label,
+    coalesce(f.label_prefix || s.label, f.label_prefix, s.label) AS label,
     s.start_ns,
     s.duration_ns,
     _own_ns(s.duration_ns, s.nested_ns) AS own_ns,
@@ -164,12 +168,13 @@ SELECT
     s.scheduled_ns,
     s.thread_id,
     t.name AS thread,
-    s.temp_bytes,
-    s.persistent_bytes,
+    f.temp_bytes,
+    f.persistent_bytes,
     s.is_runtime,
     s.run_id,
     s.profile_id
 FROM _timing_rows AS s
+LEFT JOIN footprints AS f ON (f.run_id, f.footprint_id) = (s.opaque_run_id, s.footprint_id)
 LEFT JOIN (
     SELECT run_id, profile_id, lane, thread_id, min(name) AS name
     FROM profile_threads

@@ -20,7 +20,7 @@ SELECT
     s.run_id,
     s.profile_id
 FROM _timing_rows AS s
-JOIN timed_node_allocators AS a ON (a.run_id, a.node_id) = (s.opaque_run_id, s.node_id);
+JOIN footprint_allocators AS a ON (a.run_id, a.footprint_id) = (s.opaque_run_id, s.footprint_id);
 
 COMMENT ON VIEW node_memory IS 'One row for each timing row and allocator that it used.';
 COMMENT ON COLUMN node_memory.run IS 'The run''s name.';
@@ -56,7 +56,7 @@ SELECT
     s.run_id,
     s.profile_id
 FROM _timing_rows AS s
-JOIN timed_node_allocators AS a ON (a.run_id, a.node_id) = (s.opaque_run_id, s.node_id)
+JOIN footprint_allocators AS a ON (a.run_id, a.footprint_id) = (s.opaque_run_id, s.footprint_id)
 CROSS JOIN unnest(a.record_bytes) WITH ORDINALITY AS entry (bytes, number);
 
 COMMENT ON VIEW node_allocations IS 'One row for each allocation or free of memory that a node asked for.';
@@ -97,7 +97,7 @@ SELECT
     s.run_id,
     s.profile_id
 FROM _timing_rows AS s
-JOIN timed_node_tensors AS t ON (t.run_id, t.node_id) = (s.opaque_run_id, s.node_id);
+JOIN footprint_tensors AS t ON (t.run_id, t.footprint_id) = (s.opaque_run_id, s.footprint_id);
 
 COMMENT ON VIEW node_outputs IS 'One row for each output of a timing row, and each tensor that it kept a reference to. Outputs can share a buffer, so their sum overstates allocation.';
 COMMENT ON COLUMN node_outputs.run IS 'The run''s name.';

@@ -8,7 +8,7 @@ from archive.formats import step_stats as reader
 from archive.formats import wire
 from archive.formats.errors import FormatError
 from archive.formats.messages import Event, NodeExecStats, message_class
-from archive.formats.step_stats import UNKNOWN, parse_row, read_traced_step
+from archive.formats.step_stats import UNKNOWN, parse_row, read_traced_step, split_label
 from archive.ingest.profiles import ProfileWriter
 from tests.support.dumps import framed
 from tests.support.profiles import CPU, GPU, row, source, step_stats
@@ -22,6 +22,7 @@ TIMES = {
 }
 CLOCK_FIELDS = [f"{name}_{unit}" for name in TIMES.values() for unit in ("micros", "nanos")]
 NEWER_FIELD = b"\xf8\x07\x01"
+LABEL_PARTS = ["[cpu 0.4MB 0.4MB] ", "[1.0MB] ", "[é] ", "[MB]", "[", "MB] ", "n = Op()", "\n\x01n"]
 
 
 def random_node(rng):
@@ -45,6 +46,7 @@ def random_node(rng):
 
     return NodeExecStats(
         node_name=rng.choice(["", "n", "n" * 200, "n" * rng.choice([2, 2, 20_000])]),
+        timeline_label="".join(some(lambda: rng.choice(LABEL_PARTS))),
         memory=some(entry),
         output=some(output),
         referenced_tensor=some(buffer),
@@ -85,14 +87,13 @@ def holding(rows):
 
 
 def assert_agrees_with_protobuf(rows):
-    """Returns the numbers of distinct keys, and of rows that differ in more than readings."""
+    """For nodes and for footprints, returns the number of distinct keys and the true number."""
     nodes = [NodeExecStats.FromString(each) for each in rows]
     columns = read_traced_step(holding(rows)).columns
     for column, name in TIMES.items():
         assert getattr(columns.times, column).tolist() == [time_of(node, name) for node in nodes]
     assert columns.thread_ids.tolist() == [node.thread_id for node in nodes]
     use, entries = columns.allocators, [entry for node in nodes for entry in node.memory]
-    assert use.names == [entry.allocator_name.encode() for entry in entries]
     assert use.peak_bytes.tolist() == [entry.peak_bytes for entry in entries]
     assert use.record_bytes.tolist() == [
         r.alloc_bytes for e in entries for r in e.allocation_records
@@ -100,11 +101,19 @@ def assert_agrees_with_protobuf(rows):
     readings = [take_readings(node) for node in nodes]
     assert columns.reading_counts.tolist() == [len(own) for own in readings]
     assert columns.readings.view("u8").tolist() == [value for own in readings for value in own]
+    identities = []
     for node in nodes:
+        sizes, label = split_label(node.timeline_label)
+        identities.append((node.node_name, label, bool(node.timeline_label)))
+        node.node_name, node.timeline_label = "", sizes
         node.DiscardUnknownFields()
     rests = [node.SerializeToString() for node in nodes]
-    assert len(set(zip(rests, columns.keys, strict=True))) == len(set(columns.keys))
-    return len(set(columns.keys)), len(set(rests))
+    for keys, facts in ((columns.node_keys, identities), (columns.footprint_keys, rests)):
+        assert len(set(zip(facts, keys, strict=True))) == len(set(keys))
+    return [
+        (len(set(columns.node_keys)), len(set(identities))),
+        (len(set(columns.footprint_keys)), len(set(rests))),
+    ]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -112,8 +121,8 @@ def test_usual_rows_need_no_rewriting_and_share_keys(seed, monkeypatch):
     monkeypatch.delattr(reader, "_rewritten")
     rng = random.Random(seed)
     rows = [random_node(rng).SerializeToString() for _ in range(1000)]
-    keys, distinct = assert_agrees_with_protobuf(rows)
-    assert keys == distinct < len(rows)
+    for keys, distinct in assert_agrees_with_protobuf(rows):
+        assert keys == distinct < len(rows)
 
 
 def backwards(data):
@@ -139,10 +148,10 @@ def test_another_encoding_gives_the_same_nodes(respell):
     respelt = [respell(each) for each in rows]
     assert_agrees_with_protobuf(respelt)
     usual, unusual = (
-        ProfileWriter(None, 1).decode(holding(each), source()).timings.summaries.tolist()
-        for each in (rows, respelt)
+        ProfileWriter(None, 1).decode(holding(each), source()).timings for each in (rows, respelt)
     )
-    assert usual == unusual
+    assert usual.summaries.tolist() == unusual.summaries.tolist()
+    assert usual.footprints.ids.tolist() == unusual.footprints.ids.tolist()
 
 
 def test_an_altered_row_is_read_as_protobuf_reads_it_or_refused_as_it_refuses():

@@ -1,6 +1,6 @@
 import pytest
 
-from archive.derive import profiled_ops
+from archive.derive import profiled_outputs
 from archive.formats.messages import RunMetadata
 from archive.store.tables import TABLES
 from tests.support.profiles import CPU, GPU, read_file, row, source, step_stats
@@ -67,6 +67,17 @@ def test_a_peak_is_not_a_sum(store):
     assert run.one("live_bytes, allocator_bytes_in_use", "node_memory", "AND seq = 1") == (3, None)
 
 
+def test_a_peak_is_that_of_one_allocator(store):
+    def taking(**sizes):
+        return [
+            {"allocator_name": name, "allocation_records": [{"alloc_bytes": size}]}
+            for name, size in sizes.items()
+        ]
+
+    rows = [row("a", memory=taking(x=1, y=20)), row("b"), row("c", memory=taking(y=300, x=4))]
+    assert store(step_stats((CPU, *rows))).one("peak_bytes", "profile_summary") == (320,)
+
+
 def test_what_was_not_measured_is_null(store):
     run = store(step_stats((CPU, row("a"))), RunMetadata())
     assert run.one("kernel_us, copy_us, allocated_bytes, peak_bytes", "op_timings") == (None,) * 4
@@ -121,8 +132,38 @@ def test_steps_come_from_the_event_the_tag_the_file_name_or_the_order(store, pla
     assert [step for (step,) in run.rows("step", "op_timings", "ORDER BY profile")] == steps
 
 
+def sized(name, batch, width=8):
+    size = 4 * batch * width
+    tensor = {"dtype": 1, "shape": {"dim": [{"size": batch}, {"size": width}]}}
+    memory = [{"allocator_name": "cpu", "total_bytes": size, "peak_bytes": size}]
+    label = f"[cpu {batch}.0MB] {name} = Tanh(x)"
+    return row(name, label=label, memory=memory, output=[{"tensor_description": tensor}])
+
+
+def test_a_new_batch_size_adds_its_sizes_once_and_no_node(store):
+    batches = [1, 2, 3, 2]
+    run = store(*(step_stats((CPU, sized("a", n), sized("b", n))) for n in batches))
+    assert run.one("count(*)", "timed_nodes") == (2,)
+    assert run.one("count(*)", "footprints") == (3,)
+    for column, view, expected in (
+        ("label", "node_timings", [f"[cpu {n}.0MB] b = Tanh(x)" for n in batches]),
+        ("shape", "node_outputs", [[n, 8] for n in batches]),
+        ("total_bytes", "node_memory", [32 * n for n in batches]),
+        ("allocated_bytes", "op_timings", [32 * n for n in batches]),
+    ):
+        found = run.rows(column, view, "AND op_name = 'b' ORDER BY profile")
+        assert [value for (value,) in found] == expected
+
+
+def test_ops_that_swap_their_sizes_are_both_marked_as_varying(store):
+    steps = [step_stats((CPU, sized("a", n), sized("b", 3 - n), sized("c", 1))) for n in (1, 2)]
+    outputs = "ops JOIN profiled_outputs USING (run_id, op_id)"
+    shapes = store(*steps).rows("op_name, shape", outputs, "ORDER BY 1")
+    assert shapes == [("a", [-1, 8]), ("b", [-1, 8]), ("c", [1, 8])]
+
+
 def test_a_name_with_two_types_is_two_ops_and_a_varying_size_is_marked(store, monkeypatch):
-    monkeypatch.setattr(profiled_ops, "_NODES_PER_PAGE", 1)
+    monkeypatch.setattr(profiled_outputs, "_TIMING_ROWS_PER_PAGE", 1)
 
     def relu(op_type, batch):
         tensor = {"dtype": 1, "shape": {"dim": [{"size": batch}, {"size": 8}]}}

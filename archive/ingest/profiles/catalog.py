@@ -1,20 +1,24 @@
-"""Turns the rows of a StepStats into timed nodes, deciding what each one's time counts as."""
+"""Turns the rows of a StepStats into timed nodes and footprints, and says what time counts as."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, count, pairwise
+
+import numpy as np
 
 from archive.formats.lanes import Lane, LaneRole, RowKind
 from archive.formats.messages import NodeExecStats, RunMetadata
 from archive.formats.node_names import describes_copy, label_op_type, launching_op
-from archive.formats.step_stats import Times, TracedStep, parse_row
+from archive.formats.step_stats import Times, TracedStep, parse_row, split_label
 from archive.formats.text import storable
-from archive.ingest.profiles.nodes import PROFILE_GRAPH, Op, TimedNode, describe_memory
+from archive.ingest.profiles.footprints import Footprint, Footprints, describe_footprint
+from archive.ingest.profiles.nodes import PROFILE_GRAPH, Op, TimedNode
 
-# Tensor sizes that change on every step make new nodes without end. One takes about 1.5 kB.
-_MAX_REMEMBERED_NODES = 60_000
+# Sizes that never repeat make new footprints without end, and new nodes of GPU copies, whose labels
+# hold a size. Either takes about 1 kB.
+_MOST_REMEMBERED = 30_000
 
 # The lanes that hold kernels and copies, from the surest about which is which to the least.
 GPU_ROLES = (LaneRole.COPIES, LaneRole.STREAM, LaneRole.ALL_STREAMS)
@@ -23,14 +27,15 @@ GPU_ROLES = (LaneRole.COPIES, LaneRole.STREAM, LaneRole.ALL_STREAMS)
 class NodeCatalog:
     def __init__(self) -> None:
         self._known: defaultdict[Lane, dict[bytes, TimedNode]] = defaultdict(dict)
+        self._footprints: dict[bytes, Footprint] = {}
         self._variants: dict[tuple[int, RowKind, str | None], TimedNode] = {}
         self._has_met_untyped = False
 
     def identify(self, step: TracedStep, lanes: Sequence[Lane]) -> list[TimedNode]:
         """Raises FormatError if a row is damaged."""
-        keys = step.columns.keys
+        keys = step.columns.node_keys
         remembered = sum(map(len, self._known.values())) + len(self._variants)
-        if remembered > max(_MAX_REMEMBERED_NODES, 2 * len(keys)):
+        if remembered > max(_MOST_REMEMBERED, 2 * len(keys)):
             self._known.clear()
             self._variants.clear()
         nodes = []
@@ -41,6 +46,20 @@ class NodeCatalog:
             self._fill_in_types(step.rest, nodes)
         self._mark_repeats(lanes, bounds, nodes, step.columns.times)
         return nodes
+
+    def footprints(self, step: TracedStep) -> Footprints:
+        """Raises FormatError if a row is damaged."""
+        keys, known = step.columns.footprint_keys, self._footprints
+        if len(known) > max(_MOST_REMEMBERED, 2 * len(keys)):
+            known.clear()
+        firsts: dict[bytes, int] = {}
+        first_rows = np.fromiter(map(firsts.setdefault, keys, count()), np.int64, len(keys))
+        if new := [key for key in firsts if key not in known]:
+            rows = list(chain.from_iterable(device.rows for device in step.devices))
+            for key in new:
+                known[key] = describe_footprint(parse_row(rows[firsts[key]]))
+        places = np.fromiter(firsts.values(), np.int64).searchsorted(first_rows)
+        return Footprints([known[key] for key in firsts], places)
 
     def _look_up(self, lane: Lane, keys: list[bytes], rows: list[bytes]) -> list[TimedNode]:
         known = self._known[lane]
@@ -94,13 +113,13 @@ class NodeCatalog:
 
 
 def _describe(lane: Lane, row: NodeExecStats) -> TimedNode:
-    name, label = storable(row.node_name), storable(row.timeline_label)
+    name, (_, label) = storable(row.node_name), split_label(storable(row.timeline_label))
     if lane.role is LaneRole.EXECUTOR:
         op = Op(PROFILE_GRAPH, name, label_op_type(label))
     else:
         op = Op(PROFILE_GRAPH, *launching_op(name))
     kind = _kind(lane, name, label)
-    return TimedNode(lane, kind, op, name, label or None, describe_memory(row))
+    return TimedNode(lane, kind, op, name, label or None)
 
 
 def _kind(lane: Lane, name: str, label: str) -> RowKind:

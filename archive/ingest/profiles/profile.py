@@ -13,13 +13,8 @@ from archive.formats.lanes import RowKind
 from archive.formats.message_columns import Ints
 from archive.formats.messages import RunMetadata
 from archive.formats.step_stats import UNKNOWN, Times
-from archive.ingest.profiles.nodes import (
-    COUNTED_KINDS,
-    KIND_NUMBERS,
-    NODE_SUMMARY,
-    TimedNode,
-    fitting,
-)
+from archive.ingest.profiles.footprints import Footprints
+from archive.ingest.profiles.nodes import COUNTED_KINDS, KIND_NUMBERS, NODE_SUMMARY, TimedNode
 from archive.store.ids import content_id
 
 
@@ -54,6 +49,8 @@ class Timings:
     thread_ids: Ints
     readings: Ints
     reading_counts: Ints
+    # A capture has none.
+    footprints: Footprints | None = None
 
     @cached_property
     def summaries(self) -> NDArray[np.void]:
@@ -69,7 +66,14 @@ class Timings:
         return float(own.sum(dtype=np.float64)) / 1000
 
     def allocated_bytes(self) -> int | None:
-        return fitting(sum(self.summaries["allocated_bytes"].tolist()))
+        on_host = self.summaries["kind"] == KIND_NUMBERS[RowKind.HOST]
+        return self.footprints.allocated_bytes(on_host) if self.footprints else None
+
+    def footprint_set_id(self) -> int | None:
+        if not self.footprints:
+            return None
+        # Both ids are hashes, so this sum, which wraps round, is one that ignores the rows' order.
+        return int(((self.summaries["node_id"] | 1) * (self.footprints.ids | 1)).sum())
 
     def op_set_id(self) -> int | None:
         is_counted = np.array([kind in COUNTED_KINDS for kind in KIND_NUMBERS])

@@ -12,6 +12,7 @@ from archive.formats.planes import EARLIEST_UNIX_NS
 from archive.formats.step_stats import UNKNOWN, AllocatorUse, Times, read_traced_step
 from archive.formats.text import storable
 from archive.ingest.profiles.catalog import GPU_ROLES, NodeCatalog
+from archive.ingest.profiles.footprints import Footprints
 from archive.ingest.profiles.nodes import fitting
 from archive.ingest.profiles.profile import Profile, ProfileSource, Thread, Timings
 
@@ -37,7 +38,7 @@ def read_profile(serialised: bytes, source: ProfileSource, catalog: NodeCatalog)
     devices, columns, message = step.devices, step.columns, step.rest
     lanes = read_lanes([device.name for device in devices])
     row_lanes = np.arange(len(lanes)).repeat([len(device.rows) for device in devices])
-    nodes = catalog.identify(step, lanes)
+    nodes, footprints = catalog.identify(step, lanes), catalog.footprints(step)
 
     def rows_in(*roles: LaneRole) -> NDArray[np.bool_]:
         return np.array([lane.role in roles for lane in lanes], bool)[row_lanes]
@@ -55,6 +56,7 @@ def read_profile(serialised: bytes, source: ProfileSource, catalog: NodeCatalog)
             columns.thread_ids,
             columns.readings,
             columns.reading_counts,
+            footprints,
         ),
         threads=[
             Thread(lane.name, thread_id, storable(name))
@@ -67,8 +69,8 @@ def read_profile(serialised: bytes, source: ProfileSource, catalog: NodeCatalog)
         has_gpu_trace=bool(on_gpu.any()),
         session_name=storable(message.session_metadata.name) if has_session else None,
         session_version=message.session_metadata.version if has_session else None,
-        has_memory_trace=bool(columns.allocators.names),
-        peak_bytes=_peak_bytes(columns.allocators, lanes, row_lanes),
+        has_memory_trace=len(columns.allocators.nodes) > 0,
+        peak_bytes=_peak_bytes(columns.allocators, footprints, lanes, row_lanes),
         message=message,
     )
 
@@ -92,17 +94,17 @@ def _step_span(
     return first if is_unix.any() else None, last - first
 
 
-def _peak_bytes(use: AllocatorUse, lanes: Sequence[Lane], row_lanes: Ints) -> int | None:
+def _peak_bytes(
+    use: AllocatorUse, footprints: Footprints, lanes: Sequence[Lane], row_lanes: Ints
+) -> int | None:
     """The highest level of any one allocator, by its own count or by replaying its records.
 
     The CPU allocator usually keeps no count, and the records miss what outlives a step.
     """
-    if not use.names:
+    if not len(use.nodes):
         return None
-    names = {name: index for index, name in enumerate(set(use.names))}
     _, lane_tasks = np.unique([lane.task for lane in lanes], return_inverse=True)
-    allocators = np.fromiter(map(names.__getitem__, use.names), np.int64, len(use.names))
-    allocators += lane_tasks[row_lanes[use.nodes]] * len(names)
+    allocators = footprints.allocator_numbers() * len(lanes) + lane_tasks[row_lanes[use.nodes]]
     peak = max(int(use.bytes_in_use.max()), int(use.peak_bytes.max()))
 
     # Within one microsecond the order is unknown. Frees go first, so as not to overstate.

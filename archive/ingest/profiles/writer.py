@@ -110,6 +110,9 @@ class ProfileWriter:
             self._batch.add(devices, device_id(name), [(name,)])
         for node in filterfalse(attrgetter("is_buffered"), timings.nodes):
             node.add_to(self._batch)
+        for footprint in timings.footprints.distinct if timings.footprints else ():
+            if not footprint.is_buffered:
+                footprint.add_to(self._batch)
         if profile.message is not None:
             self._graphs.add(profile.message, profile_id, self._batch)
             self._costs.add(profile.message.cost_graph, profile_id, self._batch)
@@ -134,6 +137,7 @@ def _profile_row(profile: Profile) -> Row:
         profile.session_version,
         len(timings.nodes),
         timings.op_set_id(),
+        timings.footprint_set_id(),
         profile.start_ns,
         None if profile.span_ns is None else profile.span_ns / 1000,
         timings.total_us(RowKind.HOST),
@@ -172,6 +176,8 @@ def _copy_timings(copy: ColumnCopy, run_id: int, profile_id: int, timings: Timin
             "thread_id": timings.thread_ids[rows],
         }
         values |= {name: time[rows] for name, time in times.items() if time[rows[0]] != UNKNOWN}
+        if timings.footprints:
+            values["footprint_id"] = timings.footprints.ids[rows]
         if width := timings.reading_counts[rows[0]]:
             values["readings"] = timings.readings[first_readings[rows, None] + np.arange(width)]
         copy.write(len(rows), values)

@@ -1,7 +1,8 @@
 """Timings and memory, from RunMetadata messages and profiler captures.
 
-Nearly all that is recorded about a node repeats on every step. That part is stored once, in
-`timed_nodes` and its children, and `node_stats` holds only the numbers that change.
+Nearly all that is recorded about a node repeats on every step. That part is stored once: what ran
+in `timed_nodes`, and its sizes in `footprints` and their children. `node_stats` pairs the two, and
+holds the numbers that change.
 """
 
 from archive.store.tables.base import (
@@ -36,6 +37,7 @@ profiles = run_table(
     optional("session_version", INT8, "From the session metadata."),
     required("node_stats", INT4, "How many timing rows it has, repeated ones included."),
     optional("op_set_id", INT8, "Equal for profiles that timed the same ops."),
+    optional("footprint_set_id", INT8, "Equal for profiles whose nodes had the same footprints."),
     optional("start_ns", INT8, "When the step began, in Unix nanoseconds."),
     optional("span_us", FLOAT8, "The step time: from its first start to its last end."),
     optional("host_us", FLOAT8, "The sum of the ops' time on the host."),
@@ -60,7 +62,7 @@ profile_threads = run_table(
 
 timed_nodes = run_table(
     "timed_nodes",
-    "The part of a timing row that repeats from step to step. An op can have several.",
+    "What a timing row timed, and where. An op can have several.",
     key("node_id", INT8, "Derived from content."),
     optional("op_id", INT8, "NULL for rows that do not count towards an op's time."),
     required("device_id", INT8, "The device, under its canonical name."),
@@ -68,7 +70,16 @@ timed_nodes = run_table(
     required("kind", TEXT, "host, kernel or copy, which count; repeat or other, which do not."),
     required("is_runtime", BOOL, "The runtime made the node; the program did not."),
     required("node_name", TEXT, "As recorded."),
-    optional("label", TEXT, "The timeline label, or a description of the kernel."),
+    optional("label", TEXT, "The timeline label after its sizes, or a description of the kernel."),
+    Index("timed_nodes_by_op", "run_id", "op_id"),
+    is_detail=True,
+)
+
+footprints = run_table(
+    "footprints",
+    "The sizes in a timing row. Nodes and steps that have the same sizes share one.",
+    key("footprint_id", INT8, "Derived from content."),
+    optional("label_prefix", TEXT, "The sizes with which the timeline label starts."),
     optional("allocated_bytes", INT8, "The sum over its allocators."),
     optional("peak_bytes", INT8, "The most that it held in any one allocator."),
     optional("temp_bytes", INT8, "From the memory stats."),
@@ -77,15 +88,14 @@ timed_nodes = run_table(
     optional("device_persistent_bytes", INT8, "From the memory stats of old versions."),
     optional("persistent_allocation_ids", INT8_ARRAY, "From the memory stats."),
     optional("device_persistent_allocation_ids", INT8_ARRAY, "From those of old versions."),
-    Index("timed_nodes_by_op", "run_id", "op_id"),
     is_detail=True,
 )
 
-timed_node_allocators = run_table(
-    "timed_node_allocators",
+footprint_allocators = run_table(
+    "footprint_allocators",
     "What a node took from each allocator.",
-    key("node_id", INT8, "The node."),
-    key("position", INT4, "Its order in the node."),
+    key("footprint_id", INT8, "The footprint."),
+    key("position", INT4, "Its order in the footprint."),
     required("allocator", TEXT, "The allocator's name."),
     required("total_bytes", INT8, "All that the node allocated."),
     required("peak_bytes", INT8, "The most that it held at once."),
@@ -95,11 +105,11 @@ timed_node_allocators = run_table(
     is_detail=True,
 )
 
-timed_node_tensors = run_table(
-    "timed_node_tensors",
+footprint_tensors = run_table(
+    "footprint_tensors",
     "A node's outputs, and the tensors that it kept a reference to.",
-    key("node_id", INT8, "The node."),
-    key("position", INT4, "Its order in the node."),
+    key("footprint_id", INT8, "The footprint."),
+    key("position", INT4, "Its order in the footprint."),
     optional("slot", INT4, "Which output; NULL for a referenced tensor."),
     optional("dtype", TEXT, "The element type."),
     optional("shape", INT8_ARRAY, "NULL if unknown."),
@@ -120,6 +130,7 @@ node_stats = large_table(
     required("position", INT4, "Its order in the profile."),
     required("profile_id", INT8, "The profile."),
     required("node_id", INT8, "What ran, and where."),
+    optional("footprint_id", INT8, "Its sizes. A capture has none."),
     optional("start_ns", INT8, "Unix nanoseconds, unless the lane has a clock of its own."),
     optional("duration_ns", INT8, "As recorded, even if negative."),
     optional("nested_ns", INT8, "In a capture, the part of that spent in ops that it encloses."),
@@ -127,7 +138,7 @@ node_stats = large_table(
     optional("compute_end_ns", INT8, "When its computation ended, counted from start_ns."),
     optional("scheduled_ns", INT8, "When it became ready or was launched, in Unix nanoseconds."),
     required("thread_id", INT8, "The thread or stream."),
-    optional("readings", INT8_ARRAY, "Memory figures that change; see the node's children."),
+    optional("readings", INT8_ARRAY, "Memory figures that change; see the footprint's children."),
     Index("node_stats_by_profile", "run_id", "profile_id"),
 )
 
