@@ -74,6 +74,7 @@ def other_inputs(bench: Bench) -> Figures:
         ("eager executions", repeated(recorded("eager"), 13), "executions", _DUMP_READERS),
         ("FULL_TENSOR", recorded("values"), "tensor_values", _DUMP_READERS),
         ("RunMetadata", repeated(recorded("run_metadata"), 50), "node_stats", _EVENT_READERS),
+        ("RunMetadata, varying batch", recorded("varying_batch"), "node_stats", _EVENT_READERS),
     ):
         with bench.empty_archive() as archive:
             ours = command(archive, "ingest", folder)

@@ -32,20 +32,24 @@ def dump_network(folder, *, steps, layers=24, width=16, mode="FULL_HEALTH", eage
     tf.debugging.experimental.disable_dump_debug_info()
 
 
-def trace_session(folder, *, steps, nodes):
+def trace_session(folder, *, steps, nodes, varying=False):
+    """If `varying`, no two steps have one batch size, and the width grows with every 50 ops."""
     v1 = tf.compat.v1
     v1.disable_eager_execution()
-    h = x = v1.placeholder(tf.float32, [8, 16])
+    h = x = features = v1.placeholder(tf.float32, [None if varying else 8, 16])
     for number in range(nodes // 2):
         with tf.name_scope(f"layer_{number}"):
             h = tf.tanh(h * x)
+            if varying and number % 25 == 0:
+                h = x = tf.pad(h, [[0, 0], [0, 1]])
     config = v1.ConfigProto()
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     options = v1.RunOptions(trace_level=v1.RunOptions.FULL_TRACE)
     with v1.Session(config=config) as session, v1.summary.FileWriter(folder) as writer:
         for step in range(steps):
             metadata = v1.RunMetadata()
-            session.run(h, {x: [[0.5] * 16] * 8}, options=options, run_metadata=metadata)
+            batch = [[0.5] * 16] * (8 + step if varying else 8)
+            session.run(h, {features: batch}, options=options, run_metadata=metadata)
             writer.add_run_metadata(metadata, f"step_{step}", step)
 
 
@@ -58,6 +62,7 @@ WORKLOADS = {
     "wide_profile": lambda folder: trace_session(folder, steps=8, nodes=20_000),
     "wide_profile_again": lambda folder: trace_session(folder, steps=8, nodes=20_000),
     "run_metadata": lambda folder: trace_session(folder, steps=20, nodes=5000),
+    "varying_batch": lambda folder: trace_session(folder, steps=200, nodes=5000, varying=True),
     "nightly_profile": lambda folder: trace_session(folder, steps=20, nodes=150),
 }
 
