@@ -69,7 +69,8 @@ class Footprints:
         sizes = np.array([len(each.allocators) for each in self.distinct], np.int64)
         counts = sizes[self.places]
         shifts = (sizes.cumsum()[self.places] - counts.cumsum()).repeat(counts)
-        return np.array([numbers[name] for name in names])[np.arange(len(shifts)) + shifts]
+        entries: Ints = np.arange(len(shifts)) + shifts
+        return np.array([numbers[name] for name in names], np.int64)[entries]
 
     def allocated_bytes(self, rows: NDArray[np.bool_]) -> int | None:
         uses = np.bincount(self.places[rows], minlength=len(self.distinct)).tolist()
