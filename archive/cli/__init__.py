@@ -1,6 +1,7 @@
 """The tfarchive command: parse, call the library, render."""
 
 import gc
+import signal
 import sys
 from typing import NoReturn
 
@@ -14,8 +15,10 @@ _MEMORY_KEPT_BYTES = 16 << 20
 def main() -> NoReturn:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     bytes(_MEMORY_KEPT_BYTES)
-    from archive.cli.app import run
-
+    try:
+        from archive.cli.app import run
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     code = run(sys.argv[1:])
     gc.freeze()  # Spares the collections at exit.
     sys.exit(code)

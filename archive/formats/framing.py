@@ -95,7 +95,7 @@ def read_records(
         length = _checked_length(block[:HEADER_BYTES])
         is_cut = length is not None and len(block) < length + FRAME_BYTES
         if len(block) < asked:
-            return  # The file shrank under us, which the next scan reports.
+            raise OSError(f"it ends at {start + len(block):,} bytes, but had {size:,} a moment ago")
         if length is not None and is_cut and length <= MAX_RECORD_BYTES:
             if start + length + FRAME_BYTES > size:
                 return

@@ -157,11 +157,9 @@ def _require_visible(folder: LogFolder) -> None:
         try:
             found.file.head(1)
         except FileNotFoundError:
-            continue
+            raise UsageError(
+                f"The Dask worker on {gethostname()} does not see {found.file.path}:"
+                " every worker needs the files at the same path."
+            ) from None
         except OSError:
             pass  # The ingest reports it.
-        return
-    raise UsageError(
-        f"The Dask worker on {gethostname()} does not see {folder.path}:"
-        " every worker needs the files at the same path."
-    )

@@ -39,7 +39,12 @@ class InputFile:
         return Path(self.path).stat().st_ctime
 
     def open(self) -> IO[bytes]:
-        return Path(self.path).open("rb")
+        """Refuses a file that is shorter than it was listed, as on a mount that lags behind."""
+        stream = Path(self.path).open("rb")  # noqa: SIM115 - the caller closes it
+        if (size := os.fstat(stream.fileno()).st_size) < self.size:
+            stream.close()
+            raise OSError(f"it has {size:,} bytes, but had {self.size:,} a moment ago")
+        return stream
 
     def head(self, count: int) -> bytes:
         with self.open() as stream:

@@ -1,5 +1,6 @@
 """Which database to use, and connections to it that are ready for work."""
 
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,9 @@ from archive.store.urls import format_url, parse_url, without_secrets
 __all__ = ["Connection", "Database", "translated_errors"]
 
 Connection = psycopg.Connection[tuple[Any, ...]]
+
+# A lost connection is raised anyway, and psycopg's remarks on it would spoil a JSON log.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 # The URL overrides these. Keepalives notice a vanished server in about a minute.
 _CONNECTION_DEFAULTS = {

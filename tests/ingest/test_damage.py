@@ -8,6 +8,7 @@ import pytest
 
 from archive.formats.messages import DebugEvent
 from archive.formats.summaries import Mode
+from archive.ingest.progress import Progress
 from tests.support.cli import tfarchive
 from tests.support.dumps import Dump, dump_file, record_offsets, vector
 from tests.support.queries import column_of, rows_of
@@ -171,3 +172,24 @@ def test_equal_values_are_stored_once_and_large_ones_keep_their_statistics(archi
     assert rows_of(archive, query) == [(False, 1, -4, 5)]
     assert column_of(archive, "SELECT count(*) FROM tensor_values") == [2]
     assert "values_left_out" in column_of(archive, "SELECT kind FROM run_caveats")
+
+
+@pytest.mark.parametrize("moment", ["scanned", "advanced"])
+def test_a_file_that_seems_shorter_than_it_was_listed_is_read_again(archive, tmp_path, moment):
+    folder = copy_of("train_broken", tmp_path / "run")
+    traces = dump_file(folder, TRACES)
+    whole, listed = traces.read_bytes(), traces.stat()
+
+    def lag(_self, _bytes):
+        is_open = archive.sql(f"SELECT FROM files WHERE kind = '{TRACES}'").tuples
+        if moment == "scanned" or is_open:
+            os.truncate(traces, 50_000)
+
+    first = archive.ingest(folder, progress=type("Lagging", (Progress,), {moment: lag})())
+    traces.write_bytes(whole)
+    os.utime(traces, ns=(listed.st_atime_ns, listed.st_mtime_ns))
+    archive.ingest(folder)
+
+    assert [problem.kind for problem in first.problems] == ["unreadable"]
+    [run] = archive.runs()
+    assert (run["graph_traces"], run["problems"]) == (len(record_offsets(whole)) - 1, 0)

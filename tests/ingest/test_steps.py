@@ -3,8 +3,9 @@
 import pytest
 
 from archive.derive.user_frames import user_paths
+from archive.formats.summaries import Mode
 from archive.ingest.dumps.eager_loop import Executed, find_loop
-from tests.support.dumps import Dump
+from tests.support.dumps import Dump, health
 from tests.support.queries import column_of, rows_of
 
 
@@ -147,3 +148,21 @@ def test_without_updates_a_step_is_a_call_or_a_turn_of_the_loop(sequence, steps)
 )
 def test_the_users_files_are_told_from_libraries(own, libraries):
     assert user_paths([*own, *libraries]) == set(own)
+
+
+def test_an_output_has_the_size_of_its_first_tensor_however_many_come_with_it(archive, tmp_path):
+    dump = Dump(tmp_path)
+    for parts in (2, 3, 4):
+        fields = {
+            "op_type": b"Split",
+            "num_outputs": parts,
+            "output_tensor_device_ids": [1] * parts,
+            "tensor_debug_mode": Mode.FULL_HEALTH,
+            "tensor_protos": [health(size=12 // parts)] * parts,
+        }
+        dump.add("execution", execution=fields)
+
+    archive.ingest(dump.write())
+
+    sizes = archive.sql("SELECT element_count FROM outputs ORDER BY slot").column("element_count")
+    assert sizes == [6, 6, 4, 3]

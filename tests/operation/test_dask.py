@@ -1,7 +1,6 @@
 """A real Dask cluster on loopback: a scheduler in this process, and two worker processes."""
 
 import os
-import shutil
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +15,7 @@ from archive.store.server import PrivateServer
 from archive.store.urls import parse_url
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
+from tests.support.dumps import dump_file
 from tests.support.operation import column, damage, eventually, held_mid_batch, small_dump
 
 
@@ -71,9 +71,9 @@ def test_a_worker_that_cannot_see_the_files_says_so_and_shows_no_password(
 
     class Unmounting(Progress):
         def scanned(self, total_bytes):
-            shutil.rmtree(folder)
+            dump_file(folder, "graph_execution_traces").unlink()
 
-    with pytest.raises(UsageError, match="does not see"):
+    with pytest.raises(UsageError, match=r"does not see .*traces"):
         archive.ingest(folder, scheduler=address, progress=Unmounting())
 
     transitions = client.cluster.scheduler.transition_log

@@ -146,7 +146,9 @@ class Outputs:
         found: NDArray[Any] = np.array(ids)
         # Groups come in no order, so a new output's first tensor may be in a later one.
         first_seq = self._rollups[_INDEX["first_seq"]]
-        for index in np.flatnonzero(seq[firsts] < first_seq[found]).tolist():
+        earlier = np.flatnonzero(seq[firsts] < first_seq[found])
+        # Several sites can share an output, so the earliest tensor is given the last word.
+        for index in earlier[np.argsort(-seq[firsts[earlier]])].tolist():
             output_id, first = int(found[index]), int(firsts[index])
             columns = (getattr(group, name) for name in _FIRST_TENSOR)
             facts = [None if column is None else column[first].tolist() for column in columns]
