@@ -145,7 +145,10 @@ class Cluster(Server):
         """It is closed first, or Citus's background connections would come straight back."""
         if url in self._databases:
             self.administer("ALTER DATABASE {} ALLOW_CONNECTIONS false", database_name(url))
-            super().drop_database(url)
+            try:
+                super().drop_database(url)
+            except psycopg.errors.ObjectInUse:  # One of them was already on its way in.
+                super().drop_database(url)
 
     def connect_as_admin(self, **where):
         return psycopg.connect(**parse_url(self.admin_url) | where, autocommit=True)
