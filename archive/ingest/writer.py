@@ -62,14 +62,17 @@ class Chunk:
 class Batch:
     """The records of one transaction, read as the loader asks for them."""
 
-    def __init__(self, source: "_RecordSource", max_records: int) -> None:
+    def __init__(
+        self, source: "_RecordSource", max_records: int, when_read: Callable[[int], None]
+    ) -> None:
         self.problems: list[Problem] = []
         self._source = source
         self._room = max_records
+        self._when_read = when_read
 
     def __iter__(self) -> Iterator[Chunk]:
         source = self._source
-        stop = source.checkpoint.byte_offset + BATCH_BYTES
+        first_seq, stop = source.checkpoint.next_seq, source.checkpoint.byte_offset + BATCH_BYTES
         while self._room > 0 and source.checkpoint.byte_offset < stop and not source.is_exhausted:
             piece = source.take(self._room)
             if isinstance(piece, Damage):
@@ -78,6 +81,7 @@ class Batch:
             else:
                 self._room -= len(piece.payloads)
                 yield piece
+        self._when_read(source.checkpoint.next_seq - first_seq)
 
     def limit(self, max_records: int) -> None:
         """For a loader that holds a whole batch in memory."""
@@ -118,7 +122,8 @@ class RunWriter:
             source = _RecordSource(file, stream, stored, self.progress)
             loader = None if source.is_exhausted else make_loader()
             while True:
-                batch = Batch(source, self.options.batch_size)
+                # Once a batch is read this process only waits, which frees a processor.
+                batch = Batch(source, self.options.batch_size, when_read=summariser.note_sent)
                 with self.connection.transaction():
                     counts = loader.load(batch) if loader else {}
                     reached = source.reached()
@@ -137,7 +142,6 @@ class RunWriter:
                 stored = reached
                 if source.is_exhausted:
                     return
-                summariser.note_stored(counts.get("tensors", 0))
 
     def add_whole_file(self, key: FileKey, file: InputFile) -> None:
         """Notes, in the open transaction, that an unframed file is archived."""

@@ -9,7 +9,7 @@ from archive.store import citus
 from archive.store.database import Connection
 from archive.store.partitions import partition_name
 
-_WORTH_A_SESSION_TENSORS = 100_000
+_WORTH_A_SESSION_RECORDS = 100_000
 
 _SUMMARISE = """brin_summarize_new_values(indexrelid)
     FROM pg_index JOIN pg_class AS i ON i.oid = indexrelid JOIN pg_am ON pg_am.oid = relam
@@ -69,16 +69,15 @@ class Summariser(ThreadPoolExecutor):
 
     def __init__(self, connection: Connection, run_id: int) -> None:
         super().__init__(max_workers=1)
-        self._connection = connection
+        self._login = (connection.info.dsn, connection.info.password)
         self._partition = f"tfarchive.{partition_name('tensors', run_id)}"
         self._waiting = 0
 
-    def note_stored(self, tensors: int) -> None:
-        self._waiting += tensors
-        if self._waiting >= _WORTH_A_SESSION_TENSORS:
+    def note_sent(self, records: int) -> None:
+        self._waiting += records
+        if self._waiting >= _WORTH_A_SESSION_RECORDS:
             self._waiting = 0
-            info = self._connection.info
-            self.submit(self._summarise, info.dsn, info.password)
+            self.submit(self._summarise, *self._login)
 
     def _summarise(self, dsn: str, password: str) -> None:
         with suppress(psycopg.Error), psycopg.connect(dsn, password=password) as connection:

@@ -19,8 +19,9 @@ def index_dump(folder):
 
 def read_dump(folder):
     reader = index_dump(folder)
+    # Each record is read once: seeking backwards makes the reader start from the file's beginning.
     for digest in reader.executions(digest=True):
-        reader.execution_to_tensor_values(reader.read_execution(digest))
+        reader.execution_to_tensor_values(digest)
     for digest in reader.graph_execution_traces(digest=True):
         reader.graph_execution_trace_to_tensor_value(digest)
     return reader

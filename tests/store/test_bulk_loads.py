@@ -49,7 +49,7 @@ def test_a_second_session_indexes_a_long_load(loaded):
     loaded.execute("ANALYZE tensors_p0")
 
     with Summariser(loaded, 1) as summariser:
-        summariser.note_stored(120_000)
+        summariser.note_sent(120_000)
 
     assert share_read_for_one_step(loaded) < 0.1
 
