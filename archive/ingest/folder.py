@@ -21,7 +21,7 @@ from archive.ingest.problems import (
 from archive.ingest.progress import Progress
 from archive.ingest.registry import DELETED, Registry
 from archive.ingest.report import IngestReport, Outcome, RunReport
-from archive.ingest.restoring import has_outgrown, left_out, restore_run
+from archive.ingest.restoring import left_out, restore_run
 from archive.ingest.scan import DUMP, Found, LogFolder, remember
 from archive.ingest.writer import RunWriter
 from archive.store.database import Connection
@@ -121,7 +121,7 @@ class _FolderIngest:
         for task in tasks:
             for found in task.files:
                 with self._plan.trying(found, writer.run_id):
-                    if has_outgrown(writer, found) or task.has_new_profiles(writer, found):
+                    if task.has_outgrown(writer, found):
                         grown.append(found)
         for found in grown:
             problems = [left_out(found)] if found is grown[-1] else []

@@ -16,8 +16,8 @@ class Task:
 
     files: tuple[Found, ...]
     perform: Callable[[RunWriter], None]
-    # Whether one of the files holds profiles that the run lacks. Asked when the run is pruned.
-    has_new_profiles: Callable[[RunWriter, Found], bool] = lambda writer, found: False
+    # Whether one of the files holds records that the run lacks. Asked when the run is pruned.
+    has_outgrown: Callable[[RunWriter, Found], bool] = lambda writer, found: False
 
 
 @dataclass

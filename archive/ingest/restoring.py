@@ -61,8 +61,6 @@ def restore_run(writer: RunWriter, files: Sequence[Found], read: Callable[[], No
 
 def has_outgrown(writer: RunWriter, found: Found) -> bool:
     """Whether a dump's file holds records that its run, which was pruned, never got."""
-    if found.kind != DUMP:
-        return False
     file = found.file
     # A renamed file is measured against the longest of its kind.
     [(archived,)] = writer.connection.execute(

@@ -212,8 +212,8 @@ class HeatMaps(ArchiveBase):
             return {}
         output_ids = outputs.column("output_id")
         groups, room = self._groups(run, output_ids, steps, TENSOR_BUDGET)
-        whole = len(steps)
-        if room < 0:
+        whole = len(steps) if room >= 0 else 0
+        if room < 0 and len(steps) > 1:
             # The budget went to tensors of any step. Spend it anew on the first steps.
             groups, room, whole = [], TENSOR_BUDGET, -1
             while room >= 0:

@@ -235,7 +235,10 @@ def compare(
         return page.send(archive.align_ops(baseline, run, limit=page.limit, offset=page.offset))
     if part == "figures":
         return page.cut_and_send(archive.compare_runs(baseline, run, thresholds))
-    report = archive.compare(baseline, run, part, rtol=rtol, atol=atol, thresholds=thresholds)
+    limit = None if part else 0  # The conclusions need none of the parts' rows.
+    report = archive.compare(
+        baseline, run, part, rtol=rtol, atol=atol, thresholds=thresholds, limit=limit
+    )
     return page.cut_and_send(comparison_rows.to_rows(report))
 
 

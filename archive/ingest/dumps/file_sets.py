@@ -20,6 +20,7 @@ from archive.ingest.dumps.traces import TraceLoader, restep_traces
 from archive.ingest.plan import Plan, Task
 from archive.ingest.problems import Problem
 from archive.ingest.registry import DELETED, Claim, Registry
+from archive.ingest.restoring import has_outgrown
 from archive.ingest.scan import DUMP_SUFFIXES, Found
 from archive.ingest.writer import FileKey, Loader, RunWriter, fingerprint
 from archive.store.database import Connection
@@ -151,7 +152,8 @@ class _RunOfSets:
                 tasks.append(Task((), _restep))
             for file_set in self._file_sets:
                 if found := file_set.files.get(suffix):
-                    tasks.append(Task((found,), partial(self._read_file, file_set, suffix)))
+                    read = partial(self._read_file, file_set, suffix)
+                    tasks.append(Task((found,), read, has_outgrown))
         return tasks
 
     def _read_file(self, file_set: _FileSet, suffix: str, writer: RunWriter) -> None:
