@@ -12,8 +12,9 @@ from archive.formats.detection import HEAD_BYTES, FileFormat, detect
 from archive.formats.dtypes import Kind, describe_dtype
 from archive.formats.errors import FormatError
 from archive.formats.events import EventDecoder, looks_like_debug_metadata
-from archive.formats.messages import TensorProto
-from archive.formats.run_metadata import message_digest, parse_run_metadata, read_run_metadata
+from archive.formats.messages import RunMetadata, TensorProto
+from archive.formats.run_metadata import message_digest, parse_whole, read_run_metadata
+from archive.formats.step_stats import read_traced_step
 from archive.formats.tensors import decode_tensor, to_portable_array
 from archive.formats.xspace import read_xspace
 
@@ -75,7 +76,7 @@ def readers_target(data: bytes) -> None:
     with suppress(FormatError):
         if (message := read_run_metadata(io.BytesIO(data), len(data))) is not None:
             assert found is not None
-            reread = parse_run_metadata(message.SerializeToString())
+            reread = parse_whole(RunMetadata, message.SerializeToString())
             assert message_digest(reread) == message_digest(message)
     if found is FileFormat.XSPACE:
         with suppress(FormatError):
@@ -84,7 +85,9 @@ def readers_target(data: bytes) -> None:
     detect(_frame(data), len(data) + framing.FRAME_BYTES)
     with suppress(FormatError):
         for profile in EventDecoder({"trace": "graph_run_metadata"}).decode(data):
-            parse_run_metadata(profile.payload)
+            with suppress(FormatError):
+                read_traced_step(profile.payload)
+            parse_whole(RunMetadata, profile.payload)
 
 
 def tensors_target(data: bytes) -> None:

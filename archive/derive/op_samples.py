@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from archive.formats.message_columns import Ints
+from archive.formats.payloads import Ints
 from archive.store.copy import Row
 from archive.store.database import Connection
 

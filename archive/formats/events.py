@@ -47,7 +47,7 @@ class CarriedProfile:
     step: int
     wall_time: float
     carrier: Carrier
-    # For `parse_run_metadata`. TensorFlow 2 often writes an empty one.
+    # A serialised RunMetadata. TensorFlow 2 often writes an empty one.
     payload: bytes
 
 

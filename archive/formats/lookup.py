@@ -50,9 +50,9 @@ class BulkLookup:
         self._width = min(self._width, MAX_KEY_BYTES)
         self._masks = self._words(np.tri(self._width + 1, self._width, -1, np.uint8) * 0xFF)
         keys = self._words(np.array(list(self._entries), f"S{self._width}"))
-        order = _hash(keys).argsort()
-        self._keys, self._lengths = keys[order], lengths[order]
-        self._hashes = _hash(self._keys)
+        hashes = _hash(keys)
+        order = hashes.argsort()
+        self._keys, self._lengths, self._hashes = keys[order], lengths[order], hashes[order]
         self._values = np.fromiter(self._entries.values(), np.int64, len(order))[order]
         self._misses = 0
 

@@ -13,9 +13,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from archive.formats.payloads import Ints, Payloads, at_every_offset
 from archive.formats.wire import LENGTH_DELIMITED, VARINT, encode_varint
 
-Ints = NDArray[np.int64]
 Octets = NDArray[np.uint8]
 # Some of the messages by index, or all of them, which spares NumPy a gather and a scatter.
 _Rows = Ints | slice
@@ -113,13 +113,10 @@ class MessageColumns:
 
     @classmethod
     def of(cls, messages: Sequence[bytes]) -> Self:
-        data = b"".join([*messages, _PADDING])
-        lengths = np.fromiter(map(len, messages), np.int64, len(messages))
-        ends = lengths.cumsum()
-        octets = np.frombuffer(data, np.uint8)
-        words: NDArray[np.uint64] = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-        buffer = _Buffer(octets, words, octets.copy())
-        return cls(buffer, ends - lengths, ends, np.zeros_like(ends), 0)
+        joined = Payloads.of([*messages, _PADDING])[:-1]
+        octets = np.frombuffer(joined.block, np.uint8)
+        buffer = _Buffer(octets, at_every_offset(joined.block, "<u8"), octets.copy())
+        return cls(buffer, joined.starts, joined.ends, np.zeros_like(joined.ends), 0)
 
     def __len__(self) -> int:
         return len(self._at)

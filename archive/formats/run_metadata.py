@@ -53,11 +53,6 @@ def read_run_metadata(stream: IO[bytes], size: int) -> RunMetadata | None:
     return message if _records_anything(message) else None
 
 
-def parse_run_metadata(payload: bytes) -> RunMetadata:
-    """The message that an event carried."""
-    return parse_whole(RunMetadata, payload)
-
-
 def parse_whole(message_class: Any, data: bytes) -> Any:
     """Parses what came in an intact record, and so is never unfinished."""
     try:

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from archive.formats.message_columns import Ints, MessageColumns, Octets, UnusualEncodingError
+from archive.formats.message_columns import MessageColumns, Octets, UnusualEncodingError
 from archive.formats.messages import NodeExecStats, RunMetadata, StepStats, message_class
+from archive.formats.payloads import Ints
 from archive.formats.run_metadata import parse_whole
 
 # Stands for NULL in a column of times.

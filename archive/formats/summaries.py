@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from archive.formats.errors import FormatError
 from archive.formats.limits import MAX_TENSOR_ELEMENTS, MAX_TENSOR_RANK
+from archive.formats.payloads import Ints
 from archive.formats.tensors import TensorValue, decode_tensor, to_array
 
-Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 _FLOAT32, _FLOAT64 = 1, 2

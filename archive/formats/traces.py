@@ -15,8 +15,8 @@ from google.protobuf.message import DecodeError
 
 from archive.formats.lookup import MISSING, BulkLookup
 from archive.formats.messages import DebugEvent
-from archive.formats.payloads import Payloads
-from archive.formats.summaries import VECTOR_LAYOUTS, Floats, Ints, Mode, TensorCollector
+from archive.formats.payloads import Ints, Payloads
+from archive.formats.summaries import VECTOR_LAYOUTS, Floats, Mode, TensorCollector
 from archive.formats.text import storable
 
 NOT_A_TRACE = -1

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -11,8 +10,6 @@ import numpy as np
 import psycopg
 from numpy.typing import NDArray
 from psycopg import sql
-from psycopg.adapt import Dumper
-from psycopg.pq import Format
 
 from archive.store.database import Connection
 from archive.store.partitions import partition_name
@@ -46,33 +43,6 @@ def _copy_statement(relation: str, columns: Sequence[str]) -> sql.Composed:
     )
 
 
-def _array_header(element_oid: int, length: int) -> list[int]:
-    """Dimensions, whether there are NULLs, the element's type, and a dimension's size and start."""
-    return [1, 0, element_oid, length, 1] if length else [0, 0, element_oid]
-
-
-class _IntegerArrays(Dumper):
-    """Several times as fast as psycopg's own, which provides for nesting and for any element."""
-
-    format = Format.BINARY
-    element, code, width = psycopg.postgres.types["integer"], "i", 4
-    oid = element.array_oid
-
-    def dump(self, numbers: Sequence[int | None]) -> bytes:
-        header = _array_header(self.element.oid, len(numbers))
-        header[1] = None in numbers
-        layout, values = f">{len(header)}i", header
-        for number in numbers:
-            layout += "i" if number is None else f"i{self.code}"
-            values += (-1,) if number is None else (self.width, number)
-        return struct.pack(layout, *values)
-
-
-class _BigintArrays(_IntegerArrays):
-    element, code, width = psycopg.postgres.types["bigint"], "q", 8
-    oid = element.array_oid
-
-
 def copy_rows(
     connection: Connection, table: Table, rows: Iterable[Row], columns: Sequence[str] = ()
 ) -> None:
@@ -81,13 +51,10 @@ def copy_rows(
         return
     types = _type_names(table)
     columns = columns or list(types)
-    with connection.cursor() as cursor:
-        cursor.adapters.register_dumper(None, _IntegerArrays)
-        cursor.adapters.register_dumper(None, _BigintArrays)
-        with cursor.copy(_copy_statement(table.name, columns)) as copy:
-            copy.set_types([types[name] for name in columns])
-            for row in rows:
-                copy.write_row(row)
+    with connection.cursor() as cursor, cursor.copy(_copy_statement(table.name, columns)) as copy:
+        copy.set_types([types[name] for name in columns])
+        for row in rows:
+            copy.write_row(row)
 
 
 def unnest(
@@ -174,6 +141,17 @@ class ColumnCopy:
         self._copy.write(_pack(count, fields).view(np.uint8).data)
 
 
+def like_rows(*traits: NDArray[Any]) -> list[NDArray[np.int64]]:
+    """The indexes of the rows, in order, grouped so that each group agrees in every trait.
+
+    One `ColumnCopy.write` takes rows that have their NULLs in the same places, and arrays as long.
+    """
+    columns = np.array(traits)
+    order = np.lexsort(columns[::-1])
+    ordered = columns[:, order]
+    return np.split(order, np.flatnonzero((ordered[:, 1:] != ordered[:, :-1]).any(axis=0)) + 1)
+
+
 def _pack(count: int, fields: Sequence[tuple[Any, Any]]) -> NDArray[np.void]:
     """Lays the fields, each a wire type with a column or a constant, side by side."""
     layout = np.dtype([("", wire) for wire, _ in fields])
@@ -190,7 +168,8 @@ def _pack(count: int, fields: Sequence[tuple[Any, Any]]) -> NDArray[np.void]:
 def _encode_arrays(matrix: NDArray[Any], element_type: str) -> NDArray[np.void]:
     count, width = matrix.shape
     wire = np.dtype(_WIRE_TYPES[element_type])
-    header = _array_header(psycopg.postgres.types[element_type].oid, width)
+    oid = psycopg.postgres.types[element_type].oid
+    header = [1, 0, oid, width, 1] if width else [0, 0, oid]
     fields: list[tuple[Any, Any]] = [(">i4", number) for number in header]
     for column in matrix.T:
         fields += [(">i4", wire.itemsize), (wire, column)]

@@ -8,8 +8,8 @@ from archive.formats.events import (
     looks_like_debug_metadata,
     looks_like_event_file,
 )
-from archive.formats.messages import Event
-from archive.formats.run_metadata import parse_run_metadata
+from archive.formats.messages import Event, RunMetadata
+from archive.formats.run_metadata import parse_whole
 from tests.support.dumps import payloads_of
 from tests.support.samples import public, sample
 
@@ -75,12 +75,12 @@ def test_dumps_and_event_files_are_told_apart_by_their_first_record():
 def test_tensorflows_own_carriers_are_found():
     tagged, traced = profiles_in(sample("rm_session")), profiles_in(sample("rm_tf2"))
     assert {profile.carrier for profile in tagged} == {Carrier.TAGGED}
-    assert all(parse_run_metadata(profile.payload).step_stats.dev_stats for profile in tagged)
-    assert any(parse_run_metadata(profile.payload).function_graphs for profile in traced)
+    assert all(parse_whole(RunMetadata, profile.payload).step_stats.dev_stats for profile in tagged)
+    assert any(parse_whole(RunMetadata, profile.payload).function_graphs for profile in traced)
 
 
 def test_public_event_files_have_their_known_payloads():
     assert [profile.payload for profile in profiles_in(public("tf2_empty_payloads"))] == [b""] * 50
     (profile,) = profiles_in(public("tf2_keras_graph"))
-    (function,) = parse_run_metadata(profile.payload).function_graphs
+    (function,) = parse_whole(RunMetadata, profile.payload).function_graphs
     assert len(function.pre_optimization_graph.node) == 83

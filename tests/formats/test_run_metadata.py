@@ -10,7 +10,7 @@ from google.protobuf import json_format, text_format
 from archive.formats.detection import HEAD_BYTES, FileFormat, detect
 from archive.formats.errors import FormatError, UnfinishedError
 from archive.formats.messages import AttrValue, RunMetadata
-from archive.formats.run_metadata import message_digest, parse_run_metadata, read_run_metadata
+from archive.formats.run_metadata import message_digest, parse_whole, read_run_metadata
 from tests.support.samples import expected, public, sample
 
 DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
@@ -167,7 +167,7 @@ def test_other_peoples_data_under_our_keys_is_no_empty_run():
 
 def test_carried_payload_cut_short_is_damaged_for_good():
     with pytest.raises(FormatError) as raised:
-        parse_run_metadata(MESSAGE.SerializeToString()[:-3])
+        parse_whole(RunMetadata, MESSAGE.SerializeToString()[:-3])
     assert type(raised.value) is FormatError
 
 

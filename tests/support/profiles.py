@@ -5,7 +5,7 @@ import struct
 from archive.derive.profiles import settle_profiles
 from archive.formats.events import EventDecoder
 from archive.formats.messages import RunMetadata, XSpace
-from archive.formats.run_metadata import parse_run_metadata, read_run_metadata
+from archive.formats.run_metadata import parse_whole, read_run_metadata
 from archive.formats.xspace import read_xspace
 from archive.ingest.profiles import ProfileSource, ProfileWriter
 from archive.store.ids import content_id
@@ -73,7 +73,7 @@ def read_file(path):
     while (end := offset + 16 + struct.unpack_from("<Q", data + bytes(8), offset)[0]) <= len(data):
         for carried in decoder.decode(data[offset + 12 : end - 4]):
             place = source(path.name, seq, carried.tag, carried.step, carried.wall_time)
-            found.append((parse_run_metadata(carried.payload), place))
+            found.append((parse_whole(RunMetadata, carried.payload), place))
         offset, seq = end, seq + 1
     return found
 

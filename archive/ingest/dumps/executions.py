@@ -1,6 +1,6 @@
 """Loads an .execution file: eager ops, calls of top-level functions, and their output tensors."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from archive.ingest.dumps.program import ProgramRows
 from archive.ingest.dumps.tensors import Columns, TensorWriter
 from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
 from archive.store import ids
-from archive.store.copy import Row, copy_columns, copy_rows, update_rows
+from archive.store.copy import Row, copy_columns, copy_rows, like_rows, update_rows
 from archive.store.tables.tensors import calls, executions
 
 
@@ -231,21 +231,13 @@ class ExecutionLoader:
         numbers = {name: np.array(fields[name]) for name in ("num_outputs", "mode")}
         numbers |= {"op_id": np.array([op.op_id for op in fields["op"]]), **columns}
         is_null = {"step": numbers["step"] == UNKNOWN, "event_step": numbers["event_step"] == 0}
-        # Binary COPY rows of one layout have their NULLs in the same places, and lists as long.
-        layouts = zip(
-            *(mask.tolist() for mask in is_null.values()),
-            *(map(len, fields[name]) for name in _LISTS),
-            strict=True,
-        )
-        alike = defaultdict(list)
-        for row, layout in enumerate(layouts):
-            alike[layout].append(row)
+        lengths = (np.array(list(map(len, fields[name]))) for name in _LISTS)
         with copy_columns(self._connection, executions, run_id=run_id) as copy:
-            for rows in alike.values():
+            for rows in like_rows(*is_null.values(), *lengths):
                 nulls = {name for name, mask in is_null.items() if mask[rows[0]]}
                 values = {name: numbers[name][rows] for name in numbers.keys() - nulls}
                 for name in _LISTS:
-                    values[name] = np.array([fields[name][row] for row in rows], np.int64)
+                    values[name] = np.array([fields[name][row] for row in rows.tolist()], np.int64)
                 copy.write(len(rows), {"run_id": run_id, "set_id": set_id, **values})
 
 

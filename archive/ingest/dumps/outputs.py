@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive.formats.dtypes import dtype_name
-from archive.formats.summaries import Ints, TensorGroup
+from archive.formats.payloads import Ints
+from archive.formats.summaries import TensorGroup
 from archive.store.copy import Row, copy_rows, update_rows
 from archive.store.database import Connection
 from archive.store.tables.tensors import outputs

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from archive.formats.summaries import TensorCollector, TensorGroup
 from archive.formats.tensors import TensorValue
 from archive.ingest.dumps.outputs import UNKNOWN, Outputs
-from archive.store.copy import ColumnCopy, copy_columns, copy_rows
+from archive.store.copy import ColumnCopy, copy_columns, copy_rows, like_rows
 from archive.store.database import Connection
 from archive.store.tables.tensors import tensor_values, tensors
 
@@ -48,17 +48,15 @@ class TensorWriter:
         columns = {**group.columns(), **rows, "output_id": self._outputs.add(group, rows)}
         is_nonfinite = columns.get("is_nonfinite", np.zeros(len(group.record), np.bool_))
         self._counts.update(tensors=len(group.record), nonfinite_tensors=int(is_nonfinite.sum()))
-        # Binary COPY rows of one layout have their NULLs in the same places.
         is_null = {
             ("step",): rows["step"] == UNKNOWN,
             ("execution_seq",): rows["execution_seq"] == UNKNOWN,
             ("event_step",): rows["event_step"] == 0,
             _NONFINITE_COUNTS: ~is_nonfinite,
         }
-        layouts = np.packbits(list(is_null.values()), axis=0)[0]
-        is_uniform = bool((layouts == layouts[0]).all())
-        for layout in layouts[:1] if is_uniform else np.unique(layouts):
-            chosen = slice(None) if is_uniform else layouts == layout
+        # Nearly every block of traces is uniform, and a slice spares copying its columns.
+        is_uniform = all(mask.all() or not mask.any() for mask in is_null.values())
+        for chosen in [slice(None)] if is_uniform else like_rows(*is_null.values()):
             nulls = {name for names, mask in is_null.items() if mask[chosen][0] for name in names}
             values = {
                 name: columns[name][chosen]

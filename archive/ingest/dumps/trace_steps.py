@@ -13,7 +13,8 @@ from enum import Enum
 
 import numpy as np
 
-from archive.formats.summaries import Floats, Ints
+from archive.formats.payloads import Ints
+from archive.formats.summaries import Floats
 from archive.ingest.dumps.outputs import UNKNOWN
 from archive.store import ids
 from archive.store.database import Connection

@@ -7,8 +7,8 @@ import numpy as np
 
 from archive.formats.capture_steps import divide_into_steps
 from archive.formats.captures import Context, OpEvent, read_capture
-from archive.formats.message_columns import Ints
 from archive.formats.messages import XSpace
+from archive.formats.payloads import Ints
 from archive.formats.planes import EARLIEST_UNIX_NS
 from archive.formats.step_stats import UNKNOWN, Times
 from archive.formats.text import storable

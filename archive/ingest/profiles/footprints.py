@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from archive.formats.attributes import shape_of
 from archive.formats.dtypes import dtype_name
-from archive.formats.message_columns import Ints
 from archive.formats.messages import AllocationDescription, NodeExecStats
+from archive.formats.payloads import Ints
 from archive.formats.step_stats import READINGS_PER_ALLOCATOR, READINGS_PER_BUFFER, split_label
 from archive.formats.text import storable
 from archive.ingest.profiles.batch import RowBatch

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive.formats.lanes import RowKind
-from archive.formats.message_columns import Ints
 from archive.formats.messages import RunMetadata
+from archive.formats.payloads import Ints
 from archive.formats.step_stats import UNKNOWN, Times
 from archive.ingest.profiles.footprints import Footprints
 from archive.ingest.profiles.nodes import COUNTED_KINDS, KIND_NUMBERS, NODE_SUMMARY, TimedNode

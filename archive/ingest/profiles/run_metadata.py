@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive.formats.lanes import Lane, LaneRole, read_lanes
-from archive.formats.message_columns import Ints
 from archive.formats.messages import RunMetadata
+from archive.formats.payloads import Ints
 from archive.formats.planes import EARLIEST_UNIX_NS
 from archive.formats.step_stats import UNKNOWN, AllocatorUse, Times, read_traced_step
 from archive.formats.text import storable

@@ -8,8 +8,8 @@ from operator import attrgetter
 import numpy as np
 
 from archive.formats.lanes import RowKind
-from archive.formats.message_columns import Ints
 from archive.formats.messages import XSpace
+from archive.formats.payloads import Ints
 from archive.formats.step_stats import UNKNOWN
 from archive.formats.text import storable
 from archive.ingest.profiles.batch import RowBatch, stored_ids
@@ -19,7 +19,7 @@ from archive.ingest.profiles.costs import CostReader
 from archive.ingest.profiles.graphs import GraphReader
 from archive.ingest.profiles.profile import Profile, ProfileSource, Timings
 from archive.ingest.profiles.run_metadata import read_profile
-from archive.store.copy import ColumnCopy, Row, copy_columns
+from archive.store.copy import ColumnCopy, Row, copy_columns, like_rows
 from archive.store.database import Connection
 from archive.store.ids import device_id
 from archive.store.tables import profiles as tables
@@ -150,7 +150,6 @@ def _profile_row(profile: Profile) -> Row:
 
 
 def _copy_timings(copy: ColumnCopy, run_id: int, profile_id: int, timings: Timings) -> None:
-    """Rows are sent in groups that have their NULLs in one place and equally many readings."""
     if not timings.nodes:
         return
     times = {
@@ -163,11 +162,7 @@ def _copy_timings(copy: ColumnCopy, run_id: int, profile_id: int, timings: Timin
     }
     node_ids = timings.summaries["node_id"]
     first_readings = timings.reading_counts.cumsum() - timings.reading_counts
-    layouts = timings.reading_counts
-    for column in times.values():
-        layouts = layouts * 2 + (column == UNKNOWN)
-    order = layouts.argsort(kind="stable")
-    for rows in np.split(order, np.diff(layouts[order]).nonzero()[0] + 1):
+    for rows in like_rows(timings.reading_counts, *(time == UNKNOWN for time in times.values())):
         values: dict[str, Ints | int] = {
             "run_id": run_id,
             "position": rows,
