@@ -1,15 +1,4 @@
--- The gate. Each part gives its findings, or one row that says why it passed or was not judged.
-
-CREATE OR REPLACE FUNCTION _finding(
-    part text, outcome text, detail text, metric text DEFAULT NULL, op_name text DEFAULT NULL,
-    graph text DEFAULT NULL, device text DEFAULT NULL, baseline_value double precision DEFAULT NULL,
-    run_value double precision DEFAULT NULL, unit text DEFAULT NULL
-) RETURNS SETOF check_finding LANGUAGE plpgsql IMMUTABLE ROWS 1 AS $$
-BEGIN
-    RETURN QUERY SELECT
-        NULL::text, part, outcome, metric, op_name, graph, device, baseline_value, run_value, unit, detail, NULL::text[];
-END
-$$;
+-- The gate, and its parts that judge time and memory.
 
 -- A name, with * for any text, as a pattern for LIKE.
 CREATE OR REPLACE FUNCTION _like_pattern(glob text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -30,64 +19,6 @@ BEGIN
         ORDER BY coalesce(b.started_at, b.archived_at) DESC, b.run_id DESC
         LIMIT most
     );
-END
-$$;
-
--- A fault is new unless the latest baseline with a dump has it: one that comes back is new again.
-CREATE OR REPLACE FUNCTION _check_health(baseline_ids integer[], id integer, accepted text[])
-RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
-DECLARE
-    run text := (SELECT name FROM runs WHERE run_id = id);
-    baseline text := (
-        SELECT name FROM runs JOIN run_totals USING (run_id)
-        WHERE run_id = ANY (baseline_ids) AND tensors > 0
-        ORDER BY array_position(baseline_ids, run_id) LIMIT 1
-    );
-    fault record;
-    has_failed boolean := false;
-    old_faults integer := 0;
-    accepted_faults integer := 0;
-BEGIN
-    FOR fault IN
-        SELECT *, coalesce(op_name LIKE ANY (accepted), false) AS is_accepted
-        FROM nonfinite_origins(run, baseline) WHERE verdict = 'fault' ORDER BY rank
-    LOOP
-        IF NOT fault.is_new_fault THEN
-            old_faults := old_faults + 1;
-            CONTINUE;
-        END IF;
-        has_failed := has_failed OR NOT fault.is_accepted;
-        accepted_faults := accepted_faults + fault.is_accepted::integer;
-        RETURN QUERY SELECT * FROM _finding(
-            'health', CASE WHEN fault.is_accepted THEN 'accepted' ELSE 'fail' END,
-            concat(
-                'Inf or NaN ', CASE WHEN fault.is_certain THEN 'begins' ELSE 'is first seen' END, ' here',
-                ' at step ' || fault.step, ', ' || regexp_replace(fault.file, '.*[/\\]', ''), ':' || fault.line, '.',
-                CASE WHEN fault.is_new_fault IS NULL THEN ' No baseline shows whether it is new.' END
-            ),
-            'fault', fault.op_name, fault.graph
-        );
-    END LOOP;
-
-    IF has_failed THEN
-        RETURN;
-    ELSIF NOT _is_health_known(id) THEN
-        RETURN QUERY SELECT * FROM _finding('health', 'not_judged', coalesce(
-            (
-                SELECT string_agg(concat_ws(' ', detail, remedy), ' ' ORDER BY kind)
-                FROM run_caveats WHERE run_id = id AND hides_faults
-            ),
-            'The run has no debugger dump.'
-        ));
-    ELSIF baseline_ids = '{}' THEN
-        RETURN QUERY SELECT * FROM _finding('health', 'not_judged', 'No earlier run has the baseline tag.');
-    ELSE
-        RETURN QUERY SELECT * FROM _finding('health', 'pass', CASE
-            WHEN old_faults > 0 THEN format('No new fault, but faults that the baseline has too: %s.', old_faults)
-            WHEN accepted_faults > 0 THEN 'No other fault.'
-            ELSE 'No fault.'
-        END);
-    END IF;
 END
 $$;
 

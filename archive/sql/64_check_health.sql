@@ -1,0 +1,59 @@
+-- The gate's part `health`.
+
+-- A fault is new unless the latest baseline with a dump has it: one that comes back is new again.
+CREATE OR REPLACE FUNCTION _check_health(baseline_ids integer[], id integer, accepted text[])
+RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    run text := (SELECT name FROM runs WHERE run_id = id);
+    baseline text := (
+        SELECT name FROM runs JOIN run_totals USING (run_id)
+        WHERE run_id = ANY (baseline_ids) AND tensors > 0
+        ORDER BY array_position(baseline_ids, run_id) LIMIT 1
+    );
+    fault record;
+    has_failed boolean := false;
+    old_faults integer := 0;
+    accepted_faults integer := 0;
+BEGIN
+    FOR fault IN
+        SELECT *, coalesce(op_name LIKE ANY (accepted), false) AS is_accepted
+        FROM nonfinite_origins(run, baseline) WHERE verdict = 'fault' ORDER BY rank
+    LOOP
+        IF NOT fault.is_new_fault THEN
+            old_faults := old_faults + 1;
+            CONTINUE;
+        END IF;
+        has_failed := has_failed OR NOT fault.is_accepted;
+        accepted_faults := accepted_faults + fault.is_accepted::integer;
+        RETURN QUERY SELECT * FROM _finding(
+            'health', CASE WHEN fault.is_accepted THEN 'accepted' ELSE 'fail' END,
+            concat(
+                'Inf or NaN ', CASE WHEN fault.is_certain THEN 'begins' ELSE 'is first seen' END, ' here',
+                ' at step ' || fault.step, ', ' || regexp_replace(fault.file, '.*[/\\]', ''), ':' || fault.line, '.',
+                CASE WHEN fault.is_new_fault IS NULL THEN ' No baseline shows whether it is new.' END
+            ),
+            'fault', fault.op_name, fault.graph
+        );
+    END LOOP;
+
+    IF has_failed THEN
+        RETURN;
+    ELSIF NOT _is_health_known(id) THEN
+        RETURN QUERY SELECT * FROM _finding('health', 'not_judged', coalesce(
+            (
+                SELECT string_agg(concat_ws(' ', detail, remedy), ' ' ORDER BY kind)
+                FROM run_caveats WHERE run_id = id AND hides_faults
+            ),
+            'The run has no debugger dump.'
+        ));
+    ELSIF baseline_ids = '{}' THEN
+        RETURN QUERY SELECT * FROM _finding('health', 'not_judged', 'No earlier run has the baseline tag.');
+    ELSE
+        RETURN QUERY SELECT * FROM _finding('health', 'pass', CASE
+            WHEN old_faults > 0 THEN format('No new fault, but faults that the baseline has too: %s.', old_faults)
+            WHEN accepted_faults > 0 THEN 'No other fault.'
+            ELSE 'No fault.'
+        END);
+    END IF;
+END
+$$;
