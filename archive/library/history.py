@@ -36,7 +36,9 @@ _RUNS = """
         SELECT *,
             row_number() OVER (PARTITION BY series ORDER BY ordered_at DESC, run_id DESC) AS age
         FROM _tagged_members(%(tags)s)
-        WHERE %(series)s::text IS NULL OR series = %(series)s
+        WHERE (%(series)s::text IS NULL OR series = %(series)s) AND (ordered_at, run_id) <= ALL (
+            SELECT ordered_at, run_id FROM _series_members WHERE run_id = %(until)s
+        )
     ) AS members
     WHERE age <= coalesce(%(last)s + 1, age)
     ORDER BY ordered_at DESC, run_id DESC
@@ -78,6 +80,7 @@ class _Scope:
     """The runs that are looked at, by id and the latest first."""
 
     runs: dict[int, Row]
+    earlier: dict[str, str]
     tags: Jsonb
     context: _Context
 
@@ -92,17 +95,21 @@ class History(ArchiveBase):
         run: RunRef | None = None,
         metrics: Iterable[str] | None = None,
         last: int | None = 250,
+        until: RunRef | None = None,
     ) -> HistoryReport:
         """The whole step, or the op with this name or key, over the `last` runs of each series.
 
         `series`, or `run` for the series of that run, picks one. With `tags`, only runs that have
         them count. `metrics` are time, memory, nonfinite and zeros, or those of change_points.
+        `until` leaves out the runs that started after that one.
         """
         wanted = _metrics(metrics)
         if last is not None and last < 1:
             raise UsageError("A history needs at least one run.")
         with self._snapshot():
-            scope, notices = self._history_scope(tags or {}, self._chosen_series(series, run), last)
+            scope = self._history_scope(tags or {}, self._chosen_series(series, run), last, until)
+            cut = f"Only the last {last or 0:,} runs of a series; --last 0 has all."
+            notices = [cut] if scope.earlier else []
             if not scope.runs:
                 return HistoryReport((), notices=("No run matches.",))
             op_changes: list[Change] = []
@@ -115,7 +122,7 @@ class History(ArchiveBase):
                 trends = self._op_trends(scope, wanted, self._keys_named(scope, op))
         if not trends:
             notices.append("None of these runs measured that.")
-        return HistoryReport(tuple(trends), tuple(op_changes), tuple(notices))
+        return HistoryReport(tuple(trends), tuple(op_changes), tuple(notices), scope.earlier)
 
     def _chosen_series(self, series: str | None, run: RunRef | None) -> str | None:
         if run is None:
@@ -126,18 +133,21 @@ class History(ArchiveBase):
         return str(self._value(of_run, [self.resolve(run).run_id]))
 
     def _history_scope(
-        self, tags: Mapping[str, str], series: str | None, last: int | None
-    ) -> tuple[_Scope, list[str]]:
+        self, tags: Mapping[str, str], series: str | None, last: int | None, until: RunRef | None
+    ) -> _Scope:
         wanted = Jsonb({key: str(value) for key, value in tags.items()})
         runs: dict[int, Row] = {}
         counts: dict[str, int] = {}
-        for row in self._query(_RUNS, {"tags": wanted, "series": series, "last": last}):
+        earlier: dict[str, str] = {}
+        until_id = None if until is None else self.resolve(until).run_id
+        params = {"tags": wanted, "series": series, "last": last, "until": until_id}
+        for row in self._query(_RUNS, params):
             counts[row["series"]] = counts.get(row["series"], 0) + 1
             if last is None or counts[row["series"]] <= last:
                 runs[row["run_id"]] = row
-        is_cut = len(runs) < sum(counts.values())
-        notices = [f"Only the last {last:,} runs of a series; --last 0 has all."] if is_cut else []
-        return _Scope(runs, wanted, cache(self._changed_between)), notices
+            else:
+                earlier[row["series"]] = row["run"]
+        return _Scope(runs, earlier, wanted, cache(self._changed_between))
 
     def _changed_between(self, previous_run: str, run: str) -> tuple[str, ...]:
         """Aligning two graphs costs more, so ops are looked at only if nothing else differs."""

@@ -1,6 +1,7 @@
 """What `Archive.history` gives."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from archive.library.rows import Rows
@@ -68,11 +69,13 @@ class Trend:
 @dataclass(frozen=True)
 class HistoryReport:
     """`trends` start with the series of the latest run. Where no op was asked for, `op_changes`
-    has the changes of single ops, the latest first."""
+    has the changes of single ops, the latest first. For each series that `last` cut short,
+    `earlier` names the latest run that was left out: give it as `until` to page back."""
 
     trends: tuple[Trend, ...]
     op_changes: tuple[Change, ...] = ()
     notices: tuple[str, ...] = ()
+    earlier: Mapping[str, str] = field(default_factory=dict)
 
     def to_rows(self) -> Rows:
         """A row for each point of each trend, then one, without a value, for each op's change."""

@@ -146,3 +146,13 @@ def test_an_unknown_op_gets_a_suggestion_and_no_runs_a_notice(recorded_url):
     assert (result.code, "'wide/MatMul'" in result.stderr) == (2, True)
     result = tfarchive("history", "--tag", "no=such", db=recorded_url)
     assert (result.code, result.stdout, result.stderr) == (0, "", "No run matches.\n")
+
+
+def test_paging_back_reaches_every_run_once(runs):
+    names = runs.add_all([OPS] * 5, tags=NIGHTLY, steps=2)
+    pages, until = [], names[-1]
+    while until:
+        report = runs.archive.history(last=2, until=until)
+        pages.append([point.run for point in report.trends[0].points])
+        until = report.earlier.get("nightly")
+    assert pages == [names[3:], names[1:3], names[:1]]

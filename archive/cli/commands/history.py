@@ -38,6 +38,9 @@ def history(
     last: Annotated[
         int, typer.Option(metavar="N", min=0, max=10**9, help="Runs of each series; 0 for all.")
     ] = 250,
+    until: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Leave out the runs that started after it.")
+    ] = None,
     format: options.FormatOption = Format.TABLE,
 ) -> None:
     """Show in which run a figure changed, and what else did.
@@ -47,7 +50,7 @@ def history(
     tags = parsing.parse_tags(tag)
     with options.open_archive() as archive:
         report = archive.history(
-            op, tags=tags, series=series, run=run, metrics=metric, last=last or None
+            op, tags=tags, series=series, run=run, metrics=metric, last=last or None, until=until
         )
     if format is Format.TABLE:
         history_output.print_history(report)
