@@ -47,6 +47,9 @@ RequireDb = Annotated[
 RunArgument = Annotated[
     str, typer.Argument(metavar="RUN", help="A name, a unique prefix, an id, latest or latest~N.")
 ]
+WholeRunsArgument = Annotated[
+    list[str], typer.Argument(metavar="RUN", help="Whole names, ids, latest or latest~N.")
+]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the rows.")]
 LimitOption = Annotated[
     int | None,

@@ -130,8 +130,12 @@ def created(path: Path) -> Iterator[BinaryIO]:
         raise UsageError(f"Cannot write to {path}: {error.strerror}.") from None
 
 
+def can_ask() -> bool:
+    return sys.stdin is not None and sys.stdin.isatty()
+
+
 def confirm(question: str) -> bool:
-    if sys.stdin is None or not sys.stdin.isatty():
+    if not can_ask():
         raise UsageError("This asks first, and there is no terminal to ask on: pass --yes.")
     print(f"{text.inert(question)} [y/N] ", end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")

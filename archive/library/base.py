@@ -52,10 +52,10 @@ class ArchiveBase:
             raise UsageError("This needs an archive opened by its address, not by a connection.")
         return self._database
 
-    def resolve(self, run: RunRef) -> Run:
-        """The run with this name, unique prefix or id, or `latest`, or `latest~N`."""
+    def resolve(self, run: RunRef, *, exact: bool = False) -> Run:
+        """The run with this name or id, `latest` or `latest~N`; unless `exact`, a prefix too."""
         with self._connected() as connection:
-            return references.resolve(connection, run)
+            return references.resolve(connection, run, exact=exact)
 
     def close(self) -> None:
         if self._database is not None and self._open is not None:

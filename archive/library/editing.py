@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from archive.errors import UsageError
 from archive.library.base import ArchiveBase
-from archive.library.references import Run, RunRef, retire_name
+from archive.library.references import Run, RunRef, refuse_pinned, retire_name
 from archive.store.locks import registry_transaction
 from archive.store.names import check_name, check_tag
 
@@ -26,7 +26,7 @@ class Editing(ArchiveBase):
             if key in unwanted:
                 raise UsageError(f"The tag {key!r} cannot be both set and removed.")
         with self._connected() as connection, registry_transaction(connection):
-            found = self.resolve(run)
+            found = self.resolve(run, exact=bool(unwanted))
             connection.execute(
                 "DELETE FROM run_tags WHERE run_id = %s AND key = ANY(%s::text[])",
                 [found.run_id, unwanted],
@@ -51,17 +51,19 @@ class Editing(ArchiveBase):
         return replace(found, name=name)
 
     def delete(self, run: RunRef, *, reclaim: bool = True) -> Run:
-        """Removes the run from the archive. Its files stay, and later scans pass over them.
+        """Removes a run that is not pinned. Its files stay, and later scans pass over them.
 
         To delete many, pass `reclaim=False` and call `reclaim_space` once at the end.
         """
         from archive.store.removal import delete_run  # It imports SQLAlchemy, which is slow.
         from archive.store.space import reclaim_space
 
-        found = self.resolve(run)
+        found = self.resolve(run, exact=True)
+        refuse_pinned([found])
         with self._connected() as connection:
             retire_name(connection, found.name)
-            delete_run(connection, found.run_id)
+            if not delete_run(connection, found.run_id):
+                refuse_pinned([replace(found, is_pinned=True)])
             if reclaim:
                 reclaim_space(connection)
         return found

@@ -3,20 +3,20 @@
 import difflib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from archive.errors import UnknownRunError
+from archive.errors import UnknownRunError, UsageError
 from archive.store.database import Connection
 
 NO_RUNS = "The archive has no runs yet: add some with `tfarchive ingest PATH`."
 
-_SELECT = "SELECT run_id, name, started_at, archived_at, pruned_at FROM runs"
+_SELECT = "SELECT run_id, name, started_at, archived_at, pruned_at, is_pinned FROM runs"
 _NEWEST_FIRST = "ORDER BY coalesce(started_at, archived_at) DESC, run_id DESC"
 _LATEST = re.compile(r"latest(?:~([0-9]{1,9}))?")
 _ID = re.compile(r"[0-9]{1,9}")
-# A short number is only ever an id: `delete 2`, repeated, must not go on to 2024-06-12.
+# A short number is only ever an id: `why 2` must not answer for 2024-06-12.
 _DIGITS_OF_A_DATE = 6
 _MOST_CHOICES = 8
 
@@ -28,12 +28,15 @@ class Run:
     started_at: datetime | None
     archived_at: datetime
     pruned_at: datetime | None
+    is_pinned: bool = field(default=False, compare=False)
 
 
 RunRef = str | int | Run
 
 
-def resolve(connection: Connection, ref: RunRef) -> Run:
+def resolve(connection: Connection, ref: RunRef, *, exact: bool = False) -> Run:
+    """Finds the one run that `ref` means. With `exact`, the beginning of a name is not enough."""
+
     def find(clauses: str, *params: Any) -> list[Run]:
         return [Run(*row) for row in connection.execute(f"{_SELECT} {clauses}", params)]
 
@@ -52,10 +55,15 @@ def resolve(connection: Connection, ref: RunRef) -> Run:
         found = find("WHERE name = %s", text)
     may_be_prefix = isinstance(ref, str) and not (is_id and len(text) < _DIGITS_OF_A_DATE)
     if not found and not latest and may_be_prefix:
-        # `delete night-1 --yes`, repeated, must not go on to night-10.
+        # Once night-1 is gone, `check night-1` must not judge night-10.
         if connection.execute("SELECT FROM former_names WHERE name = %s", [text]).rowcount:
             raise UnknownRunError(f"There is no run {text!r} any more: it was deleted or renamed.")
         found = find("WHERE starts_with(name, %s) ORDER BY name", text)
+        if found and exact:
+            raise UnknownRunError(
+                f"There is no run {text!r}, and this takes only whole names:"
+                f" {some_of([run.name for run in found])}."
+            )
     if len(found) == 1:
         return found[0]
     if found:
@@ -67,6 +75,14 @@ def resolve(connection: Connection, ref: RunRef) -> Run:
 def retire_name(connection: Connection, name: str) -> None:
     """Call it before a run loses its name. While a run has the name, it changes nothing."""
     connection.execute("INSERT INTO former_names VALUES (%s) ON CONFLICT DO NOTHING", [name])
+
+
+def refuse_pinned(runs: Sequence[Run]) -> None:
+    if pinned := [run.name for run in runs if run.is_pinned]:
+        raise UsageError(
+            f"Nothing was deleted, because a pin protects {some_of(pinned)}:"
+            " `tfarchive unpin` removes it."
+        )
 
 
 def _explain_absence(text: str, names: Sequence[str]) -> str:

@@ -35,6 +35,7 @@ _CHOSEN = """
 @dataclass(frozen=True, slots=True)
 class PruneReport:
     # run, started_at, outcome (pruned, would_prune or pinned), detail_bytes, run_id; oldest first.
+    # A dry run adds has_files: whether the files to restore from are still where they were read.
     runs: Rows
     # None in a dry run.
     space: "Reclaimed | None"
@@ -62,6 +63,7 @@ class Retention(ArchiveBase):
         `keep_last` spares that many of the newest runs with the tags. Pinned runs are spared.
         """
         from archive.derive.pruning import prune_run  # It imports SQLAlchemy, which is slow.
+        from archive.library.restorable import have_files
 
         if not runs and not tags and older_than is None and keep_last is None:
             raise UsageError(
@@ -70,7 +72,7 @@ class Retention(ArchiveBase):
         if (keep_last or 0) < 0 or (older_than or timedelta()) < timedelta():
             raise UsageError("An age or a number of runs cannot be negative.")
         criteria = {
-            "ids": [self.resolve(run).run_id for run in runs] or None,
+            "ids": [self.resolve(run, exact=True).run_id for run in runs] or None,
             "tags": Jsonb({key: str(value) for key, value in (tags or {}).items()}),
             "age": older_than,
             "keep": keep_last or 0,
@@ -81,8 +83,13 @@ class Retention(ArchiveBase):
             with self._connected() as connection:
                 if outcome != "pruned" or prune_run(connection, run_id):
                     rows.append((name, started_at, outcome, size, run_id))
-        report = Rows(["run", "started_at", "outcome", "detail_bytes", "run_id"], rows)
-        return PruneReport(report, None if dry_run else self.reclaim_space())
+        columns = ["run", "started_at", "outcome", "detail_bytes", "run_id"]
+        if not dry_run:
+            return PruneReport(Rows(columns, rows), self.reclaim_space())
+        with self._connected() as connection:
+            has_files = have_files(connection, [row[-1] for row in rows])
+        rows_with_files = [(*row, has_files[row[-1]]) for row in rows]
+        return PruneReport(Rows([*columns, "has_files"], rows_with_files), None)
 
     def reclaim_space(self) -> "Reclaimed":
         """Gives the room of whatever was pruned or deleted back to the file system."""
@@ -92,7 +99,7 @@ class Retention(ArchiveBase):
             return reclaim_space(connection)
 
     def pin(self, run: RunRef) -> Run:
-        """Has pruning spare the run."""
+        """Protects the run from pruning and deleting."""
         return self._set_pinned(run, True)
 
     def unpin(self, run: RunRef) -> Run:
@@ -123,7 +130,7 @@ class Retention(ArchiveBase):
         return named or self._query("SELECT run_id FROM runs ORDER BY run_id").column("run_id")
 
     def _set_pinned(self, run: RunRef, is_pinned: bool) -> Run:
-        found = self.resolve(run)
+        found = self.resolve(run, exact=not is_pinned)
         with self._connected() as connection:
             connection.execute(
                 "UPDATE runs SET is_pinned = %s WHERE run_id = %s", [is_pinned, found.run_id]

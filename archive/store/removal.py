@@ -5,12 +5,12 @@ from archive.store.locks import registry_transaction, run_lock, source_text_lock
 from archive.store.run_tables import DETAIL_TABLES, delete_rows
 
 
-def delete_run(connection: Connection, run_id: int) -> None:
+def delete_run(connection: Connection, run_id: int) -> bool:
     """Removes all but the run's identity, which keeps it from coming back on the next scan.
 
-    It waits for an ingest of the run that is under way.
+    It waits for an ingest of the run that is under way. False if the run is pinned by then.
     """
-    with run_lock(connection, run_id), connection.transaction():
+    with run_lock(connection, run_id), connection.transaction() as transaction:
         delete_rows(connection, run_id, DETAIL_TABLES)
         source_text_lock(connection)
         texts = connection.execute(
@@ -22,7 +22,10 @@ def delete_run(connection: Connection, run_id: int) -> None:
             [[digest for (digest,) in texts]],
         )
         with registry_transaction(connection):
-            connection.execute("DELETE FROM runs WHERE run_id = %s", [run_id])
+            connection.execute("DELETE FROM runs WHERE run_id = %s AND NOT is_pinned", [run_id])
+            is_left = connection.execute("SELECT FROM runs WHERE run_id = %s", [run_id]).rowcount
+        transaction.force_rollback = bool(is_left)
+    return not is_left
 
 
 def drop_detail(connection: Connection, run_id: int) -> bool:

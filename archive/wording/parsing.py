@@ -6,8 +6,18 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from archive.errors import UsageError
 
-_AGE = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw])")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DAY = 86_400
+_SECONDS = {
+    "s": 1,
+    "m": 60,
+    "min": 60,
+    "h": 3600,
+    "d": _DAY,
+    "w": 7 * _DAY,
+    "mo": 30 * _DAY,
+    "y": 365 * _DAY,
+}
+_AGE = re.compile(rf"([0-9]{{1,9}}(?:\.[0-9]+)?) ?({'|'.join(_SECONDS)})")
 
 
 def parse_tags(pairs: Iterable[str] | None) -> dict[str, str]:
@@ -26,7 +36,17 @@ def parse_age(text: str) -> timedelta:
         seconds = float(age[1]) * _SECONDS[age[2]]
         if seconds < timedelta(days=365_000).total_seconds():
             return timedelta(seconds=seconds)
-    raise UsageError(f"{text!r} is not a length of time such as 90s, 30m, 12h, 7d or 2w.")
+    raise UsageError(f"{text!r} is not a length of time such as 90s, 30min, 12h, 7d, 2w or 6mo.")
+
+
+def parse_long_age(text: str) -> timedelta:
+    """Reads an age where months are as likely as minutes, and the wrong guess would lose data."""
+    if (age := _AGE.fullmatch(text.strip().lower())) and age[2] == "m":
+        raise UsageError(
+            f"{text!r} could be minutes or months: write {age[1]}min, or {age[1]}mo for months"
+            " of 30 days."
+        )
+    return parse_age(text)
 
 
 def parse_size(text: str) -> int:

@@ -1,8 +1,12 @@
 import pytest
 
+from archive import UnknownRunError, UsageError
+from archive.store.removal import delete_run
 from tests.support.cli import tfarchive
+from tests.support.digest import digest
 from tests.support.dumps import Dump
 from tests.support.runs import add_run
+from tests.support.samples import sample
 
 
 @pytest.fixture
@@ -62,7 +66,7 @@ def test_delete_asks_first(url):
     for answer in ("\n", "no\n", ""):
         assert "Nothing was" in tfarchive("delete", "one", db=url, stdin=answer, terminal=80).stderr
     assert len(names(url)) == 3
-    assert "(one)?" in tfarchive("delete", "on", db=url, stdin="y\n", terminal=80).stderr
+    assert "(one)?" in tfarchive("delete", "one", db=url, stdin="y\n", terminal=80).stderr
     assert names(url) == ["three", "two"]
 
 
@@ -81,9 +85,50 @@ def test_a_name_that_is_gone_is_no_prefix_of_another(db_url, connection, command
 
     assert (first.code, repeated.code) == (0, 2)
     assert "deleted or renamed" in repeated.stderr
-    assert tfarchive("delete", "night", "--yes", db=db_url).stdout == "Deleted night-10.\n"
+    assert tfarchive("show", "night-1", db=db_url).code == 2
     add_run(connection, "night-1")
     assert tfarchive("delete", "night-1", "--yes", db=db_url).code == 0
+
+
+@pytest.mark.parametrize("command", ["delete -y", "prune", "unpin", "tag --remove gpu"])
+def test_whatever_destroys_takes_no_prefix(db_url, connection, command):
+    add_run(connection, "night-10", tags={"gpu": "t4"})
+    if command == "unpin":
+        tfarchive("pin", "night-10", db=db_url)
+    before = digest(db_url)
+
+    result = tfarchive(*command.split(), "night-1", db=db_url)
+
+    assert (result.code, "only whole names: night-10" in result.stderr) == (2, True)
+    assert digest(db_url) == before
+
+
+def test_the_library_destroys_by_no_prefix_either(archive, connection):
+    add_run(connection, "night-10")
+    for destroy in (archive.delete, archive.prune, archive.unpin):
+        with pytest.raises(UnknownRunError, match="whole names"):
+            destroy("night-1")
+    assert archive.resolve("night-1").pruned_at is None
+
+
+def test_a_pinned_run_stops_a_delete_before_it_begins(url, archive):
+    unpinned_when_resolved = archive.resolve("two")
+    archive.pin("two")
+
+    result = tfarchive("delete", "one", "two", "--yes", db=url)
+
+    assert (result.code, "unpin" in result.stderr) == (2, True)
+    with pytest.raises(UsageError, match="a pin protects two"):
+        archive.delete(unpinned_when_resolved)
+    assert names(url) == ["three", "two", "one"]
+
+
+def test_a_run_pinned_while_its_delete_waits_is_left_whole(archive, connection, db_url):
+    archive.ingest(sample("train_broken"))
+    run = archive.pin("train_broken")
+    before = digest(db_url)
+    assert not delete_run(connection, run.run_id)
+    assert digest(db_url) == before
 
 
 def test_a_reader_who_may_not_write_is_told_so(url):

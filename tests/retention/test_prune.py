@@ -1,3 +1,4 @@
+import shutil
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -6,6 +7,7 @@ from archive.store.run_tables import DETAIL_TABLES
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.runs import add_run
+from tests.support.samples import copy_of
 
 
 @pytest.fixture
@@ -26,6 +28,8 @@ def pruned_runs(url):
     ("criteria", "expected"),
     [
         ("--older-than 15d", {"d20", "d30", "d40"}),
+        ("--older-than 1.1mo", {"d40"}),
+        ("--older-than 6min", {"d1", "d10", "d20", "d30", "d40"}),
         ("--tag kind=release", {"d20", "d40"}),
         ("--keep-last 3", {"d30", "d40"}),
         ("--tag kind=ci --keep-last 1", {"d10", "d30"}),
@@ -44,6 +48,38 @@ def test_without_a_criterion_nothing_is_pruned(dated):
     result = tfarchive("prune", db=dated)
     assert (result.code, pruned_runs(dated)) == (2, set())
     assert "--older-than" in result.stderr
+
+
+@pytest.mark.parametrize("age", ["6m", "6M", "6 m"])
+def test_an_age_that_could_be_minutes_or_months_is_refused(dated, age):
+    result = tfarchive("prune", "--older-than", age, db=dated)
+    assert (result.code, pruned_runs(dated)) == (2, set())
+    assert "6min, or 6mo" in result.stderr
+
+
+def test_a_terminal_is_asked_and_told_what_could_not_come_back(archive, db_url, tmp_path):
+    runs = {"kept": "train_healthy", "gone": "train_broken", "cut": "filtered", "pin": "non_ascii"}
+    for name, source in runs.items():
+        archive.ingest(copy_of(source, tmp_path / name))
+    archive.pin("pin")
+    shutil.rmtree(tmp_path / "gone")
+    next((tmp_path / "cut").glob("*.graphs")).write_bytes(b"")
+
+    def prune(answer):
+        return tfarchive("prune", "--keep-last", "0", db=db_url, stdin=answer, terminal=200)
+
+    declined = prune("\n")
+    assert "This prunes 3 runs" in declined.stderr
+    assert "2 have no files left to restore from: gone, cut." in declined.stderr
+    assert (declined.code, pruned_runs(db_url)) == (0, set())
+    prune("y\n")
+    assert pruned_runs(db_url) == {"kept", "gone", "cut"}
+    assert "?" not in prune("").stderr
+
+
+def test_yes_spares_a_terminal_the_question(dated):
+    tfarchive("prune", "d10", "--yes", db=dated, terminal=80)
+    assert pruned_runs(dated) == {"d10"}
 
 
 def test_a_pinned_run_is_spared_until_it_is_unpinned(dated):

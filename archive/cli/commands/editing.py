@@ -30,7 +30,7 @@ def tag(
     """Set, remove or list a run's tags."""
     wanted = parsing.parse_tags(tags)
     with options.open_archive() as archive:
-        found = archive.resolve(run)
+        found = archive.resolve(run, exact=bool(remove))
         before = archive.tags(found)
         after = archive.tag(found, wanted, remove=remove or ()) if wanted or remove else before
     absent = [f"{found.name} had no tag {key!r}." for key in remove or () if key not in before]
@@ -54,16 +54,20 @@ def rename(
 
 @app.command()
 def delete(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN", help="The runs to delete.")],
+    runs: options.WholeRunsArgument,
     yes: options.YesOption = False,
 ) -> None:
     """Remove runs from the archive, after asking.
 
-    Their files are not touched. Later scans pass over them, unless ingest is given --restore.
+    It refuses pinned runs. The files are not touched, and later scans pass over them unless
+    ingest is given --restore.
     """
+    from archive.library.references import refuse_pinned
+
     with options.open_archive() as archive:
         # All at once: `latest` would mean another run after the first deletion.
-        found = list(dict.fromkeys(map(archive.resolve, runs)))
+        found = list(dict.fromkeys(archive.resolve(run, exact=True) for run in runs))
+        refuse_pinned(found)
         names = ", ".join(run.name for run in found)
         if not yes and not output.confirm(f"Delete {text.plural(len(found), 'run')} ({names})?"):
             output.notice("Nothing was deleted.")

@@ -1,6 +1,7 @@
 """Keeping the archive small and sound: `prune`, `pin`, `unpin` and `verify`."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,6 +10,7 @@ from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.errors import ExitCode
+from archive.library.rows import Rows
 from archive.wording import parsing, text
 
 if TYPE_CHECKING:
@@ -27,10 +29,12 @@ SomeRuns = Annotated[list[str] | None, typer.Argument(metavar="RUN", help="Only 
 
 @app.command()
 def prune(
-    runs: SomeRuns = None,
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="RUN", help="Only these runs, by whole name.")
+    ] = None,
     older_than: Annotated[
         str | None,
-        typer.Option(metavar="AGE", help="Only runs that started longer ago than 12h, 30d or 8w."),
+        typer.Option(metavar="AGE", help="Only runs that started longer ago than 12h, 30d or 6mo."),
     ] = None,
     tag: options.TagFilterOption = None,
     keep_last: Annotated[
@@ -40,30 +44,66 @@ def prune(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the runs, and change nothing.")
     ] = False,
+    yes: options.YesOption = False,
     format: options.FormatOption = Format.TABLE,
 ) -> None:
     """Drop the detail of old runs, and free its space.
 
     Summaries, origins and history stay. A run must meet every criterion that is given, and a
-    pinned run is spared. `ingest --restore` brings the detail back from its files or its export.
+    pinned run is spared. At a terminal it asks first. `ingest --restore` brings the detail back
+    from its files or its export.
     """
-    age = None if older_than is None else parsing.parse_age(older_than)
+    age = None if older_than is None else parsing.parse_long_age(older_than)
     tags = parsing.parse_tags(tag)
+    asks = output.can_ask() and not (yes or dry_run)
     with options.open_archive() as archive:
         report = archive.prune(
-            *runs or (), older_than=age, tags=tags, keep_last=keep_last, dry_run=dry_run
+            *runs or (), older_than=age, tags=tags, keep_last=keep_last, dry_run=dry_run or asks
         )
+        if asks:
+            if (question := _question(report.runs)) and not output.confirm(question):
+                output.notice("Nothing was pruned.")
+                return
+            # By id, so that a run which arrived meanwhile does not push another one out.
+            if agreed := report.runs.column("run_id"):
+                report = archive.prune(*agreed)
+            else:
+                report = replace(report, space=archive.reclaim_space())
     columns: list[Column | str] = [
         "run",
         Column("started (UTC)", "started_at", text.moment),
         Column("detail", "detail_bytes", text.size),
         Column("outcome", render=text.words),
     ]
+    if dry_run:
+        columns.append(Column("files left", "has_files"))
     output.print_rows(report.runs, format, columns, empty="No run is left to prune.")
     if report.space:
         print_reclaimed(report.space)
     else:
         output.notice("This was a dry run: nothing was changed.")
+
+
+def _question(planned: Rows) -> str | None:
+    """Asks whether to prune the runs of a dry run, and says how many could not come back."""
+    from archive.library.references import some_of
+
+    runs = [run for run in planned if run["outcome"] == "would_prune"]
+    if not runs:
+        return None
+    lost = [run["run"] for run in runs if run["has_files"] is False]
+    unknown = sum(run["has_files"] is None for run in runs)
+    sentences = [
+        f"This prunes {text.plural(len(runs), 'run')}: {some_of([r['run'] for r in runs])}."
+    ]
+    if lost:
+        have = "has" if len(lost) == 1 else "have"
+        sentences.append(f"{len(lost):,} {have} no files left to restore from: {some_of(lost)}.")
+    if unknown:
+        sentences.append(f"The files of {unknown:,} are in a store that cannot be reached now.")
+    if not lost and not unknown:
+        sentences.append("The files to restore from are all in place.")
+    return " ".join([*sentences, "Prune?"])
 
 
 def print_reclaimed(space: "Reclaimed") -> None:
@@ -78,7 +118,7 @@ def print_reclaimed(space: "Reclaimed") -> None:
 
 @app.command()
 def pin(runs: Runs) -> None:
-    """Protect runs from pruning."""
+    """Protect runs from pruning and deleting."""
     with options.open_archive() as archive:
         for run in [archive.resolve(each) for each in runs]:
             pinned = archive.pin(run)
@@ -88,10 +128,10 @@ def pin(runs: Runs) -> None:
 
 
 @app.command()
-def unpin(runs: Runs) -> None:
-    """Let runs be pruned again."""
+def unpin(runs: options.WholeRunsArgument) -> None:
+    """Let runs be pruned or deleted again."""
     with options.open_archive() as archive:
-        for run in [archive.resolve(each) for each in runs]:
+        for run in [archive.resolve(each, exact=True) for each in runs]:
             output.say(f"Unpinned {archive.unpin(run).name}.")
 
 

@@ -33,7 +33,7 @@ runs = table(
         "False while rows have arrived that derived facts do not reflect yet.",
         default="false",
     ),
-    required("is_pinned", BOOL, "Pruning spares a pinned run.", default="false"),
+    required("is_pinned", BOOL, "A pinned run is neither pruned nor deleted.", default="false"),
     optional("pruned_at", TIME, "When the run's detail was dropped."),
 )
 

@@ -1,0 +1,1 @@
+COMMENT ON COLUMN runs.is_pinned IS 'A pinned run is neither pruned nor deleted.';
