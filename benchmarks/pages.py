@@ -18,7 +18,7 @@ from archive.store.database import Connection, Database
 from archive.store.server import PrivateServer
 from archive.store.statistics import refresh_statistics
 from tests.support.dumps import Dump
-from tests.support.fixtures_web import running_site
+from tests.support.fixtures_web import SIGNED_IN, running_site
 
 TENSORS = 10_000_000
 REQUESTS = 5
@@ -90,7 +90,7 @@ def main(home: Path) -> None:
     os.environ["PGOPTIONS"] = "-c max_parallel_workers_per_gather=0"
     with (
         running_site(database.conninfo) as site,
-        httpx2.Client(trust_env=False, timeout=None) as client,
+        httpx2.Client(trust_env=False, timeout=None, headers=SIGNED_IN) as client,
         database.connect() as connection,
     ):
         print("elapsed  processor  (medians, in seconds)")

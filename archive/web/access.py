@@ -1,15 +1,18 @@
-"""Who may look: the Host check, and the token that any address but loopback needs."""
+"""Who may look: the Host check, the token, and the browsers that have signed in with it."""
 
+import hashlib
 import hmac
 import ipaddress
 import re
-from dataclasses import dataclass, field
+import secrets
+import time
 
 from archive.errors import UsageError
 
 SHORTEST_TOKEN = 16
+SIGN_IN_SECONDS = 30 * 86_400
 
-_HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::[0-9]{1,5})?")
+_HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::([0-9]{1,5}))?")
 
 
 def is_loopback(host: str) -> bool:
@@ -20,27 +23,26 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-@dataclass(frozen=True)
 class Access:
-    """`host` is the address to bind; `allowed_hosts` are further names that requests may use."""
+    """Decides which requests are answered. Without a `token`, it makes one.
 
-    host: str = "127.0.0.1"
-    token: str | None = field(default=None, repr=False)
-    allowed_hosts: tuple[str, ...] = ()
+    `host` is the address to bind; `allowed_hosts` are further names that requests may use.
+    """
 
-    def __post_init__(self) -> None:
-        if self.token is None:
-            for host in (self.host, *self.allowed_hosts):
-                if not is_loopback(host):
-                    raise UsageError(
-                        f"Serving as {host!r} needs a token, since dumps hold source code: set"
-                        " TFARCHIVE_TOKEN, for instance to the output of `openssl rand -hex 24`."
-                    )
-        elif len(self.token) < SHORTEST_TOKEN or not re.fullmatch("[!-~]+", self.token):
+    def __init__(
+        self, host: str = "127.0.0.1", token: str | None = None, allowed_hosts: tuple[str, ...] = ()
+    ) -> None:
+        if token is not None and not re.fullmatch(f"[!-~]{{{SHORTEST_TOKEN},}}", token):
             raise UsageError(
                 f"A token is at least {SHORTEST_TOKEN} ASCII characters without spaces:"
                 " `openssl rand -hex 24` makes one."
             )
+        self.host = host
+        self.allowed_hosts = allowed_hosts
+        self.token = token or secrets.token_hex(24)
+        self.is_token_made = token is None
+        # By the cookie's digest, so that the time of a look-up tells nothing about a cookie.
+        self._expiries: dict[bytes, float] = {}
 
     def accepts_host(self, header: str) -> bool:
         """Refusing foreign names keeps a web page from reading a local server by rebinding DNS.
@@ -55,27 +57,30 @@ class Access:
         return not is_loopback(self.host) and not self.allowed_hosts
 
     def is_token(self, offered: str) -> bool:
-        return self.token is not None and _same(offered, self.token)
-
-    @property
-    def cookie_name(self) -> str:
-        """Cookies ignore ports, so two servers on one machine need different names."""
-        return f"tfarchive_{self._derived('name')[:8]}"
-
-    @property
-    def cookie_value(self) -> str:
-        """What a browser keeps in place of the token."""
-        return self._derived("value")
+        return hmac.compare_digest(offered.strip().encode(errors="replace"), self.token.encode())
 
     def admits(self, authorization: str, cookie: str) -> bool:
-        if self.token is None:
-            return True
         scheme, _, offered = authorization.partition(" ")
-        has_token = scheme.lower() == "bearer" and self.is_token(offered.strip())
-        return has_token or _same(cookie, self.cookie_value)
+        has_token = scheme.lower() == "bearer" and self.is_token(offered)
+        return has_token or self._expiries.get(_digest(cookie), 0) > time.time()
 
-    def _derived(self, purpose: str) -> str:
-        return hmac.new((self.token or "").encode(), purpose.encode(), "sha256").hexdigest()
+    def sign_in(self) -> str:
+        """Returns a new cookie, which a browser keeps in place of the token."""
+        now = time.time()
+        self._expiries = {key: end for key, end in self._expiries.items() if end > now}
+        cookie = secrets.token_hex(24)
+        self._expiries[_digest(cookie)] = now + SIGN_IN_SECONDS
+        return cookie
+
+    def sign_out(self, cookie: str) -> None:
+        """Makes the cookie worthless, and so every copy of it."""
+        self._expiries.pop(_digest(cookie), None)
+
+
+def cookie_name(host_header: str) -> str:
+    """Names the cookie after the port that the browser sees, since cookies ignore ports."""
+    parts = _HOST_HEADER.fullmatch(host_header.lower())
+    return f"tfarchive_{parts[3]}" if parts and parts[3] else "tfarchive"
 
 
 def _host_name(header: str) -> str | None:
@@ -83,5 +88,5 @@ def _host_name(header: str) -> str | None:
     return parts and (parts[1] or parts[2])
 
 
-def _same(offered: str, secret: str) -> bool:
-    return hmac.compare_digest(offered.encode(errors="replace"), secret.encode())
+def _digest(cookie: str) -> bytes:
+    return hashlib.sha256(cookie.encode(errors="replace")).digest()

@@ -37,8 +37,8 @@ DESCRIPTION = (
     "Read-only. A list is one array of objects, as from `--format json`, paged by `limit` and"
     ' `offset`. The header `Link` has the next page as `rel="next"`, `X-Total-Count` the number of'
     " rows, and `X-Notices` what a reader should know, such as why there are no rows. Unknown is"
-    ' `null`; NaN and the infinities are `"NaN"`, `"Infinity"` and `"-Infinity"`. A server with a'
-    " token needs `Authorization: Bearer TOKEN`."
+    ' `null`; NaN and the infinities are `"NaN"`, `"Infinity"` and `"-Infinity"`. Send the'
+    " server's token as `Authorization: Bearer TOKEN`."
 )
 
 RunName = Annotated[str, Query(description="A name, a unique prefix, an id, latest or latest~N.")]

@@ -10,14 +10,12 @@ from fastapi.staticfiles import StaticFiles
 from archive.store.database import Database
 from archive.web import api, failures, pages
 from archive.web.access import Access
-from archive.web.guard import guard
+from archive.web.guard import guard, head_as_get
 from archive.web.pool import ArchivePool
 from archive.web.rendering import STATIC
 
 
-def create_app(
-    database: Database, access: Access | None = None, *, query_seconds: float = 15
-) -> FastAPI:
+def create_app(database: Database, access: Access, *, query_seconds: float = 15) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         with ArchivePool(database, query_seconds) as app.state.pool:
@@ -33,11 +31,12 @@ def create_app(
         redoc_url=None,
         lifespan=lifespan,
     )
-    app.state.access = access or Access()
+    app.state.access = access
     app.include_router(api.router)
     app.include_router(pages.router)
     app.add_api_route("/health", api.health, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
     app.middleware("http")(guard)
+    app.add_middleware(head_as_get)
     failures.install(app)
     return app

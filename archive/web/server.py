@@ -22,12 +22,14 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def address(listener: socket.socket) -> str:
+    """Where a browser on this machine finds the server."""
     host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
 
 
 def make_server(app: FastAPI) -> uvicorn.Server:
-    """There is no access log, in case somebody puts a token into a URL."""
+    """There is no access log, since the link that signs in holds the token."""
     return uvicorn.Server(
         uvicorn.Config(
             app,

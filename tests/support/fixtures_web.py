@@ -8,6 +8,11 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from archive.store.database import Database
+from archive.web.access import Access
+
+# Unless a test gives an `access` of its own, servers have this token, and clients and tabs send it.
+TOKEN = "the-token-of-the-tests"
+SIGNED_IN = {"Authorization": f"Bearer {TOKEN}"}
 
 _QUIET_BROWSER = [
     "--disable-gpu",
@@ -25,8 +30,10 @@ def web_client(url, access=None, **settings):
 
     from archive.web.app import create_app
 
-    app = create_app(Database.resolve(url), access, **settings)
-    with TestClient(app, base_url="http://localhost") as client:
+    app = create_app(Database.resolve(url), access or Access(token=TOKEN), **settings)
+    with TestClient(
+        app, base_url="http://localhost", headers=None if access else SIGNED_IN
+    ) as client:
         yield client
 
 
@@ -38,7 +45,7 @@ def running_site(url, access=None):
 
     with server.listen("127.0.0.1", 0) as listener:
         address = server.address(listener).rstrip("/")
-        site = server.make_server(create_app(Database.resolve(url), access))
+        site = server.make_server(create_app(Database.resolve(url), access or Access(token=TOKEN)))
         thread = threading.Thread(target=site.run, args=[[listener]])
         thread.start()
         try:
@@ -81,7 +88,9 @@ def chromium():
 @pytest.fixture
 def tab(chromium):
     """A browser tab. A script error, a dialog or anything that the policy blocks fails the test."""
-    context = chromium.new_context(viewport={"width": 1360, "height": 900})
+    context = chromium.new_context(
+        viewport={"width": 1360, "height": 900}, extra_http_headers=SIGNED_IN
+    )
     page = context.new_page()
     troubles = []
     page.on("pageerror", troubles.append)

@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -10,6 +11,7 @@ from archive import UsageError
 from archive.web import server
 from archive.web.access import Access
 from tests.support.cli import tfarchive
+from tests.support.fixtures_web import running_site
 
 TOKEN = "correct-horse-battery"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -34,13 +36,59 @@ def test_allowed_names_are_the_only_further_ones():
     assert Access("0.0.0.0", TOKEN).accepts_host("other.example")
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{"host": "0.0.0.0"}, {"host": "::"}, {"host": ""}, {"allowed_hosts": ("proxy.example",)}],
-)
-def test_anything_but_loopback_needs_a_token(settings):
-    with pytest.raises(UsageError, match="needs a token"):
-        Access(**settings)
+def test_without_a_token_one_is_made_and_needed(open_web, samples_url):
+    access = Access()
+    assert access.token != Access().token
+    client = open_web(samples_url, access)
+    for path in ("/", "/runs/train_broken/source", "/api/runs", "/?token=", f"/?token={TOKEN}"):
+        assert client.get(path).status_code == 401
+    authorized = client.get("/api/runs", headers={"Authorization": f"Bearer {access.token}"})
+    assert authorized.status_code == 200
+
+
+def test_the_link_signs_in_and_leaves_the_token_out_of_the_address(open_web, samples_url):
+    access = Access()
+    client = open_web(samples_url, access)
+    response = client.get(f"/?q=train&token={access.token}&tag=")
+    assert response.url == "http://localhost/?q=train&tag="
+    assert "train_broken" in response.text
+    assert access.token not in response.text + str(response.history[0].headers)
+
+
+def test_signing_out_ends_that_sign_in_and_no_other(open_web, samples_url):
+    access = Access(token=TOKEN)
+    leaving, staying = open_web(samples_url, access), open_web(samples_url, access)
+    copies = []
+    for client in (leaving, leaving, staying):
+        assert client.post("/", data={"token": TOKEN}).status_code == 200
+        copies.append({"Cookie": f"tfarchive={client.cookies['tfarchive']}"})
+    assert leaving.post("/sign-out").status_code == 401
+    assert not leaving.cookies
+    assert [leaving.get("/", headers=copy).status_code for copy in copies] == [401, 401, 200]
+
+
+def test_a_sign_in_expires(monkeypatch):
+    monkeypatch.setattr("archive.web.access.SIGN_IN_SECONDS", -1)
+    access = Access()
+    assert not access.admits("", access.sign_in())
+
+
+def test_a_browser_signs_in_and_out_of_two_servers_separately(tab, samples_url):
+    with (
+        running_site(samples_url, Access(token=TOKEN)) as first,
+        running_site(samples_url, Access(token=TOKEN)) as second,
+    ):
+        for site in (first, second):
+            tab.goto(f"{site}/runs/train_broken/source")
+            assert tab.get_by_role("button", name="Sign out").count() == 0
+            tab.get_by_label("Token").fill(TOKEN)
+            tab.get_by_role("button", name="Sign in").click()
+            tab.get_by_text("log_probs").first.wait_for()
+        tab.get_by_role("button", name="Sign out").click()
+        tab.get_by_label("Token").wait_for()
+        tab.go_back()
+        assert "log_probs" not in tab.content()
+        assert tab.goto(first).status == 200
 
 
 def test_a_short_token_is_refused_without_being_shown():
@@ -132,6 +180,34 @@ def test_serve_listens_on_loopback_logs_no_token_and_stops_cleanly(samples_url, 
             process.send_signal(signal.SIGTERM)
         assert process.stdout.read() == ""
     assert process.returncode == 0
+
+
+def test_serve_prints_a_link_that_signs_in_and_closes_its_log_to_others(
+    samples_url, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("TFARCHIVE_TOKEN", raising=False)
+    command = [sys.executable, "-m", "archive", "serve", "--port", "0", "--db", samples_url]
+    log = tmp_path / "serve.log"
+    log.touch()
+    log.chmod(0o644)
+    with log.open("w") as file, subprocess.Popen(command, stderr=file) as process:
+        try:
+            while "token=" not in log.read_text() and process.poll() is None:
+                time.sleep(0.05)
+            link = log.read_text().split()[-1]
+            address, token = link.split("?token=")
+            with httpx2.Client(trust_env=False, timeout=30, follow_redirects=True) as client:
+                assert client.get(address).status_code == 401
+                assert client.get(link).url == address
+                for path in ("", "health", "api/runs", "static/page.css", "runs/none"):
+                    head, whole = client.head(address + path), client.get(address + path)
+                    assert (head.status_code, head.content) == (whole.status_code, b"")
+                    assert int(head.headers["Content-Length"]) == len(whole.content)
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
+    assert log.stat().st_mode & 0o777 == 0o600
+    assert log.read_text().count(token) == 1
 
 
 def test_more_requests_than_threads_and_connections_are_all_answered(web):

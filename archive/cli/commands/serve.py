@@ -1,13 +1,16 @@
 """The archive in a browser: `serve` and `report`."""
 
 import contextlib
+import os
 import signal
+import stat
 from typing import Annotated
 
 import typer
 
 from archive.cli import options, output
 from archive.cli.commands import Section
+from archive.errors import UsageError
 
 app = typer.Typer()
 SECTION = Section.SHARE
@@ -18,7 +21,7 @@ POSITION = 20
 def serve(
     host: Annotated[
         str,
-        typer.Option(metavar="ADDRESS", help="Where to listen. Any but loopback needs a token."),
+        typer.Option(metavar="ADDRESS", help="Where to listen."),
     ] = "127.0.0.1",
     port: Annotated[
         int, typer.Option(metavar="N", min=0, max=65535, help="The port; 0 for any free one.")
@@ -28,7 +31,8 @@ def serve(
         typer.Option(
             metavar="SECRET",
             envvar="TFARCHIVE_TOKEN",
-            help="What visitors must give. Prefer TFARCHIVE_TOKEN: others can see a command line.",
+            help="What visitors must give; without it, one is made. Prefer TFARCHIVE_TOKEN: others"
+            " can see a command line.",
         ),
     ] = None,
     allow_host: Annotated[
@@ -44,7 +48,7 @@ def serve(
 ) -> None:
     """Show the archive in a browser, and as a JSON API.
 
-    It only reads. Ctrl-C stops it.
+    It only reads. Unless you choose a token, it prints a link that signs you in. Ctrl-C stops it.
     """
     from archive.web import server
     from archive.web.access import Access
@@ -56,8 +60,26 @@ def serve(
     web_app = create_app(database, access, query_seconds=query_timeout)
     with server.listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        output.notice(f"Serving {database.display} at {server.address(listener)}")
+        link = server.address(listener)
+        if access.is_token_made:
+            _keep_log_private()
+            link += f"?token={access.token}"
+        output.notice(f"Serving {database.display} at {link}")
         server.make_server(web_app).run([listener])
+
+
+def _keep_log_private() -> None:
+    """Closes the file that stderr goes to, if any, to other accounts: it will hold the token."""
+    mode = os.fstat(2).st_mode
+    if stat.S_ISREG(mode) and mode & (stat.S_IRGRP | stat.S_IROTH):
+        try:
+            os.fchmod(2, mode & stat.S_IRWXU)
+        except OSError:
+            raise UsageError(
+                "Others can read this log, so a link that signs in cannot go here: set"
+                " TFARCHIVE_TOKEN, for instance to the output of `openssl rand -hex 24`."
+            ) from None
+        output.notice("This log holds the token, so it is now readable by its owner alone.")
 
 
 @app.command()
