@@ -1,8 +1,9 @@
 # System packages. PostgreSQL is not among them: tfarchive fetches it where there is none.
-# With Chromium and Graphviz on PATH, the tests that need them do not skip.
+# With Chromium, Graphviz and PgBouncer installed, the tests that need them do not skip.
 
-declare -A package_of=([make]=make [git]=git [chromium]=chromium [dot]=graphviz)
+declare -A package_of=([make]=make [git]=git [chromium]=chromium [dot]=graphviz [pgbouncer]=pgbouncer)
 
+PATH=$PATH:/usr/sbin  # Where Debian puts PgBouncer.
 missing=()
 for program in "${!package_of[@]}"; do
     command -v "$program" >/dev/null || missing+=("${package_of[$program]}")

@@ -49,7 +49,7 @@ class Session:
     def attempt_once(self, step: Callable[[Connection], T]) -> T:
         with translated_errors():
             if self._connection is None:
-                self._connection = self._database.connect()
+                self._connection = self._database.connect(own_session=True)
                 self._on_connect(self._connection)
             return step(self._connection)
 

@@ -56,7 +56,7 @@ class Follower(threading.Thread):
     def connect(self) -> None:
         """A refusal is raised, since waiting will not mend it. An outage is borne."""
         try:
-            self._archive.database.connect().close()
+            self._archive.database.connect(own_session=True).close()
         except UnavailableError as error:
             self._failed(error)
 

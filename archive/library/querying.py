@@ -14,7 +14,7 @@ from archive.errors import UsageError
 from archive.library.base import ArchiveBase, Params, check_page, column_names, fetch_page
 from archive.library.rows import Rows
 from archive.store.database import Connection
-from archive.store.failures import reason
+from archive.store.failures import reason, time_limit
 
 _FIRST_WORD = re.compile(r"(?:[\s;]|--[^\n]*|/\*.*?\*/)*+(\w*)", re.DOTALL)
 # This list only chooses the message. The guards do not depend on it.
@@ -50,7 +50,7 @@ class Querying(ArchiveBase):
                     return _fetch_report(connection, query, params, limit, offset)
                 return fetch_page(connection, query, params, limit, offset)
             except psycopg.Error as error:
-                if _is_outage(error):
+                if _is_outage(error) or time_limit(error):
                     raise
                 skipped = 0 if is_report else len(_CURSOR_PREFIX)
                 raise UsageError(_explain(error, query, skipped)) from error

@@ -8,9 +8,11 @@ from typing import Any, Self
 
 import psycopg
 from psycopg.conninfo import make_conninfo
+from psycopg.errors import ConnectionTimeout
 
 from archive.errors import UsageError
 from archive.store import schema
+from archive.store.connections import ArchiveConnection, Patience, require_own_session
 from archive.store.failures import translated_errors
 from archive.store.server import PrivateServer, default_home
 from archive.store.server.programs import OLDEST_NAME, OLDEST_VERSION
@@ -31,21 +33,6 @@ _CONNECTION_DEFAULTS = {
     "keepalives_count": "3",
 }
 _CONNECT_TIMEOUT_SECONDS = "10"
-
-# The server's own keepalives free the locks of a client whose machine has vanished.
-_SESSION_SETTINGS = """
-    SET search_path = tfarchive;
-    SET TimeZone = 'UTC';
-    SET DateStyle = 'ISO';
-    SET IntervalStyle = 'postgres';
-    SET extra_float_digits = 1;
-    SET standard_conforming_strings = on;
-    SET default_transaction_isolation = 'read committed';
-    SET jit = off;
-    SET tcp_keepalives_idle = 30;
-    SET tcp_keepalives_interval = 10;
-    SET tcp_keepalives_count = 3;
-"""
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,44 +86,68 @@ class Database:
         return f"<Database {self.display}>"
 
     @translated_errors()
-    def connect(self, *, read_only: bool = False) -> Connection:
-        """An autocommit connection to an archive whose schema suits this code."""
-        connection = self.connect_unchecked()
+    def connect(
+        self,
+        *,
+        read_only: bool = False,
+        own_session: bool = False,
+        statement_seconds: float | None = None,
+        patience: Patience | None = None,
+    ) -> ArchiveConnection:
+        """An autocommit connection to an archive whose schema suits this code.
+
+        `own_session` refuses a pooler in transaction mode at once, for work that will need locks.
+        """
+        connection = self.connect_unchecked(patience)
         try:
+            if own_session:
+                require_own_session(connection)
             schema.ensure_usable(connection, may_upgrade=self.is_private)
             if read_only:
-                connection.execute("SET default_transaction_read_only = on")
+                connection.apply(default_transaction_read_only="on")
                 connection.read_only = True
+            if statement_seconds is not None:
+                connection.apply(statement_timeout=str(max(1, round(statement_seconds * 1000))))
         except BaseException:
             connection.close()
             raise
         return connection
 
     @translated_errors()
-    def connect_unchecked(self) -> Connection:
+    def connect_unchecked(self, patience: Patience | None = None) -> ArchiveConnection:
         """A connection whatever the state of the schema, for inspecting or upgrading it."""
         try:
             connection = self._open()
-        except psycopg.OperationalError:
-            if not self.server:
+        except psycopg.OperationalError as error:
+            # A private server that keeps us waiting is running already.
+            if not self.server or isinstance(error, ConnectionTimeout):
                 raise
             self.server.start()
             connection = self._open()
         try:
             _check_server(connection)
-            connection.execute(_SESSION_SETTINGS)
+            connection.patience = patience
+            connection.set_up(self._open)
         except BaseException:
             connection.close()
             raise
         return connection
 
-    def _open(self) -> Connection:
+    def answers_within(self, seconds: int) -> bool:
+        """Whether a new client is answered in time. A refusal is an answer too."""
+        try:
+            self._open(connect_timeout=seconds).close()
+        except psycopg.OperationalError as error:
+            return not isinstance(error, ConnectionTimeout)
+        return True
+
+    def _open(self, **overrides: Any) -> ArchiveConnection:
         timeout = os.environ.get("PGCONNECT_TIMEOUT", _CONNECT_TIMEOUT_SECONDS)
         defaults = make_conninfo("", connect_timeout=timeout, **_CONNECTION_DEFAULTS)
         try:
             # Of two values for one key, libpq takes the later.
-            return psycopg.connect(
-                f"{defaults} {self.conninfo}", autocommit=True, client_encoding="UTF8"
+            return ArchiveConnection.connect(
+                f"{defaults} {self.conninfo}", autocommit=True, client_encoding="UTF8", **overrides
             )
         except psycopg.ProgrammingError as error:
             raise UsageError(f"The database URL has a bad setting: {error}.") from None

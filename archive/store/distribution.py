@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from psycopg import errors, sql
+from psycopg import sql
 
-from archive.errors import UnavailableError, UsageError
+from archive.errors import UsageError
 from archive.store import citus, schema
 from archive.store.database import Connection
+from archive.store.locks import brief_lock_waits
 from archive.store.partitions import LARGE_TABLES
 from archive.store.sharing import act_as_owner
 from archive.store.statistics import refresh_statistics
@@ -48,20 +49,14 @@ def _changing_schema(connection: Connection) -> Iterator[None]:
         standing = schema.own_blueprint().standing_of(schema.installed(connection))
         if standing is not schema.Standing.CURRENT:
             raise UsageError("Only the tfarchive that last upgraded the archive can distribute it.")
-        connection.execute(
-            "SET LOCAL lock_timeout = '30s'; SET LOCAL citus.multi_shard_modify_mode = 'sequential'"
-        )
-        yield
+        connection.execute("SET LOCAL citus.multi_shard_modify_mode = 'sequential'")
+        with brief_lock_waits(connection):
+            yield
 
 
 def _shard_large_tables(connection: Connection, shards: int | None) -> None:
-    try:
-        # Emptying the local copies needs this lock, and asking for it late invites a deadlock.
-        connection.execute(sql.SQL("LOCK TABLE {}").format(_large_tables()))
-    except errors.LockNotAvailable as error:
-        raise UnavailableError(
-            "A long query or ingest holds the large tables: try again when it ends."
-        ) from error
+    # Emptying the local copies needs this lock, and asking for it late invites a deadlock.
+    connection.execute(sql.SQL("LOCK TABLE {}").format(_large_tables()))
     connection.execute(
         "SELECT create_distributed_table("
         "'tensors', 'run_id', colocate_with => 'none', shard_count => %s)",

@@ -13,17 +13,38 @@ from archive.errors import UnavailableError, UsageError
 _REFUSAL = re.compile(
     r"authentication failed|no password supplied|pg_hba\.conf|permission denied for"
     r'|(role|database) ".*" does not exist|not permitted to log in|invalid \w+ value'
+    r"|no such (database|user)|unsupported startup parameter"  # PgBouncer's.
 )
+
+# By SQLSTATE: the setting behind each of the server's time limits, and what it did.
+_TIME_LIMITS = {
+    "57014": ("statement_timeout", "stopped a statement that ran"),
+    "55P03": ("lock_timeout", "stopped a statement that waited for a lock"),
+    "25P04": ("transaction_timeout", "ended a transaction that ran"),
+    "25P03": ("idle_in_transaction_session_timeout", "ended a transaction that was idle"),
+    "57P05": ("idle_session_timeout", "closed a connection that was idle"),
+}
+# A server's last words may arrive between statements, and then only their text is passed on.
+_LAST_WORDS = {
+    "due to transaction timeout": "25P04",
+    "due to idle-in-transaction timeout": "25P03",
+    "due to idle-session timeout": "57P05",
+}
+
+
+class TimeLimitError(UsageError):
+    """The server enforced one of its time limits, as it would on a retry."""
 
 
 @contextmanager
 def translated_errors() -> Iterator[None]:
-    """Raises an outage as UnavailableError and a lack of rights as UsageError.
+    """Raises an outage as UnavailableError and a lack of rights or time as UsageError.
 
     Any other database error passes through. `@translated_errors()` works as a decorator.
     """
     try:
-        yield
+        with _named_time_limits():
+            yield
     except (errors.InsufficientPrivilege, errors.ReadOnlySqlTransaction) as error:
         raise UsageError(f"The database does not allow this: {reason(error)}.") from error
     except errors.DiskFull as error:
@@ -33,11 +54,41 @@ def translated_errors() -> Iterator[None]:
     except psycopg.OperationalError as error:
         if error.sqlstate is None and _REFUSAL.search(str(error)):
             raise UsageError(f"The database refused the connection: {reason(error)}.") from error
+        if "statement pooling mode" in str(error):
+            raise UsageError(
+                "The database is behind a pooler in statement mode, which allows no transactions:"
+                " connect to PostgreSQL directly, or through a pool in session mode."
+            ) from error
         if (error.sqlstate or "").startswith("54"):  # A limit of PostgreSQL's: no retry helps.
             raise UsageError(f"The database cannot do this: {reason(error)}.") from error
         raise UnavailableError(f"The database is unavailable: {reason(error)}.") from error
-    except (errors.IdleInTransactionSessionTimeout, errors.IoError) as error:
+    except errors.IoError as error:
         raise UnavailableError(f"The database is unavailable: {reason(error)}.") from error
+
+
+@contextmanager
+def _named_time_limits() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        if not (limit := time_limit(error)):
+            raise
+        setting, event = limit
+        raise TimeLimitError(
+            f"The database {event} for longer than its {setting} allows. To lift that limit for"
+            f" your role, run ALTER ROLE CURRENT_USER SET {setting} = 0."
+        ) from error
+
+
+def time_limit(error: psycopg.Error) -> tuple[str, str] | None:
+    """The setting that caused the error and what it did, if that was one of the time limits."""
+    if error.sqlstate is None:
+        state = next((state for words, state in _LAST_WORDS.items() if words in str(error)), "")
+        return _TIME_LIMITS.get(state)
+    # A cancellation by hand and NOWAIT share their codes with the first two.
+    if re.search("due to user request|could not obtain lock", reason(error)):
+        return None
+    return _TIME_LIMITS.get(error.sqlstate)
 
 
 def reason(error: psycopg.Error) -> str:

@@ -6,12 +6,16 @@ from typing import Any
 
 import psycopg
 
+from archive.errors import UnavailableError
 from archive.store import citus
+from archive.store.connections import require_own_session
 
 # First keys of PostgreSQL's two-key advisory locks: "tfa" and one more byte.
 _RUN = 0x74666172
 _REGISTRY = 0x74666167
 _SOURCE_TEXTS = 0x74666174
+
+_LOCK_TIMEOUT = "30s"
 
 
 @contextmanager
@@ -20,6 +24,7 @@ def run_lock(connection: psycopg.Connection[Any], run_id: int) -> Iterator[None]
 
     The server releases it with the connection, so a writer that lost its lock cannot write.
     """
+    require_own_session(connection)
     connection.execute("SELECT pg_advisory_lock(%s, %s)", [_RUN, run_id])
     try:
         citus.await_commits(connection, run_id)
@@ -35,6 +40,21 @@ def registry_transaction(connection: psycopg.Connection[Any]) -> Iterator[None]:
     with connection.transaction():
         connection.execute("SELECT pg_advisory_xact_lock(%s, 0)", [_REGISTRY])
         yield
+
+
+@contextmanager
+def brief_lock_waits(connection: psycopg.Connection[Any]) -> Iterator[None]:
+    """Limits waits for locks until the transaction ends, since later queries queue behind them.
+
+    The limit is ours and not the server's, so reaching it is worth a retry.
+    """
+    connection.execute(f"SET LOCAL lock_timeout = '{_LOCK_TIMEOUT}'")
+    try:
+        yield
+    except psycopg.errors.LockNotAvailable as error:
+        raise UnavailableError(
+            "A long query or ingest holds a table or view that must change: try again when it ends."
+        ) from error
 
 
 def source_text_lock(connection: psycopg.Connection[Any]) -> None:

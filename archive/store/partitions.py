@@ -5,7 +5,7 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from archive.store.locks import registry_transaction
+from archive.store.locks import brief_lock_waits, registry_transaction
 from archive.store.tables import TABLES
 
 # With a partition for each run, 2,000 runs took 271 ms to plan a join; in ranges of 64, 0.8 ms.
@@ -24,8 +24,7 @@ def ensure_partitions(connection: psycopg.Connection[Any], run_id: int) -> None:
     if not _missing(connection, run_id):
         return
     first = run_id - run_id % RUNS_PER_PARTITION
-    with registry_transaction(connection):
-        connection.execute("SET LOCAL lock_timeout = '30s'")
+    with registry_transaction(connection), brief_lock_waits(connection):
         for table in _missing(connection, run_id):
             names = {
                 "table": sql.Identifier(table),

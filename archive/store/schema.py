@@ -15,17 +15,15 @@ from typing import Any
 import psycopg
 from psycopg import errors, sql
 
-from archive.errors import UnavailableError, UsageError
+from archive.errors import UsageError
 from archive.resources import bundled_folder
 from archive.store import citus
 from archive.store.failures import reason
+from archive.store.locks import brief_lock_waits
 from archive.store.sharing import act_as_owner
 
 # In the one-key space of advisory locks: "tfaschem".
 UPGRADE_LOCK = 0x7466_6173_6368_656D
-
-# An upgrade that waits for a table makes every later query wait behind it, so it gives up.
-_LOCK_TIMEOUT = "30s"
 
 
 class Standing(Enum):
@@ -146,10 +144,10 @@ def upgrade(
             _create_schema(connection)
         if not act_as_owner(connection) and standing is Standing.OLDER:
             raise UsageError("Only the role that owns the archive can upgrade it.")
-        connection.execute(sql.SQL("SET LOCAL lock_timeout = {}").format(_LOCK_TIMEOUT))
-        _migrate(connection, blueprint)
-        citus.distribute_new_tables(connection)
-        define(connection, blueprint)
+        with brief_lock_waits(connection):
+            _migrate(connection, blueprint)
+            citus.distribute_new_tables(connection)
+            define(connection, blueprint)
     return standing
 
 
@@ -197,10 +195,6 @@ def _apply_definitions(connection: psycopg.Connection[Any], blueprint: Blueprint
     for name, text in blueprint.definitions:
         try:
             connection.execute(text)
-        except errors.LockNotAvailable as error:
-            raise UnavailableError(
-                "A long query holds a view that the upgrade must replace: try again when it ends."
-            ) from error
         except errors.InsufficientPrivilege:
             raise
         except psycopg.ProgrammingError as error:

@@ -13,6 +13,7 @@ from functools import partial
 
 from psycopg import errors, sql
 
+from archive.store.connections import require_own_session
 from archive.store.database import Connection
 from archive.store.locks import run_lock
 from archive.store.partitions import RUNS_PER_PARTITION, partition_name
@@ -58,6 +59,7 @@ class Reclaimed:
 
 def reclaim_space(connection: Connection) -> Reclaimed:
     """Compacts the tables that have room to spare. It can be interrupted and repeated at will."""
+    require_own_session(connection)
     is_quiet = _outwait_older_transactions(connection)
     freed_bytes, busy_tables = 0, []
     for relation in _relations(connection):

@@ -7,6 +7,7 @@ from psycopg.errors import QueryCanceled
 from starlette.exceptions import HTTPException
 
 from archive.errors import ArchiveError, UnavailableError, UnknownRunError
+from archive.store.failures import TimeLimitError
 from archive.web.rendering import page
 
 
@@ -24,12 +25,14 @@ def answer(request: Request, status: int, title: str, message: str) -> Response:
 def install(app: FastAPI) -> None:
     @app.exception_handler(ArchiveError)
     def refused(request: Request, error: ArchiveError) -> Response:
-        if isinstance(error.__cause__, QueryCanceled):
+        if isinstance(error, TimeLimitError) and isinstance(error.__cause__, QueryCanceled):
             message = (
                 f"A query was stopped after {request.app.state.pool.query_seconds:g} s. Ask for"
                 " less, use the command line, or start the server with a longer --query-timeout."
             )
             return answer(request, 504, "That took too long", message)
+        if isinstance(error, TimeLimitError):
+            return answer(request, 504, "That took too long", str(error))
         if isinstance(error, UnavailableError):
             message = f"{error} Try again shortly; `tfarchive db status` shows its state."
             return answer(request, 503, "The database is unavailable", message)

@@ -1,43 +1,57 @@
-"""Read-only, time-limited connections, shared between requests."""
+"""Read-only, time-limited connections, shared between requests. No wait is endless."""
 
 import asyncio
+import math
+import threading
+import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any
+from weakref import WeakSet
 
+import psycopg
 from fastapi import Depends, Request
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from archive import Archive, UnavailableError
-from archive.store.database import Connection, Database
+from archive.store.connections import ArchiveConnection
+from archive.store.database import Database
 
 _MOST_REQUESTS = 8
+# How long a request waits for a working connection.
 _WAIT_SECONDS = 5.0
+# How long the database may take over something that costs it nothing.
+_ANSWER_SECONDS = 3
+# While a query is silent, the database is asked this often whether it still answers.
+_PROBE_INTERVAL_SECONDS = 2.0
+
+_UNREACHABLE = "The database cannot be reached."
 
 
 class ArchivePool:
     def __init__(self, database: Database, query_seconds: float) -> None:
         self.query_seconds = query_seconds
         self.turns = asyncio.Semaphore(_MOST_REQUESTS)
+        self.unreachable_at = -math.inf
+        self._database = database
+        self._probing = threading.Lock()
+        self._probed_at = -math.inf
+        self._did_answer = True
+        # The connections that were opened since one was last found dead.
+        self._trusted: WeakSet[ArchiveConnection] = WeakSet()
+        connect = self._connect
 
-        class Prepared(Connection):
+        class Prepared(ArchiveConnection):
             @classmethod
             def connect(cls, *_: Any, **__: Any) -> Any:
-                connection = database.connect(read_only=True)
-                milliseconds = str(max(1, round(query_seconds * 1000)))
-                connection.execute(
-                    "SELECT set_config('statement_timeout', %s, false)", [milliseconds]
-                )
-                return connection
+                return connect()
 
         # A short reconnect_timeout keeps the pool's back-off from outlasting an outage.
-        self._pool: ConnectionPool[Connection] = ConnectionPool(
+        self._pool: ConnectionPool[ArchiveConnection] = ConnectionPool(
             connection_class=Prepared,
             min_size=0,
             max_size=_MOST_REQUESTS + 1,  # The health route never waits for a turn.
-            timeout=_WAIT_SECONDS,
             reconnect_timeout=_WAIT_SECONDS,
-            check=self._check,
             open=False,
         )
 
@@ -46,31 +60,69 @@ class ArchivePool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.close()
+        self._pool.close(timeout=0.2)  # A thread may be stuck connecting.
 
     @contextmanager
     def archive(self) -> Iterator[Archive]:
-        try:
-            connection = self._pool.getconn()
-        except PoolTimeout:
-            raise UnavailableError("The database cannot be reached.") from None
+        connection = self._working_connection()
         try:
             yield Archive.using(connection)
         finally:
             self._pool.putconn(connection)
 
-    def _check(self, connection: Connection) -> None:
-        """One lost connection means a restart, so the idle ones are weeded out at once."""
+    def _connect(self) -> ArchiveConnection:
+        connection = self._database.connect(
+            read_only=True, statement_seconds=self.query_seconds, patience=self._may_yet_answer
+        )
+        self._trusted.add(connection)
+        return connection
+
+    def _working_connection(self) -> ArchiveConnection:
+        deadline = time.monotonic() + _WAIT_SECONDS
+        with suppress(PoolTimeout):
+            while (seconds_left := deadline - time.monotonic()) > 0:
+                connection = self._pool.getconn(seconds_left)
+                if connection in self._trusted and self._works(connection):
+                    return connection
+                connection.close()
+                self._pool.putconn(connection)
+        self.unreachable_at = time.monotonic()
+        raise UnavailableError(_UNREACHABLE)
+
+    def _works(self, connection: ArchiveConnection) -> bool:
+        """One dead connection suggests an outage, so no time is spent on trying the others."""
+        connection.patience = lambda silent_seconds: silent_seconds < _ANSWER_SECONDS
         try:
-            ConnectionPool.check_connection(connection)
-        except Exception:
-            self._pool.check()
-            raise
+            connection.execute("")
+        except psycopg.Error:
+            self._trusted = WeakSet()
+            return False
+        connection.patience = self._may_yet_answer
+        return True
+
+    def _may_yet_answer(self, silent_seconds: float) -> bool:
+        """Tells a slow query from a frozen database, which cannot enforce its own time limit."""
+        if self._pool.closed or silent_seconds > self.query_seconds + _ANSWER_SECONDS:
+            return False
+        if silent_seconds < _PROBE_INTERVAL_SECONDS:
+            return True
+        with self._probing:
+            if time.monotonic() - self._probed_at > _PROBE_INTERVAL_SECONDS:
+                self._did_answer = self._database.answers_within(_ANSWER_SECONDS)
+                self._probed_at = time.monotonic()
+                if not self._did_answer:
+                    self.unreachable_at = self._probed_at
+            return self._did_answer
 
 
 async def _turn(request: Request) -> AsyncIterator[None]:
     """Requests that waited in threads could take them all from those that have a connection."""
-    async with request.app.state.pool.turns:
+    pool: ArchivePool = request.app.state.pool
+    arrived_at = time.monotonic()
+    async with pool.turns:
+        # Otherwise a queue would wait out the same outage eight requests at a time.
+        if pool.unreachable_at > arrived_at:
+            raise UnavailableError(_UNREACHABLE)
         yield
 
 
