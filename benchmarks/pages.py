@@ -84,7 +84,11 @@ def main(home: Path) -> None:
     paths = ["/", "/history", "/faults"]
     for name, (ops, _) in RUNS.items():
         late = TENSORS // ops - 50
-        views = ["", f"?step={late}&offset={ops - 50}", f"/tensor?output={ops // 2}&step={late}"]
+        with Archive(database) as archive:
+            op_id = archive.heat_map(name, offset=ops // 2, only_nonfinite=False).outputs[0][
+                "op_id"
+            ]
+        views = ["", f"?step={late}&offset={ops - 50}", f"/tensor?op={op_id}&step={late}"]
         paths += [f"/runs/{name}{view}" for view in views]
     # Parallel workers end with their query, so their time could not be counted.
     os.environ["PGOPTIONS"] = "-c max_parallel_workers_per_gather=0"

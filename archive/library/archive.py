@@ -1,5 +1,6 @@
 """Puts the topics together."""
 
+from archive.library.addresses import Addresses
 from archive.library.administration import Administration
 from archive.library.base import ArchiveBase
 from archive.library.checking import Checking
@@ -19,12 +20,14 @@ from archive.library.querying import Querying
 from archive.library.reading import Reading
 from archive.library.recording import Recording
 from archive.library.retention import Retention
+from archive.library.sources import Sources
 from archive.library.step_times import StepTimes
 from archive.library.tensors import Tensors
 from archive.library.timing import Timing
 
 
 class Archive(
+    Addresses,
     Administration,
     Editing,
     Executions,
@@ -32,6 +35,7 @@ class Archive(
     Profiling,
     Querying,
     Reading,
+    Sources,
     Tensors,
     Faults,
     Comparing,

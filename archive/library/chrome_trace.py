@@ -20,10 +20,16 @@ def build(run: str, profiles: Sequence[Row], timings: Sequence[Row]) -> dict[str
         if row["start_ns"] is not None and row["duration_ns"] is not None
         if row["duration_ns"] >= 0
     ]
-    processes: dict[tuple[int, str, bool], list[Row]] = defaultdict(list)
+    # Steps follow one another in the same processes. Profiles that share a step each get their own.
+    of_step: dict[int | None, list[int]] = defaultdict(list)
+    for profile in profiles:
+        of_step[profile["step"]].append(profile["profile_id"])
+    places = {each: place for ids in of_step.values() for place, each in enumerate(ids)}
+    processes: dict[tuple[tuple[str | None, int], str, bool], list[Row]] = defaultdict(list)
     for row in usable:
-        has_own_clock = _has_own_clock(row, by_id[row["profile_id"]])
-        processes[row["profile_id"], row["device"], has_own_clock].append(row)
+        profile = by_id[row["profile_id"]]
+        source = (profile["host"], places[row["profile_id"]])
+        processes[source, row["device"], _has_own_clock(row, profile)].append(row)
     starts = {key: min(row["start_ns"] for row in rows) for key, rows in processes.items()}
     shared_start = min((start for key, start in starts.items() if not key[2]), default=0)
 
@@ -31,12 +37,12 @@ def build(run: str, profiles: Sequence[Row], timings: Sequence[Row]) -> dict[str
     # Perfetto takes the thread whose id is its process's for the main one, so they never coincide.
     thread_ids = iter(range(len(processes) + 1, len(processes) + len(usable) + 1))
     for pid, (key, rows) in enumerate(processes.items(), 1):
-        profile_id, device, has_own_clock = key
-        profile = by_id[profile_id]
+        _, device, has_own_clock = key
+        profile = by_id[rows[0]["profile_id"]]
         words = [
             profile["host"],
             device,
-            f"(profile {profile['position']})" if len(profiles) > 1 else None,
+            f"(profile {profile['position']})" if len(profiles) > len(of_step) else None,
             "(own clock, shifted to 0)" if has_own_clock and profile["start_ns"] else None,
         ]
         events.append(_naming("process_name", " ".join(filter(None, words)), pid=pid))
@@ -44,12 +50,15 @@ def build(run: str, profiles: Sequence[Row], timings: Sequence[Row]) -> dict[str
         for name, track in _named_tracks(rows, may_nest=profile["is_capture"]):
             tid = next(thread_ids)
             events.append(_naming("thread_name", name, pid=pid, tid=tid))
-            events += [_slice(row, zero, pid, tid) for row in track]
+            events += [
+                _slice(row, by_id[row["profile_id"]]["step"], zero, pid, tid) for row in track
+            ]
     return {
         "traceEvents": events,
         "otherData": {
             "run": run,
-            "step": profiles[0]["step"],
+            "step": profiles[0]["step"] if len(of_step) == 1 else None,
+            "steps": list(of_step),
             "rows_without_usable_time": len(timings) - len(usable),
         },
     }
@@ -100,8 +109,13 @@ def _naming(what: str, name: str, **ids: int) -> Event:
     return {"ph": "M", "name": what, **ids, "args": {"name": name}}
 
 
-def _slice(row: Row, zero: int, pid: int, tid: int) -> Event:
-    details = {"type": row["op_type"], "node": row["node_name"], "label": row["label"]}
+def _slice(row: Row, step: int | None, zero: int, pid: int, tid: int) -> Event:
+    details = {
+        "type": row["op_type"],
+        "node": row["node_name"],
+        "label": row["label"],
+        "step": step,
+    }
     return {
         "ph": "X",
         "name": row["op_name"] or row["node_name"],
@@ -110,5 +124,5 @@ def _slice(row: Row, zero: int, pid: int, tid: int) -> Event:
         "tid": tid,
         "ts": (row["start_ns"] - zero) / 1000,
         "dur": row["duration_ns"] / 1000,
-        "args": {key: value for key, value in details.items() if value},
+        "args": {key: value for key, value in details.items() if value not in (None, "")},
     }

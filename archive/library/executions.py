@@ -1,6 +1,7 @@
 """The eager ops and function calls of one run, and the stacks of its ops."""
 
 import re
+from collections.abc import Iterable
 
 from archive.errors import UsageError
 from archive.library import filters
@@ -26,6 +27,10 @@ def _names(op: Row) -> tuple[str, ...]:
     """The call __inference_train_step_194 also answers to train_step."""
     call = _CALL.fullmatch(op["op_name"])
     return (op["op_name"], call[1]) if call else (op["op_name"],)
+
+
+def _ops_named(pattern: str | None, ops: Iterable[Row]) -> list[Row]:
+    return filters.ops_named(pattern and filters.without_slot(pattern), ops, _names)
 
 
 class Executions(ArchiveBase):
@@ -98,10 +103,8 @@ class Executions(ArchiveBase):
             else:
                 op_id = self._op_of_execution(found, execution, set_id)
             frames = self._query(_FRAMES, [found.run_id, op_id])
-        if frames and execution is not None and op not in (None, *_names(frames[0])):
+        if frames and execution is not None and not _ops_named(op, [frames[0]]):
             raise UsageError(f"Execution {execution} is {frames[0]['op_name']!r}, not {op!r}.")
-        if not frames and found.pruned_at is not None:
-            return frames.with_notices(filters.pruned_notice(found.name, "stacks"))
         if not frames:
             return frames.with_notices("The dump holds no stack for this op.")
         if missing := frames.column("file").count(None):
@@ -112,12 +115,8 @@ class Executions(ArchiveBase):
         return frames
 
     def _executed_ops(self, run: Run, op: str | None, kind: str | None) -> list[int]:
-        matches = filters.name_matcher(op)
-        return [
-            row["op_id"]
-            for row in self._query(_OPS, [run.run_id, [kind] if kind else ["eager", "call"]])
-            if any(map(matches, _names(row)))
-        ]
+        ops = self._query(_OPS, [run.run_id, [kind] if kind else ["eager", "call"]])
+        return [row["op_id"] for row in _ops_named(op, ops)]
 
     def _why_no_executions(self, run: Run) -> str:
         if run.pruned_at is not None:
@@ -144,9 +143,7 @@ class Executions(ArchiveBase):
         ops = self._query(_OPS, [run.run_id, ["graph", "eager", "call"]])
         if not ops:
             raise UsageError(f"{run.name} has no stacks: only a debugger dump records them.")
-        named = [op for op in ops if op["op_name"] == name] or [
-            op for op in ops if op["op_name"] == name.rpartition(":")[0] or name in _names(op)
-        ]
+        named = [op for op in ops if op["op_name"] == name] or _ops_named(name, ops)
         if not named:
             hint = suggestion(name, sorted(set(ops.column("op_name"))))
             raise UsageError(f"{run.name} has no op {name!r}{hint or '.'}")

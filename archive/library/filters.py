@@ -1,9 +1,10 @@
 """The ways to narrow a run's rows that several questions share, and what to say if none is left."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from archive.errors import UsageError
+from archive.library.rows import Row
 
 # One step, or a first and a last, both included. None leaves that end open.
 Steps = int | tuple[int | None, int | None] | None
@@ -37,6 +38,22 @@ def name_matcher(pattern: str | None) -> Callable[[str | None], bool]:
     middle = "".join(f"(?>.*?{piece})" for piece in rest[:-1])
     regex = re.compile(f"{first}{middle}.*{rest[-1]}" if rest else first, re.DOTALL)
     return lambda name: name is not None and regex.fullmatch(name) is not None
+
+
+def ops_named(
+    pattern: str | None, ops: Iterable[Row], names_of: Callable[[Row], Iterable[str]]
+) -> list[Row]:
+    """Those that match by a name of their own or, if none does, as `graph/name`."""
+    matches = name_matcher(pattern)
+    named = [(op, list(names_of(op))) for op in ops]
+    return [op for op, names in named if any(map(matches, names))] or [
+        op for op, names in named if any(matches(f"{op['graph']}/{name}") for name in names)
+    ]
+
+
+def without_slot(name: str) -> str:
+    """`Log` for `Log:0` or `Log:?0`."""
+    return re.sub(r":\??[0-9]+\Z", "", name)
 
 
 def device_matcher(part: str | None) -> Callable[[str | None], bool]:

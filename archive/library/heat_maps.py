@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
@@ -16,6 +17,9 @@ TENSOR_BUDGET = 250_000
 _ONSET_BUCKETS = 120
 # Rows shown above the op that the map opens at.
 _ROWS_BEFORE_FOCUS = 4
+# Sorts tensors, the worst first. A cell, and every link to a step, stand for the first.
+SEVERITY = """CASE WHEN nan_count > 0 THEN 0 WHEN pos_inf_count > 0 AND neg_inf_count > 0 THEN 1
+    WHEN is_nonfinite THEN 2 WHEN is_nonfinite IS NULL THEN 3 ELSE 4 END"""
 
 
 class State(StrEnum):
@@ -34,9 +38,13 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class Cell:
+    """`seq` and `recorded_at` are those of its worst tensor."""
+
     state: State
     tensors: int = 0
     nonfinite_tensors: int = 0
+    seq: int | None = None
+    recorded_at: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -81,9 +89,10 @@ _OUTPUTS = """
             max(first_nonfinite_step) OVER (
                 PARTITION BY kind, set_id ORDER BY first_nonfinite_seq
             ) AS greatest_step,
-            %(search)s = '' OR strpos(
-                lower(concat_ws(' ', op_name, op_type, graph, device)), lower(%(search)s)
-            ) > 0 AS is_sought
+            %(search)s = '' OR strpos(lower(concat(
+                graph, '/', op_name, ':', coalesce(output_slot::text, '?' || output_position),
+                ' ', op_type, ' ', device
+            )), lower(%(search)s)) > 0 AS is_sought
         FROM _named_outputs
         WHERE run_id = %(id)s AND (nonfinite_count > 0 OR NOT %(only_nonfinite)s)
     ), ranked AS (
@@ -109,17 +118,23 @@ _BY_ONSET = "greatest_step, kind DESC, set_id, first_nonfinite_seq"
 _AS_RECORDED = "kind DESC, set_id"
 
 # Outputs that are not on the page are counted under NULL, which tells whether the budget ran out.
-_CELLS = """
+_CELLS = f"""
     SELECT step, CASE WHEN output_id = ANY(%(outputs)s::integer[]) THEN output_id END AS output_id,
         count(*) AS tensors, count(is_nonfinite) AS checked,
         count(*) FILTER (WHERE is_nonfinite) AS nonfinite,
         max(nan_count) AS nan_count, max(pos_inf_count) AS pos_inf_count,
-        max(neg_inf_count) AS neg_inf_count
+        max(neg_inf_count) AS neg_inf_count,
+        min(ARRAY[{SEVERITY}, seq, wall_time])
+            FILTER (WHERE output_id = ANY(%(outputs)s::integer[])) AS worst
     FROM (
-        SELECT step, output_id, is_nonfinite, nan_count, pos_inf_count, neg_inf_count
-        FROM tensors WHERE run_id = %(id)s AND {steps} LIMIT %(budget)s
+        SELECT step, output_id, seq, wall_time, is_nonfinite,
+            nan_count, pos_inf_count, neg_inf_count
+        FROM tensors WHERE run_id = %(id)s AND {{steps}} LIMIT %(budget)s
     ) AS t
     GROUP BY 1, 2
+"""
+_CELLS_WITH_WORST = f"""
+    SELECT *, worst[2]::integer AS seq, _moment(worst[3]) AS recorded_at FROM ({_CELLS}) AS cells
 """
 _ONSETS = """
     SELECT min(first_nonfinite_step), max(first_nonfinite_step), count(*),
@@ -175,7 +190,7 @@ class HeatMaps(ArchiveBase):
                 {
                     "id": found.run_id,
                     "only_nonfinite": only_nonfinite,
-                    "search": search,
+                    "search": search.strip().strip("…"),
                     "focus": focus_op_id,
                     "lead": min(_ROWS_BEFORE_FOCUS, limit // 2),
                     "limit": limit,
@@ -232,7 +247,7 @@ class HeatMaps(ArchiveBase):
         """Also returns what is left of the budget, which is negative if tensors went unread."""
         condition = "step IS NULL" if steps == [None] else "step BETWEEN %(first)s AND %(last)s"
         groups = self._query(
-            _CELLS.format(steps=condition),
+            _CELLS_WITH_WORST.format(steps=condition),
             {
                 "id": run.run_id,
                 "outputs": output_ids,
@@ -266,10 +281,11 @@ def _window(extent: Row, first: int | None, most: int, focus: int | None) -> ran
 def _cell(group: Row | None, is_step_read_whole: bool) -> Cell:
     if group is not None and group["nonfinite"]:
         state = state_of({**group, "is_nonfinite": True})
-        return Cell(state, group["tensors"], group["nonfinite"])
+        return Cell(state, group["tensors"], group["nonfinite"], group["seq"], group["recorded_at"])
     if not is_step_read_whole:
         return Cell(State.UNREAD)
     if group is None:
         return Cell(State.ABSENT)
     is_checked = group["checked"] == group["tensors"]
-    return Cell(State.FINITE if is_checked else State.UNCHECKED, group["tensors"])
+    state = State.FINITE if is_checked else State.UNCHECKED
+    return Cell(state, group["tensors"], 0, group["seq"], group["recorded_at"])

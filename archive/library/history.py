@@ -10,6 +10,7 @@ from psycopg.types.json import Jsonb
 
 from archive.errors import UsageError
 from archive.library.base import ArchiveBase
+from archive.library.filters import without_slot
 from archive.library.references import RunRef
 from archive.library.rows import Row
 from archive.library.trends import Change, HistoryReport, Point, Trend
@@ -224,8 +225,9 @@ class History(ArchiveBase):
         """Names shift, so in each series a name means the ops that had it most lately."""
         found = self._query(
             "SELECT run_id, op_key FROM op_figures"
-            " WHERE (op_name = %(op)s OR op_key = %(op)s) AND run_id + 0 = ANY(%(runs)s)",
-            {"op": op, "runs": list(scope.runs)},
+            " WHERE (op_key = %(op)s OR %(name)s IN (op_name, graph || '/' || op_name))"
+            " AND run_id + 0 = ANY(%(runs)s)",
+            {"op": op, "name": without_slot(op), "runs": list(scope.runs)},
         )
         if not found:
             names = self._query(

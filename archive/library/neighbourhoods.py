@@ -1,33 +1,22 @@
 """One tensor with what fed it, what it fed, and the code that made it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from datetime import datetime
 
 from archive.errors import UsageError
-from archive.library import filters
+from archive.library.addresses import at_step, has_output_key
 from archive.library.base import ArchiveBase
-from archive.library.heat_maps import TENSOR_BUDGET
+from archive.library.heat_maps import SEVERITY, TENSOR_BUDGET
 from archive.library.references import Run, RunRef
 from archive.library.rows import Row, Rows
+from archive.library.wiring import Neighbour, Wiring
 
 # Eager tensor ids have no index, so an op's neighbours are sought among this many executions.
 EAGER_REACH = 20_000
 MOST_NEIGHBOURS = 12
 _MOST_EAGER_CONSUMERS = 50
 _NEARBY_STEPS = 4
-
-
-@dataclass(frozen=True)
-class Neighbour:
-    """An input, or an output of a consumer. `tensor` is its row of `tensor_health`, if known."""
-
-    op_id: int | None
-    op_name: str
-    op_type: str | None
-    slot: int | None
-    tensor: Row | None = None
-    why_no_tensor: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,28 +42,35 @@ class Neighbourhood:
     nearby_steps: Rows
 
 
-_OUTPUT = """
+_OUTPUTS = """
     SELECT o.*, p.file, p.line, p.function, p.code
     FROM _named_outputs AS o LEFT JOIN op_details AS p USING (run_id, op_id)
-    WHERE run_id = %(id)s AND (output_id = %(output)s OR op_id = %(op)s::bigint)
-    ORDER BY output_slot = %(slot)s DESC NULLS LAST,
-        output_id IN (
-            SELECT output_id FROM tensors WHERE run_id = %(id)s AND {step} AND seq = %(seq)s
-        ) DESC,
-        first_nonfinite_step = %(step)s DESC NULLS LAST,
-        nonfinite_count = 0, output_position, output_id
-    LIMIT 1
+    WHERE run_id = %(id)s AND (output_id = %(output)s OR op_id = ANY(%(ops)s::bigint[]))
+    ORDER BY nonfinite_count = 0, output_position, output_id
+"""
+_CALL_OPS = "SELECT op_id FROM ops WHERE run_id = %s AND kind = 'call'"
+_WORST = f"""
+    SELECT output_id, step, seq FROM tensors
+    WHERE run_id = %(id)s AND {{step}} AND output_id = ANY(%(outputs)s::integer[])
+    ORDER BY {SEVERITY}, seq, output_id LIMIT 1
+"""
+# Repairing a damaged file renumbers the records after the damage, so a time outweighs a seq.
+_RECORDS = f"""
+    SELECT output_id, step, seq FROM tensors
+    WHERE run_id = %(id)s AND {{step}} AND output_id = ANY(%(outputs)s::integer[]) AND CASE
+        WHEN %(time)s::timestamptz IS NULL THEN seq = %(seq)s ELSE _moment(wall_time) = %(time)s END
+    ORDER BY {SEVERITY}, output_id
 """
 _REPEATS = """
     SELECT * FROM (
-        SELECT seq, is_nonfinite, count(*) OVER () AS repeats, row_number() OVER w AS number,
+        SELECT seq, count(*) OVER () AS repeats, row_number() OVER w AS number,
             lag(seq) OVER w AS previous_seq, lead(seq) OVER w AS next_seq,
             row_number() OVER (PARTITION BY execution_seq ORDER BY seq) AS number_in_call,
             count(*) OVER (PARTITION BY execution_seq) AS repeats_in_call
         FROM tensors WHERE run_id = %(id)s AND {step} AND output_id = %(output)s
         WINDOW w AS (ORDER BY seq)
     ) AS t
-    WHERE seq = coalesce(%(seq)s, seq) ORDER BY is_nonfinite IS NOT TRUE, seq LIMIT 1
+    WHERE seq = %(seq)s
 """
 _TENSORS = """
     SELECT * FROM tensor_health
@@ -82,18 +78,10 @@ _TENSORS = """
         AND seq = ANY(%(seqs)s::integer[])
     ORDER BY output_position, output_id
 """
-_NEARBY = """
+_NEARBY = f"""
     SELECT DISTINCT ON (step) * FROM tensor_health
     WHERE run_id = %s AND output_id = %s AND step BETWEEN %s AND %s
-    ORDER BY step NULLS FIRST, is_nonfinite IS NOT TRUE, is_nonfinite IS NOT NULL, seq
-"""
-_INPUTS = """
-    SELECT input_op_id, input_op_name, input_op_type, input_slot FROM op_edges
-    WHERE run_id = %s AND op_id = %s AND NOT is_control ORDER BY input_position
-"""
-_CONSUMERS = """
-    SELECT DISTINCT op_id, op_name, op_type, NULL::integer FROM op_edges
-    WHERE run_id = %s AND input_op_id = %s AND input_slot = %s ORDER BY op_name
+    ORDER BY step NULLS FIRST, {SEVERITY}, seq
 """
 # Record order says little when ops run in parallel, but in one call the n-th tensor of an op goes
 # with the n-th of its neighbour.
@@ -115,17 +103,13 @@ _EAGER = """
     WHERE e.run_id = %s AND e.set_id = %s AND e.seq BETWEEN %s AND %s AND e.{ids} && %s::bigint[]
     ORDER BY e.seq LIMIT %s
 """
-_STACK = "SELECT * FROM op_stacks WHERE run_id = %s AND op_id = %s ORDER BY depth"
-_SOURCE = """
-    SELECT t.lines FROM source_files AS f JOIN source_texts AS t USING (text_digest)
-    WHERE f.run_id = %s AND f.path = %s ORDER BY f.set_id = %s DESC NULLS LAST, f.set_id, f.seq
-    LIMIT 1
+_CALL = """
+    SELECT e.seq, e.step, e.op_id, e.num_outputs, p.graph_id
+    FROM executions AS e JOIN ops AS p USING (run_id, op_id)
+    JOIN ops AS inside USING (run_id, graph_id)
+    WHERE run_id = %s AND e.set_id = %s AND e.seq = %s AND inside.op_id = %s
 """
-
-
-def _at(statement: str, step: int | None) -> str:
-    """IS NOT DISTINCT FROM would not use the index."""
-    return statement.format(step="step IS NULL" if step is None else "step = %(step)s")
+_STACK = "SELECT * FROM op_stacks WHERE run_id = %s AND op_id = %s ORDER BY depth"
 
 
 class Neighbourhoods(ArchiveBase):
@@ -138,32 +122,43 @@ class Neighbourhoods(ArchiveBase):
         op_id: int | None = None,
         slot: int | None = None,
         seq: int | None = None,
+        output_key: str | None = None,
+        recorded_at: datetime | None = None,
     ) -> Neighbourhood:
-        """The tensor that an output made in `step`, which is None for tensors without one.
+        """One tensor of an output, which is named by its id, or by its op and slot or key.
 
-        Name the output by its id, or by its op. Of several tensors in the step it is the one
-        with this `seq`, else the first with inf or NaN, else the first.
+        With `seq` it is that record, whatever its step is by now. Otherwise it is the worst in
+        `step`, which is None for tensors without one. A `TensorAddress` has lasting arguments.
         """
         with self._snapshot():
             found = self.resolve(run)
-            params = {"id": found.run_id, "step": step, "seq": seq}
-            output = self._row(
-                _at(_OUTPUT, step), {**params, "output": output_id, "op": op_id, "slot": slot}
-            )
+            op_ids = [op_id]
+            if output_key is not None and seq is not None:
+                # The calls of a function are regrouped into ops as their frames arrive.
+                op_ids += self._query(_CALL_OPS, [found.run_id]).column("op_id")
+            params = {"id": found.run_id, "output": output_id, "ops": op_ids}
+            outputs = {
+                output["output_id"]: output
+                for output in self._query(_OUTPUTS, params)
+                if slot in (None, output["output_slot"])
+                and (output_key is None or has_output_key(output, output_key))
+            }
+            output = next((o for o in outputs.values() if op_id in (None, o["op_id"])), None)
+            tensor = repeat = None
+            if place := self._locate(found, outputs, step, seq, recorded_at):
+                output_id, step, seq = place["output_id"], place["step"], place["seq"]
+                output = outputs[output_id]
+                params = {"id": found.run_id, "output": output_id, "step": step, "seq": seq}
+                repeat = self._row(at_step(_REPEATS, step), params)
+                (tensor,) = self._tensors_at(found, step, {place["output_id"]: place["seq"]})
             if output is None:
                 raise UsageError(f"{found.name} has no such op output.")
-            repeat = self._row(_at(_REPEATS, step), {**params, "output": output["output_id"]})
-            tensor = None
-            if repeat is not None:
-                (tensor,) = self._tensors_at(found, step, {output["output_id"]: repeat["seq"]})
             if output["kind"] == "graph":
                 inputs, consumers = self._graph_neighbours(found, output, tensor, repeat)
             else:
                 inputs, consumers = self._eager_neighbours(found, tensor) if tensor else ([], [])
             stack = self._query(_STACK, [found.run_id, output["op_id"]])
             nearby_steps = self._nearby_steps(found, output, step)
-        if not stack and found.pruned_at is not None:
-            stack = stack.with_notices(filters.pruned_notice(found.name, "stacks"))
         return Neighbourhood(
             output=output,
             step=step,
@@ -180,10 +175,28 @@ class Neighbourhoods(ArchiveBase):
             nearby_steps=nearby_steps,
         )
 
-    def source(self, run: RunRef, file: str, *, set_id: int | None = None) -> list[str] | None:
-        """A file's lines as they were when the program ran; None if the dump lacks its text."""
-        lines = self._value(_SOURCE, [self.resolve(run).run_id, file, set_id])
-        return None if lines is None else [line.rstrip("\r") for line in lines]
+    def _locate(
+        self,
+        run: Run,
+        outputs: dict[int, Row],
+        step: int | None,
+        seq: int | None,
+        time: datetime | None,
+    ) -> Row | None:
+        params = {"id": run.run_id, "outputs": [*outputs], "step": step, "seq": seq, "time": time}
+        if not outputs:
+            return None
+        if seq is None:
+            return self._row(at_step(_WORST, step), params)
+        # The whole run is read only if the tensor has left its step.
+        for statement in (at_step(_RECORDS, step), _RECORDS.replace("{step}", "true")):
+            records = list(self._query(statement, params))
+            records = [record for record in records if record["seq"] == seq] or records
+            if len({(outputs[each["output_id"]]["set_id"], each["seq"]) for each in records}) > 1:
+                raise UsageError(f"That fits several tensors of {run.name}.")
+            if records:
+                return records[0]
+        return None
 
     def _nearby_steps(self, run: Run, output: Row, step: int | None) -> Rows:
         """The output's worst tensor in each step around this one; fewer if the steps are large."""
@@ -201,7 +214,7 @@ class Neighbourhoods(ArchiveBase):
         if not seqs:
             return []
         params = {"id": run.run_id, "step": step, "outputs": [*seqs], "seqs": [*seqs.values()]}
-        rows = self._query(_at(_TENSORS, step), params)
+        rows = self._query(at_step(_TENSORS, step), params)
         return [row for row in rows if seqs[row["output_id"]] == row["seq"]]
 
     def _outputs_of(self, run: Run, set_id: int, op_ids: list[int]) -> list[int]:
@@ -210,41 +223,57 @@ class Neighbourhoods(ArchiveBase):
     def _graph_neighbours(
         self, run: Run, output: Row, tensor: Row | None, repeat: Row | None
     ) -> tuple[list[Neighbour], list[Neighbour]]:
-        key = [run.run_id, output["op_id"]]
-        inputs = self._query(_INPUTS, key).tuples
-        consumers = self._query(_CONSUMERS, [*key, output["output_slot"]]).tuples
+        wiring = Wiring(self._query, run.run_id)
+        inputs = wiring.inputs(output["op_id"])
+        consumers = wiring.consumers(output["op_id"], output["output_slot"])
         if tensor is None or repeat is None:
-            unpaired = partial(Neighbour, why_no_tensor="not looked up")
-            return [unpaired(*op) for op in inputs], [unpaired(*op) for op in consumers]
+            return inputs, consumers
         partners = self._query(
-            _at(_PARTNERS, tensor["step"]),
+            at_step(_PARTNERS, tensor["step"]),
             {
                 "id": run.run_id,
                 "step": tensor["step"],
                 "call": tensor["execution_seq"],
                 "number": repeat["number_in_call"],
                 "outputs": self._outputs_of(
-                    run, output["set_id"], [op[0] for op in inputs + consumers]
+                    run,
+                    output["set_id"],
+                    [op.op_id for op in inputs + consumers if op.op_id is not None],
                 ),
             },
         )
         repeats = {partner["output_id"]: partner["repeats"] for partner in partners}
         seqs = {partner["output_id"]: partner["seq"] for partner in partners}
-        of_op = defaultdict(list)
+        of_op: defaultdict[int | None, list[Row]] = defaultdict(list)
         for row in self._tensors_at(run, tensor["step"], seqs):
             of_op[row["op_id"]].append(row)
 
-        def paired(op_id: int, name: str, op_type: str | None, slot: int | None) -> Neighbour:
-            rows = [row for row in of_op[op_id] if slot in (None, row["output_slot"])]
+        def paired(op: Neighbour) -> Neighbour:
+            if op.is_result:
+                return self._returned(run, tensor, op, wiring)
+            rows = [row for row in of_op[op.op_id] if op.slot in (None, row["output_slot"])]
             rows = [row for row in rows if row["device"] == tensor["device"]] or rows
             if not rows:
-                return Neighbour(op_id, name, op_type, slot, None, "not recorded")
+                return replace(op, why_no_tensor="not recorded")
             row = max(rows, key=lambda row: bool(row["is_nonfinite"]))
             if repeats[row["output_id"]] != repeat["repeats_in_call"]:
-                return Neighbour(op_id, name, op_type, slot, None, "its repeats cannot be paired")
-            return Neighbour(op_id, name, op_type, row["output_slot"], row)
+                return replace(op, why_no_tensor="its repeats cannot be paired")
+            return replace(op, slot=row["output_slot"], tensor=row, why_no_tensor=None)
 
-        return [paired(*op) for op in inputs], [paired(*op) for op in consumers]
+        return list(map(paired, inputs)), list(map(paired, consumers))
+
+    def _returned(self, run: Run, tensor: Row, result: Neighbour, wiring: Wiring) -> Neighbour:
+        """Leads from a result of a top-level function on to the output of its call."""
+        params = [run.run_id, tensor["set_id"], tensor["execution_seq"], tensor["op_id"]]
+        if call := self._row(_CALL, params):
+            results = wiring.results(call["graph_id"])
+            if len(results) == call["num_outputs"] and result.op_id in results:
+                slot = results.index(result.op_id)
+                for row in self._outputs_of_executions(run, tensor["set_id"], [call])[call["seq"]]:
+                    if row["output_slot"] == slot:
+                        op = (row["op_id"], row["op_name"], "result", slot)
+                        return Neighbour(*op, row, through=result.op_name, is_result=True)
+        return replace(result, why_no_tensor="returned by this graph")
 
     def _eager_neighbours(self, run: Run, tensor: Row) -> tuple[list[Neighbour], list[Neighbour]]:
         key, seq, slot = [run.run_id, tensor["set_id"]], tensor["seq"], tensor["output_slot"]
@@ -294,7 +323,7 @@ class Neighbourhoods(ArchiveBase):
         for step in {each["step"] for each in executions}:
             seqs = [each["seq"] for each in executions if each["step"] == step]
             params = {"id": run.run_id, "step": step, "outputs": outputs, "seqs": seqs}
-            for row in self._query(_at(_TENSORS, step), params):
+            for row in self._query(at_step(_TENSORS, step), params):
                 by_seq[row["seq"]].append(row)
         return by_seq
 

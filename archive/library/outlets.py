@@ -5,11 +5,16 @@ from typing import Any
 from archive.errors import UsageError
 from archive.library import chrome_trace, dot, filters
 from archive.library.base import ArchiveBase
+from archive.library.filters import Steps
 from archive.library.references import Run, RunRef, some_of, suggestion
 from archive.library.rows import Row, Rows
 
+# A trace is built in memory, at about a kilobyte a row.
+_MOST_ROWS_OF_A_RANGE = 500_000
+
 _TIMED_PROFILES = """
-    SELECT profile_id, position, step, host, is_capture, start_ns, span_us FROM profiles
+    SELECT profile_id, position, step, host, is_capture, start_ns, span_us, node_stats
+    FROM profiles
     WHERE run_id = %s AND node_stats > 0 ORDER BY position
 """
 _TIMINGS = """
@@ -32,6 +37,7 @@ _GRAPHS = """
     ) AS g
     ORDER BY preference, ops DESC, graph
 """
+_HAD_PROFILES = "SELECT true FROM profiles WHERE run_id = %s AND NOT is_capture LIMIT 1"
 _OPS = """
     SELECT p.op_name, p.op_type, p.file, p.line, o.nonfinite, o.first_step
     FROM op_details AS p
@@ -62,14 +68,14 @@ _GRAPHS_WITH_OP = """
 
 
 class Outlets(ArchiveBase):
-    def perfetto_trace(self, run: RunRef, step: int | None = None) -> dict[str, Any]:
-        """One step's timeline as a Chrome trace, ready for `json.dump`.
+    def perfetto_trace(self, run: RunRef, step: Steps = None) -> dict[str, Any]:
+        """The timeline of a step, or a range of steps, as a Chrome trace, ready for `json.dump`.
 
         Without a `step` it is the one of median time; `otherData` says which.
         """
         with self._snapshot():
             found = self.resolve(run)
-            profiles = _profiles_of_step(found, self._query(_TIMED_PROFILES, [found.run_id]), step)
+            profiles = _profiles_of_steps(found, self._query(_TIMED_PROFILES, [found.run_id]), step)
             timings = self._query(_TIMINGS, [found.run_id, [p["profile_id"] for p in profiles]])
         if not timings:
             raise UsageError(filters.pruned_notice(found.name, "timings of ops"))
@@ -101,7 +107,7 @@ class Outlets(ArchiveBase):
     def _one_graph(self, run: Run, graph: str | None, op: str | None) -> tuple[Row, str | None]:
         """The graph that is meant, and the op's name without any `:slot`."""
         graphs = list(self._query(_GRAPHS, {"id": run.run_id}))
-        if not graphs and run.pruned_at is not None:
+        if not graphs and run.pruned_at is not None and self._value(_HAD_PROFILES, [run.run_id]):
             raise UsageError(filters.pruned_notice(run.name, "graphs"))
         if not graphs:
             raise UsageError(f"{run.name} has no graph: `tfarchive show` says what it has.")
@@ -119,11 +125,17 @@ class Outlets(ArchiveBase):
         return chosen[0], op
 
     def _graphs_with_op(self, run: Run, graphs: list[Row], op: str) -> tuple[list[Row], str]:
-        for name in (op, op.rpartition(":")[0]):
+        bare = filters.without_slot(op)
+        readings = [(op, graphs), (bare, graphs)] + [
+            (bare.removeprefix(prefix), [graph])
+            for graph in graphs
+            if bare.startswith(prefix := f"{graph['graph']}/")
+        ]
+        for name, candidates in readings:
             homes = self._query(_GRAPHS_WITH_OP, {"id": run.run_id, "op": name}).tuples
             holding = [
                 graph
-                for graph in graphs
+                for graph in candidates
                 if (graph["graph"], None) in homes or (None, graph["graph_id"]) in homes
             ]
             if holding:
@@ -137,19 +149,33 @@ class Outlets(ArchiveBase):
         raise UsageError(f"{where} has no graph op {op!r}{hint}")
 
 
-def _profiles_of_step(run: Run, timed: Rows, step: int | None) -> list[Row]:
+def _profiles_of_steps(run: Run, timed: Rows, steps: Steps) -> list[Row]:
     if not timed:
         raise UsageError(
             f"{run.name} has no op timings, so no timeline. They come from the profiler"
             " (`tfarchive record --mode profile`), or from RunMetadata with FULL_TRACE."
         )
     numbered = [profile for profile in timed if profile["step"] is not None]
-    if step is None and numbered:
+    first, last = filters.step_bounds(steps)
+    if not numbered and (first, last) == (None, None):
+        return list(timed)
+    if (first, last) == (None, None):
         by_time = sorted(numbered, key=lambda profile: profile["span_us"] or 0)
-        step = by_time[(len(by_time) - 1) // 2]["step"]
-    chosen = [profile for profile in timed if profile["step"] == step]
+        first = last = by_time[(len(by_time) - 1) // 2]["step"]
+    chosen = [
+        profile
+        for profile in numbered
+        if (first is None or first <= profile["step"]) and (last is None or profile["step"] <= last)
+    ]
     if not chosen:
-        steps = [profile["step"] for profile in numbered]
-        span = filters.describe_steps(min(steps, default=None), max(steps, default=None))
-        raise UsageError(f"Step {step} was not profiled; {run.name} has {span}.")
+        known = [profile["step"] for profile in numbered]
+        span = filters.describe_steps(min(known, default=None), max(known, default=None))
+        what = f"Step {first} was not" if first == last else "None of those steps was"
+        raise UsageError(f"{what} profiled; {run.name} has {span}.")
+    rows = sum(profile["node_stats"] for profile in chosen)
+    if rows > _MOST_ROWS_OF_A_RANGE and len({profile["step"] for profile in chosen}) > 1:
+        raise UsageError(
+            f"Those steps have {rows:,} timings, and a timeline of several steps takes"
+            f" {_MOST_ROWS_OF_A_RANGE:,}: ask for fewer."
+        )
     return chosen

@@ -10,12 +10,15 @@ from archive.library.base import ArchiveBase
 from archive.library.references import NO_RUNS, RunRef
 from archive.library.rows import Row, Rows
 
-HEALTHS = ("finite", "nonfinite", "unknown")
+# The last two are verdicts of `why`, and tell runs with inf or NaN apart.
+HEALTHS = ("finite", "nonfinite", "unknown", "fault", "harmless")
 
 _RUNS = """
     SELECT * FROM run_summary
     WHERE (%(tags)s = '{}'::jsonb OR tags @> %(tags)s)
-        AND (%(health)s::text IS NULL OR health = %(health)s)
+        AND (%(health)s::text IS NULL OR health = %(health)s
+            OR %(health)s IN ('fault', 'harmless')
+                AND run_id IN (SELECT run_id FROM run_faults WHERE verdict = %(health)s))
         AND coalesce(started_at, archived_at) >= coalesce(%(since)s::timestamptz, '-infinity')
         AND coalesce(started_at, archived_at) < coalesce(%(until)s::timestamptz, 'infinity')
         AND starts_with(run, %(prefix)s)

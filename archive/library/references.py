@@ -19,6 +19,10 @@ _ID = re.compile(r"[0-9]{1,9}")
 # A short number is only ever an id: `why 2` must not answer for 2024-06-12.
 _DIGITS_OF_A_DATE = 6
 _MOST_CHOICES = 8
+# A run's key is the beginning of one of its identities.
+KEY_BYTES = 6
+_KEY = re.compile(f"@([0-9a-f]{{{2 * KEY_BYTES}}})")
+_HAS_KEY = "WHERE run_id IN (SELECT run_id FROM run_identities WHERE identity BETWEEN %s AND %s)"
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,10 @@ def resolve(connection: Connection, ref: RunRef, *, exact: bool = False) -> Run:
         found = find("WHERE run_id = %s", int(text))
     else:
         found = find("WHERE name = %s", text)
+    if not found and (key := _KEY.fullmatch(text)):
+        start = bytes.fromhex(key[1])
+        if not (found := find(_HAS_KEY, start, start + b"\xff" * 16)):
+            raise UnknownRunError(f"The run {text} was deleted, or never was in this archive.")
     may_be_prefix = isinstance(ref, str) and not (is_id and len(text) < _DIGITS_OF_A_DATE)
     if not found and not latest and may_be_prefix:
         # Once night-1 is gone, `check night-1` must not judge night-10.

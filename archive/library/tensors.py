@@ -36,6 +36,10 @@ def tensor_name(tensor: Mapping[str, Any]) -> str:
     return f"{tensor['op_name']}:{f'?{position}' if slot is None else slot}"
 
 
+def _names(output: Row) -> tuple[str, str]:
+    return output["op_name"], tensor_name(output)
+
+
 def why_no_value(tensor: Mapping[str, Any]) -> str | None:
     if tensor["is_value_kept"]:
         return None
@@ -75,21 +79,21 @@ class Tensors(ArchiveBase):
     ) -> Rows:
         """Rows of `tensor_health` by step and then as recorded; those without a step come first.
 
-        `op` is an op's name or `name:slot`. It, `op_type` and `graph` may contain `*`.
+        `op` is an op's name or `name:slot`, with or without `graph/` before it. It, `op_type` and
+        `graph` may contain `*`.
         """
         check_page(limit, offset)
         if kind not in (None, "graph", "eager"):
             raise UsageError(f"A tensor's kind is graph or eager, not {kind!r}.")
-        is_op, is_type, is_graph = map(filters.name_matcher, (op, op_type, graph))
+        is_type, is_graph = map(filters.name_matcher, (op_type, graph))
         is_device = filters.device_matcher(device)
         with self._snapshot():
             found = self.resolve(run)
             outputs = self._query(_OUTPUTS, [found.run_id])
             chosen = [
                 output
-                for output in outputs
-                if (is_op(output["op_name"]) or is_op(tensor_name(output)))
-                and is_type(output["op_type"])
+                for output in filters.ops_named(op, outputs, _names)
+                if is_type(output["op_type"])
                 and is_graph(output["graph"])
                 and is_device(output["device"])
                 and kind in (None, output["kind"])
@@ -215,11 +219,14 @@ class Tensors(ArchiveBase):
         for column, pattern in wanted.items():
             known = sorted({name for name in outputs.column(column) if name is not None})
             matcher = filters.device_matcher if column == "device" else filters.name_matcher
-            aliases = map(tensor_name, outputs) if column == "op_name" else ()
-            if pattern is None or any(map(matcher(pattern), [*known, *aliases])):
+            if pattern is None or any(map(matcher(pattern), known)):
+                continue
+            if column == "op_name" and filters.ops_named(pattern, outputs, _names):
                 continue
             if column == "op_name" and self._value(
-                "SELECT true FROM ops WHERE run_id = %s AND op_name = %s", [run.run_id, pattern]
+                "SELECT true FROM ops WHERE run_id = %s"
+                " AND %s IN (op_name, graph || '/' || op_name)",
+                [run.run_id, pattern],
             ):
                 return f"The op {pattern!r} is in {run.name}, but none of its outputs was recorded."
             hint = suggestion(pattern, known) or f": it has {some_of(known) or 'none'}."

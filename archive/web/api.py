@@ -41,7 +41,9 @@ DESCRIPTION = (
     " server's token as `Authorization: Bearer TOKEN`."
 )
 
-RunName = Annotated[str, Query(description="A name, a unique prefix, an id, latest or latest~N.")]
+RunName = Annotated[
+    str, Query(description="A name, a unique prefix, an id, a key, latest or latest~N.")
+]
 OpType = Annotated[str | None, Query(alias="type")]
 
 
@@ -254,10 +256,17 @@ def history(
     last: Annotated[
         int, Query(ge=0, le=10**9, description="Runs of each series; 0 for all.")
     ] = 250,
+    until: Annotated[str | None, Query(description="The last run to look at.")] = None,
 ) -> Response:
     """Figures over the runs of each series, with the runs at which they changed level."""
     report = archive.history(
-        op, tags=tags_of(tag), series=series, run=run, metrics=metric or None, last=last or None
+        op,
+        tags=tags_of(tag),
+        series=series,
+        run=run,
+        metrics=metric or None,
+        last=last or None,
+        until=until,
     )
     return page.cut_and_send(report.to_rows())
 
@@ -286,10 +295,10 @@ def neighbourhood(
 
 
 @router.get("/perfetto", **_OBJECT)
-def perfetto(archive: Borrowed, run: RunName, step: Number = None) -> Response:
-    """A step's timeline as a Chrome trace."""
+def perfetto(archive: Borrowed, run: RunName, step: StepRange = "") -> Response:
+    """The timeline of a step, or a range of steps, as a Chrome trace."""
     headers = {"Content-Disposition": 'attachment; filename="trace.json"'}
-    return JSONResponse(archive.perfetto_trace(run, step), headers=headers)
+    return JSONResponse(archive.perfetto_trace(run, steps_of(step)), headers=headers)
 
 
 @router.get("/status", **_LIST)

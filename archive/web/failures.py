@@ -10,6 +10,16 @@ from archive.errors import ArchiveError, UnavailableError, UnknownRunError
 from archive.store.failures import TimeLimitError
 from archive.web.rendering import page
 
+# The form of each page that has one, by route, and the page's title.
+_FORMS = {
+    "/": ("runs", "Runs"),
+    "/runs": ("runs", "Runs"),
+    "/compare": ("compare", "Compare two runs"),
+    "/history": ("history", "History"),
+    "/runs/{run}": ("heat_map", "Ops by step"),
+    "/runs/{run}/profile": ("profile", "Time and memory"),
+}
+
 
 def is_api(request: Request) -> bool:
     path: str = request.scope["path"]
@@ -20,6 +30,16 @@ def answer(request: Request, status: int, title: str, message: str) -> Response:
     if is_api(request):
         return JSONResponse({"error": message}, status)
     return page("error.html", status, title=title, message=message)
+
+
+def correct(request: Request, status: int, title: str, message: str) -> Response:
+    """Answers a mistake with the form that it was typed into, if the page has one."""
+    form, heading = _FORMS.get(request.scope["route"].path, (None, None))
+    # A run that the path names cannot be corrected in the form.
+    if form is None or (status == 404 and request.path_params):
+        return answer(request, status, title, message)
+    typed = {**request.query_params, "tag": request.query_params.getlist("tag")}
+    return page("mistyped.html", status, form=form, title=heading, query=typed, message=message)
 
 
 def install(app: FastAPI) -> None:
@@ -37,13 +57,13 @@ def install(app: FastAPI) -> None:
             message = f"{error} Try again shortly; `tfarchive db status` shows its state."
             return answer(request, 503, "The database is unavailable", message)
         if isinstance(error, UnknownRunError):
-            return answer(request, 404, "No such run", str(error))
-        return answer(request, 400, "That cannot be shown", str(error))
+            return correct(request, 404, "No such run", str(error))
+        return correct(request, 400, "That cannot be shown", str(error))
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:
         message = " ".join(f"`{each['loc'][-1]}`: {each['msg']}." for each in error.errors())
-        return answer(request, 400, "The address is wrong", message)
+        return correct(request, 400, "The address is wrong", message)
 
     @app.exception_handler(HTTPException)
     def unrouted(request: Request, error: HTTPException) -> Response:

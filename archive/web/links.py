@@ -1,26 +1,101 @@
-"""The address of each view. A run is given by its id, which outlasts a renaming."""
+"""The address of each view. Runs and tensors are given by their content, so that links last."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import urlencode
 
+from archive import Archive
+from archive.errors import UnknownRunError
+from archive.library.addresses import TensorAddress
+from archive.library.diagnosis import Origin
+
+EPOCH = datetime.fromtimestamp(0, UTC)
+MICROSECOND = timedelta(microseconds=1)
+
+_RUN_PARAMETERS = ("run", "baseline", "last_run")
+
+
+@dataclass
+class _Lookups:
+    archive: Archive
+    keys: dict[int | str, str] = field(default_factory=dict)
+
+
+# Imported macros see only globals, so the archive of the page cannot be one of its variables.
+_lookups: ContextVar[_Lookups] = ContextVar("lookups")
+
+
+@contextmanager
+def into(archive: Archive, runs: Iterable[int | str] = ()) -> Iterator[None]:
+    """Makes links lead into this archive. The keys of `runs` are fetched at once."""
+    token = _lookups.set(_Lookups(archive, archive.run_keys(runs)))
+    try:
+        yield
+    finally:
+        _lookups.reset(token)
+
+
+def run_key(run: int | str) -> str:
+    """Takes anything that names a run. What names none is left as it is."""
+    lookups = _lookups.get()
+    if run not in lookups.keys:
+        lookups.keys[run] = str(run)
+        with suppress(UnknownRunError):
+            run_id = lookups.archive.resolve(run).run_id
+            lookups.keys[run] = lookups.archive.run_keys([run_id]).get(run_id, str(run_id))
+    return lookups.keys[run]
+
 
 def url(path: str, *base: Mapping[str, Any], **changes: Any) -> str:
-    """Empty values are left out, and a list repeats its key."""
-    params = {key: value for given in (*base, changes) for key, value in given.items()}
-    query = urlencode({k: v for k, v in params.items() if v not in (None, "")}, doseq=True)
+    """Empty values are left out, a list repeats its key, and a run is given by its key."""
+    given = {key: value for each in (*base, changes) for key, value in each.items()}
+    params = {
+        key: run_key(value) if key in _RUN_PARAMETERS else value
+        for key, value in given.items()
+        if value not in (None, "")
+    }
+    query = urlencode(params, doseq=True, safe="@")
     return f"{path}?{query}" if query else path
 
 
-def run_url(run_id: int, view: str = "", *base: Mapping[str, Any], **changes: Any) -> str:
-    return url(f"/runs/{run_id}/{view}".rstrip("/"), *base, **changes)
+def run_url(run: int | str, view: str = "", /, *base: Mapping[str, Any], **changes: Any) -> str:
+    return url(f"/runs/{run_key(run)}/{view}".rstrip("/"), *base, **changes)
 
 
-def tensor_url(tensor: Mapping[str, Any]) -> str:
-    """Takes a row of `tensor_health`."""
-    place = {"output": tensor["output_id"], "step": tensor["step"], "seq": tensor["seq"]}
-    return run_url(tensor["run_id"], "tensor", place)
+def source_url(
+    run_id: int,
+    file: str,
+    line: int | None = None,
+    op_id: int | None = None,
+    set_id: int | None = None,
+) -> str:
+    """`op_id` or `set_id` says which process's copy of the file is meant."""
+    address = run_url(run_id, "source", file=file, op=op_id, set=set_id, line=line)
+    return address + (f"#L{line}" if line else "")
 
 
-def source_url(run_id: int, file: str, line: int | None = None) -> str:
-    return run_url(run_id, "source", file=file, line=line) + (f"#L{line}" if line else "")
+def tensor_url(tensor: Mapping[str, Any], **changes: Any) -> str:
+    """Takes a row of `tensor_health`, or an output's row with a step, a seq and a time."""
+    return _address_url(tensor["run_id"], TensorAddress.of({**tensor, **changes}))
+
+
+def record_url(run_id: int, output_id: int, step: int | None, seq: int | None) -> str:
+    """The same for a tensor whose row is not at hand."""
+    address = _lookups.get().archive.tensor_address(run_id, output_id, step, seq)
+    return _address_url(run_id, address)
+
+
+def origin_url(run_id: int, origin: Origin) -> str:
+    return _address_url(run_id, _lookups.get().archive.origin_address(run_id, origin))
+
+
+def _address_url(run_id: int, address: TensorAddress | None) -> str:
+    if address is None:
+        return ""
+    time = None if address.recorded_at is None else (address.recorded_at - EPOCH) // MICROSECOND
+    place = {"op": address.op_id, "of": address.output_key, "step": address.step}
+    return run_url(run_id, "tensor", place, seq=address.seq, at=time)

@@ -122,6 +122,9 @@ def excerpt(archive: Archive, found: Neighbourhood) -> list[highlighting.Line]:
     file, line = found.output["file"], found.output["line"]
     if file is None or line is None:
         return []
-    text = archive.source(found.output["run_id"], file, set_id=found.output["set_id"]) or []
+    run_id = found.output["run_id"]
+    text = (
+        archive.source(run_id, file, set_id=archive.source_set(run_id, found.output["op_id"])) or []
+    )
     lines = highlighting.numbered(text, line - _LINES_AROUND, line + _LINES_AROUND)
     return lines if any(each.number == line for each in lines) else []

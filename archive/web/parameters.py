@@ -17,6 +17,7 @@ Number = Annotated[Annotated[int, Field(ge=0, lt=2**31)] | None, _BLANK_IS_NONE]
 Limit = Annotated[int, Query(ge=1, le=10_000, description="The most rows to give.")]
 Offset = Annotated[int, Query(ge=0, lt=2**31, description="How many rows to pass over.")]
 OpId = Annotated[Annotated[int, Field(ge=-(2**63), lt=2**63)] | None, _BLANK_IS_NONE]
+Microseconds = Annotated[int | None, Query(gt=-(10**16), lt=25 * 10**16)]
 Depth = Annotated[int, Query(ge=1, le=100)]
 NonNegative = Annotated[float | None, Query(ge=0, allow_inf_nan=False)]
 Tags = Annotated[tuple[str, ...], Query(description="KEY=VALUE. May be repeated.")]
@@ -51,7 +52,7 @@ class RunFilter:
     tag: Tags = ()
     since: Moment = ""
     until: Moment = ""
-    health: Literal["", "finite", "nonfinite", "unknown"] = ""
+    health: Literal["", "finite", "nonfinite", "unknown", "fault", "harmless"] = ""
 
     def runs(self, archive: Archive, limit: int, offset: int) -> Rows:
         filters: dict[str, Any] = {

@@ -1,5 +1,6 @@
 """The templates, set up once for the server and once, without links, for reports."""
 
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from archive import Archive
 from archive.library import filters
 from archive.library.heat_maps import state_of
 from archive.library.tensors import tensor_name
@@ -15,10 +17,22 @@ from archive.web import charts, highlighting, links, phrases
 from archive.wording import figures, records, text
 
 STATIC = Path(__file__).with_name("static")
+_LINKS = (
+    *(links.url, links.run_key, links.run_url, links.source_url),
+    *(links.tensor_url, links.record_url, links.origin_url),
+)
 
 
 def page(template: str, code: int = 200, /, **context: Any) -> HTMLResponse:
     return HTMLResponse(environment(is_live=True).get_template(template).render(context), code)
+
+
+def linked_page(
+    archive: Archive, template: str, runs: Iterable[int | str] = (), /, **context: Any
+) -> HTMLResponse:
+    """A page with links into the archive. If it links to many runs, name them in `runs`."""
+    with links.into(archive, runs):
+        return page(template, **context)
 
 
 @cache
@@ -62,11 +76,10 @@ def environment(*, is_live: bool) -> Environment:
         describe_steps=filters.describe_steps,
         why_unchanged=figures.why_unchanged,
         main_counts=records.main_counts,
-        url=links.url,
-        run_url=links.run_url,
-        source_url=links.source_url,
-        tensor_url=links.tensor_url,
+        labels=phrases.labels,
     )
+    for link in _LINKS:
+        templates.globals[link.__name__] = link if is_live else lambda *_, **__: ""
     return templates
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from dataclasses import asdict
 from datetime import UTC, datetime
 
 from markupsafe import Markup
@@ -19,10 +20,8 @@ def render_report(archive: Archive, run: RunRef, baseline: RunRef | None = None)
     if baseline is not None:
         comparison = overview.compare(archive, baseline, run_id, in_full=True)
     if found.diagnosis.faults and found.run["pruned_at"] is None:
-        fault = found.diagnosis.faults[0]
-        tensor = archive.neighbourhood(
-            run_id, op_id=fault.op_id, slot=fault.slot, step=fault.step, seq=fault.seq
-        )
+        address = archive.origin_address(run_id, found.diagnosis.faults[0])
+        tensor = archive.neighbourhood(run_id, **asdict(address)) if address else None
     style = (STATIC / "page.css").read_text(encoding="utf-8")
     template = environment(is_live=False).get_template("report.html")
     return template.render(

@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from archive import Archive
 from archive.web.access import Access
 from tests.support.cli import tfarchive
 from tests.support.fixtures_web import running_site
@@ -76,8 +77,8 @@ def test_a_change_in_history_leads_to_the_comparison_across_it(tab, nights_url):
         tab.get_by_role("link", name="conv/Conv2D").click()
         expect(tab.get_by_role("heading", level=1)).to_have_text("History of conv/Conv2D")
         expect(tab.get_by_role("row").filter(has_text="nightly/06")).to_contain_text("c3d4")
-        expect(tab.locator("svg .dot")).to_have_count(10)
-        tab.locator("svg").get_by_text("since nightly/06").click()
+        expect(tab.locator("svg .dot:visible")).to_have_count(10)
+        tab.locator("svg:visible").get_by_text("since nightly/06").click()
         expect(tab.get_by_role("heading", level=1)).to_have_text("nightly/06 against nightly/05")
         expect(tab.locator(".card")).to_contain_text("conv/Conv2D is 2.0 times slower")
 
@@ -86,7 +87,9 @@ def test_markup_from_dumps_is_inert_in_the_browser(tab, markup_url, markup, tmp_
     report = tmp_path / "report.html"
     assert tfarchive("report", 2, "--baseline", 1, "--output", report, db=markup_url).code == 0
     with running_site(markup_url) as site:
-        paths = ["/", "/runs/2", "/runs/2/tensor?output=2&step=1", "/compare?baseline=1&run=2"]
+        with Archive(markup_url) as archive:
+            tensor = "/runs/2/tensor?op={op_id}&step=1".format_map(archive.tensors(2)[0])
+        paths = ["/", "/runs/2", tensor, "/compare?baseline=1&run=2"]
         for address in [*(site + path for path in paths), report.as_uri()]:
             tab.goto(address)
             assert markup in tab.locator("main").inner_text()
@@ -124,3 +127,29 @@ def test_pages_follow_the_dark_setting_and_fit_a_narrow_window(tab, site):
         tab.goto(site + path)
         expect(tab.locator("body")).to_have_css("background-color", "rgb(20, 23, 28)")
         assert tab.locator("html").evaluate("root => root.scrollWidth") == 420
+
+
+def test_tags_and_changes_are_in_sight_on_a_phone(tab, nights_url):
+    tab.set_viewport_size({"width": 360, "height": 2400})
+    with running_site(nights_url) as site:
+        tab.goto(site)
+        expect(tab.get_by_role("link", name="series=nightly").first).to_be_in_viewport(ratio=1)
+        tab.goto(f"{site}/history")
+        for name in ("nightly/06", "Compare across it"):
+            expect(tab.get_by_role("link", name=name, exact=True).first).to_be_in_viewport(ratio=1)
+        since = tab.locator("svg:visible").get_by_text("since nightly/06")
+        expect(since).to_be_in_viewport(ratio=1)
+
+
+def test_a_picked_baseline_outlasts_paging_and_searching(tab, nights_url, monkeypatch):
+    monkeypatch.setattr("archive.web.pages.overviews._PAGE_SIZE", 3)
+    with running_site(nights_url) as site:
+        search(tab, site, "a1b2")
+        tab.get_by_label("Baseline: nightly/05").check()
+        tab.get_by_role("button", name="Next page").click()
+        expect(tab.get_by_text("Runs 4 to 6 of 6")).to_be_visible()
+        tab.get_by_label("Search").fill("c3d4")
+        tab.keyboard.press("Enter")
+        tab.get_by_label("Compare: nightly/08").check()
+        tab.get_by_role("button", name="Compare the two").click()
+        expect(tab.get_by_role("heading", level=1)).to_have_text("nightly/08 against nightly/05")

@@ -1,27 +1,12 @@
-from html.parser import HTMLParser
+import re
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
 from tests.support.cli import tfarchive
 from tests.support.dumps import Dump
+from tests.support.pages import Page
 from tests.support.samples import sample
-
-
-class Page(HTMLParser):
-    def __init__(self, response):
-        super().__init__()
-        assert response.status_code == 200, (response.url, response.text[-600:])
-        self.tags, self.links, self._texts = set(), [], []
-        self.feed(response.text)
-        self.text = " ".join("".join(self._texts).split())
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.links += [value for name, value in attrs if tag == "a" and name == "href"]
-
-    def handle_data(self, data):
-        self._texts.append(data)
 
 
 def crawl(client, start, *, per_kind=2):
@@ -30,7 +15,9 @@ def crawl(client, start, *, per_kind=2):
     while waiting:
         address = waiting.pop(0).partition("#")[0]
         parts = urlsplit(address)
-        alike = seen.setdefault((parts.path.strip("0123456789"), *parse_qs(parts.query)), set())
+        alike = seen.setdefault(
+            (re.sub(r"@\w+|\d+$", "", parts.path), *parse_qs(parts.query)), set()
+        )
         if address and address not in alike and len(alike) < per_kind:
             alike.add(address)
             pages[address] = Page(client.get(address))
@@ -48,12 +35,13 @@ def test_markup_stays_text_on_every_page_that_links_lead_to(open_web, markup_url
         assert "x-made" not in page.tags, address
         assert "\u202e" not in page.text, address
         assert all(link.startswith(("/", "#")) for link in page.links), address
-    assert f"bad1 = {markup}\\u202e" in pages["/runs/2/source"].text
+    assert f"bad1 = {markup}\\u202e" in Page(open_web(markup_url).get("/runs/2/source")).text
 
 
 def test_a_run_is_found_by_any_name(open_web, markup_url, markup):
     response = open_web(markup_url).get("/run", params={"name": f"bad/../{markup}?#%"})
-    assert response.url.path == "/runs/2"
+    assert response.url.path.startswith("/runs/@")
+    assert "as run 2," in Page(response).text
 
 
 def test_every_sample_has_a_page_and_its_first_tensor_has_one(web, samples):
@@ -87,7 +75,7 @@ def test_a_finite_repeat_does_not_make_its_step_look_finite(open_web, archive, d
     dump.call(graph)
     archive.ingest(dump.write())
     finite = archive.tensors("run", op="x")[0]
-    address = "/runs/run/tensor?output={output_id}&step=0&seq={seq}".format_map(finite)
+    address = "/runs/run/tensor?op={op_id}&step=0&seq={seq}".format_map(finite)
     this_repeat, steps = Page(open_web(db_url).get(address)).text.split("Step by step")
     assert "in step 0: finite" in this_repeat
     assert "NaN in 1 of 4" in steps
@@ -118,7 +106,7 @@ def test_eager_ops_of_one_type_are_told_apart_by_their_lines(web):
 
 def test_a_stack_whose_frames_were_lost_says_so(web, samples):
     result = samples.tensors("killed", op="__inference*")[0]
-    page = Page(web.get("/runs/killed/tensor?output={output_id}&step={step}".format_map(result)))
+    page = Page(web.get("/runs/killed/tensor?op={op_id}&step={step}".format_map(result)))
     assert "holds no frame" in page.text
 
 
@@ -165,8 +153,9 @@ def test_a_pruned_run_keeps_its_verdict_and_says_what_is_gone(open_web, archive,
         ("/runs/train_broken?step=-1", 400, "step"),
         ("/runs/train_broken?step=2147483647&offset=2147483647", 200, "past the end"),
         ("/runs/train_broken?q=nothing&step=", 200, "Show all ops"),
-        ("/runs/train_broken/tensor?output=9999", 400, "no such op output"),
-        ("/runs/train_broken/tensor?output=1&step=2147483647", 200, "not recorded"),
+        ("/runs/train_broken/tensor?op=9999", 400, "no such op output"),
+        ("/runs/train_broken/tensor?output=1&step=0", 404, "may belong to another tensor"),
+        ("/runs/@000000000000", 404, "never was in this archive"),
         ("/runs/train_broken/source?file=other.py", 200, "does not hold the text"),
         ("/runs/train_broken/profile", 200, "no op timings"),
         ("/runs/rm_slow/profile?step=99", 200, "No such step was profiled"),

@@ -11,7 +11,7 @@ from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.errors import UsageError
 from archive.library.rows import Rows
-from archive.wording import text
+from archive.wording import parsing, text
 
 app = typer.Typer()
 SECTION = Section.SHARE
@@ -40,8 +40,10 @@ def export(
         ),
     ] = None,
     step: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="For perfetto, the step. Default: that of median time."),
+        str | None,
+        typer.Option(
+            metavar="N", help="For perfetto: 8 or 5..9. Default: the step of median time."
+        ),
     ] = None,
     graph: Annotated[
         str | None, typer.Option(metavar="NAME", help="For dot, the graph. Default: the largest.")
@@ -71,7 +73,7 @@ def export(
         raise UsageError(f"--to {to} takes one run.")
     with options.open_archive() as archive:
         if to is Target.PERFETTO:
-            trace = archive.perfetto_trace(runs[0], step=step)
+            trace = archive.perfetto_trace(runs[0], step=parsing.parse_steps(step))
             output.write_document(json.dumps(trace), destination or "-")
         elif to is Target.DOT:
             edges = 2 if depth is None else depth

@@ -25,6 +25,8 @@ class Health(StrEnum):
     FINITE = "finite"
     NONFINITE = "nonfinite"
     UNKNOWN = "unknown"
+    FAULT = "fault"
+    HARMLESS = "harmless"
 
 
 @app.command()

@@ -1,16 +1,15 @@
 """One run: its overview, a tensor, its source, and its time and memory."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from archive.library.filters import step_bounds
-from archive.web import highlighting, overview
-from archive.web.links import run_url
-from archive.web.parameters import Depth, Number, Offset, OpId, StepRange, steps_of
+from archive.web import failures, highlighting, links, overview
+from archive.web.parameters import Depth, Microseconds, Number, Offset, OpId, StepRange, steps_of
 from archive.web.pool import Borrowed
-from archive.web.rendering import page
+from archive.web.rendering import linked_page
 
 router = APIRouter()
 
@@ -21,7 +20,8 @@ _SOURCE_LINES = 2000
 @router.get("/run")
 def by_name(archive: Borrowed, name: str) -> Response:
     """For scripts that know only a name, which may be anything that a path cannot carry."""
-    return RedirectResponse(run_url(archive.resolve(name).run_id))
+    with links.into(archive):
+        return RedirectResponse(links.run_url(archive.resolve(name).run_id))
 
 
 @router.get("/runs/{run}")
@@ -37,37 +37,74 @@ def summary(
 ) -> Response:
     view = overview.MapView(q, show == "nonfinite" if show else None, step, offset, op)
     found = overview.gather(archive, run, baseline or None, view)
-    return page("run.html", overview=found, query={"q": q, "show": show, "baseline": baseline})
+    return linked_page(
+        archive, "run.html", overview=found, query={"q": q, "show": show, "baseline": baseline}
+    )
 
 
 @router.get("/runs/{run}/tensor")
 def tensor(
+    request: Request,
     archive: Borrowed,
     run: str,
-    output: Number = None,
     op: OpId = None,
+    of: str | None = None,
     slot: Number = None,
     step: Number = None,
     seq: Number = None,
+    at: Microseconds = None,
 ) -> Response:
     shown = overview.heading(archive, run)
+    if op is None:
+        message = (
+            "This address names no op. One with `output=` is from tfarchive 0.1, and its number may"
+            " belong to another tensor by now. Open the tensor from the run's heat map."
+        )
+        return failures.answer(request, 404, "No such tensor", message)
+    time = None if at is None else links.EPOCH + at * links.MICROSECOND
     found = archive.neighbourhood(
-        shown["run_id"], output_id=output, op_id=op, slot=slot, step=step, seq=seq
+        shown["run_id"], op_id=op, output_key=of, slot=slot, step=step, seq=seq, recorded_at=time
     )
-    return page("tensor.html", run=shown, found=found, excerpt=overview.excerpt(archive, found))
+    if seq is not None and found.tensor is None and shown["pruned_at"] is None:
+        message = f"{shown['run']} does not hold this tensor of `{found.output['op_name']}`."
+        return failures.answer(request, 404, "No such tensor", message)
+    excerpt = overview.excerpt(archive, found)
+    return linked_page(archive, "tensor.html", run=shown, found=found, excerpt=excerpt)
 
 
 @router.get("/runs/{run}/source")
-def source(archive: Borrowed, run: str, file: str = "", line: Number = None) -> Response:
+def source(
+    archive: Borrowed,
+    run: str,
+    file: str = "",
+    line: Number = None,
+    op: OpId = None,
+    set_id: Annotated[int | None, Query(alias="set", ge=-(2**63), lt=2**63)] = None,
+) -> Response:
     shown = overview.heading(archive, run)
+    run_id = shown["run_id"]
     file = file or next(iter(shown["user_files"]), "")
-    text = archive.source(shown["run_id"], file)
+    versions = archive.source_versions(run_id, file)
+    if op is not None:
+        set_id = archive.source_set(run_id, op)
+    if set_id is None and versions:
+        set_id = versions[0]["set_ids"][0]
+        line = line if len(versions) == 1 else None  # It may be a line of another version.
+    text = archive.source(run_id, file, set_id=set_id)
     lines = None
     if text is not None:
         first = max(1, min((line or 1) - _SOURCE_LINES // 2, len(text) - _SOURCE_LINES + 1))
         lines = highlighting.numbered(text, first, first + _SOURCE_LINES - 1)
-    return page(
-        "source.html", run=shown, file=file, line=line, lines=lines, line_count=len(text or ())
+    return linked_page(
+        archive,
+        "source.html",
+        run=shown,
+        file=file,
+        line=line,
+        lines=lines,
+        line_count=len(text or ()),
+        versions=versions,
+        set_id=set_id,
     )
 
 
@@ -83,8 +120,8 @@ def profile(
 ) -> Response:
     shown, chosen = overview.heading(archive, run), steps_of(step)
     run_id = shown["run_id"]
-    first, last = step_bounds(chosen)
-    return page(
+    return linked_page(
+        archive,
         "profile.html",
         run=shown,
         typical=archive.typical_step(run_id, step=chosen),
@@ -92,7 +129,7 @@ def profile(
             run_id, by=by, sort=sort, depth=depth, step=chosen, limit=_PROFILE_ROWS, offset=offset
         ),
         step_times=archive.step_times(run_id),
-        only_step=first if first == last else None,
+        steps=step_bounds(chosen),
         query={"by": by, "sort": sort, "depth": depth, "step": step},
         offset=offset,
         page_size=_PROFILE_ROWS,

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from archive.web.parameters import Offset, RunFilter
 from archive.web.pool import Borrowed
-from archive.web.rendering import page
+from archive.web.rendering import linked_page, page
 
 router = APIRouter()
 
@@ -18,11 +18,19 @@ _RECENT_INGESTS = 15
 @router.get("/")
 @router.get("/runs")
 def runs(
-    archive: Borrowed, wanted: Annotated[RunFilter, Depends()], offset: Offset = 0
+    archive: Borrowed,
+    wanted: Annotated[RunFilter, Depends()],
+    offset: Offset = 0,
+    baseline: str = "",
+    run: str = "",
 ) -> Response:
+    picked = {"baseline": baseline, "run": run}
     rows = wanted.runs(archive, _PAGE_SIZE, offset)
-    return page(
+    return linked_page(
+        archive,
         "runs.html",
+        rows.column("run_id"),
+        picked={side: archive.resolve(ref) for side, ref in picked.items() if ref},
         runs=rows,
         verdicts=archive.fault_verdicts(rows.column("run_id")),
         status=archive.status(),
@@ -34,7 +42,8 @@ def runs(
 
 @router.get("/ingests")
 def ingests(archive: Borrowed, offset: Offset = 0) -> Response:
-    return page(
+    return linked_page(
+        archive,
         "ingests.html",
         status=archive.status(),
         ingests=archive.ingests(limit=_RECENT_INGESTS),
