@@ -60,7 +60,9 @@ def of_caveats(caveats: Iterable[Row]) -> Iterator[Event]:
 
 
 def of_omissions(report: IngestReport) -> Iterator[Event]:
-    """What was left alone, and what was asked for in vain."""
+    """What was renamed or left alone, and what was asked for in vain."""
+    for renamed in report.renamed:
+        yield Event("info", "renamed", str(renamed), asdict(renamed))
     if report.waiting:
         message = f"a dump needs its metadata record, not yet in {_some(report.waiting)}."
         yield Event("info", "waiting", message)
@@ -86,8 +88,8 @@ def of_omissions(report: IngestReport) -> Iterator[Event]:
 def _unapplied_name(cases: Sequence[Unapplied]) -> str:
     names = _some([f"{each.kept} (not {each.wanted})" for each in cases])
     return (
-        f"--name was not applied to {names}: a run keeps the name it has, and no two share one."
-        " `tfarchive rename` changes it."
+        f"--name was not applied to {names}: it goes only to a folder's newest run, when that is"
+        " first ingested. `tfarchive rename` changes a name."
     )
 
 

@@ -74,6 +74,7 @@ class IngestLog(Progress):
             waiting=[each for each in report.waiting if self._is_news(("waiting", each))],
             deleted=[each for each in report.deleted if self._is_news(("deleted", each))],
             packed=report.packed,
+            renamed=report.renamed,
             copies=[each for each in report.copies if self._is_news(each)],
             unmatched=[each for each in report.unmatched if self._is_news(("unmatched", each))],
             unapplied=[each for each in report.unapplied if self._is_news(each)],

@@ -64,6 +64,11 @@ class Damage:
     end: int | None
     is_one_record: bool
 
+    @property
+    def stretch_bytes(self) -> int | None:
+        """Its length, unless it is a single record or no record follows it."""
+        return None if self.end is None or self.is_one_record else self.end - self.start
+
 
 def first_record(head: bytes) -> bytes | None:
     """The payload that `head` starts with, if it is whole and intact."""

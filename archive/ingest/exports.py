@@ -19,6 +19,7 @@ from archive.ingest.problems import (
 )
 from archive.ingest.progress import Progress
 from archive.ingest.registry import DELETED, Registry, add_missing_tags
+from archive.ingest.renaming import Renamed
 from archive.ingest.report import IngestReport, Outcome, RunReport
 from archive.lake import require_parquet
 from archive.lake.manifest import (
@@ -75,6 +76,7 @@ def ingest_export(
         export = _ExportIngest(connection, folder, options, progress, is_alone)
         if run := export.run(wakes_pruned or options.restore):
             report.runs.append(run)
+            report.renamed = export.renamed
         else:
             report.deleted.append(folder.path)
     except (*FILE_FAILURES, psycopg.IntegrityError) as error:
@@ -104,6 +106,7 @@ class _ExportIngest:
         self._connection = connection
         self._options = options
         self._progress = progress
+        self.renamed: list[Renamed] = []
         self._files = {file.name: file for file in folder.files}
         if MANIFEST_NAME not in self._files:
             raise FormatError(f"it lacks {MANIFEST_NAME}, so it was not written or copied whole")
@@ -148,6 +151,8 @@ class _ExportIngest:
                 name = self._registry.free_name(row["started_at"] or row["archived_at"])
                 connection.execute("UPDATE runs SET name = %s WHERE run_id = %s", [name, run_id])
                 self._claim_identities(run_id)
+                if self._options.name is not None:
+                    self.renamed = self._registry.take_name(run_id)
             self._fit_in(run_id)
             return self._report(run_id, Outcome.NEW, self._totals(run_id))
 

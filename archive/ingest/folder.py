@@ -1,5 +1,7 @@
 """Ingests one log folder: identifies its inputs, reads them run by run, and settles each run."""
 
+from collections.abc import Container
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from tempfile import SpooledTemporaryFile
@@ -7,6 +9,7 @@ from typing import IO
 
 from archive.derive import settle
 from archive.formats.detection import FileFormat
+from archive.ingest.archived_files import archived_files
 from archive.ingest.dumps.file_sets import plan_dumps
 from archive.ingest.event_files import plan_event_files
 from archive.ingest.message_files import MessagePlanner
@@ -20,8 +23,9 @@ from archive.ingest.problems import (
 )
 from archive.ingest.progress import Progress
 from archive.ingest.registry import DELETED, Registry
+from archive.ingest.renaming import give_to_newest
 from archive.ingest.report import IngestReport, Outcome, RunReport
-from archive.ingest.restoring import left_out, restore_run
+from archive.ingest.restoring import left_out, not_reread, not_restored, reread_run
 from archive.ingest.scan import DUMP, Found, LogFolder, remember
 from archive.ingest.writer import RunWriter
 from archive.store.database import Connection
@@ -47,8 +51,21 @@ def plan_folder(
     """Writes nothing but through the registry. Dumps go first, since profiles may join them."""
     inputs = folder.inputs
     plan_dumps(connection, registry, (f for f in inputs if f.kind == DUMP), plan)
-    MessagePlanner(registry, plan, spool).add(inputs, folder.bystanders)
-    plan_event_files(registry, (f for f in inputs if f.kind == FileFormat.EVENTS), plan)
+    if not plan.awaits_dump:
+        MessagePlanner(registry, plan, spool).add(inputs, folder.bystanders)
+        events = (f for f in inputs if f.kind == FileFormat.EVENTS)
+        plan_event_files(connection, registry, events, plan)
+
+
+def _with_all_files_of(run_ids: Container[int | None], folder: LogFolder) -> LogFolder:
+    """The folder, with every file of these runs to be read whether it has changed or not."""
+    files = {f.file.path: f for f in folder.bystanders if f.run_id in run_ids}
+    files |= {f.file.path: f for f in folder.inputs}
+    inputs = (
+        replace(found, is_unchanged=False) if found.run_id in run_ids else found
+        for _, found in sorted(files.items())
+    )
+    return replace(folder, inputs=tuple(inputs))
 
 
 class _FolderIngest:
@@ -64,12 +81,21 @@ class _FolderIngest:
         self._report = IngestReport()
 
     def run(self) -> IngestReport:
-        connection, plan = self._connection, self._plan
+        connection = self._connection
         with SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as spool:
-            plan_folder(connection, self._registry, self._folder, plan, spool)
+            plan_folder(connection, self._registry, self._folder, self._plan, spool)
+            self._give_name()
+            mended = {
+                run_id: files for run_id in self._plan.tasks if (files := self._mended(run_id))
+            }
+            if mended:
+                self._plan = Plan()
+                whole = _with_all_files_of(mended, self._folder)
+                plan_folder(connection, self._registry, whole, self._plan, spool)
+            plan = self._plan
             for run_id, tasks in plan.tasks.items():
                 with run_lock(connection, run_id):
-                    self._ingest_run(run_id, tasks)
+                    self._ingest_run(run_id, tasks, mended.get(run_id, []))
         with connection.transaction():
             for path, (owner, problems) in plan.problems.items():
                 self._report.problems += record_problems(
@@ -79,7 +105,27 @@ class _FolderIngest:
         self._report.waiting = plan.waiting
         return self._report
 
-    def _ingest_run(self, run_id: int, tasks: list[Task]) -> None:
+    def _give_name(self) -> None:
+        if self._options.name is None or not self._plan.tasks:
+            return
+        run_ids = {*self._plan.tasks, *(f.run_id for f in self._folder.inputs if f.run_id)}
+        renamed = give_to_newest(self._connection, self._folder.run_name, run_ids)
+        self._report.renamed = [e for e in renamed if e.run_id not in self._registry.created]
+
+    def _mended(self, run_id: int) -> list[Found]:
+        """The run's files that now hold records where it has damage."""
+        tasks = self._plan.tasks[run_id]
+        mended = [found for task in tasks if task.supersedes for found in task.files]
+        if self._connection.execute("SELECT FROM problems WHERE run_id = %s", [run_id]).rowcount:
+            changed = [found for task in tasks for found in task.files if not found.is_unchanged]
+            for old in archived_files(self._connection, run_id):
+                for found in changed:
+                    with suppress(OSError):  # Reading the file will report it.
+                        if old.gaps and old.is_at(found.file) and old.is_mended_in(found.file):
+                            mended.append(found)
+        return mended
+
+    def _ingest_run(self, run_id: int, tasks: list[Task], mended: list[Found]) -> None:
         connection = self._connection
         files = [found for task in tasks for found in task.files]
         state = connection.execute(
@@ -96,7 +142,11 @@ class _FolderIngest:
             self._progress.reading(name)
             ensure_partitions(connection, run_id)
             if is_pruned:
-                is_restored = restore_run(writer, files, partial(self._read, tasks, writer))
+                reason = self._reread(tasks, writer)
+                is_restored = reason is None
+                writer.new_problems += [not_restored(files[0], reason)] if reason else []
+            elif mended:
+                self._mend(tasks, writer, mended)
             else:
                 self._read(tasks, writer)
         is_left_pruned = is_pruned and not is_restored
@@ -113,7 +163,22 @@ class _FolderIngest:
             outcome = Outcome.NEW
         else:
             outcome = Outcome.EXTENDED if writer.has_grown else Outcome.UNCHANGED
-        self._report.runs.append(RunReport(run_id, name, outcome, +writer.added))
+        added = +writer.added if is_pruned else writer.added - writer.replaced_totals
+        self._report.runs.append(RunReport(run_id, name, outcome, added))
+
+    def _mend(self, tasks: list[Task], writer: RunWriter, mended: list[Found]) -> None:
+        """Records cannot be slipped in, since they change the positions and steps of later ones."""
+        if reason := self._reread(tasks, writer):
+            self._read([task for task in tasks if not task.supersedes], writer)
+            # None of them counts as seen, so every scan tries again.
+            for found in mended:
+                problems = [not_reread(found, reason)] if found is mended[0] else []
+                self._plan.problems[found.file.path] = (writer.run_id, problems)
+
+    def _reread(self, tasks: list[Task], writer: RunWriter) -> str | None:
+        files = [found for task in tasks for found in task.files]
+        superseded = {task.supersedes for task in tasks if task.supersedes}
+        return reread_run(writer, files, superseded, partial(self._read, tasks, writer))
 
     def _note_growth(self, tasks: list[Task], writer: RunWriter) -> None:
         """One problem stands for all the grown files, and none of them counts as seen."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from archive.formats.errors import FormatError
 from archive.ingest.options import IngestOptions
 from archive.ingest.problems import Problem, from_failure, path_source, record_problems
-from archive.ingest.report import IngestReport, Unapplied
+from archive.ingest.report import IngestReport, Outcome, Unapplied
 from archive.ingest.scan import Found, LogFolder, remember
 from archive.ingest.tag_sources import MAX_TAG_FILE_BYTES, parse_tag_file
 from archive.store.database import Connection
@@ -109,9 +109,15 @@ def _unapplied(
     options: IngestOptions,
 ) -> Iterator[Unapplied]:
     for labels in labelled:
-        for run in reports[labels.folder.path].runs:
-            if options.name is not None and labels.folder.run_name not in ("", run.run):
-                yield Unapplied(run.run, None, labels.folder.run_name, run.run)
+        runs, name = reports[labels.folder.path].runs, labels.folder.run_name
+        holder = next((run for run in runs if run.run == name), None)
+        for run in runs:
+            # Beside the run that has the name, only a later arrival can have expected it.
+            is_left_out = holder is None or (
+                run.outcome is Outcome.NEW and holder.outcome is not Outcome.NEW
+            )
+            if options.name is not None and name and is_left_out:
+                yield Unapplied(run.run, None, name, run.run)
             for key, value in labels.offers:
                 if (kept := stored.get((run.run_id, key), value)) != value:
                     yield Unapplied(run.run, key, value, kept)

@@ -53,8 +53,9 @@ class InputFile:
 
 @dataclass(frozen=True, slots=True)
 class _InputObject(InputFile):
-    """One version of an object, which its stamp names. Once replaced, it counts as not found."""
+    """One version of an object. Once replaced, it counts as not found."""
 
+    version: str
     # Others of its listing. If they are denied too, the credentials are at fault.
     witnesses: tuple[StoredObject, ...] = field(compare=False)
 
@@ -70,7 +71,7 @@ class _InputObject(InputFile):
     def _read(self, start: int, end: int) -> bytes:
         store = store_of(self.path)
         try:
-            return store.read(StoredObject(self.path, self.size, self.stamp), start, end)
+            return store.read(StoredObject(self.path, self.size, self.version), start, end)
         except PermissionError as error:
             for witness in self.witnesses:
                 with suppress(OSError):
@@ -134,7 +135,9 @@ def _walk_objects(root: str) -> Iterator[Folder]:
     folders: dict[str, list[InputFile]] = defaultdict(list, {url: []})
     for each in objects:
         if each.url != url:
-            file = _InputObject(each.url, each.size, each.version, witnesses)
+            # In Google's zonal buckets, an object grows without getting a new version.
+            stamp = f"{each.size}:{each.version}"
+            file = _InputObject(each.url, each.size, stamp, each.version, witnesses)
             folders[each.url.rpartition("/")[0]].append(file)
     for path, files in folders.items():
         yield Folder(path, tuple(files), only)

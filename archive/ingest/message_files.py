@@ -4,14 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from io import BytesIO
 from typing import IO, Any
 
 from archive.formats.detection import FileFormat
 from archive.formats.errors import FormatError
+from archive.formats.limits import MAX_UNFRAMED_BYTES, check_size
 from archive.formats.run_metadata import message_digest, read_run_metadata
 from archive.formats.text import storable
 from archive.formats.xspace import read_xspace
-from archive.ingest.plan import Plan, Task
+from archive.formats.zeros import with_zeros, zero_ranges
+from archive.ingest.plan import Plan, Superseded, Task
 from archive.ingest.problems import from_failure
 from archive.ingest.profiles import ProfileSource, ProfileWriter, capture_start, run_metadata_start
 from archive.ingest.registry import DELETED, Claim, Registry
@@ -42,6 +45,8 @@ class _Message:
     started_at: float | None
     spooled_at: int
     length: int
+    # The run and identity that it got while it had zeros in place of some of its bytes.
+    provisional: tuple[int, Superseded] | None
 
     @property
     def file_id(self) -> int:
@@ -76,7 +81,9 @@ class MessagePlanner:
         neighbours = [each.run_id or DELETED for each in [*files, *beside] if each.is_unchanged]
         by_host: dict[int | None, list[_Message]] = defaultdict(list)
         for message in messages:
-            by_host[plan.dump_before(message.started_at)].append(message)
+            earlier_run = message.provisional and message.provisional[0]
+            by_host[earlier_run or plan.dump_before(message.started_at)].append(message)
+        neighbours += (each.provisional[0] for each in messages if each.provisional)
         by_run: dict[int, list[_Message]] = defaultdict(list)
         for dump_run, joining in by_host.items():
             times = filter(None, (each.started_at for each in joining))
@@ -86,25 +93,50 @@ class MessagePlanner:
             for message, run_id in zip(joining, self._registry.claim(claim), strict=True):
                 by_run[run_id].append(message)
         for run_id, own in by_run.items():
-            file_ids = {each.found.file.path: each.file_id for each in own}
-            own_files = tuple(each.found for each in own)
-            task = Task(own_files, partial(self._store, own), partial(_is_new, file_ids))
-            plan.tasks[run_id].append(task)
+            by_superseded: dict[Superseded | None, list[_Message]] = defaultdict(list)
+            for message in own:
+                earlier_run, superseded = message.provisional or (None, None)
+                by_superseded[superseded if earlier_run == run_id else None].append(message)
+            plan.tasks[run_id] += (self._task(alike, key) for key, alike in by_superseded.items())
         likeliest_run = max([*neighbours, *by_run], default=None) or None
         for path in plan.problems.keys() & {each.file.path for each in files}:
             plan.problems[path] = (likeliest_run, plan.problems[path][1])
 
+    def _task(self, messages: list[_Message], supersedes: Superseded | None) -> Task:
+        file_ids = {each.found.file.path: each.file_id for each in messages}
+        files = tuple(each.found for each in messages)
+        return Task(files, partial(self._store, messages), partial(_is_new, file_ids), supersedes)
+
     def _read(self, found: Found) -> list[_Message]:
         form = _FORMATS[found.kind]
         with found.file.open() as stream:
-            message = form.read(stream, found.file.size)
+            check_size("the file's size", found.file.size, MAX_UNFRAMED_BYTES)
+            content = stream.read(found.file.size)
+        message = form.read(BytesIO(content), found.file.size)
         if message is None:
             self._plan.idle.append(replace(found, kind=None))
             return []
-        identity = content_digest(str(found.kind), message_digest(message))
+        identity = _identity(found, message)
+        provisional = self._provisional(found, content, identity)
+        found = replace(found, zero_ranges=zero_ranges(content) or None)
         offset = self._spool.tell()
         length = self._spool.write(message.SerializeToString())
-        return [_Message(found, identity, form.start(message), offset, length)]
+        return [_Message(found, identity, form.start(message), offset, length, provisional)]
+
+    def _provisional(
+        self, found: Found, content: bytes, identity: bytes
+    ) -> tuple[int, Superseded] | None:
+        """Zeros inside a string or a tensor go unnoticed, until they are filled in."""
+        if not found.zero_ranges or (earlier := with_zeros(content, found.zero_ranges)) == content:
+            return None
+        try:
+            message = _FORMATS[found.kind].read(BytesIO(earlier), len(earlier))
+        except FormatError:
+            return None
+        if message is None or (former := _identity(found, message)) == identity:
+            return None
+        run_id = self._registry.look_up([former]).get(former)
+        return (run_id, Superseded(former, content_id("file", former))) if run_id else None
 
     def _store(self, messages: list[_Message], writer: RunWriter) -> None:
         stored = writer.connection.execute(
@@ -118,6 +150,7 @@ class MessagePlanner:
             key = FileKey(message.file_id, str(found.kind))
             writer.progress.advanced(found.file.size)
             if key.file_id in archived:
+                writer.adopt_final_name(key, found.file)
                 continue
             archived.add(key.file_id)
             try:
@@ -142,6 +175,10 @@ class MessagePlanner:
         profile_id = content_id("profile", key.file_id)
         source = ProfileSource(profile_id, key.file_id, name, 0, key.kind, None, None, None)
         form.add(profiles, self._spool.read(message.length), source)
+
+
+def _identity(found: Found, message: Any) -> bytes:
+    return content_digest(str(found.kind), message_digest(message))
 
 
 def _is_new(file_ids: Mapping[str, int], writer: RunWriter, found: Found) -> bool:

@@ -6,13 +6,11 @@ from collections import Counter
 from collections.abc import Collection
 
 from archive.formats.text import storable
-from archive.store.names import MAX_NAME_LENGTH, is_reference
+from archive.ingest.renaming import MAX_UNDATED_LENGTH
+from archive.store.names import is_reference
 
 # The folders that TensorFlow and Keras make inside the one that the user chose.
 _GENERIC_ENDING = re.compile(r"(/(events|train|validation|plugins/profile(/[^/]+)?))+$")
-
-# Leaves room for the start time that a taken name gets.
-_MAX_LENGTH = MAX_NAME_LENGTH - 30
 
 
 def log_folder(folder: str) -> str:
@@ -29,7 +27,7 @@ def name_folders(folders: Collection[str], chosen: str | None) -> dict[str, str]
     for folder, candidates in endings.items():
         usable = (each for each in candidates if uses[each] == 1 and not is_reference(each))
         name = next(usable, "/" + candidates[-1])
-        names[folder] = (name if chosen is None else f"{chosen}/{name}")[-_MAX_LENGTH:]
+        names[folder] = (name if chosen is None else f"{chosen}/{name}")[-MAX_UNDATED_LENGTH:]
     return names
 
 

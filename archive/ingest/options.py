@@ -10,7 +10,10 @@ from archive.store.names import check_name, check_tag
 
 @dataclass(frozen=True)
 class IngestOptions:
+    # A new run takes this name from any run that has it.
     name: str | None = None
+    # Stands in for the log folder's name, and like it is never taken from another run.
+    default_name: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
     path_tags: PathPattern | None = None
     # FULL_TENSOR values above this keep their statistics alone.
@@ -26,8 +29,9 @@ class IngestOptions:
     scheduler: str | None = None
 
     def __post_init__(self) -> None:
-        if self.name is not None:
-            check_name(self.name)
+        for name in (self.name, self.default_name):
+            if name is not None:
+                check_name(name)
         for key, value in self.tags.items():
             check_tag(key, value)
         if self.max_value_bytes < 0:

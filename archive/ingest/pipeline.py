@@ -1,7 +1,7 @@
 """One ingest, from the given paths to the report."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -10,15 +10,17 @@ from itertools import chain
 
 import psycopg
 
-from archive.errors import ArchiveError
+from archive.errors import ArchiveError, UsageError
 from archive.ingest.audit import audit, find_copies, read_totals, recount
 from archive.ingest.cluster import Cluster
 from archive.ingest.exports import ingest_export
 from archive.ingest.journal import Ending, Journal
 from archive.ingest.labels import Labels, apply_labels, label_export, read_labels
+from archive.ingest.locations import UnlistableError
 from archive.ingest.options import IngestOptions
 from archive.ingest.processes import Processes
 from archive.ingest.progress import Progress
+from archive.ingest.renaming import Renamed, hand_over
 from archive.ingest.report import IngestReport, Outcome, RunReport
 from archive.ingest.scan import LogFolder, Scan, scan
 from archive.ingest.session import Session
@@ -76,7 +78,7 @@ class _Ingest:
 
     def _ingest(self) -> IngestReport:
         attempt, options = self._session.attempt, self._options
-        found = attempt(lambda connection: scan(connection, self._paths, options, self._is_watch))
+        found = self._scan()
         labelled = [read_labels(folder, options) for folder in found.folders]
         changed = [labels for labels in labelled if labels.folder.has_changed]
         self._progress.scanned(sum(labels.folder.changed_bytes for labels in changed))
@@ -87,9 +89,13 @@ class _Ingest:
             for run in part.runs:
                 if run.has_changed:
                     self._progress.ingested(run)
+        _apply_renames(by_folder.values())
         report = IngestReport.of_folders(by_folder.values())
         if before is not None and self._session.has_retried:
             report.runs = list(recount(report.runs, before, attempt(read_totals)))
+        if _has_no_heir(report, found):
+            report.renamed += self._release_name()
+            _apply_renames([report, *by_folder.values()])
         labelled += (label_export(e.path, options, len(found.exports) == 1) for e in found.exports)
         labels = attempt(lambda connection: apply_labels(connection, labelled, by_folder, options))
         report.problems = [*found.new_problems, *report.problems, *labels.problems]
@@ -101,6 +107,23 @@ class _Ingest:
             attempt(refresh_statistics)
         since = attempt(self._unreported_since)
         return attempt(lambda connection: audit(connection, report, found.roots, since))
+
+    def _scan(self) -> Scan:
+        step = partial(
+            scan, paths=self._paths, options=self._options, may_be_missing=self._is_watch
+        )
+        try:
+            return self._session.attempt(step)
+        except UnlistableError as error:
+            if renamed := self._release_name():
+                raise UsageError(f"{error} {renamed[0]}") from None
+            raise
+
+    def _release_name(self) -> list[Renamed]:
+        """Takes the name from an earlier run, which must not pass for the one that was meant."""
+        if self._options.name is None or self._is_watch:
+            return []
+        return self._session.attempt(partial(hand_over, name=self._options.name, successor_id=None))
 
     def _unreported_since(self, connection: Connection) -> datetime | None:
         """From when on a stored problem may have been lost with the attempt that met it."""
@@ -154,6 +177,20 @@ class _Ingest:
         if self._journal.ticket is not None:
             with suppress(ArchiveError, psycopg.Error):
                 self._session.attempt_once(partial(self._journal.finish, ending=ending))
+
+
+def _has_no_heir(report: IngestReport, found: Scan) -> bool:
+    """Whether the input held no run, or new runs to whose names the given one is only a prefix."""
+    if not report.runs:
+        return not report.deleted
+    is_prefix = 1 not in (len(found.folders), len(found.exports))
+    return is_prefix and Outcome.NEW in report.outcomes
+
+
+def _apply_renames(reports: Collection[IngestReport]) -> None:
+    names = {each.run_id: each.name for report in reports for each in report.renamed}
+    for report in reports:
+        report.runs = [replace(run, run=names.get(run.run_id, run.run)) for run in report.runs]
 
 
 def _report_unchanged(connection: Connection, folders: list[LogFolder]) -> dict[str, IngestReport]:

@@ -11,6 +11,15 @@ from archive.ingest.writer import RunWriter
 
 
 @dataclass(frozen=True, slots=True)
+class Superseded:
+    """What a file was known by while the part that identifies it was damaged."""
+
+    identity: bytes
+    # For a whole message, the row of files that goes with it.
+    file_id: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Task:
     """Work on one run. If it fails, the failure is put down to the first of its files."""
 
@@ -18,6 +27,8 @@ class Task:
     perform: Callable[[RunWriter], None]
     # Whether one of the files holds records that the run lacks. Asked when the run is pruned.
     has_outgrown: Callable[[RunWriter, Found], bool] = lambda writer, found: False
+    # If set, the task may only be performed on the emptied run, or it would add records twice.
+    supersedes: Superseded | None = None
 
 
 @dataclass
@@ -30,6 +41,8 @@ class Plan:
     # By path, with the run that they most likely belong to.
     problems: dict[str, tuple[int | None, list[Problem]]] = field(default_factory=dict)
     waiting: list[str] = field(default_factory=list)
+    # Whether a dump is still being copied, so that it is not known yet which run a profile joins.
+    awaits_dump: bool = False
 
     def dump_before(self, recorded_at: float | None) -> int | None:
         """The run of the last dump that had started by then; without a time, of the first."""

@@ -23,6 +23,8 @@ class Problem:
     byte_offset: int | None
     kind: str
     detail: str
+    # Of a damaged stretch that records follow, unless it is a single record.
+    lost_bytes: int | None = None
 
 
 def path_source(path: str) -> int:
@@ -52,8 +54,8 @@ def from_damage(path: str, damage: Damage) -> Problem:
     elif damage.is_one_record:
         loss = "that one record is lost"
     else:
-        loss = f"the {damage.end - damage.start:,} bytes up to the next record are lost"
-    return Problem(path, damage.start, damage.kind.value, f"{cause}; {loss}.")
+        loss = f"the {damage.stretch_bytes:,} bytes up to the next record are lost"
+    return Problem(path, damage.start, damage.kind.value, f"{cause}; {loss}.", damage.stretch_bytes)
 
 
 def record_problems(
@@ -75,16 +77,20 @@ def record_problems(
     for problem_id, each in by_id.items():
         file, detail = storable(each.file), storable(each.detail)
         inserted = connection.execute(
-            "INSERT INTO problems (problem_id, run_id, source_id, file, byte_offset, kind, detail)"
-            " VALUES (%s, %s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING",
-            [problem_id, run_id, source_id, file, each.byte_offset, each.kind, detail],
+            "INSERT INTO problems (problem_id, run_id, source_id, file, byte_offset, kind, detail,"
+            " lost_bytes) VALUES (%s, %s, %s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING",
+            [
+                *(problem_id, run_id, source_id, file),
+                *(each.byte_offset, each.kind, detail, each.lost_bytes),
+            ],
         )
         if inserted.rowcount:
             new.append(each)
         else:
             connection.execute(
-                "UPDATE problems SET run_id = %s, detail = %s WHERE problem_id = %s",
-                [run_id, detail, problem_id],
+                "UPDATE problems SET run_id = %s, detail = %s, lost_bytes = %s"
+                " WHERE problem_id = %s",
+                [run_id, detail, each.lost_bytes, problem_id],
             )
     return new
 

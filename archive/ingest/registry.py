@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain, count
 
 from archive.formats.text import storable
+from archive.ingest.renaming import Renamed, free_name, hand_over
 from archive.store.database import Connection
 from archive.store.locks import registry_transaction
 
@@ -53,7 +53,7 @@ class Registry:
                 run_id = next(filter(None, companions), DELETED) if companions else claim.host_run
                 if run_id is None:
                     run_id = self._create(claim)
-                elif not self._backdate(run_id, claim.started_at):
+                elif not self._complete(run_id, claim):
                     run_id = DELETED
                 self._connection.execute(
                     "INSERT INTO run_identities SELECT unnest(%b::bytea[]), %s"
@@ -63,13 +63,19 @@ class Registry:
                 known |= dict.fromkeys(new, run_id)
         return [known[each] for each in claim.identities]
 
-    def _backdate(self, run_id: int, started_at: float | None) -> bool:
-        """Returns whether the run still exists."""
+    def _complete(self, run_id: int, claim: Claim) -> bool:
+        """Adds what the claim knows of the run. Returns whether the run still exists."""
         self._connection.execute(
             "UPDATE runs SET started_at = %(at)s"
             " WHERE run_id = %(run)s AND coalesce(started_at, 'infinity') > %(at)s",
-            {"at": as_moment(started_at), "run": run_id},
+            {"at": as_moment(claim.started_at), "run": run_id},
         )
+        if claim.tensorflow_version:  # Without its metadata, a dump's start was only a guess.
+            self._connection.execute(
+                "UPDATE runs SET tensorflow_version = %s, started_at = coalesce(%s, started_at)"
+                " WHERE run_id = %s AND tensorflow_version IS NULL",
+                [claim.tensorflow_version, as_moment(claim.started_at), run_id],
+            )
         found = self._connection.execute("SELECT FROM runs WHERE run_id = %s", [run_id])
         return bool(found.rowcount)
 
@@ -89,10 +95,11 @@ class Registry:
         return int(run_id)
 
     def free_name(self, started_at: datetime) -> str:
-        dated = f"{self._run_name}-{started_at:%Y%m%dT%H%M%S}"
-        candidates = chain([self._run_name, dated], (f"{dated}-{number}" for number in count(2)))
-        is_taken = "SELECT FROM runs WHERE name = %s"
-        return next(c for c in candidates if not self._connection.execute(is_taken, [c]).rowcount)
+        return free_name(self._connection, self._run_name, started_at)
+
+    def take_name(self, run_id: int) -> list[Renamed]:
+        """Gives a new run the name that was asked for, whichever run has it."""
+        return hand_over(self._connection, self._run_name, run_id)
 
 
 def as_moment(unix_seconds: float | None) -> datetime | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from archive.ingest.problems import Problem
+from archive.ingest.renaming import Renamed
 
 # The columns of run_totals that count input records.
 RECORD_KINDS = (
@@ -70,6 +71,8 @@ class IngestReport:
     packed: list[str] = field(default_factory=list)
     # Given paths that held nothing to ingest, each with the reason.
     barren_paths: dict[str, str] = field(default_factory=dict)
+    # Earlier runs that gave up the name that was asked for.
+    renamed: list[Renamed] = field(default_factory=list)
     unapplied: list[Unapplied] = field(default_factory=list)
     # Log folders that were read, and that the pattern for tags does not match.
     unmatched: list[str] = field(default_factory=list)
@@ -101,6 +104,7 @@ class IngestReport:
             whole.problems += part.problems
             whole.waiting += part.waiting
             whole.deleted += part.deleted
+            whole.renamed += part.renamed
         whole.runs = list(runs.values())
         whole.deleted = sorted(set(whole.deleted))
         return whole

@@ -1,62 +1,100 @@
-"""Brings a pruned run back from its files: whole, or not at all."""
+"""Reads a run again from its files, after pruning or damage: whole, or not at all."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from psycopg import Rollback
+from psycopg.rows import dict_row
 
 from archive.formats.framing import Records, read_records
 from archive.formats.text import storable
+from archive.ingest.archived_files import ArchivedFile, archived_files
 from archive.ingest.locations import InputFile
+from archive.ingest.plan import Superseded
 from archive.ingest.problems import Problem
 from archive.ingest.scan import DUMP, Found
-from archive.ingest.writer import RunWriter, fingerprint
+from archive.ingest.writer import RunWriter
 from archive.store.run_tables import RECORDED_TABLES, delete_rows
 
 
-class _ArchivedFile(NamedTuple):
-    file_id: int
-    kind: str
-    name: str
-    path: str
-    byte_offset: int
-    fingerprint: bytes | None
-
-
-def restore_run(writer: RunWriter, files: Sequence[Found], read: Callable[[], None]) -> bool:
+def reread_run(
+    writer: RunWriter,
+    files: Sequence[Found],
+    superseded: Collection[Superseded],
+    read: Callable[[], None],
+) -> str | None:
     """Empties the run and has `read` fill it again, all in one transaction.
 
-    If that gives less than the run once had, the run stays as it was and the writer gets a
-    problem. That problem is not stored: nothing is wrong with the run.
+    If that would lose anything, the run stays as it was, and the reason is returned.
     """
     connection, run_id = writer.connection, writer.run_id
     with connection.transaction():
-        files_before, totals_before = _archived_files(writer), _totals(writer)
+        before, totals_before = archived_files(connection, run_id), _totals(writer)
+        known = connection.execute(
+            "SELECT file, byte_offset, kind FROM problems WHERE run_id = %s", [run_id]
+        ).fetchall()
+        [(largest_value,)] = connection.execute(
+            "SELECT coalesce(max(byte_size), 0) FROM tensor_values"
+            " WHERE run_id = %s AND content IS NOT NULL",
+            [run_id],
+        )
+        if largest_value > writer.options.max_value_bytes:
+            writer.options = replace(writer.options, max_value_bytes=largest_value)
         delete_rows(connection, run_id, RECORDED_TABLES)
         connection.execute("INSERT INTO run_totals (run_id) VALUES (%s)", [run_id])
         connection.execute(
             "UPDATE runs SET pruned_at = NULL, is_settled = false WHERE run_id = %s", [run_id]
         )
         read()
-        files_now = _archived_files(writer)
+        now = archived_files(connection, run_id)
+        replaced = {each.file_id for each in superseded}
         given = {storable(found.file.path): found.file for found in files}
-        shortfall = next(_shortfalls(files_before, files_now, given), None)
-        if not shortfall and any(map(int.__lt__, _totals(writer), totals_before)):
-            shortfall = "its files now give fewer records than they did"
-        if shortfall:
+        lost = [
+            f"{old.name} is missing, shorter than it was, or changed"
+            for old in before
+            if old.byte_offset and old.file_id not in replaced and not _is_back(old, now, given)
+        ]
+        if totals_before - _totals(writer):
+            lost.append("its files now give fewer records than they did")
+        if lost:
             raise Rollback
-        # A renamed file has a new id, under which its problems have just been recorded again.
-        renamed = {each.file_id for each in files_before} - {each.file_id for each in files_now}
+        # A file that has a new id has just had its problems recorded again, under that.
+        former_ids = {each.file_id for each in before} - {each.file_id for each in now}
         connection.execute(
             "DELETE FROM problems WHERE run_id = %s AND source_id = ANY(%s::bigint[])",
-            [run_id, list(renamed)],
+            [run_id, list(former_ids)],
         )
-        return True
+        connection.execute(
+            "DELETE FROM run_identities WHERE run_id = %s AND identity = ANY(%b::bytea[])",
+            [run_id, [each.identity for each in superseded]],
+        )
+        writer.new_problems[:] = [
+            each
+            for each in writer.new_problems
+            if (storable(each.file), each.byte_offset, each.kind) not in known
+        ]
+        writer.replaced_totals = totals_before
+        return None
     writer.added.clear()
     writer.has_grown = False
-    detail = f"The run stays pruned, because {shortfall}. Give all its files in one folder."
-    writer.new_problems[:] = [Problem(files[0].folder, None, "not_restored", detail)]
-    return False
+    writer.new_problems.clear()
+    return lost[0]
+
+
+def not_restored(found: Found, reason: str) -> Problem:
+    """It is not stored, since nothing is wrong with the run."""
+    detail = f"The run stays pruned, because {reason}. Give all its files in one folder."
+    return Problem(found.folder, None, "not_restored", detail)
+
+
+def not_reread(found: Found, reason: str) -> Problem:
+    detail = (
+        f"Damage in it was mended, but its run cannot be read again, because {reason}."
+        " The archive keeps what it has. Give all the run's files in one folder."
+    )
+    return Problem(found.file.path, None, "not_reread", detail)
 
 
 def has_outgrown(writer: RunWriter, found: Found) -> bool:
@@ -84,42 +122,19 @@ def left_out(found: Found) -> Problem:
     return Problem(found.file.path, None, "outgrown", detail)
 
 
-def _archived_files(writer: RunWriter) -> list[_ArchivedFile]:
-    rows = writer.connection.execute(
-        f"SELECT {', '.join(_ArchivedFile._fields)} FROM files"
-        " WHERE run_id = %s AND byte_offset > 0 ORDER BY name",
-        [writer.run_id],
-    )
-    return [_ArchivedFile(*row) for row in rows]
+def _totals(writer: RunWriter) -> Counter[str]:
+    with writer.connection.cursor(row_factory=dict_row) as cursor:
+        [row] = cursor.execute("SELECT * FROM run_totals WHERE run_id = %s", [writer.run_id])
+    return Counter({name: count for name, count in row.items() if name != "run_id"})
 
 
-def _totals(writer: RunWriter) -> tuple[int, ...]:
-    [totals] = writer.connection.execute(
-        "SELECT * FROM run_totals WHERE run_id = %s", [writer.run_id]
-    )
-    return totals
-
-
-def _shortfalls(
-    before: list[_ArchivedFile], now: list[_ArchivedFile], given: dict[str, InputFile]
-) -> Iterator[str]:
-    ids_now = {each.file_id for each in now}
-    for old in before:
-        if old.fingerprint is None:  # A whole message, whose id is a hash of it.
-            is_back = old.file_id in ids_now
-        else:
-            is_back = any(_continues(old, new, given[new.path]) for new in now)
-        if not is_back:
-            yield f"{old.name} is missing, shorter than it was, or changed"
-
-
-def _continues(old: _ArchivedFile, new: _ArchivedFile, file: InputFile) -> bool:
-    if new.kind != old.kind or new.byte_offset < old.byte_offset:
-        return False
-    if new.byte_offset == old.byte_offset:
-        return new.fingerprint == old.fingerprint
-    try:
-        with file.open() as stream:
-            return fingerprint(stream, old.byte_offset) == old.fingerprint
-    except OSError:
-        return False
+def _is_back(old: ArchivedFile, now: list[ArchivedFile], given: dict[str, InputFile]) -> bool:
+    if old.fingerprint is None:
+        return any(new.file_id == old.file_id for new in now)
+    for new in now:
+        is_as_long = new.kind == old.kind and new.byte_offset >= old.byte_offset
+        if is_as_long and old.lacks_all_of(new.gaps):
+            with suppress(OSError):
+                if new.fingerprint == old.fingerprint or old.is_continued_by(given[new.path]):
+                    return True
+    return False

@@ -9,7 +9,6 @@ from psycopg import sql
 from archive.formats.detection import HEAD_BYTES, detect
 from archive.formats.events import looks_like_debug_metadata
 from archive.formats.framing import first_record
-from archive.formats.text import storable
 from archive.ingest.exports import is_export
 from archive.ingest.locations import Folder, InputFile, UnlistableError, Unlisted, walk
 from archive.ingest.naming import log_folder, name_folders
@@ -22,6 +21,8 @@ from archive.ingest.problems import (
     record_problems,
 )
 from archive.ingest.tag_sources import TAG_FILE_NAMES
+from archive.ingest.temporary_names import is_temporary
+from archive.ingest.vanished import review_problems
 from archive.store.copy import unnest
 from archive.store.database import Connection
 from archive.store.ids import content_digest
@@ -49,6 +50,7 @@ class Found:
     run_id: int | None = None
     searched_bytes: int | None = None
     fingerprint: bytes | None = None
+    zero_ranges: bytes | None = None
     is_unchanged: bool = False
 
     @property
@@ -128,7 +130,7 @@ def scan(
     with connection.transaction():
         remember(connection, sorter.passed_over.values())
         clear_path_problems(connection, [*(each.path for each in folders), *sorter.passed_over])
-        _forget_vanished(connection, folders, entries)
+        review_problems(connection, entries)
         for problem in sorter.problems:
             new_problems += record_problems(connection, None, path_source(problem.file), [problem])
     packed_dumps = {
@@ -136,15 +138,22 @@ def scan(
         for found in sorter.passed_over.values()
         if found.file.name.startswith(_DUMP_PREFIX) and _is_packed(found.file)
     }
-    log_folders, exports = sorter.log_folders(options.name), list(sorter.exports.values())
+    log_folders = sorter.log_folders(options.name or options.default_name)
+    exports = list(sorter.exports.values())
     return Scan(roots, log_folders, exports, new_problems, sorted(packed_dumps))
 
 
 def _list(path: str) -> Listing | UnlistableError:
     try:
-        return list(walk(path))
+        return [_finished(each) if isinstance(each, Folder) else each for each in walk(path)]
     except UnlistableError as error:
         return error
+
+
+def _finished(folder: Folder) -> Folder:
+    """Leaves out the copies that are under way, unless the user named one."""
+    files = (f for f in folder.files if f.name == folder.only or not is_temporary(f.path))
+    return replace(folder, files=tuple(files))
 
 
 def _is_packed(file: InputFile) -> bool:
@@ -214,41 +223,22 @@ class _Sorter:
         ]
 
 
-def _forget_vanished(
-    connection: Connection, folders: Sequence[Folder], entries: Sequence[Folder | Unlisted]
-) -> None:
-    """Removing a bad file ends its problem, unless that problem is a run's loss."""
-    ownerless = connection.execute("SELECT problem_id, file FROM problems WHERE run_id IS NULL")
-    if not (problems := ownerless.fetchall()):
-        return
-    listed = {storable(each.path) for each in folders if not each.only}
-    present = {storable(each.path) for each in entries}
-    present |= {storable(file.path) for each in folders for file in each.files}
-
-    def has_vanished(path: str) -> bool:
-        parent = path.rpartition("/")[0]
-        return bool(parent) and path not in present and (parent in listed or has_vanished(parent))
-
-    for problem_id, file in problems:
-        if has_vanished(file):
-            connection.execute("DELETE FROM problems WHERE problem_id = %s", [problem_id])
-            # Should it come back as it was, it must be read again.
-            digest = content_digest(file)
-            connection.execute("DELETE FROM seen_files WHERE path_digest = %s", [digest])
-
-
 def remember(connection: Connection, files: Iterable[Found]) -> None:
     """Lets later scans pass over these files for as long as they stay as they are."""
     rows = sorted(
-        (_path_digest(f.file), f.file.stamp, f.kind, f.run_id, f.searched_bytes, f.fingerprint)
+        (
+            *(_path_digest(f.file), f.file.stamp, f.kind, f.run_id),
+            *(f.searched_bytes, f.fingerprint, f.zero_ranges),
+        )
         for f in files
     )
     if rows:
         given, values = unnest(seen_files, list(seen_files.columns), rows)
         statement = sql.SQL(
             "INSERT INTO seen_files SELECT * FROM {} ON CONFLICT (path_digest) DO UPDATE"
-            " SET (stamp, kind, run_id, searched_bytes, fingerprint) = (excluded.stamp,"
-            " excluded.kind, excluded.run_id, excluded.searched_bytes, excluded.fingerprint)"
+            " SET (stamp, kind, run_id, searched_bytes, fingerprint, zero_ranges) ="
+            " (excluded.stamp, excluded.kind, excluded.run_id, excluded.searched_bytes,"
+            " excluded.fingerprint, excluded.zero_ranges)"
         )
         connection.execute(statement.format(given), values)
 
@@ -263,16 +253,17 @@ def recall(
     by_digest = {_path_digest(file): file for file in files}
     known = {file: Found(file) for file in files}
     rows = connection.execute(
-        "SELECT path_digest, stamp, kind, run_id, searched_bytes, fingerprint, is_settled,"
-        " pruned_at FROM seen_files LEFT JOIN runs USING (run_id) WHERE path_digest = ANY(%b)",
+        "SELECT path_digest, stamp, is_settled, pruned_at IS NOT NULL"
+        " OR run_id IN (SELECT run_id FROM problems), kind, run_id, searched_bytes, fingerprint,"
+        " zero_ranges FROM seen_files LEFT JOIN runs USING (run_id) WHERE path_digest = ANY(%b)",
         [list(by_digest)],
         binary=True,
     )
-    for digest, stamp, kind, run_id, searched_bytes, fingerprint, is_settled, pruned_at in rows:
-        file = by_digest[digest]
-        may_return = restore and kind is not None and (run_id is None or pruned_at is not None)
+    for digest, stamp, is_settled, is_incomplete, *remembered in rows:
+        found = Found(file := by_digest[digest], *remembered)
+        may_return = restore and found.kind is not None and (found.run_id is None or is_incomplete)
         is_unchanged = stamp == file.stamp and is_settled is not False and not may_return
-        known[file] = Found(file, kind, run_id, searched_bytes, fingerprint, is_unchanged)
+        known[file] = replace(found, is_unchanged=is_unchanged)
     return known
 
 

@@ -16,6 +16,12 @@ TAG_FILE_NAMES = ("tfarchive-tags.txt", "tfarchive-tags.json")
 MAX_TAG_FILE_BYTES = 64 << 10
 
 _PATTERN_PIECE = re.compile(r"\{([^{}/]*)\}|(/\*\*(?=/|$))|(\*)|(.)", re.DOTALL)
+# A comment needs a space before it. Where a value would begin it needs one after it too, since
+# #ff0000 is a colour. Neither configparser, shlex nor dotenv keeps both quotes and backslashes.
+_VALUE = re.compile(
+    r"""\s+\#+\s.* | \s* (?: (["'])(?P<quoted>.*?)\1 (?:\s*\#.*)? | (?P<bare>.*?) (?:\s+\#.*)? )""",
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,13 +102,13 @@ def _line_pairs(text: str) -> Iterator[tuple[str, str]]:
     for number, raw in enumerate(text.splitlines(), 1):
         # Files that were joined with `cat` keep their byte order marks.
         line = raw.lstrip("\ufeff").strip()
-        if not line or line.startswith("#"):
+        if not line or line.startswith(("#", ";")):
             continue
-        key, equals, value = (part.strip() for part in line.partition("="))
-        if not key or not equals:
+        key, equals, rest = line.partition("=")
+        value = _VALUE.fullmatch(rest)
+        if not key or not equals or not value or re.search(r"\s#", key):
             raise FormatError(f"line {number} is not KEY=VALUE: {line[:60]!r}")
-        is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-        yield key, value[1:-1] if is_quoted else value
+        yield key.strip(), value["quoted"] or value["bare"] or ""
 
 
 def _json_pairs(text: str) -> Iterator[tuple[str, str]]:

@@ -17,6 +17,7 @@ from archive.ingest.locations import InputFile
 from archive.ingest.options import IngestOptions
 from archive.ingest.problems import Problem, from_damage, record_problems
 from archive.ingest.progress import Progress
+from archive.ingest.temporary_names import final_names
 from archive.store.database import Connection
 from archive.store.ids import content_digest
 from archive.store.statistics import Summariser
@@ -110,6 +111,8 @@ class RunWriter:
     added: Counter[str] = field(default_factory=Counter)
     new_problems: list[Problem] = field(default_factory=list)
     has_grown: bool = False
+    # What the run had before it was emptied and read again. `added` counts these too.
+    replaced_totals: Counter[str] = field(default_factory=Counter)
 
     def add_records(self, key: FileKey, file: InputFile, make_loader: Callable[[], Loader]) -> None:
         """Archives what a framed file has gained since its checkpoint."""
@@ -148,6 +151,17 @@ class RunWriter:
         stored = self._checkpoint(key, file)
         self._advance(key, stored, replace(stored, byte_offset=file.size, next_seq=1))
 
+    def adopt_final_name(self, key: FileKey, file: InputFile) -> None:
+        """Renames a file that was archived under a temporary name, since names give steps."""
+        name, where = storable(file.name), "WHERE run_id = %s AND file_id = %s"
+        ids = [self.run_id, key.file_id]
+        stored = self.connection.execute(f"SELECT name FROM files {where}", ids).fetchone()
+        if stored and name in final_names(stored[0]):
+            with self.connection.transaction():
+                self.connection.execute(f"UPDATE files SET name = %s {where}", [name, *ids])
+                self.connection.execute(f"UPDATE profiles SET file_name = %s {where}", [name, *ids])
+                self.add_to_totals({})
+
     def add_to_totals(self, counts: Mapping[str, int]) -> None:
         """Also marks the derived facts as out of date, in the open transaction."""
         self.connection.execute(
@@ -172,11 +186,14 @@ class RunWriter:
         row = self.connection.execute(_SELECT_CHECKPOINT, [self.run_id, key.file_id]).fetchone()
         if row:
             return Checkpoint(*row)
-        self.connection.execute(
-            "INSERT INTO files (run_id, file_id, kind, set_id, name, path)"
-            " VALUES (%s, %s, %s, %s, %s, %s)",
-            [self.run_id, key.file_id, key.kind, key.set_id, storable(file.name), path],
-        )
+        with self.connection.transaction():
+            self.connection.execute(
+                "INSERT INTO files (run_id, file_id, kind, set_id, name, path)"
+                " VALUES (%s, %s, %s, %s, %s, %s)",
+                [self.run_id, key.file_id, key.kind, key.set_id, storable(file.name), path],
+            )
+            # Even an empty file changes what the run is known to lack.
+            self.add_to_totals({})
         return Checkpoint(path)
 
     def _advance(self, key: FileKey, stored: Checkpoint, reached: Checkpoint) -> None:
@@ -186,6 +203,12 @@ class RunWriter:
         values = [*astuple(reached), self.run_id, key.file_id, stored.byte_offset]
         if not self.connection.execute(_ADVANCE_CHECKPOINT, values).rowcount:
             raise UnavailableError("Another ingest wrote to this run at the same time; try again.")
+        if reached.path != stored.path:
+            self.connection.execute(
+                "UPDATE problems SET file = %s, gone_at = NULL"
+                " WHERE source_id = %s AND byte_offset IS NOT NULL",
+                [reached.path, key.file_id],
+            )
 
     def _refuse(self, key: FileKey, stored: Checkpoint, file: InputFile, kind: str) -> None:
         self.progress.advanced(file.size)

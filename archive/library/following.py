@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from archive.errors import UnavailableError
 from archive.ingest.report import IngestReport
 from archive.library.diagnosis import Diagnosis, Origin
+from archive.library.ingesting import IngestChoices
 from archive.library.references import Run
 from archive.record.folder import DumpFolder
 from archive.record.settings import PROFILE, Settings
@@ -33,6 +34,7 @@ class Follower(threading.Thread):
         supervisor: Supervisor,
         settings: Settings,
         name: str,
+        is_name_given: bool,
         tags: Mapping[str, str],
         notify: Callable[[str], None],
     ) -> None:
@@ -41,7 +43,7 @@ class Follower(threading.Thread):
         self._folder = folder
         self._supervisor = supervisor
         self._settings = settings
-        self._run_name = name
+        self._naming: IngestChoices = {"name": name} if is_name_given else {"default_name": name}
         self._notify = notify
         self._finishing = threading.Event()
         self._faults = FaultWatch()
@@ -107,13 +109,19 @@ class Follower(threading.Thread):
             self._supervisor.stop()
 
     def _ingest(self) -> None:
-        if not (sources := self._folder.sources()):
+        sources = self._folder.sources()
+        if not sources and self._finishing.is_set() and "name" in self._naming:
+            # An ingest that finds nothing keeps an earlier run from passing for this one.
+            sources = [self._folder.path]
+        if not sources:
             return
         # Retries are for the last chance, unless the database is known to be away.
         retries = None if self._finishing.is_set() and self.failure is None else 0
         latest = self._archive.ingest(
-            *sources, name=self._run_name, tags=self.tags, retries=retries
+            *sources, **self._naming | {"tags": self.tags, "retries": retries}
         )
+        for each in latest.renamed:
+            self._notify(f"The earlier run {each.former_name} is now {each.name}.")
         self.report = latest
         is_news = self.archived is None or self.failure is not None
         self.failure = None

@@ -21,6 +21,7 @@ class IngestChoices(TypedDict, total=False):
     """The options of `tfarchive ingest`. None stands for the default."""
 
     name: str | None
+    default_name: str | None
     tags: Mapping[str, str] | None
     path_tags: str | None
     max_value_bytes: int | None

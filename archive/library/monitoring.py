@@ -1,6 +1,7 @@
 """Whether ingestion is doing its job."""
 
 import os
+import socket
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
@@ -13,8 +14,9 @@ from archive.store.logged import logged_path
 _LOG = "SELECT * FROM ingest_log WHERE (%(path)s::text IS NULL OR %(path)s = ANY(paths))"
 
 _KNOWN_PROBLEMS = """
-    SELECT count(*) FROM problems
-    WHERE %(path)s::text IS NULL OR (file || '/') ^@ (rtrim(%(path)s, '/') || '/')
+    SELECT file FROM problems
+    WHERE gone_at IS NULL
+        AND (%(path)s::text IS NULL OR (file || '/') ^@ (rtrim(%(path)s, '/') || '/'))
 """
 
 _FAILURES = {
@@ -82,7 +84,8 @@ class Monitoring(ArchiveBase):
             f"SELECT now() - max(finished_at) FROM ({_LOG}) AS log WHERE new_runs IS NOT NULL",
             where,
         )
-        known_problems = self._value(_KNOWN_PROBLEMS, where)
+        damaged = self._query(_KNOWN_PROBLEMS, where).column("file")
+        known_problems = len(self._not_removed(damaged) if strict else damaged)
         if last is None:
             subject = "No ingest" if path is None else f"No ingest of {where['path']}"
             reason = f"{subject} has ended yet."
@@ -97,6 +100,16 @@ class Monitoring(ArchiveBase):
         verdict = Verdict.FAILING if reasons else Verdict.OK
         return IngestStatus(verdict, reasons, last, running, age, known_problems)
 
+    def _not_removed(self, files: list[str]) -> list[str]:
+        """Leaves out this machine's files that are gone, since their folder may get no scan."""
+        roots = self._query(
+            "SELECT DISTINCT rtrim(path, '/') || '/' AS root FROM ingests, unnest(paths) AS path"
+            " WHERE host = %s AND path ^@ '/'",
+            [storable(socket.gethostname())],
+        )
+        local = tuple(roots.column("root"))
+        return [file for file in files if not f"{file}/".startswith(local) or not _is_gone(file)]
+
     def _last_and_running(self, where: dict[str, str | None]) -> tuple[Row | None, Rows]:
         latest = f"{_LOG} AND outcome <> 'running' ORDER BY coalesce(finished_at, started_at) DESC"
         last = self._row(f"{latest} LIMIT 1", where)
@@ -104,6 +117,14 @@ class Monitoring(ArchiveBase):
             # One that ended between the query's snapshot and its look at the locks seems dead.
             last = self._row(f"{latest} LIMIT 1", where)
         return last, self._query(f"{_LOG} AND outcome = 'running' ORDER BY ingest_id", where)
+
+
+def _is_gone(file: str) -> bool:
+    try:
+        os.lstat(file)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
 
 
 def _where(path: str | os.PathLike[str] | None) -> dict[str, str | None]:

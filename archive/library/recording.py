@@ -78,6 +78,7 @@ class Recording(ArchiveBase):
             profile_seconds,
         )
         program = PythonCommand.parse(command)
+        is_name_given = name is not None
         name = program.run_name if name is None else name
         tags = {**git_tags(program.script), **settings.filter_tags, **(tags or {})}
         check_name(name)
@@ -87,7 +88,9 @@ class Recording(ArchiveBase):
         with DumpFolder(None if keep is None else Path(keep)) as folder:
             supervisor = Supervisor(program, settings, notify)
             archive = Archive(self.database)
-            follower = Follower(archive, folder, supervisor, settings, name, tags, notify)
+            follower = Follower(
+                archive, folder, supervisor, settings, name, is_name_given, tags, notify
+            )
             follower.connect()
             with SignalRelay() as relay:
                 follower.start()

@@ -19,7 +19,7 @@ RETURN CASE WHEN unix_seconds > 0 AND unix_seconds < 2e11 THEN to_timestamp(unix
 
 
 CREATE OR REPLACE VIEW ingest_problems AS
-SELECT r.name AS run, p.file, p.byte_offset, p.kind, p.detail, p.found_at, p.run_id
+SELECT r.name AS run, p.file, p.byte_offset, p.kind, p.detail, p.found_at, p.run_id, p.gone_at
 FROM problems AS p
 LEFT JOIN runs AS r USING (run_id);
 
@@ -31,6 +31,7 @@ COMMENT ON COLUMN ingest_problems.kind IS 'A fixed name for the sort of trouble,
 COMMENT ON COLUMN ingest_problems.detail IS 'What is wrong, and what was lost.';
 COMMENT ON COLUMN ingest_problems.found_at IS 'When it was first met.';
 COMMENT ON COLUMN ingest_problems.run_id IS 'The run''s id.';
+COMMENT ON COLUMN ingest_problems.gone_at IS 'When a scan found the file gone; NULL while it is there.';
 
 
 CREATE OR REPLACE VIEW run_caveats AS

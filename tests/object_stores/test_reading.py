@@ -2,12 +2,14 @@ import io
 import os
 import pickle
 import random
+from dataclasses import replace
 
 import pytest
 
 from archive import Archive
 from archive.ingest.locations import walk
 from archive.ingest.ranged_stream import RangedStream
+from archive.store.object_stores import store_of
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.dumps import Dump, dump_file, record_offsets
@@ -60,6 +62,40 @@ def test_a_grown_object_is_read_from_the_stored_offset(
 
     assert [start for start, _ in s3.ranges(TRACES) if start < stored - 65_536] == [0]
     assert sum(end - start for start, end in s3.ranges(TRACES)) < len(whole) / 4
+    assert digest(db_url) == digest_of(make_database, file.parent)
+
+
+def test_an_object_that_grows_within_one_version_is_read_on(
+    s3, archive, db_url, make_database, tmp_path, monkeypatch
+):
+    """Google's zonal buckets append to an object, and leave its generation as it is."""
+    file = long_dump(tmp_path / "live", 50)
+    url = s3.upload(file.parent, "live")
+    store = store_of(url)
+    earlier = [
+        replace(each, size=each.size // 2) if each.url.endswith(TRACES) else each
+        for each in store.objects_under(url)
+    ]
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "objects_under", lambda _: earlier)
+        assert archive.ingest(url).added["graph_traces"] == 25
+
+    archive.ingest(url)
+
+    assert digest(db_url) == digest_of(make_database, file.parent)
+
+
+def test_objects_whose_zeros_are_filled_in_give_the_clean_archive(
+    s3, archive, db_url, make_database, tmp_path
+):
+    file = long_dump(tmp_path / "live", 50)
+    url = s3.upload(file.parent, "live")
+    for path in (file, dump_file(file.parent, "metadata")):
+        s3.put(f"live/{path.name}", bytes(40) + path.read_bytes()[40:])
+    assert len(archive.ingest(url).problems) == 2
+
+    archive.ingest(s3.upload(file.parent, "live"))
+
     assert digest(db_url) == digest_of(make_database, file.parent)
 
 

@@ -22,9 +22,31 @@ def test_a_tag_file_reads_the_same_however_it_was_saved(text, newline, encoding)
 
 
 @pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        (" resnet  # nightly", "resnet"),
+        ("resnet\t#nightly, a=b", "resnet"),
+        (" # unset", ""),
+        (" #ff0000 # red", "#ff0000"),
+        ("#7", "#7"),
+        (" PR#7", "PR#7"),
+        (" https://example.org/a?b=1#top  # docs", "https://example.org/a?b=1#top"),
+        (' "PR #7"  # the "fix"', "PR #7"),
+        (" '# 1'", "# 1"),
+        (" it's fine # isn't it", "it's fine"),
+        (r' "C:\new\table"', r"C:\new\table"),
+        (' "" # empty', ""),
+    ],
+)
+def test_a_comment_is_no_part_of_a_value(written, value):
+    assert parse_tag_file(f"key ={written}".encode()) == {"key": value}
+
+
+@pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"a=1\nowner: me", "line 2 is not KEY=VALUE"),
+        (b"owner  # as in owner=me", "line 1 is not KEY=VALUE"),
         (b"a=1\na=2", "'a' twice"),
         (b'{"a": 1, "a": 2}', "'a' twice"),
         (b'{"a": {"b": 1}}', "value of 'a'"),

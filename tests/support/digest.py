@@ -10,7 +10,7 @@ SKIPPED_TABLES = {"seen_files", "ingests"}
 SKIPPED_COLUMNS = {
     "runs": ["archived_at", "location"],
     "files": ["path"],
-    "problems": ["found_at", "file"],
+    "problems": ["found_at", "file", "gone_at"],
 }
 
 _OUTPUT_KEY = """

@@ -29,7 +29,10 @@ Paths = Annotated[
 Name = Annotated[
     str | None,
     typer.Option(
-        "--name", metavar="NAME", help="Name a new run; with several, a prefix to their names."
+        "--name",
+        metavar="NAME",
+        help="Name the new run, taking the name from an earlier one. With several log folders,"
+        " a prefix to their names.",
     ),
 ]
 Tags = Annotated[

@@ -17,7 +17,7 @@ from archive.formats.text import storable
 from archive.ingest.dumps.executions import ExecutionLoader
 from archive.ingest.dumps.program import ProgramRows
 from archive.ingest.dumps.traces import TraceLoader, restep_traces
-from archive.ingest.plan import Plan, Task
+from archive.ingest.plan import Plan, Superseded, Task
 from archive.ingest.problems import Problem
 from archive.ingest.registry import DELETED, Claim, Registry
 from archive.ingest.restoring import has_outgrown
@@ -42,6 +42,8 @@ class _FileSet:
     metadata_digest: bytes
     # Empty if the metadata record is damaged.
     event: Any
+    # The run and identity that it got while its metadata record, now whole, was damaged.
+    provisional: tuple[int, Superseded] | None = None
 
     @property
     def run_id(self) -> bytes:
@@ -50,12 +52,16 @@ class _FileSet:
 
     @property
     def identity(self) -> bytes:
-        # The record's time is in whole seconds, so without the random run id it needs the host.
-        return content_digest("dump", self.metadata_digest, "" if self.run_id else self.prefix)
+        return _identity(self.metadata_digest, self.run_id, self.prefix)
 
     @property
     def started_at(self) -> float | None:
         return self.event.wall_time or _time_in(self.prefix)
+
+
+def _identity(metadata_digest: bytes, run_id: bytes, prefix: str) -> bytes:
+    # The record's time is in whole seconds, so without the random run id it needs the host.
+    return content_digest("dump", metadata_digest, "" if run_id else prefix)
 
 
 def _time_in(name: str) -> float | None:
@@ -81,15 +87,19 @@ def plan_dumps(
                 plan.problems[path] = (None, [Problem(path, None, "no_metadata", _NO_METADATA)])
             else:
                 plan.waiting.append(f"{folder}/{prefix}.metadata")
+                plan.awaits_dump |= "metadata" in files and _has_zeros(lead.file.head(HEAD_BYTES))
     for (folder, _), file_sets in by_run.items():
         started_at = min(filter(None, (each.started_at for each in file_sets)), default=None)
         version = storable(file_sets[0].event.debug_metadata.tensorflow_version) or None
-        claim = Claim([each.identity for each in file_sets], folder, started_at, version)
+        host_run = min(
+            (each.provisional[0] for each in file_sets if each.provisional), default=None
+        )
+        claim = Claim([each.identity for each in file_sets], folder, started_at, version, host_run)
         run_ids = registry.claim(claim)
         plan.dump_starts.append((started_at or 0, run_ids[0]))
         for run_id in dict.fromkeys(run_ids):
             own = [each for each, its in zip(file_sets, run_ids, strict=True) if its == run_id]
-            plan.tasks[run_id] += _RunOfSets(own).tasks()
+            plan.tasks[run_id] += _RunOfSets(own).tasks(run_id)
     for (_, prefix), files in by_prefix.items():
         has_content = any(found.file.size for found in files.values())
         if has_content and (path := _lead_of(files).file.path) in plan.problems:
@@ -121,9 +131,11 @@ def _read_set(connection: Connection, prefix: str, files: dict[str, Found]) -> _
     head = file.head(HEAD_BYTES)
     if (payload := first_record(head)) is not None:
         try:
-            return _FileSet(prefix, files, content_digest(payload), DebugEvent.FromString(payload))
+            event, digest = DebugEvent.FromString(payload), content_digest(payload)
         except DecodeError:
             pass
+        else:
+            return _FileSet(prefix, files, digest, event, _provisional(connection, prefix, files))
     elif not isinstance(next(read_records(BytesIO(head), 0, len(head)), None), Damage):
         return None
     # The other files are worth having. If the record was archived before it was hit, it still
@@ -134,9 +146,30 @@ def _read_set(connection: Connection, prefix: str, files: dict[str, Found]) -> _
         " WHERE prefix = %s AND path = %s ORDER BY run_id DESC",
         [prefix, storable(file.path)],
     ).fetchone()
+    if not archived and _has_zeros(head) and not _is_abandoned(prefix, files):
+        return None
     digest, run_id = archived or (content_digest(head), None)
     event.debug_metadata.tfdbg_run_id = (run_id or "").encode()
     return _FileSet(prefix, files, digest, event)
+
+
+def _has_zeros(metadata: bytes) -> bool:
+    """Whether a damaged metadata file looks as if parts of it were still to be written."""
+    return metadata.startswith(b"\0") or metadata.endswith(b"\0") or bytes(8) in metadata
+
+
+def _provisional(
+    connection: Connection, prefix: str, files: dict[str, Found]
+) -> tuple[int, Superseded] | None:
+    if files["metadata"].is_unchanged:
+        return None
+    row = connection.execute(
+        "SELECT run_id, metadata_digest FROM file_sets JOIN files USING (run_id, set_id)"
+        " WHERE prefix = %s AND path = %s AND byte_offset = 0 AND wall_time IS NULL"
+        " AND file_version IS NULL ORDER BY run_id DESC",
+        [prefix, storable(files["metadata"].file.path)],
+    ).fetchone()
+    return row and (row[0], Superseded(_identity(row[1], b"", prefix)))
 
 
 class _RunOfSets:
@@ -144,7 +177,7 @@ class _RunOfSets:
         self._file_sets = file_sets
         self._set_ids: dict[str, int] = {}
 
-    def tasks(self) -> list[Task]:
+    def tasks(self, run_id: int) -> list[Task]:
         """All the sets' graphs come before any traces, since a worker's refer to the chief's."""
         tasks = []
         for suffix in DUMP_SUFFIXES:
@@ -153,7 +186,9 @@ class _RunOfSets:
             for file_set in self._file_sets:
                 if found := file_set.files.get(suffix):
                     read = partial(self._read_file, file_set, suffix)
-                    tasks.append(Task((found,), read, has_outgrown))
+                    earlier_run, superseded = file_set.provisional or (None, None)
+                    supersedes = superseded if earlier_run == run_id else None
+                    tasks.append(Task((found,), read, has_outgrown, supersedes))
         return tasks
 
     def _read_file(self, file_set: _FileSet, suffix: str, writer: RunWriter) -> None:

@@ -100,7 +100,7 @@ seen_files = table(
     "seen_files",
     "A cache that lets a scan pass over unchanged files without opening them.",
     key("path_digest", BYTES, "A hash of the path, which may be too long for an index."),
-    required("stamp", TEXT, "Size and modification time, or an object's version."),
+    required("stamp", TEXT, "Size and modification time, or an object's size and version."),
     optional("kind", TEXT, "dump, events, run_metadata or xspace; NULL for any other file."),
     optional(
         "run_id",
@@ -110,6 +110,11 @@ seen_files = table(
     ),
     optional("searched_bytes", INT8, "How much of an event file is known to hold no RunMetadata."),
     optional("fingerprint", BYTES, "A hash of that part's two ends."),
+    optional(
+        "zero_ranges",
+        BYTES,
+        "Where a file of one message held stretches of zeros, which may yet be filled in.",
+    ),
     Index("seen_files_by_run", "run_id"),
 )
 
@@ -129,6 +134,12 @@ problems = table(
     required("kind", TEXT, "A fixed name for the sort of trouble."),
     required("detail", TEXT, "What is wrong, and what was lost."),
     required("found_at", TIME, "When it was first met.", default="now()"),
+    optional(
+        "lost_bytes",
+        INT8,
+        "The length of a damaged stretch that records follow; NULL if it is a single record.",
+    ),
+    optional("gone_at", TIME, "When a scan found the file gone; NULL while it is there."),
     Index("problems_by_run", "run_id"),
     Index("problems_by_source", "source_id"),
 )

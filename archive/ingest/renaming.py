@@ -1,0 +1,84 @@
+"""Moves a name that the user asked for from an earlier run to the new one."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import chain, count
+
+from archive.store.database import Connection
+from archive.store.locks import registry_transaction
+from archive.store.names import MAX_NAME_LENGTH
+
+# What a name that is taken gets appended, and the room that this needs.
+START_TIME = re.compile(r"-\d{8}T\d{6}(-\d+)?$")
+MAX_UNDATED_LENGTH = MAX_NAME_LENGTH - 30
+
+
+@dataclass(frozen=True, slots=True)
+class Renamed:
+    """An earlier run that had to give up its name."""
+
+    run_id: int
+    former_name: str
+    name: str
+    # The run that has the name now. None if the input held no one run to take it.
+    successor_id: int | None
+
+    def __str__(self) -> str:
+        heir = "no run" if self.successor_id is None else "the new run"
+        return f"{self.former_name} now names {heir}, and the earlier run is {self.name}."
+
+
+def free_name(connection: Connection, name: str, started_at: datetime) -> str:
+    """The name itself if no run has it, else the name with the start time."""
+    dated = f"{name[:MAX_UNDATED_LENGTH]}-{started_at.astimezone(UTC):%Y%m%dT%H%M%S}"
+    candidates = chain([name, dated], (f"{dated}-{number}" for number in count(2)))
+    is_taken = "SELECT FROM runs WHERE name = %s"
+    return next(c for c in candidates if not connection.execute(is_taken, [c]).rowcount)
+
+
+def give_to_newest(connection: Connection, name: str, run_ids: Collection[int]) -> list[Renamed]:
+    """Gives the name to the newest of a log folder's runs, if that one is new to the archive.
+
+    A run is new until it is first settled, so an ingest that was cut short here is made good.
+    """
+    with registry_transaction(connection):
+        holder = connection.execute("SELECT run_id FROM runs WHERE name = %s", [name]).fetchone()
+        if holder is None:
+            return []
+        runs = connection.execute(
+            "SELECT run_id, name, is_settled FROM runs WHERE run_id = ANY(%b::int[])"
+            " ORDER BY coalesce(started_at, archived_at) DESC, run_id DESC",
+            [list(run_ids)],
+        )
+        for run_id, own_name, is_settled in runs.fetchall():
+            if run_id == holder[0]:
+                break
+            wanted_it = START_TIME.sub("", own_name) == name[:MAX_UNDATED_LENGTH]
+            if wanted_it and not is_settled and (run_id > holder[0] or holder[0] in run_ids):
+                return hand_over(connection, name, run_id)
+    return []
+
+
+def hand_over(connection: Connection, name: str, successor_id: int | None) -> list[Renamed]:
+    """Appends its start time to the run that has the name. Its id, tags and pin stay."""
+    rename = "UPDATE runs SET name = %s WHERE run_id = %s"
+    with registry_transaction(connection):
+        holder = connection.execute(
+            "SELECT run_id, coalesce(started_at, archived_at) FROM runs WHERE name = %s", [name]
+        ).fetchone()
+        if holder is None or holder[0] == successor_id:
+            return []
+        run_id, started_at = holder
+        # The successor may hold the very name that the other is about to get.
+        connection.execute(rename, [str(successor_id), successor_id])
+        dated = free_name(connection, name, started_at)
+        connection.execute(rename, [dated, run_id])
+        connection.execute(rename, [name, successor_id])
+        if successor_id is None:
+            # Or commands would take the name for a prefix of the dated one.
+            connection.execute(
+                "INSERT INTO former_names VALUES (%s) ON CONFLICT DO NOTHING", [name]
+            )
+    return [Renamed(run_id, name, dated, successor_id)]

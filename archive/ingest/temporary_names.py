@@ -1,0 +1,29 @@
+"""Recognises the names that files have while they are being copied."""
+
+import re
+
+_TEMPORARY = re.compile(
+    r"""
+    \..+\.[A-Za-z0-9]{6}                              # rsync
+    | .+\.(partial|gstmp|crdownload|part|filepart)    # rclone, gsutil, browsers, WinSCP
+    | .+\.(?=[^.]*[a-f])(?=[^.]*[A-F])[0-9a-fA-F]{8}  # aws s3; in one case, it may be a commit
+    | \.azDownload-.+                                 # azcopy
+    | \._.+                                           # macOS keeps a file's attributes in these
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_TEMPORARY_FOLDERS = (".~tmp~", ".rsync-partial")
+
+
+def is_temporary(path: str) -> bool:
+    """Whether the path alone shows that this is no finished file."""
+    folder, _, name = path.rpartition("/")
+    return bool(_TEMPORARY.fullmatch(name)) or folder.rpartition("/")[2] in _TEMPORARY_FOLDERS
+
+
+def final_names(name: str) -> set[str]:
+    """What a file may be called once it is whole, if `name` is one that any tool made up for it."""
+    names = set()
+    for start in {name, name.removeprefix(".")}:
+        names |= {start[: dot.start()] for dot in re.finditer(r"(?=_?\.)", start)}
+    return names

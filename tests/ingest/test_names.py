@@ -1,0 +1,132 @@
+"""A name that is asked for goes to the new run."""
+
+import shutil
+
+import pytest
+
+from archive import UnknownRunError
+from archive.ingest import folder as folder_ingest
+from tests.support.cli import tfarchive
+from tests.support.digest import digest
+from tests.support.dumps import Dump
+from tests.support.operation import small_dump
+from tests.support.queries import column_of
+
+START = 1_700_000_000
+DATED = "pr-7-20231114T221320"
+
+
+def names(archive):
+    return column_of(archive, "SELECT name FROM runs ORDER BY run_id")
+
+
+@pytest.mark.parametrize("place", ["elsewhere", "beside", "instead"])
+def test_check_judges_the_retry(archive, db_url, tmp_path, place):
+    first = small_dump(tmp_path / "first")
+    archive.ingest(first, name="pr-7", tags={"try": "1"})
+    archive.pin("pr-7")
+    if place == "instead":
+        shutil.rmtree(first)
+    retry = Dump(tmp_path / "second" if place == "elsewhere" else first, started=START + 60)
+    graph = retry.graph("step")
+    retry.op(graph, "Log", "Log")
+    retry.trace(graph, "Log", nan=1)
+    retry.call(graph, nan=1)
+
+    result = tfarchive("ingest", retry.write(), "--name", "pr-7", db=db_url)
+
+    assert f"pr-7 now names the new run, and the earlier run is {DATED}." in result.stderr
+    assert "not applied" not in result.stderr
+    assert archive.check("pr-7", DATED).verdict == "fail"
+    assert (archive.show(DATED)["is_pinned"], archive.tags(DATED)) == (True, {"try": "1"})
+    before = digest(db_url)
+    for folder in (first, retry.folder):
+        assert archive.ingest(folder, name="pr-7").renamed == []
+        for path in folder.iterdir():
+            path.touch()
+        archive.ingest(folder, name="pr-7")
+    assert digest(db_url) == before
+
+
+def test_of_runs_that_arrive_together_the_newest_gets_the_name(archive, tmp_path):
+    for started in (START, START + 60):
+        small_dump(tmp_path, started=started)
+
+    report = archive.ingest(tmp_path, name="pr-7")
+
+    assert [run.run for run in report.runs] == names(archive) == [DATED, "pr-7"]
+    assert (report.renamed, report.unapplied) == ([], [])
+
+
+@pytest.mark.parametrize("name", ["pr-7", "x" * 400], ids=["short", "longest"])
+def test_an_appended_name_that_is_taken_is_numbered(archive, tmp_path, name):
+    for attempt in "abc":
+        archive.ingest(small_dump(tmp_path / attempt), name=name)
+
+    dated = f"{name[:370]}-20231114T221320"
+    assert names(archive) == [dated, f"{dated}-2", name]
+
+
+def test_a_name_that_nobody_asked_for_is_not_taken_away(archive, tmp_path):
+    for attempt in "ab":
+        archive.ingest(small_dump(tmp_path / attempt), default_name="pr-7")
+
+    assert names(archive) == ["pr-7", DATED]
+
+
+def test_an_ingest_that_was_cut_short_hands_the_name_over_when_repeated(
+    archive, tmp_path, monkeypatch
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    archive.ingest(small_dump(tmp_path / "a"), name="pr-7")
+    with monkeypatch.context() as patch:
+        patch.setattr(folder_ingest, "give_to_newest", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            archive.ingest(small_dump(tmp_path / "b"), name="pr-7")
+
+    archive.ingest(tmp_path / "b", name="pr-7")
+
+    assert names(archive) == [DATED, "pr-7"]
+
+
+@pytest.mark.parametrize("holds", ["nothing", "no folder", "an unfinished dump", "two runs"])
+def test_a_retry_without_one_run_leaves_the_name_to_none(archive, db_url, tmp_path, holds):
+    archive.ingest(small_dump(tmp_path / "first"), name="pr-7")
+    retry = tmp_path / "retry"
+    if holds == "nothing":
+        retry.mkdir()
+    elif holds == "an unfinished dump":
+        next(small_dump(retry).glob("*.metadata")).write_bytes(b"")
+    elif holds == "two runs":
+        small_dump(retry / "a"), small_dump(retry / "b")
+
+    result = tfarchive("ingest", retry, "--name", "pr-7", db=db_url)
+
+    assert f"pr-7 now names no run, and the earlier run is {DATED}." in result.stderr
+    with pytest.raises(UnknownRunError, match="renamed"):
+        archive.check("pr-7", DATED)
+
+
+def test_workers_hand_names_over_too(archive, tmp_path):
+    for attempt in ("first", "retry"):
+        small_dump(tmp_path / attempt / "a"), small_dump(tmp_path / attempt / "b")
+    archive.ingest(tmp_path / "first", name="pr-7")
+
+    report = archive.ingest(tmp_path / "retry", name="pr-7", jobs=2)
+
+    assert sorted(each.former_name for each in report.renamed) == ["pr-7/a", "pr-7/b"]
+    assert archive.show("pr-7/a")["location"] == str(tmp_path / "retry" / "a")
+
+
+def test_an_export_takes_the_name_that_is_asked_for(archive, tmp_path):
+    archive.ingest(small_dump(tmp_path / "retry", started=START + 60))
+    archive.export_parquet("retry", output=tmp_path / "lake")
+    archive.delete("retry")
+    archive.ingest(small_dump(tmp_path / "first"), name="pr-7")
+
+    report = archive.ingest(tmp_path / "lake", name="pr-7", restore=True)
+
+    assert [each.name for each in report.renamed] == [DATED]
+    assert names(archive) == [DATED, "pr-7"]
