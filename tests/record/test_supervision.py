@@ -55,6 +55,20 @@ def test_a_run_is_tagged_its_fault_is_told_and_its_files_are_removed(archive, db
     assert not any(temporary.iterdir())
 
 
+def test_only_a_name_that_was_asked_for_is_taken_from_an_earlier_run(archive):
+    notices = []
+    unnamed = archive.record(dumping("mode_shape")).run
+    archive.record(dumping("non_ascii"))
+    assert archive.resolve(unnamed.name) == unnamed
+
+    named = archive.record(dumping("train_broken"), name=unnamed.name, notify=notices.append).run
+    assert archive.resolve(unnamed.name) == named
+    assert any(archive.resolve(unnamed).name in notice for notice in notices)
+
+    archive.record([sys.executable, "-c", "pass"], name=unnamed.name)
+    assert unnamed.name not in archive.runs().column("run")
+
+
 def test_a_job_that_ends_before_it_can_be_stopped_still_fails(db_url):
     assert tfarchive("record", "--stop-on-fault", *dumping("train_broken"), db=db_url).code == 1
 
