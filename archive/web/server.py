@@ -7,7 +7,8 @@ from fastapi import FastAPI
 
 from archive.errors import UsageError
 
-_GRACE_SECONDS = 5
+# Long enough for requests to give up on a frozen database and be answered.
+_GRACE_SECONDS = 7
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -61,6 +61,15 @@ def test_pauses_end_neither_a_transaction_nor_a_session_that_holds_locks(db_url,
             assert connection.execute("SELECT count(*) FROM runs").fetchone() == (0,)
 
 
+def test_ingest_and_export_outlast_the_limit_on_idle_transactions(db_url, limit, tmp_path):
+    limit("idle_in_transaction_session_timeout", "1ms")
+    with Archive(db_url) as archive:
+        archive.ingest(small_dump(tmp_path / "dump"), name="only", retries=0)
+    result = tfarchive("export", "only", "--to", "parquet", "-o", tmp_path / "out", db=db_url)
+    assert result.code == 0, result.stderr
+    assert list((tmp_path / "out").rglob("*.parquet"))
+
+
 def test_our_own_limit_and_a_cancellation_are_worth_a_retry(db_url, connection, monkeypatch):
     monkeypatch.setattr("archive.store.locks._LOCK_TIMEOUT", "10ms")
     with Database.resolve(db_url).connect() as other, connection.transaction():
