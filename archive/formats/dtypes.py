@@ -33,17 +33,19 @@ class DType:
 
     @property
     def numpy(self) -> np.dtype[Any] | None:
+        """None without a layout, and for one that the installed ml-dtypes is too old to know."""
         return None if self.layout is None else _numpy_dtype(self.layout)
 
 
 @cache
-def _numpy_dtype(layout: str) -> np.dtype[Any]:
+def _numpy_dtype(layout: str) -> np.dtype[Any] | None:
     if layout in np.sctypeDict:
         return np.dtype(layout)
     import ml_dtypes  # Takes half a second, which a run without such values need not pay.
 
-    narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, layout))
-    return narrow
+    # TensorFlow 2.15 to 2.17 hold ml-dtypes at versions without the 2-bit types and float4.
+    narrow = getattr(ml_dtypes, layout, None)
+    return None if narrow is None else np.dtype(narrow)
 
 
 def _number(kind: Kind, layout: str, value_list: str, name: str = "", bits: int = 0) -> DType:

@@ -77,8 +77,8 @@ def decode_tensor(proto: TensorProto, *, max_value_bytes: int) -> TensorValue:
     dtype = describe_dtype(code)
     shape = _shape_of(proto)
     count = _element_count(shape)
-    if dtype.numpy is not None:
-        decoded = _decode_numbers(proto, dtype, dtype.numpy, count, max_value_bytes)
+    if dtype.layout:
+        decoded = _decode_numbers(proto, dtype, count, max_value_bytes)
     elif dtype.kind is Kind.STRING:
         decoded = _decode_strings(proto, dtype, count, max_value_bytes)
     else:
@@ -102,6 +102,8 @@ def to_array(dtype: int, shape: Sequence[int], content: bytes) -> NDArray[Any]:
         flat = np.frombuffer(content, described.numpy)
     elif described.kind is Kind.STRING:
         flat = np.array(unpack_strings(content, count), dtype=object)
+    elif described.layout:
+        raise FormatError(f"reading a tensor of type {described.name} needs ml-dtypes 0.5 or later")
     else:
         raise FormatError(f"a tensor of type {described.name} has no value as an array")
     try:
@@ -166,10 +168,10 @@ def _check_size(content: bytes, dtype: DType, size: int) -> None:
         )
 
 
-def _decode_numbers(
-    proto: TensorProto, dtype: DType, layout: np.dtype[Any], count: int, max_value_bytes: int
-) -> _Decoded:
-    width = layout.itemsize
+def _decode_numbers(proto: TensorProto, dtype: DType, count: int, max_value_bytes: int) -> _Decoded:
+    # The types that an older ml-dtypes lacks take a byte each, and lose only their statistics.
+    layout = dtype.numpy
+    width = 1 if layout is None else layout.itemsize
     size = count * width
     if data := proto.tensor_content:
         _check_size(data, dtype, size)
@@ -181,7 +183,9 @@ def _decode_numbers(
         data = (np.frombuffer(data, np.uint8) & dtype.bit_mask).tobytes()
 
     kept = len(data) // width - _trailing_repeats(data, width)
-    statistics = measure(np.frombuffer(data, layout, kept), count - kept, dtype.kind)
+    statistics = Statistics()
+    if layout is not None:
+        statistics = measure(np.frombuffer(data, layout, kept), count - kept, dtype.kind)
     content = None
     if size <= max_value_bytes:
         content = data + data[-width:] * (count - len(data) // width)

@@ -3,11 +3,13 @@ import math
 import struct
 from fractions import Fraction
 
+import google_crc32c
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from archive.formats import dtypes
 from archive.formats.dtypes import DTYPES, STRING, Kind, dtype_name
 from archive.formats.errors import FormatError, LimitError
 from archive.formats.messages import DebugEvent, TensorProto
@@ -273,3 +275,21 @@ def test_strings_are_saved_only_where_nothing_is_lost():
     lopsided = [b"x" * 100_000] + [b""] * 20_000
     with pytest.raises(LimitError, match="padded"):
         to_portable_array(STRING, [len(lopsided)], packed(lopsided))
+
+
+@pytest.mark.parametrize("code", [31, 32, 33], ids=dtype_name)
+def test_a_type_that_ml_dtypes_lacks_keeps_its_value_and_has_no_statistics(code, monkeypatch):
+    listed = {"float8_val": b"\1\2"} if code == 33 else {"int_val": [1, 2]}
+    digest = decode(proto(code, [4], tensor_content=b"\1\2\2\2")).digest
+    monkeypatch.delattr(f"ml_dtypes.{DTYPES[code].layout}", raising=False)
+    monkeypatch.setattr(dtypes, "_numpy_dtype", dtypes._numpy_dtype.__wrapped__)
+
+    value = decode(proto(code, [4], **listed))
+    assert (value.content, value.digest) == (b"\1\2\2\2", digest)
+    assert (value.nan_count, value.zero_count, value.maximum) == (None, None, None)
+    with pytest.raises(FormatError, match=r"needs ml-dtypes 0\.5"):
+        to_array(code, [4], value.content)
+
+
+def test_checksums_are_computed_in_c():
+    assert google_crc32c.implementation == "c"
