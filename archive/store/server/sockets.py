@@ -1,4 +1,4 @@
-"""A path by which libpq can reach the socket in a data folder, wherever that folder is."""
+"""Short paths to the server's socket and programs, wherever their folders are."""
 
 import hashlib
 import os
@@ -19,13 +19,18 @@ _SHORTCUTS = Path("/tmp")
 
 def socket_folder(data: Path) -> Path:
     """The data folder itself, or else a short link to it."""
-    path = str(data / SOCKET_NAME)
+    return short_path(data, _LONGEST_PATH - len(f"/{SOCKET_NAME}"))
+
+
+def short_path(folder: Path, most_bytes: int) -> Path:
+    """The folder itself if its path is short and plain, or else a link to it."""
+    path = str(folder)
     # To libpq a comma separates hosts.
-    if path.isprintable() and "," not in path and len(path.encode()) <= _LONGEST_PATH:
-        return data
-    link = _own_folder() / hashlib.sha256(os.fsencode(data)).hexdigest()[:16]
+    if path.isprintable() and "," not in path and len(path.encode()) <= most_bytes:
+        return folder
+    link = _own_folder() / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
     with suppress(FileExistsError):
-        link.symlink_to(data)
+        link.symlink_to(folder)
     return link
 
 
