@@ -1,5 +1,6 @@
 """Databases for every test. Other shared fixtures are in tests/support/fixtures_*.py."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,9 @@ def private_home(_away_from_the_developers_archive, request, monkeypatch):
     monkeypatch.setenv("TFARCHIVE_HOME", str(home))
     yield home
     PrivateServer(home).stop(immediately=True)
+    # pytest keeps its folders for a while, and these two are large.
+    (home / "reserve").unlink(missing_ok=True)
+    shutil.rmtree(home / "programs", ignore_errors=True)
 
 
 @pytest.fixture(scope="session")

@@ -47,9 +47,9 @@ class Session:
         return self.attempt_once(step)
 
     def attempt_once(self, step: Callable[[Connection], T]) -> T:
-        with translated_errors():
+        with translated_errors(), self._database.naming_a_full_disk():
             if self._connection is None:
-                self._connection = self._database.connect(own_session=True)
+                self._connection = self._database.connect_to_add()
                 self._on_connect(self._connection)
             return step(self._connection)
 

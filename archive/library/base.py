@@ -1,7 +1,7 @@
 """What every topic of the Archive class stands on: a connection, queries, and run references."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -75,8 +75,9 @@ class ArchiveBase:
         """The autocommit connection, opened anew if it was lost, with its errors translated."""
         if self._open is None or (self._open.closed and self._database is not None):
             self._open = self.database.connect(read_only=self._read_only)
+        cause = self._database.naming_a_full_disk() if self._database else nullcontext()
         try:
-            with translated_errors():
+            with translated_errors(), cause:
                 yield self._open
         except (psycopg.errors.NoDataFound, psycopg.errors.RaiseException) as error:
             raise UsageError(f"{reason(error)}.") from error  # Our own functions' RAISE.
@@ -84,6 +85,13 @@ class ArchiveBase:
             raise UsageError(f"A value cannot be used: {reason(error)}.") from error
         except UnicodeEncodeError as error:
             raise UsageError("An argument is not valid UTF-8 text.") from error
+
+    @contextmanager
+    def _removing(self) -> Iterator[Connection]:
+        """The connection, with the room that it takes to remove rows. It does not nest."""
+        server = self._database and self._database.server
+        with server.making_room() if server else nullcontext(), self._connected() as connection:
+            yield connection
 
     @contextmanager
     def _snapshot(self) -> Iterator[Connection]:

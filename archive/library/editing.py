@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from archive.errors import UsageError
-from archive.library.base import ArchiveBase
 from archive.library.references import Run, RunRef, refuse_pinned, retire_name
+from archive.library.retention import Retention
 from archive.store.locks import registry_transaction
 from archive.store.names import check_name, check_tag
 
 
-class Editing(ArchiveBase):
+class Editing(Retention):
     def tags(self, run: RunRef) -> dict[str, str]:
         statement = "SELECT key, value FROM run_tags WHERE run_id = %s ORDER BY key"
         return dict(self._query(statement, [self.resolve(run).run_id]).tuples)
@@ -56,14 +56,13 @@ class Editing(ArchiveBase):
         To delete many, pass `reclaim=False` and call `reclaim_space` once at the end.
         """
         from archive.store.removal import delete_run  # It imports SQLAlchemy, which is slow.
-        from archive.store.space import reclaim_space
 
         found = self.resolve(run, exact=True)
         refuse_pinned([found])
-        with self._connected() as connection:
+        with self._removing() as connection:
             retire_name(connection, found.name)
             if not delete_run(connection, found.run_id):
                 refuse_pinned([replace(found, is_pinned=True)])
-            if reclaim:
-                reclaim_space(connection)
+        if reclaim:
+            self.reclaim_space()
         return found

@@ -80,9 +80,11 @@ class Retention(ArchiveBase):
         rows = []
         for name, started_at, is_pinned, size, run_id in self._query(_CHOSEN, criteria).tuples:
             outcome = "pinned" if is_pinned else "would_prune" if dry_run else "pruned"
-            with self._connected() as connection:
-                if outcome != "pruned" or prune_run(connection, run_id):
-                    rows.append((name, started_at, outcome, size, run_id))
+            if outcome == "pruned":
+                with self._removing() as connection:
+                    if not prune_run(connection, run_id):
+                        continue
+            rows.append((name, started_at, outcome, size, run_id))
         columns = ["run", "started_at", "outcome", "detail_bytes", "run_id"]
         if not dry_run:
             return PruneReport(Rows(columns, rows), self.reclaim_space())
@@ -95,8 +97,9 @@ class Retention(ArchiveBase):
         """Gives the room of whatever was pruned or deleted back to the file system."""
         from archive.store.space import reclaim_space
 
-        with self._connected() as connection:
-            return reclaim_space(connection)
+        server = self._database and self._database.server
+        with self._removing() as connection:
+            return reclaim_space(connection, server.disk.free_bytes if server else None)
 
     def pin(self, run: RunRef) -> Run:
         """Protects the run from pruning and deleting."""

@@ -33,6 +33,8 @@ class DatabaseStatus:
     shards: int | None = None
     """Like `workers`, None unless the archive is distributed."""
     workers: list[str] | None = None
+    is_disk_full: bool | None = None
+    """Known for the private server only."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,10 @@ class ShellCommand:
 @translated_errors()
 def inspect(database: Database) -> DatabaseStatus:
     """Starts nothing, and changes nothing."""
+    is_disk_full = database.server.disk.is_full() if database.server else None
     if database.server and not database.server.is_running():
-        exists = database.server.data.exists()
-        return DatabaseStatus(database.display, "stopped" if exists else "not created")
+        state = "stopped" if database.server.data.exists() else "not created"
+        return DatabaseStatus(database.display, state, is_disk_full=is_disk_full)
     with database.connect_unchecked() as connection:
         installed = schema.installed(connection)
         major, minor = divmod(connection.info.server_version, 10_000)
@@ -63,6 +66,7 @@ def inspect(database: Database) -> DatabaseStatus:
             readers=readers(connection),
             shards=layout.shards if layout else None,
             workers=layout.workers if layout else None,
+            is_disk_full=is_disk_full,
         )
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -113,17 +114,22 @@ class Database:
             raise
         return connection
 
+    def naming_a_full_disk(self) -> AbstractContextManager[None]:
+        """Gives the private server's full disk as the cause of a failure inside, if it is full."""
+        return self.server.disk.named_if_full() if self.server else nullcontext()
+
+    def connect_to_add(self) -> Connection:
+        """A session of its own for ingest, refused while the private server's disk is full."""
+        connection = self.connect(own_session=True)
+        if self.server and self.server.disk.lacks_room():
+            connection.close()
+            raise self.server.disk.full_error()
+        return connection
+
     @translated_errors()
     def connect_unchecked(self, patience: Patience | None = None) -> ArchiveConnection:
         """A connection whatever the state of the schema, for inspecting or upgrading it."""
-        try:
-            connection = self._open()
-        except psycopg.OperationalError as error:
-            # A private server that keeps us waiting is running already.
-            if not self.server or isinstance(error, ConnectionTimeout):
-                raise
-            self.server.start()
-            connection = self._open()
+        connection = self.server.connect(self._open) if self.server else self._open()
         try:
             _check_server(connection)
             connection.patience = patience

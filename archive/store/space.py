@@ -2,9 +2,11 @@
 
 VACUUM only makes that room reusable, and VACUUM FULL shuts readers out for as long as it takes.
 So only a small table is rewritten in place. A large partition is copied while readers go on, and
-the copy takes its place in an instant.
+the copy takes its place in an instant. Where the disk has no room for a copy, the last rows move
+into the gaps, and the partition's end is cut off.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -39,6 +41,8 @@ _LEAST_GAIN_BYTES = 64 << 10
 _SAMPLED_BYTES = 16 << 20
 # A row's header, its pointer in the page, and typical padding.
 _ROW_OVERHEAD_BYTES = 34
+# Beside a copy, the write-ahead log needs room.
+_LOG_BYTES = 32 << 20
 
 # A writer that waits for a run's lock holds a snapshot, but will read nothing with it.
 _OLDER_TRANSACTIONS = """
@@ -57,8 +61,11 @@ class Reclaimed:
     busy_tables: tuple[str, ...]
 
 
-def reclaim_space(connection: Connection) -> Reclaimed:
-    """Compacts the tables that have room to spare. It can be interrupted and repeated at will."""
+def reclaim_space(connection: Connection, free_bytes: Callable[[], int] | None = None) -> Reclaimed:
+    """Compacts the tables that have room to spare. It can be interrupted and repeated at will.
+
+    `free_bytes` tells the room on the server's disk, where that is known.
+    """
     require_own_session(connection)
     is_quiet = _outwait_older_transactions(connection)
     freed_bytes, busy_tables = 0, []
@@ -68,7 +75,7 @@ def reclaim_space(connection: Connection) -> Reclaimed:
             continue
         # Truncating needs the exclusive lock, for which VACUUM would wait seconds on each table.
         relation.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE {is_quiet}) {{relation}}")
-        rewrite = relation.worthwhile_rewrite(before)
+        rewrite = relation.worthwhile_rewrite(before, free_bytes() if free_bytes else math.inf)
         if rewrite and not (is_quiet and rewrite()):
             busy_tables.append(relation.name)
         freed_bytes += max(before - relation.size("total_relation"), 0)
@@ -100,9 +107,15 @@ class _Relation:
         [(size,)] = self.connection.execute(f"SELECT {function}(%s::regclass)", [self.name])
         return int(size)
 
-    def worthwhile_rewrite(self, size_before: int) -> Callable[[], bool] | None:
+    def worthwhile_rewrite(self, size_before: int, free_bytes: float) -> Callable[[], bool] | None:
         live_share = self._live_share(size_before)
-        is_small = self.size("total_relation") <= IN_PLACE_BYTES
+        total_bytes, table_bytes = self.size("total_relation"), self.size("table")
+        # A live share of 0 stands for a table whose gaps are cut off already.
+        gap_bytes = table_bytes * (1 - live_share) if live_share else 0
+        if total_bytes - gap_bytes + _LOG_BYTES > free_bytes:
+            can_shrink = self.run_ids and gap_bytes > _LEAST_GAIN_BYTES
+            return partial(self._fill_gaps, live_share) if can_shrink else None
+        is_small = total_bytes <= IN_PLACE_BYTES
         if 1 - live_share < (_LEAST_GAIN_OF_SMALL if is_small else _LEAST_GAIN_OF_LARGE):
             return None
         if is_small:
@@ -126,6 +139,20 @@ class _Relation:
         )
         # Even a full table has its maps of pages, and a last page that is partly empty.
         return (sampled_bytes / fraction + _LEAST_GAIN_BYTES) / max(self.size("table"), 1)
+
+    def _fill_gaps(self, live_share: float) -> bool:
+        """Needs no room but the log's. After a VACUUM, new rows go to the first gaps."""
+        assert self.run_ids
+        with _without_writers(self.connection, self.run_ids):
+            self.execute(
+                "WITH moved AS (DELETE FROM {relation} WHERE ctid >= format('(%s,0)',"
+                " ceil({kept_bytes} / current_setting('block_size')::float8))::tid RETURNING *)"
+                " INSERT INTO {relation} SELECT * FROM moved",
+                kept_bytes=int(self.size("relation") * live_share),
+            )
+        is_quiet = _outwait_older_transactions(self.connection)
+        self.execute(f"VACUUM (TRUNCATE {is_quiet}) {{relation}}")
+        return is_quiet
 
     def _replace_by_copy(self) -> bool:
         assert self.run_ids

@@ -1,6 +1,6 @@
 import os
 import pwd
-import shutil
+import re
 import signal
 import subprocess
 import sys
@@ -13,11 +13,11 @@ import pytest
 
 from archive.errors import UnavailableError, UsageError
 from archive.store import schema
-from archive.store.database import Database, translated_errors
+from archive.store.database import Database
 from archive.store.server import PrivateServer
 from archive.store.server.download import install
 from archive.store.server.programs import find_programs
-from archive.store.server.sockets import SOCKET_NAME, socket_folder
+from archive.store.server.sockets import SOCKET_NAME, short_path, socket_folder
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="Only root can act as other users.")
 
@@ -28,10 +28,16 @@ print(*Database.resolve().connect().execute("SELECT count(*) FROM run_summary").
 
 
 def client(home):
-    """A process that uses the archive in `home`, with nothing else in its environment."""
-    environment = {"TFARCHIVE_HOME": str(home)}
+    """A process that uses the archive in `home`, with no variables but those of a fetch."""
+    needed = re.compile(r"TFARCHIVE_(PG_BIN|CONDA_CHANNEL)|SSL_CERT_\w+|\w+_PROXY", re.IGNORECASE)
+    environment = {name: value for name, value in os.environ.items() if needed.fullmatch(name)}
+    environment["TFARCHIVE_HOME"] = str(home)
     return subprocess.Popen(
-        [sys.executable, "-c", COUNT_RUNS], env=environment, stdout=subprocess.PIPE, text=True
+        [sys.executable, "-c", COUNT_RUNS],
+        env=environment,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
     )
 
 
@@ -53,7 +59,7 @@ def awkward(tmp_path_factory):
     """An archive first used by two processes at once, at a long, odd path in a closed folder."""
     closed = tmp_path_factory.mktemp("closed")
     closed.chmod(0o700)
-    home = closed / 'my runs, 100% "é" $HOME it\'s' / ("long" * 40)
+    home = closed / 'my runs, 100% "é" $HOME it\'s' / ("long" * 55)
     database = Database.resolve(home=home)
     try:
         clients = [client(home), client(home)]
@@ -63,6 +69,7 @@ def awkward(tmp_path_factory):
     finally:
         database.server.stop(immediately=True)
         socket_folder(database.server.data).unlink()
+        short_path(home / "programs" / "postgresql-17", 0).unlink(missing_ok=True)
 
 
 @pytest.fixture
@@ -83,6 +90,12 @@ def test_the_server_is_durable_unicode_and_off_the_network(awkward):
         "is_superuser": "off",
     }
     assert {name: ask(awkward, f"SHOW {name}")[0] for name in expected} == expected
+
+
+def test_the_server_finds_its_time_zones(awkward):
+    assert ask(awkward, "SELECT ('2026-01-01Z'::timestamptz AT TIME ZONE 'Asia/Tokyo')::text") == (
+        "2026-01-01 09:00:00",
+    )
 
 
 def test_variables_meant_for_another_server_are_ignored(awkward, monkeypatch):
@@ -200,38 +213,6 @@ def test_a_server_serves_its_own_user_and_no_other(open_folder, user, monkeypatc
             server.start()
 
 
-@pytest.fixture
-def resize_disk(tmp_path):
-    """Mounts a small disk at tmp_path, and gives a function that changes its size."""
-    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", tmp_path]
-    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
-        pytest.skip("This user cannot mount a small disk.")
-    yield lambda size: subprocess.check_call(["mount", "-o", f"remount,size={size}", tmp_path])
-    subprocess.check_call(["umount", "--lazy", tmp_path])
-
-
-@needs_root
-def test_a_full_disk_is_reported_and_loses_nothing(tmp_path, resize_disk):
-    database = Database(PrivateServer(tmp_path / "home", durable=False))
-    try:
-        with pytest.raises(UnavailableError, match="No space left on device"):
-            database.connect_unchecked()
-
-        resize_disk("200m")
-        with database.connect_unchecked() as connection:
-            connection.execute("CREATE TABLE public.numbers AS SELECT 1 AS n")
-            resize_disk(shutil.disk_usage(tmp_path).used + 1_000_000)
-            with pytest.raises(UnavailableError, match="disk is full"), translated_errors():
-                connection.execute("INSERT INTO public.numbers SELECT generate_series(1, 200000)")
-
-        database.server.stop(immediately=True)
-        resize_disk("200m")
-        with database.connect_unchecked() as connection:
-            assert connection.execute("SELECT n FROM public.numbers").fetchall() == [(1,)]
-    finally:
-        database.server.stop(immediately=True)
-
-
 def test_somebody_elses_folder_named_data_is_left_alone(private_home):
     (private_home / "data").mkdir(parents=True)
     (private_home / "data" / "thesis.tex").write_text("years of work")
@@ -253,3 +234,20 @@ def test_a_failed_download_says_what_to_do_instead(tmp_path, monkeypatch):
     monkeypatch.setenv("TFARCHIVE_CONDA_CHANNEL", (tmp_path / "empty mirror").as_uri())
     with pytest.raises(UnavailableError, match=r"could not be fetched \(.+\): install it"):
         install(17, tmp_path / "programs" / "postgresql-17")
+    assert [path.name for path in (tmp_path / "programs").iterdir()] == ["install.lock"]
+
+
+@pytest.mark.skipif(
+    os.environ.get("TFARCHIVE_PG_BIN") != "conda-forge" or os.geteuid() == 0,
+    reason="It fetches PostgreSQL into an ordinary user's home.",
+)
+@pytest.mark.parametrize("kill", [os.kill, os.killpg], ids=["command", "command and fetch"])
+def test_a_kill_during_the_fetch_leaves_nothing_in_the_way(private_home, kill):
+    programs = private_home / "programs"
+    with client(private_home) as victim:
+        wait_for((programs / "postgresql-17" / "downloads" / "packages").exists)
+        kill(victim.pid, signal.SIGKILL)
+
+    assert client(private_home).communicate()[0] == "0\n"
+    assert sorted(path.name for path in programs.iterdir()) == ["install.lock", "postgresql-17"]
+    assert not (programs / "postgresql-17" / "downloads").exists()

@@ -25,6 +25,7 @@ _SCHEMA_ADVICE = {
     "newer views": "usable; its views are from a newer tfarchive",
     "newer": "from a newer tfarchive; install that version",
 }
+_FULL_DISK_ADVICE = "full; make room with `tfarchive prune` or `tfarchive delete`"
 _UPGRADE_OUTCOMES = {"empty": "Created the schema in", "older": "Upgraded the schema in"}
 
 
@@ -44,6 +45,7 @@ def status(format: options.FormatOption = Format.TABLE) -> None:
             ("schema", found.schema and _SCHEMA_ADVICE.get(found.schema, found.schema)),
             ("revision", found.revision),
             ("size", text.size(found.size_bytes) if found.size_bytes else None),
+            ("disk", _FULL_DISK_ADVICE if found.is_disk_full else None),
             ("readers", found.readers),
             ("shards", text.count(found.shards) if found.shards else None),
             ("workers", found.workers),

@@ -11,21 +11,25 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
+import psycopg
 from psycopg import pq
 from psycopg.conninfo import make_conninfo
 
 from archive.errors import UnavailableError, UsageError
 from archive.store.server import cluster
 from archive.store.server.account import Account
+from archive.store.server.disk import Disk
 from archive.store.server.programs import find_programs
 from archive.store.server.sockets import SOCKET_NAME, socket_folder
 from archive.store.urls import format_url
+
+T = TypeVar("T")
 
 # Long enough to replay, or to write out, a full write-ahead log on a slow disk.
 _PATIENCE_SECONDS = 300
@@ -59,6 +63,10 @@ class PrivateServer:
     def log(self) -> Path:
         return self.home / "server.log"
 
+    @property
+    def disk(self) -> Disk:
+        return Disk(self.data, lambda: self._signal(signal.SIGHUP))
+
     def url(self, role: str = cluster.ROLE, database: str = cluster.DATABASE) -> str:
         with self._explained_failures():
             host = str(socket_folder(self.data))
@@ -66,10 +74,10 @@ class PrivateServer:
             {"user": role, "dbname": database, "host": host, "port": str(cluster.PORT)}
         )
 
-    def conninfo(self) -> str:
+    def conninfo(self, role: str = cluster.ROLE) -> str:
         """The URL, proof against PG* variables that are meant for some other server."""
         return make_conninfo(
-            self.url(),
+            self.url(role),
             hostaddr="",
             options="",
             sslmode="disable",
@@ -88,6 +96,45 @@ class PrivateServer:
             except BlockingIOError:
                 return True
             return False
+
+    def connect(self, open_connection: Callable[[], T]) -> T:
+        """Opens a connection, for which it starts the server or uses the reserve if need be."""
+        with self._explained_failures():
+            self._require_own_data()
+            try:
+                connection = open_connection()
+            except psycopg.errors.ConnectionTimeout:
+                raise  # A server that keeps us waiting is running already.
+            except psycopg.OperationalError:
+                with self.making_room(wait=False):
+                    connection = open_connection()
+            else:
+                if self.disk.is_full():
+                    with self.making_room(wait=False):
+                        pass  # It shortens the log, and leaves a little room for queries.
+            self.disk.keep_reserve()
+            return connection
+
+    @contextmanager
+    def making_room(self, *, wait: bool = True) -> Iterator[None]:
+        """Has the server running, with room to work in even if its disk is full."""
+        self._require_own_data()
+        with self.disk.using_reserve(wait=wait) as is_low:
+            try:
+                self.start()
+                if is_low:
+                    self._checkpoint()
+                yield
+            except (UnavailableError, psycopg.OperationalError) as error:
+                if not self.disk.is_full():
+                    raise
+                raise UnavailableError(
+                    f"The disk that holds {self.home} is full, and the private server's reserve"
+                    " is used up: remove some other files from it, and try again."
+                ) from error
+            finally:
+                if is_low:
+                    self._checkpoint()
 
     def start(self) -> None:
         """Returns once the server takes connections, having set it up first if need be."""
@@ -109,9 +156,7 @@ class PrivateServer:
                 if not self.is_running():
                     break
                 self._require_this_machine()
-                if pid := self.pid():
-                    with suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGQUIT if immediately else signal.SIGINT)
+                self._signal(signal.SIGQUIT if immediately else signal.SIGINT)
         return True
 
     def pid(self) -> int | None:
@@ -132,6 +177,19 @@ class PrivateServer:
             raise UsageError(
                 f"{self.data} is not a PostgreSQL data folder: choose another TFARCHIVE_HOME."
             ) from None
+
+    def _signal(self, number: int) -> None:
+        if pid := self.pid():
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    def _checkpoint(self) -> None:
+        """Has the server remove the log and the dropped files that it no longer needs."""
+        with (
+            suppress(psycopg.OperationalError),
+            psycopg.connect(self.conninfo(cluster.SUPERUSER), autocommit=True) as connection,
+        ):
+            connection.execute("CHECKPOINT")
 
     def _bring_up(self) -> None:
         log_start = None
