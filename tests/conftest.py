@@ -1,5 +1,6 @@
 """Databases for every test. Other shared fixtures are in tests/support/fixtures_*.py."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 from archive.store.database import Database
 from archive.store.server import PrivateServer
+from archive.store.server.programs import find_programs
 from tests.support.postgres import running_server
 
 pytest_plugins = [
@@ -19,12 +21,24 @@ pytest_plugins = [
 def _away_from_the_developers_archive(tmp_path_factory):
     """Covers the fixtures of wider scope, which are built before any test's own."""
     home = tmp_path_factory.mktemp("homes") / "session"
+    fetched = home.with_name("fetched")
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("TFARCHIVE_DB", raising=False)
         patch.delenv("TFARCHIVE_REQUIRE_DB", raising=False)
         patch.setenv("TFARCHIVE_HOME", str(home))
+        if not {"TFARCHIVE_TEST_SERVER", "TFARCHIVE_TEST_CITUS"} & os.environ.keys():
+            # A machine without PostgreSQL then fetches it once, and not for every home.
+            patch.setenv("TFARCHIVE_PG_BIN", str(find_programs(fetched).folder))
         yield home.parent
+    _clear_away(home)
+    _clear_away(fetched)
+
+
+def _clear_away(home):
     PrivateServer(home).stop(immediately=True)
+    # pytest keeps its folders for a while, and these two are large.
+    (home / "reserve").unlink(missing_ok=True)
+    shutil.rmtree(home / "programs", ignore_errors=True)
 
 
 @pytest.fixture(autouse=True)
@@ -33,10 +47,7 @@ def private_home(_away_from_the_developers_archive, request, monkeypatch):
     home = _away_from_the_developers_archive / f"{abs(hash(request.node.nodeid)):x}"
     monkeypatch.setenv("TFARCHIVE_HOME", str(home))
     yield home
-    PrivateServer(home).stop(immediately=True)
-    # pytest keeps its folders for a while, and these two are large.
-    (home / "reserve").unlink(missing_ok=True)
-    shutil.rmtree(home / "programs", ignore_errors=True)
+    _clear_away(home)
 
 
 @pytest.fixture(scope="session")

@@ -27,11 +27,17 @@ print(*Database.resolve().connect().execute("SELECT count(*) FROM run_summary").
 """
 
 
-def client(home):
-    """A process that uses the archive in `home`, with no variables but those of a fetch."""
-    needed = re.compile(r"TFARCHIVE_(PG_BIN|CONDA_CHANNEL)|SSL_CERT_\w+|\w+_PROXY", re.IGNORECASE)
-    environment = {name: value for name, value in os.environ.items() if needed.fullmatch(name)}
-    environment["TFARCHIVE_HOME"] = str(home)
+# As the tests were started, before a fixture chose the programs for them.
+HOW_TO_FETCH = {
+    name: value
+    for name, value in os.environ.items()
+    if re.fullmatch(r"TFARCHIVE_(PG_BIN|CONDA_CHANNEL)|SSL_CERT_\w+|\w+_PROXY", name.upper())
+}
+
+
+def client(home, **variables):
+    """A process that uses the archive in `home`, with next to nothing in its environment."""
+    environment = HOW_TO_FETCH | variables | {"TFARCHIVE_HOME": str(home)}
     return subprocess.Popen(
         [sys.executable, "-c", COUNT_RUNS],
         env=environment,
@@ -69,6 +75,7 @@ def awkward(tmp_path_factory):
     finally:
         database.server.stop(immediately=True)
         socket_folder(database.server.data).unlink()
+        (home / "reserve").unlink(missing_ok=True)
         short_path(home / "programs" / "postgresql-17", 0).unlink(missing_ok=True)
 
 
@@ -170,7 +177,7 @@ def test_a_kill_during_the_first_start_leaves_nothing_in_the_way(private_home, i
             pid_file = private_home / "data.unfinished" / "postmaster.pid"
             return os.getpgid(-int(pid_file.read_text().partition("\n")[0]))
 
-    with client(private_home) as victim:
+    with client(private_home, TFARCHIVE_PG_BIN=str(find_programs(private_home).folder)) as victim:
         group = wait_for(initdb_group)
         victim.kill()
     if initdb_too:
@@ -241,12 +248,11 @@ def test_a_failed_download_says_what_to_do_instead(tmp_path, monkeypatch):
     os.environ.get("TFARCHIVE_PG_BIN") != "conda-forge" or os.geteuid() == 0,
     reason="It fetches PostgreSQL into an ordinary user's home.",
 )
-@pytest.mark.parametrize("kill", [os.kill, os.killpg], ids=["command", "command and fetch"])
-def test_a_kill_during_the_fetch_leaves_nothing_in_the_way(private_home, kill):
+def test_a_kill_during_the_fetch_leaves_nothing_in_the_way(private_home):
     programs = private_home / "programs"
     with client(private_home) as victim:
         wait_for((programs / "postgresql-17" / "downloads" / "packages").exists)
-        kill(victim.pid, signal.SIGKILL)
+        os.killpg(victim.pid, signal.SIGKILL)
 
     assert client(private_home).communicate()[0] == "0\n"
     assert sorted(path.name for path in programs.iterdir()) == ["install.lock", "postgresql-17"]

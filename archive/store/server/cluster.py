@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -60,9 +63,8 @@ def create_cluster(data: Path, programs: Programs, lock: IO[Any], *, durable: bo
     draft.mkdir(mode=0o700)
     account = Account.for_initdb()
 
-    def run(program: str, *arguments: str, script: str = "") -> str:
-        command = [str(programs.folder / program), *arguments]
-        result = account.run(command, data=draft, holding=lock, script=script)
+    def run(program: Path, *arguments: str, script: str = "") -> str:
+        result = account.run([program, *arguments], data=draft, holding=lock, script=script)
         if result.returncode != 0:
             raise UnavailableError(
                 f"The private server could not be set up in {data.parent}: {cause(result.stdout)}."
@@ -73,17 +75,36 @@ def create_cluster(data: Path, programs: Programs, lock: IO[Any], *, durable: bo
         account.take_over(draft)
         # The C locale sorts alike under every C library, so a system upgrade spoils no index.
         identity = (f"--username={SUPERUSER}", "--auth=trust", "--encoding=UTF8", "--locale=C")
-        run("initdb", *identity, "--no-sync")
+        with _runnable_initdb(programs.folder) as initdb:
+            run(initdb, *identity, "--no-sync")
         single_user = ("--single", "-F", "-c", "exit_on_error=on", "postgres")
-        has_lz4 = "lz4" in run("postgres", *single_user, script=_FIRST_STATEMENTS)
+        has_lz4 = "lz4" in run(programs.folder / "postgres", *single_user, script=_FIRST_STATEMENTS)
         with (draft / "postgresql.conf").open("a") as settings:
             settings.write(_TUNING + ("default_toast_compression = lz4\n" if has_lz4 else ""))
         if durable:
-            run("initdb", "--sync-only")
+            with _runnable_initdb(programs.folder) as initdb:
+                run(initdb, "--sync-only")
         draft.rename(data)
         _flush(data.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def _runnable_initdb(folder: Path) -> Iterator[Path]:
+    """initdb hands its own real path to a shell, so from an odd path it runs as a copy."""
+    if set('"$`\\').isdisjoint(str(folder.resolve())):
+        yield folder / "initdb"
+        return
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="tfarchive-initdb-") as name:
+        stand_in = Path(name, folder.name)
+        stand_in.mkdir()
+        for path in (stand_in.parent, stand_in):
+            path.chmod(0o755)
+        for sibling in set(folder.parent.iterdir()) - {folder}:
+            stand_in.with_name(sibling.name).symlink_to(sibling)
+        (stand_in / "postgres").symlink_to(folder / "postgres")
+        yield Path(shutil.copy(folder / "initdb", stand_in))
 
 
 def cause(output: str) -> str:
