@@ -82,6 +82,10 @@ class Addresses(ArchiveBase):
             for ref in (run_id, name)
         }
 
+    def is_seq_exact(self, run_id: int) -> bool:
+        """False if damage hid some records. Repairing it renumbers those after it."""
+        return not self._value(_MISCOUNTED, [run_id])
+
     def tensor_address(
         self, run_id: int, output_id: int, step: int | None, seq: int | None
     ) -> TensorAddress | None:
@@ -90,8 +94,7 @@ class Addresses(ArchiveBase):
         if output is None:
             return None
         time = None
-        # Records after damage are renumbered when it is repaired. Only then is the step read.
-        if self._value(_MISCOUNTED, [run_id]):
+        if not self.is_seq_exact(run_id):
             params = {"id": run_id, "step": step, "output": output_id, "seq": seq}
             time = self._value(at_step(_TIME, step), params)
         return TensorAddress(output["op_id"], output_key(output), step, seq, time)

@@ -23,6 +23,7 @@ _RUN_PARAMETERS = ("run", "baseline", "last_run")
 class _Lookups:
     archive: Archive
     keys: dict[int | str, str] = field(default_factory=dict)
+    is_seq_exact: dict[int, bool] = field(default_factory=dict)
 
 
 # Imported macros see only globals, so the archive of the page cannot be one of its variables.
@@ -83,8 +84,18 @@ def tensor_url(tensor: Mapping[str, Any], **changes: Any) -> str:
     return _address_url(tensor["run_id"], TensorAddress.of({**tensor, **changes}))
 
 
+def output_url(output: Mapping[str, Any], step: int | None, seq: int | None) -> str:
+    """The same for one tensor of an output. Its time is looked up only if its seq could change."""
+    lookups, run_id = _lookups.get(), output["run_id"]
+    if run_id not in lookups.is_seq_exact:
+        lookups.is_seq_exact[run_id] = lookups.archive.is_seq_exact(run_id)
+    if lookups.is_seq_exact[run_id]:
+        return tensor_url(output, step=step, seq=seq, recorded_at=None)
+    return record_url(run_id, output["output_id"], step, seq)
+
+
 def record_url(run_id: int, output_id: int, step: int | None, seq: int | None) -> str:
-    """The same for a tensor whose row is not at hand."""
+    """The same for a tensor whose output's row is not at hand."""
     address = _lookups.get().archive.tensor_address(run_id, output_id, step, seq)
     return _address_url(run_id, address)
 

@@ -19,7 +19,7 @@ from archive.wording import figures, records, text
 STATIC = Path(__file__).with_name("static")
 _LINKS = (
     *(links.url, links.run_key, links.run_url, links.source_url),
-    *(links.tensor_url, links.record_url, links.origin_url),
+    *(links.tensor_url, links.output_url, links.record_url, links.origin_url),
 )
 
 

@@ -1,6 +1,7 @@
 """A link goes on opening what it opened, or says that it cannot."""
 
 import re
+import shutil
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -9,6 +10,7 @@ from archive import Archive
 from tests.support.cli import tfarchive
 from tests.support.dumps import Dump, record_offsets
 from tests.support.pages import Page
+from tests.support.samples import sample
 from tests.web.conftest import ingest_nights
 
 
@@ -155,3 +157,28 @@ def test_a_typed_comparison_gets_a_lasting_address(web, samples):
     names = {side: samples.resolve(key).name for side, key in response.url.params.items()}
     assert names == {"baseline": "rm_fast", "run": "rm_slow"}
     assert "rm_" not in str(response.url)
+
+
+def test_links_to_results_outlast_the_late_arrival_of_the_program(
+    open_web, archive, db_url, tmp_path
+):
+    """Until then, a call's device has no name, and its first stack passes for another op's."""
+    folder = shutil.copytree(sample("train_broken"), tmp_path / "run")
+    late = {
+        path: path.read_bytes()
+        for path in folder.iterdir()
+        if path.suffix in (".source_files", ".stack_frames", ".graphs")
+    }
+    for path in late:
+        path.write_bytes(b"")
+    archive.ingest(folder)
+    client = open_web(db_url)
+    shown = Page(client.get("/runs/run?show=all&q=__inference")).labelled
+    for path, content in late.items():
+        path.write_bytes(content)
+    archive.ingest(folder)
+    for step, state in ((0, "finite"), (1, "finite"), (8, "NaN")):
+        link = shown[f"__inference_train_step_194:0, step {step}: {state}"]
+        assert (
+            f"__inference_train_step_194:0 in step {step}: {state}" in Page(client.get(link)).text
+        )
