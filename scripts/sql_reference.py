@@ -1,5 +1,6 @@
 """The SQL reference, from the comments in PostgreSQL's catalog."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -44,6 +45,9 @@ names, and only ever gain columns.
 `python -m scripts.references` generates this page from the comments in the database, which psql
 shows with `\\d+ NAME`."""
 
+# A threshold's default, which readers want as a number.
+_THRESHOLD = re.compile(r"\(_default\('(\w+)'::text\)\)::integer|_default\('(\w+)'::text\)")
+
 _SECTIONS = {"view": "Views", "function": "Functions", "table": "Tables"}
 
 
@@ -59,7 +63,15 @@ class SqlObject:
 
 def read_catalog(connection: Connection) -> list[SqlObject]:
     """Every public view, function and table."""
-    return [SqlObject(*row) for row in connection.execute(_CATALOG)]
+
+    def evaluated(default: re.Match[str]) -> str:
+        [(value,)] = connection.execute("SELECT _default(%s)", [default[1] or default[2]])
+        return f"{value:g}"
+
+    return [
+        SqlObject(kind, name, signature and _THRESHOLD.sub(evaluated, signature), *rest)
+        for kind, name, signature, *rest in connection.execute(_CATALOG).fetchall()
+    ]
 
 
 def page(catalog: Sequence[SqlObject]) -> str:

@@ -1,7 +1,7 @@
 """The gate's result, for a terminal and for a pull request."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from archive.cli import output
@@ -24,7 +24,8 @@ def print_check(result: "CheckResult") -> None:
         for index, row in enumerate(rows):
             figures = "  ".join(filter(None, [_what(row, result, str), _values(row)]))
             label = f"{'' if index else part:8}{text.words(row['outcome'])}"
-            lines.append((label, "  ".join(filter(None, [figures, row["detail"]]))))
+            detail = row["detail"] + _own_level(row, result, str)
+            lines.append((label, "  ".join(filter(None, [figures, detail]))))
         if more:
             lines.append(("", f"and {more:,} more; --format csv has them all"))
     output.print_report(lines)
@@ -45,6 +46,7 @@ def markdown(result: "CheckResult") -> str:
             # Only the details of health quote the user's files and functions.
             quotes_user = part == "health" and row["outcome"] != "pass"
             detail = _code(row["detail"]) if quotes_user else row["detail"]
+            detail += _own_level(row, result, _code)
             cells = [part, outcome, _what(row, result, _code), _values(row), detail]
             lines.append("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |")
         if more:
@@ -62,10 +64,36 @@ def _code(given: str) -> str:
 
 
 def _subject(result: "CheckResult", quote: Callable[[str], str]) -> str:
-    run, baselines = quote(result.run), [quote(name) for name in result.baselines]
-    if len(baselines) > 1:
-        return f"{run} against {len(baselines)} runs, {baselines[-1]} to {baselines[0]}"
-    return f"{run} against {baselines[0]}" if baselines else f"{run} has no baseline"
+    run, level = quote(result.run), _main_level(result)
+    if not level:
+        return f"{run} has no baseline"
+    subject = f"{run} against {_some_runs(level, result, quote)}"
+    if len(level) < len(result.baselines):
+        subject += f" (the present level of the last {len(result.baselines)})"
+    return subject
+
+
+def _main_level(result: "CheckResult") -> Sequence[str]:
+    """The runs that the first figure was set against. Rows that have others say so."""
+    return next(filter(None, result.findings.column("level_runs")), result.baselines)
+
+
+def _some_runs(runs: Sequence[str], result: "CheckResult", quote: Callable[[str], str]) -> str:
+    """Names the runs, which come latest first: each of a few, else their span and its gaps."""
+    if len(runs) == 1:
+        return quote(runs[0])
+    span = result.baselines[result.baselines.index(runs[0]) : result.baselines.index(runs[-1])]
+    gaps = [run for run in span if run not in runs]
+    if len(gaps) >= len(runs) - 2:
+        return f"{len(runs)} runs, {', '.join(map(quote, reversed(runs)))}"
+    without = f" without {', '.join(map(quote, reversed(gaps)))}" if gaps else ""
+    return f"{len(runs)} runs, {quote(runs[-1])} to {quote(runs[0])}{without}"
+
+
+def _own_level(row: Row, result: "CheckResult", quote: Callable[[str], str]) -> str:
+    if not row["level_runs"] or row["level_runs"] == _main_level(result):
+        return ""
+    return f" Against {_some_runs(row['level_runs'], result, quote)}."
 
 
 def _scope(result: "CheckResult") -> str:

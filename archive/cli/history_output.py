@@ -6,9 +6,10 @@ from itertools import groupby, pairwise
 from statistics import median
 
 from archive.cli import output
-from archive.library.trends import Change, HistoryReport, Trend
+from archive.library import trend_wording
+from archive.library.trends import Change, ChangeKind, HistoryReport, Trend
 from archive.wording import text
-from archive.wording.figures import METRIC_LABELS, change, quantity
+from archive.wording.figures import METRIC_LABELS, quantity
 
 _BARS, _PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _SPARKLINE_CELLS = 40
@@ -43,22 +44,35 @@ def _print_series(trends: Sequence[Trend], op_changes: Sequence[Change]) -> None
     span = longest[0].run + (f" to {longest[-1].run}" if len(longest) > 1 else "")
     changes = [*(c for trend in trends for c in trend.changes), *op_changes]
     places = {run: place for place, run in enumerate(_runs(trends))}
-    runs = sorted({c.run for c in changes}, key=lambda run: -places.get(run, -1))
-    found = f"changed level at {text.plural(len(runs), 'run')}" if runs else "no change of level"
+    found = trend_wording.conclusion(trends, op_changes)
     summary = f"{text.plural(len(places), 'run')}, {span}"
     output.say(f"{trends[0].series} ({summary}){f': {found}' if len(places) > 1 else ''}")
 
     lines: list[tuple[str, object]] = [(_trend_label(t, trends), _line(t)) for t in trends]
-    for run in runs[:_RUNS_SHOWN]:
-        here = [c for c in changes if c.run == run]
-        described = [f"{_label(c, trends)} {_levels(c)}" for c in here[:_CHANGES_SHOWN]]
+    events: dict[tuple[ChangeKind, str], list[Change]] = {}
+    for c in sorted(changes, key=lambda c: -places.get(c.run, -1)):
+        where = f"{c.previous_run} to {c.run}" if c.kind is ChangeKind.DRIFT else c.run
+        events.setdefault((c.kind, where), []).append(c)
+    for (kind, where), here in list(events.items())[:_RUNS_SHOWN]:
+        described = [
+            f"{_label(c, trends)} {trend_wording.levels(c.before, c.after, c.unit)}"
+            for c in here[:_CHANGES_SHOWN]
+        ]
         if len(here) > _CHANGES_SHOWN:
             described.append(f"and {len(here) - _CHANGES_SHOWN:,} more")
-        caution = "" if any(c.is_confirmed for c in here) else " (too few runs to be sure it lasts)"
+        if duration := trend_wording.duration(here[0]):
+            where += f" ({duration})"
         context = ", ".join(here[0].changed_there) or "nothing that was recorded"
-        lines += [("", ""), ("since", [run + caution, *described]), ("changed there", context)]
-    if earlier := runs[_RUNS_SHOWN:]:
+        label = "drifted" if kind is ChangeKind.DRIFT else "since"
+        lines += [("", ""), (label, [where, *described]), ("changed there", context)]
+    if earlier := [where for _, where in events][_RUNS_SHOWN:]:
         lines += [("", ""), ("earlier changes", ", ".join(earlier))]
+    if doubts := [
+        f"{_trend_label(trend, trends)} {trend_wording.reason(doubt, trend.unit)}"
+        for trend in trends
+        for doubt in trend.doubts
+    ]:
+        lines += [("", ""), ("in doubt", doubts)]
     output.print_report(lines)
 
 
@@ -77,13 +91,8 @@ def _label(of: Trend | Change, trends: Sequence[Trend]) -> str:
     return f"{name} {METRIC_LABELS[of.metric]}"
 
 
-def _levels(found: Change) -> str:
-    ratio = f" ({change(found.after / found.before - 1)})" if found.before else ""
-    return f"{quantity(found.before, found.unit)} > {quantity(found.after, found.unit)}{ratio}"
-
-
 def _segments(trend: Trend) -> Iterator[list[float]]:
-    changed = {found.run for found in trend.changes}
+    changed = {found.run for found in trend.changes if found.kind is ChangeKind.STEP}
     starts = [index for index, point in enumerate(trend.points) if index and point.run in changed]
     for start, end in pairwise([0, *starts, len(trend.points)]):
         yield [point.value for point in trend.points[start:end]]
@@ -94,13 +103,15 @@ def _line(trend: Trend) -> str:
     if len(trend.points) <= _VALUES_SHOWN:
         values = " | ".join(", ".join(quantity(v, trend.unit) for v in s) for s in segments)
     else:
-        typical = quantity(median(segments[-1]), trend.unit)
-        values = f"latest {quantity(trend.points[-1].value, trend.unit)}, level {typical}"
+        values = f"latest {quantity(trend.points[-1].value, trend.unit)}"
+        # A figure that drifted or is in doubt has no one level since its last step.
+        if not trend.doubts and all(c.kind is ChangeKind.STEP for c in trend.changes[-1:]):
+            values += f", level {quantity(median(segments[-1]), trend.unit)}"
     return f"{_sparkline(segments)}  {values}"
 
 
 def _sparkline(segments: Sequence[Sequence[float]]) -> str:
-    """A bar marks each change. A cell of several runs shows the highest, so no spike is lost."""
+    """A bar marks each step. A cell of several runs shows the highest, so no spike is lost."""
     per_cell = -(-sum(map(len, segments)) // _SPARKLINE_CELLS)
     cells = [[max(s[i : i + per_cell]) for i in range(0, len(s), per_cell)] for s in segments]
     low, high = min(map(min, cells)), max(map(max, cells))

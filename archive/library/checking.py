@@ -30,7 +30,8 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class CheckResult:
-    """`findings` are the rows of check_run, and `baselines` has the latest run first."""
+    """`findings` are the rows of check_run, and `baselines` has the latest run first. Each
+    finding's `level_runs` are those of them that its figure was set against."""
 
     run: str
     baselines: tuple[str, ...]
@@ -40,18 +41,7 @@ class CheckResult:
     @property
     def outcomes(self) -> dict[str, str]:
         """For each part that was looked at: fail, pass or not_judged."""
-        seen: dict[str, set[str]] = {}
-        for row in self.findings:
-            seen.setdefault(row["part"], set()).add(row["outcome"])
-        return {part: _outcome(part, outcomes) for part, outcomes in seen.items()}
-
-
-def _outcome(part: str, outcomes: set[str]) -> str:
-    if "fail" in outcomes:
-        return "fail"
-    # An accepted fault says nothing of what went unrecorded.
-    is_judged = "pass" in outcomes or ("accepted" in outcomes and part != "health")
-    return "pass" if is_judged else "not_judged"
+        return {row["part"]: row["part_outcome"] for row in self.findings}
 
 
 class Checking(ArchiveBase):
@@ -68,6 +58,7 @@ class Checking(ArchiveBase):
     ) -> CheckResult:
         """Against one run, or against the `last` earlier runs that have `baseline_tags`.
 
+        Of several runs, the baseline of each figure is those that are at its present level.
         Unasked, it judges the parts that it can. Each of `parts` (health, step, ops, memory) must
         be judged for a pass. `accept` has names of ops, with `*` for any text, that may get worse.
         """

@@ -1,10 +1,9 @@
 """Figures over the runs of a series, and the runs at which they changed level."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
-from typing import Any
 
 from psycopg.types.json import Jsonb
 
@@ -12,8 +11,8 @@ from archive.errors import UsageError
 from archive.library.base import ArchiveBase
 from archive.library.filters import without_slot
 from archive.library.references import RunRef
-from archive.library.rows import Row
-from archive.library.trends import Change, HistoryReport, Point, Trend
+from archive.library.rows import Row, Rows
+from archive.library.trends import Change, ChangeKind, Doubt, DoubtKind, HistoryReport, Point, Trend
 
 _RUN_METRICS = (
     *("step_time", "dump_step_time", "peak_memory", "allocated_memory"),
@@ -30,6 +29,8 @@ _GROUPS = {
 # Searching every op for changes takes about 4 microseconds for each op, run and metric.
 _OPS_SEARCHED = 40_000
 _FEWEST_RUNS_SEARCHED = 5
+# The runs on either side that give the levels around those that are searched.
+_RUNS_AROUND = 8
 
 _RUNS = """
     SELECT run_id, run, started_at, series
@@ -60,8 +61,24 @@ _OP_POINTS = """
         AND figure IS NOT NULL
 """
 _CHANGES = """
-    SELECT * FROM find_change_points(%(tags)s)
-    WHERE series = ANY(%(series)s) AND run_id = ANY(%(runs)s) AND metric = ANY(%(metrics)s) AND
+    SELECT c.*, kind IN ('step', 'drift') AS is_change, count(*) OVER later > 1 AS has_ended
+    FROM _find_changes(%(tags)s, among => %(among)s::integer[], keys => %(keys)s::text[]) AS c
+    WHERE series = ANY(%(series)s) AND metric = ANY(%(metrics)s) AND op_key IS {op_key}
+    WINDOW later AS (
+        PARTITION BY series, metric, op_key, kind IN ('step', 'drift')
+        ORDER BY (SELECT ordered_at FROM _series_members WHERE run_id = c.run_id) DESC, run_id DESC
+    )
+"""
+_NEIGHBOURS = """
+    SELECT run_id
+    FROM (
+        SELECT run_id, bool_or(run_id = ANY(%(runs)s)) OVER (
+            PARTITION BY series ORDER BY ordered_at, run_id
+            ROWS BETWEEN %(margin)s PRECEDING AND %(margin)s FOLLOWING
+        ) AS is_near
+        FROM _tagged_members(%(tags)s)
+    ) AS members
+    WHERE is_near
 """
 _OP_CHANGES = """
     SELECT concat(ops, CASE ops WHEN 1 THEN ' op ' ELSE ' ops ' END,
@@ -159,13 +176,13 @@ class History(ArchiveBase):
     def _step_trends(self, scope: _Scope, wanted: Sequence[str]) -> list[Trend]:
         metrics = [metric for metric in _RUN_METRICS if metric in wanted]
         points = self._query(_RUN_POINTS, {"runs": list(scope.runs), "metrics": metrics})
-        return _trends(scope, points, self._level_changes(scope, metrics, "op_key IS NULL"))
+        return _trends(scope, points, self._level_changes(scope, metrics))
 
     def _op_trends(self, scope: _Scope, wanted: Sequence[str], keys: list[str]) -> list[Trend]:
         metrics = [metric for metric in _OP_METRICS if metric in wanted]
         figures = [_OP_METRICS[metric] for metric in metrics]
         params = {"runs": list(scope.runs), "keys": keys, "metrics": figures}
-        changes = self._level_changes(scope, metrics, "op_key = ANY(%(keys)s)", keys=keys)
+        changes = self._level_changes(scope, metrics, keys=keys)
         return _trends(scope, self._query(_OP_POINTS, params), changes)
 
     def _level_changes_of_ops(
@@ -173,7 +190,7 @@ class History(ArchiveBase):
     ) -> list[Change]:
         metrics = [metric for metric in _OP_METRICS if metric in wanted]
         runs = self._affordable_runs(scope, [_OP_METRICS[m] for m in metrics], notices)
-        changes = self._level_changes(scope, metrics, "op_key IS NOT NULL", runs=runs)
+        changes = _changes(scope, self._level_changes(scope, metrics, searched=runs), set(runs))
         ages = {row["run"]: age for age, row in enumerate(scope.runs.values())}
         return sorted(
             changes,
@@ -208,18 +225,21 @@ class History(ArchiveBase):
         return runs
 
     def _level_changes(
-        self, scope: _Scope, metrics: list[str], condition: str, **more: Any
-    ) -> list[Change]:
-        params = {"tags": scope.tags, "runs": list(scope.runs), "metrics": metrics, **more}
-        params["series"] = list({scope.runs[run_id]["series"] for run_id in params["runs"]})
-        fields = [field for field in Change.__dataclass_fields__ if field != "changed_there"]
-        return [
-            Change(
-                **{field: row[field] for field in fields},
-                changed_there=scope.context(row["previous_run"], row["run"]),
-            )
-            for row in self._query(_CHANGES + condition, params)
-        ]
+        self,
+        scope: _Scope,
+        metrics: list[str],
+        *,
+        keys: list[str] | None = None,
+        searched: list[int] | None = None,
+    ) -> Rows:
+        """Changes and doubts: of the step, of the ops with `keys`, or of any op of `searched`."""
+        params = {"tags": scope.tags, "metrics": metrics, "keys": keys, "among": None}
+        params["series"] = list({run["series"] for run in scope.runs.values()})
+        if searched is not None:
+            near = {"tags": scope.tags, "runs": searched, "margin": _RUNS_AROUND}
+            params["among"] = self._query(_NEIGHBOURS, near).column("run_id")
+        is_of_step = keys is None and searched is None
+        return self._query(_CHANGES.format(op_key="NULL" if is_of_step else "NOT NULL"), params)
 
     def _keys_named(self, scope: _Scope, op: str) -> list[str]:
         """Names shift, so in each series a name means the ops that had it most lately."""
@@ -258,7 +278,21 @@ def _metrics(asked: Iterable[str] | None) -> list[str]:
     return found
 
 
-def _trends(scope: _Scope, figures: Iterable[Row], changes: Sequence[Change]) -> list[Trend]:
+def _changes(scope: _Scope, found: Rows, runs: Container[int]) -> list[Change]:
+    """The change points of those runs."""
+    stored = Change.__dataclass_fields__.keys() - {"changed_there", "kind"}
+    return [
+        Change(
+            **{field: row[field] for field in stored},
+            changed_there=scope.context(row["previous_run"], row["run"]),
+            kind=ChangeKind(row["kind"]),
+        )
+        for row in found
+        if row["is_change"] and row["run_id"] in runs
+    ]
+
+
+def _trends(scope: _Scope, figures: Iterable[Row], changes: Rows) -> list[Trend]:
     """Figures that were measured in different ways go into different trends."""
     ages = {run_id: age for age, run_id in enumerate(scope.runs)}
     series = {row["series"]: None for row in scope.runs.values()}
@@ -267,7 +301,14 @@ def _trends(scope: _Scope, figures: Iterable[Row], changes: Sequence[Change]) ->
     for row in sorted(figures, key=lambda row: -ages[row["run_id"]]):
         key = (scope.runs[row["run_id"]]["series"], row["op_key"], row["metric"], row["basis"])
         groups.setdefault(key, []).append(row)
-    found = {(c.run, c.op_key, c.metric): c for c in changes}
+    found = {(c.run, c.op_key, c.metric): c for c in _changes(scope, changes, scope.runs)}
+    doubts = {
+        (row["run"], row["op_key"], row["metric"]): Doubt(
+            DoubtKind(row["kind"]), row["run"], row["previous_run"], row["before"], row["after"]
+        )
+        for row in changes
+        if not row["is_change"]
+    }
 
     def points(rows: list[Row]) -> Iterator[Point]:
         for row in rows:
@@ -279,8 +320,9 @@ def _trends(scope: _Scope, figures: Iterable[Row], changes: Sequence[Change]) ->
     for key in sorted(groups, key=lambda k: (recency[k[0]], k[1] or "", places[k[2]], k[3])):
         name, op_key, metric, basis = key
         latest, own = groups[key][-1], tuple(points(groups[key]))
-        at = (found.get((point.run, op_key, metric)) for point in own)
+        at = [(point.run, op_key, metric) for point in own]
         op = (latest["op_name"], latest["graph"], op_key)
-        changed = tuple(filter(None, at))
-        trends.append(Trend(name, metric, latest["unit"], *op, own, changed, basis))
+        changed = tuple(filter(None, map(found.get, at)))
+        doubted = tuple(filter(None, map(doubts.get, at)))
+        trends.append(Trend(name, metric, latest["unit"], *op, own, changed, basis, doubted))
     return trends

@@ -3,14 +3,25 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import StrEnum
 
 from archive.library.rows import Rows
 
 _CONFIRMING_RUNS = 3
 _COLUMNS = (
     *("series", "run", "started_at", "op_name", "graph", "op_key", "metric", "value", "unit"),
-    *("is_change_point", "before", "after", "changed_there"),
+    *("is_change_point", "before", "after", "changed_there", "kind", "previous_run"),
 )
+
+
+class ChangeKind(StrEnum):
+    STEP = "step"
+    DRIFT = "drift"
+
+
+class DoubtKind(StrEnum):
+    SLIGHT = "slight"
+    NOT_JUDGED = "not_judged"
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,11 @@ class Change:
     after: float
     runs_after: int
     changed_there: tuple[str, ...]
+    kind: ChangeKind
+    run_id: int
+    previous_run_id: int
+    has_ended: bool
+    """Whether the figure has changed again since."""
 
     @property
     def is_confirmed(self) -> bool:
@@ -49,10 +65,22 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Doubt:
+    """A row of unconfirmed_changes. The levels are None where no move was seen."""
+
+    kind: DoubtKind
+    run: str
+    previous_run: str
+    before: float | None
+    after: float | None
+
+
+@dataclass(frozen=True)
 class Trend:
     """One metric of one op, or of the whole step, over a series. The oldest run comes first.
 
     `basis` says how it was measured. Figures of different bases make separate trends.
+    Only a trend with neither `changes` nor `doubts` is known to have kept its level.
     """
 
     series: str
@@ -64,6 +92,7 @@ class Trend:
     points: tuple[Point, ...]
     changes: tuple[Change, ...]
     basis: str
+    doubts: tuple[Doubt, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -81,15 +110,19 @@ class HistoryReport:
         """A row for each point of each trend, then one, without a value, for each op's change."""
         rows = []
         for trend in self.trends:
-            changes = {change.run: change for change in trend.changes}
+            changes: dict[str, Change | Doubt] = {doubt.run: doubt for doubt in trend.doubts}
+            changes |= {change.run: change for change in trend.changes}
             rows += [_row(trend, p, p.value, changes.get(p.run)) for p in trend.points]
         rows += [_row(change, change, None, change) for change in self.op_changes]
         return Rows(_COLUMNS, rows, notices=self.notices)
 
 
 def _row(
-    of: Trend | Change, at: Point | Change, value: float | None, change: Change | None
+    of: Trend | Change, at: Point | Change, value: float | None, found: Change | Doubt | None
 ) -> tuple[object, ...]:
-    levels = (change.before, change.after, list(change.changed_there)) if change else (None,) * 3
     place = (of.series, at.run, at.started_at, of.op_name, of.graph, of.op_key)
-    return *place, of.metric, value, of.unit, change is not None, *levels
+    figure = (*place, of.metric, value, of.unit, isinstance(found, Change))
+    if found is None:
+        return *figure, None, None, None, None, None
+    context = list(found.changed_there) if isinstance(found, Change) else None
+    return *figure, found.before, found.after, context, found.kind.value, found.previous_run

@@ -1,6 +1,25 @@
 -- The statistics behind every verdict on time and memory. docs/timing.md explains them.
 -- Times are compared as logarithms of ratios, so that errors are relative and slower mirrors faster.
 
+-- The default of each threshold, for every function that takes it. History looks at every run of a
+-- series, so its min_score, here min_level_score, is stricter than that of one comparison.
+CREATE OR REPLACE FUNCTION _default(threshold text) RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE threshold
+    WHEN 'min_change' THEN 0.17
+    WHEN 'min_step_change' THEN 0.1
+    WHEN 'min_memory_change' THEN 0.1
+    WHEN 'min_share' THEN 0.01
+    WHEN 'min_samples' THEN 4
+    WHEN 'min_score' THEN 3
+    WHEN 'min_level_score' THEN 4
+    WHEN 'run_noise' THEN 0.035
+END;
+
+-- By how much equal runs are taken to differ in a figure. The debugger makes them differ more.
+CREATE OR REPLACE FUNCTION _run_noise(figure text, run_noise double precision) RETURNS double precision
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN run_noise * CASE figure WHEN 'dump_step_time' THEN 3 ELSE 1 END;
+
 -- Clocks tick in microseconds, so less than one tells nothing.
 CREATE OR REPLACE FUNCTION _log_ratio(baseline_us double precision, run_us double precision)
 RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -26,16 +45,7 @@ END;
 
 CREATE OR REPLACE FUNCTION _median(numbers double precision[]) RETURNS double precision
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
-DECLARE
-    low double precision;
-    high double precision;
 BEGIN
-    -- Change points ask for thousands of medians of five, and a query takes ten times as long as this.
-    IF cardinality(numbers) = 5 AND array_position(numbers, NULL) IS NULL THEN
-        low := greatest(least(numbers[1], numbers[2]), least(numbers[3], numbers[4]));
-        high := least(greatest(numbers[1], numbers[2]), greatest(numbers[3], numbers[4]));
-        RETURN greatest(least(low, high), least(greatest(low, high), numbers[5]));
-    END IF;
     RETURN (SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY n) FROM unnest(numbers) AS n);
 END
 $$;
@@ -173,4 +183,19 @@ RETURN log_ratio - CASE
     WHEN (shift).is_run_wide
         THEN greatest(least((shift).log_ratio, 0), least(greatest((shift).log_ratio, 0), log_ratio))
     ELSE (shift).log_ratio
+END;
+
+-- The verdict on an op's time, beyond the shift. `error` is that of the difference, and relative.
+CREATE OR REPLACE FUNCTION _op_verdict(
+    baseline_us double precision, run_us double precision, has_samples boolean, error double precision, shift _shift,
+    min_change double precision, min_us double precision, min_score double precision
+) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE
+    WHEN NOT has_samples THEN 'too_few_samples'
+    WHEN abs(run_us - baseline_us * CASE WHEN (shift).is_run_wide THEN exp((shift).log_ratio) ELSE 1 END) < min_us
+        THEN 'unchanged'
+    ELSE _time_verdict(
+        _beyond_shift(_log_ratio(baseline_us, run_us), shift),
+        greatest(ln(1 + min_change), min_score * greatest(error, (shift).scatter))
+    )
 END;

@@ -6,6 +6,7 @@ FROM op_rollups AS t
 JOIN ops AS o USING (run_id, op_id);
 
 -- Against several baselines, an op is matched with the first, and followed from there by its key.
+-- Its time is that of the runs in which both the step and the op itself are at their present level.
 CREATE OR REPLACE FUNCTION _compare_ops(
     baseline_ids integer[], id integer,
     min_change double precision, min_share double precision, min_samples integer,
@@ -14,12 +15,13 @@ CREATE OR REPLACE FUNCTION _compare_ops(
 LANGUAGE plpgsql STABLE
 SET search_path = tfarchive SET enable_nestloop = off SET enable_seqscan = off SET jit = off SET work_mem = '64MB' AS $$
 DECLARE
-    comparable integer[] := _comparable(baseline_ids, id, 'step_time');
+    measured_alike integer[] := _comparable(baseline_ids, id, 'step_time');
+    comparable integer[] := _present_level(measured_alike, 'step_time');
     ids integer[] := coalesce(nullif(comparable, '{}'), baseline_ids[1:1]);
     shift _shift := _shift_between(comparable, id, min_samples);
     pace double precision := CASE WHEN shift.is_run_wide THEN exp(shift.log_ratio) ELSE 1 END;
     min_us double precision := min_share * (_pooled(ids, 'step_time')).median;
-    min_bytes double precision := min_share * (_pooled(ids, 'allocated_memory')).median;
+    min_bytes double precision := min_share * (_pooled(_baseline_for(baseline_ids, id, 'allocated_memory'), 'allocated_memory')).median;
 BEGIN
     -- Against a run without timings, no op can be said to be added or removed.
     IF NOT EXISTS (SELECT FROM op_rollups WHERE run_id = id)
@@ -29,30 +31,48 @@ BEGIN
     END IF;
 
     RETURN QUERY
-    WITH history AS (
-        SELECT t.run_id, o.op_key, t.device_id, t.samples, t.time_us, t.p25, t.p75, t.allocated_bytes
+    -- Only an op that is heavy in some run can get a verdict, so only those need a level of their own.
+    WITH levels AS MATERIALIZED (
+        SELECT op_key,
+            CASE WHEN max(time_us) >= min_us THEN _present_level(ids, 'step_time', op_key) END AS time_ids,
+            CASE WHEN max(allocated_bytes) >= min_bytes AND max(allocated_bytes) > min(allocated_bytes)
+                THEN _present_level(measured_alike, 'allocated_memory', op_key)
+            END AS memory_ids
+        FROM op_figures
+        WHERE cardinality(measured_alike) > 1 AND run_id = ANY (measured_alike || id)
+        GROUP BY op_key
+        HAVING max(time_us) >= min_us OR max(allocated_bytes) >= min_bytes
+    ),
+    history AS (
+        SELECT t.run_id, o.op_key, t.device_id, t.samples, t.time_us, t.p25, t.p75, t.allocated_bytes,
+            t.run_id = ANY (coalesce(l.time_ids, ids)) AS is_timed,
+            t.run_id = ANY (coalesce(l.memory_ids, measured_alike)) AS is_weighed
         FROM op_rollups AS t
         JOIN ops AS o USING (run_id, op_id)
-        WHERE cardinality(ids) > 1 AND t.run_id = ANY (ids) AND o.run_id = ANY (ids)
+        LEFT JOIN levels AS l ON l.op_key = o.op_key
+        WHERE cardinality(measured_alike) > 1 AND t.run_id = ANY (measured_alike) AND o.run_id = ANY (measured_alike)
     ),
     -- What all the ops of a night shared is the shift's business, and no spread of an op's own.
     nights AS (
         SELECT h.run_id, percentile_cont(0.5) WITHIN GROUP (ORDER BY h.time_us / latest.time_us) AS slowness
         FROM history AS h
         JOIN history AS latest USING (op_key, device_id)
-        WHERE latest.run_id = ids[1] AND least(h.time_us, latest.time_us) >= 10
+        WHERE latest.run_id = ids[1] AND h.is_timed AND latest.is_timed AND least(h.time_us, latest.time_us) >= 10
         GROUP BY h.run_id
     ),
     pooled AS (
         SELECT
-            op_key, device_id, sum(samples) AS samples,
-            percentile_cont(0.5) WITHIN GROUP (ORDER BY time_us) AS time_us,
-            sqrt(sum(_median_error(time_us, p25, p75, samples) ^ 2)) / count(*) AS error,
+            op_key, device_id, sum(samples) FILTER (WHERE is_timed) AS samples,
+            percentile_cont(0.5) WITHIN GROUP (ORDER BY time_us) FILTER (WHERE is_timed) AS time_us,
+            sqrt(sum(_median_error(time_us, p25, p75, samples) ^ 2) FILTER (WHERE is_timed))
+                / count(*) FILTER (WHERE is_timed) AS error,
             _run_to_run_error(
-                percentile_cont('{0.25, 0.5, 0.75}'::float8[]) WITHIN GROUP (ORDER BY time_us / coalesce(slowness, 1)),
-                count(*)
+                percentile_cont('{0.25, 0.5, 0.75}'::float8[]) WITHIN GROUP (ORDER BY time_us / coalesce(slowness, 1))
+                    FILTER (WHERE is_timed),
+                count(*) FILTER (WHERE is_timed)
             ) AS run_to_run_error,
-            percentile_cont('{0.25, 0.5, 0.75}'::float8[]) WITHIN GROUP (ORDER BY allocated_bytes) AS bytes
+            percentile_cont('{0.25, 0.5, 0.75}'::float8[]) WITHIN GROUP (ORDER BY allocated_bytes)
+                FILTER (WHERE is_weighed) AS bytes
         FROM history
         LEFT JOIN nights USING (run_id)
         GROUP BY op_key, device_id
@@ -79,15 +99,10 @@ BEGIN
             CASE
                 WHEN b.time_us IS NULL THEN 'added'
                 WHEN r.time_us IS NULL THEN 'removed'
-                WHEN comparable = '{}' OR least(b.samples, r.samples) < min_samples THEN 'too_few_samples'
-                WHEN abs(r.time_us - b.time_us * pace) < min_us THEN 'unchanged'
-                ELSE _time_verdict(
-                    _beyond_shift(_log_ratio(b.time_us, r.time_us), shift),
-                    greatest(ln(1 + min_change), min_score * greatest(
-                        sqrt(b.error ^ 2 + _median_error(r.time_us, r.p25, r.p75, r.samples) ^ 2),
-                        b.run_to_run_error,
-                        shift.scatter
-                    ))
+                ELSE _op_verdict(
+                    b.time_us, r.time_us, comparable <> '{}' AND least(b.samples, r.samples) >= min_samples,
+                    greatest(sqrt(b.error ^ 2 + _median_error(r.time_us, r.p25, r.p75, r.samples) ^ 2), b.run_to_run_error),
+                    shift, min_change, min_us, min_score
                 )
             END AS verdict,
             CASE WHEN comparable <> '{}' THEN coalesce(r.time_us, 0) - coalesce(b.time_us, 0) * pace END AS gained_us,
@@ -125,11 +140,11 @@ $$;
 CREATE OR REPLACE FUNCTION compare_timings(
     baseline text,
     run text,
-    min_change double precision DEFAULT 0.17,
-    min_share double precision DEFAULT 0.01,
-    min_samples integer DEFAULT 4,
-    min_score double precision DEFAULT 3,
-    min_memory_change double precision DEFAULT 0.1
+    min_change double precision DEFAULT _default('min_change'),
+    min_share double precision DEFAULT _default('min_share'),
+    min_samples integer DEFAULT _default('min_samples')::integer,
+    min_score double precision DEFAULT _default('min_score'),
+    min_memory_change double precision DEFAULT _default('min_memory_change')
 ) RETURNS SETOF timing_comparison
 LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 BEGIN

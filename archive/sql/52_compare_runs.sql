@@ -21,7 +21,7 @@ DECLARE
     error double precision := greatest(
         sqrt(b.error ^ 2 + r.error ^ 2 + CASE
             WHEN b.runs >= 5 THEN 0
-            ELSE (1 + 1.0 / greatest(b.runs, 1)) * (run_noise * CASE figure WHEN 'dump_step_time' THEN 3 ELSE 1 END) ^ 2
+            ELSE (1 + 1.0 / greatest(b.runs, 1)) * _run_noise(figure, run_noise) ^ 2
         END),
         _run_to_run_error(between_runs, b.runs)
     );
@@ -136,12 +136,12 @@ $$;
 CREATE OR REPLACE FUNCTION compare_runs(
     baseline text,
     run text,
-    min_step_change double precision DEFAULT 0.1,
-    min_share double precision DEFAULT 0.01,
-    min_samples integer DEFAULT 4,
-    min_score double precision DEFAULT 3,
-    min_memory_change double precision DEFAULT 0.1,
-    run_noise double precision DEFAULT 0.035
+    min_step_change double precision DEFAULT _default('min_step_change'),
+    min_share double precision DEFAULT _default('min_share'),
+    min_samples integer DEFAULT _default('min_samples')::integer,
+    min_score double precision DEFAULT _default('min_score'),
+    min_memory_change double precision DEFAULT _default('min_memory_change'),
+    run_noise double precision DEFAULT _default('run_noise')
 ) RETURNS SETOF run_comparison
 LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE

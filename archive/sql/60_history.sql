@@ -24,6 +24,18 @@ BEGIN ATOMIC
     );
 END;
 
+-- For each series and figure, the runs that measured it in one way, oldest first.
+CREATE OR REPLACE FUNCTION _figure_series(tags jsonb, among integer[])
+RETURNS TABLE (series text, metric text, ids integer[]) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT s.series, f.metric, array_agg(s.run_id ORDER BY s.ordered_at, s.run_id)
+    FROM _tagged_members(tags) AS s
+    JOIN run_figures AS f USING (run_id)
+    WHERE f.metric NOT IN ('host_time', 'kernel_time', 'copy_time') AND (among IS NULL OR s.run_id = ANY (among))
+    GROUP BY s.series, f.metric, f.basis
+    HAVING count(*) > 1;
+END;
+
 
 CREATE OR REPLACE VIEW run_series AS
 SELECT

@@ -1,293 +1,319 @@
--- The runs at which a series changed level. docs/history.md explains the method.
+-- Where a series changed level. docs/history.md explains the method.
 --
--- A run is judged from the five runs before it and the five that start with it, so nothing is stored,
--- a new tag takes effect at once, and a WHERE on run, series, metric or op narrows the work. For that
--- the planner must see into the functions that return rows: they are plain SQL, without SET.
-
--- The levels {before, after} if the series moves between `earlier` and `later`, both oldest first.
--- `noise` is the least relative deviation of one run that is to be assumed.
-CREATE OR REPLACE FUNCTION _levels(
-    earlier double precision[], later double precision[],
-    min_change double precision, min_difference double precision, min_score double precision,
-    noise double precision
-) RETURNS double precision[] LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = tfarchive AS $$
-DECLARE
-    n integer := cardinality(earlier);
-    m integer := cardinality(later);
-    before double precision := _median(earlier);
-    after double precision := _median(later);
-    direction double precision := sign(after - before);
-    midway double precision := (before + after) / 2;
-    deviation double precision;
-BEGIN
-    IF abs(after - before) <= greatest(min_difference, min_change * least(before, after))
-        -- Every run near a change has it in its window. It belongs to the one that crosses over and stays.
-        OR (earlier[n] - midway) * direction >= 0
-        OR (later[1] - midway) * direction <= 0
-        OR (later[2] - midway) * direction <= 0
-        OR (earlier[n - 1] - midway) * direction > 0 AND (earlier[n - 2] - midway) * direction > 0
-    THEN
-        RETURN NULL;
-    END IF;
-    deviation := greatest(noise * least(before, after), 1.483 * _median(ARRAY(
-        SELECT abs(x - before) FROM unnest(earlier) AS x WHERE n > 1
-        UNION ALL
-        SELECT abs(x - after) FROM unnest(later) AS x WHERE m > 1
-    )));
-    -- From three values on, a median varies about 1.4 times as much as a mean.
-    RETURN CASE WHEN abs(after - before) > min_score * deviation * sqrt(
-        CASE WHEN n > 2 THEN 1.4 ELSE 1 END / n::float8 + CASE WHEN m > 2 THEN 1.4 ELSE 1 END / m::float8
-    ) THEN ARRAY[before, after] END;
-END
-$$;
-
--- A cheap test that spares nearly every run the one above: a change opens with half its size at least.
-CREATE OR REPLACE FUNCTION _jumps(
-    previous double precision, value double precision, min_change double precision, min_difference double precision
-) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN abs(value - previous) > greatest(min_difference, min_change * least(previous, value)) / 2;
-
--- Each figure with its neighbours, among the runs of its series that have the tags and measured it alike.
--- Fewer than five runs have no level to speak of, so there each is set against the one before alone.
-CREATE OR REPLACE FUNCTION _figure_windows(tags jsonb) RETURNS TABLE (
-    run_id integer, run text, started_at timestamptz, series text, metric text, value double precision,
-    previous_id integer, previous_run text, previous double precision, earlier_ids integer[], later_ids integer[]
-) LANGUAGE sql STABLE
-BEGIN ATOMIC
-    SELECT w.run_id, w.run, w.started_at, t.series, t.metric, w.value, w.previous_id, w.previous_run, w.previous,
-        w.ids[w.place - CASE WHEN cardinality(w.ids) < 5 THEN 1 ELSE 5 END:w.place - 1],
-        w.ids[w.place:w.place + CASE WHEN cardinality(w.ids) < 5 THEN 0 ELSE 4 END]
-    FROM (
-        -- One window over all the figures would spend most of its time on sorting these three texts.
-        SELECT s.series, f.metric, array_agg(s.run_id) AS run_ids, array_agg(s.run) AS runs,
-            array_agg(s.started_at) AS starts, array_agg(s.ordered_at) AS times, array_agg(f.value) AS figures
-        FROM _tagged_members(tags) AS s
-        JOIN run_figures AS f USING (run_id)
-        WHERE f.metric NOT IN ('host_time', 'kernel_time', 'copy_time')
-        GROUP BY s.series, f.metric, f.basis
-        HAVING sign(count(*) - 1) = 1
-    ) AS t,
-    LATERAL (
-        SELECT run_id, run, started_at, value,
-            lag(run_id) OVER w AS previous_id, lag(run) OVER w AS previous_run, lag(value) OVER w AS previous,
-            array_agg(run_id) OVER w AS ids, (row_number() OVER w)::integer AS place
-        FROM (SELECT unnest(run_ids), unnest(runs), unnest(starts), unnest(times), unnest(figures))
-            AS point (run_id, run, started_at, ordered_at, value)
-        WINDOW w AS (ORDER BY ordered_at, run_id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
-    ) AS w
-    -- Both tests are equalities, for which the planner expects few rows. It cannot know that almost none
-    -- pass the later tests, and would have the query compiled (JIT), which takes seconds.
-    WHERE sign(w.place - 1) = 1;
-END;
-
-CREATE OR REPLACE FUNCTION _op_figure(
-    metric text, time_us double precision, bytes double precision, nonfinite double precision, zero double precision
-) RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE metric
-    WHEN 'step_time' THEN time_us WHEN 'allocated_memory' THEN bytes
-    WHEN 'nonfinite_share' THEN nonfinite WHEN 'zero_share' THEN zero
-END;
+-- Nothing is stored, so a new tag takes effect at once. For a WHERE on series or metric to narrow the
+-- work, the planner must see into _find_changes and its callers: they are plain SQL, without SET.
 
 CREATE OR REPLACE FUNCTION _metric_unit(metric text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN metric LIKE '%time' THEN 'us' WHEN metric LIKE '%memory' THEN 'bytes' ELSE 'share' END;
 
--- Adding a layer moves the share of non-finite tensors a little, and training moves that of zeros.
-CREATE OR REPLACE FUNCTION _least_change(metric text, of_time double precision, of_memory double precision)
-RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE metric
-    WHEN 'nonfinite_share' THEN 0.5 WHEN 'zero_share' THEN 0
-    WHEN 'peak_memory' THEN of_memory WHEN 'allocated_memory' THEN of_memory
-    ELSE of_time
-END;
-
-CREATE OR REPLACE FUNCTION _least_difference(metric text, share_of_step double precision)
-RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE metric
-    WHEN 'nonfinite_share' THEN 0 WHEN 'zero_share' THEN 0.05
-    WHEN 'peak_memory' THEN 4096 WHEN 'allocated_memory' THEN greatest(share_of_step, 4096)
-    ELSE share_of_step
-END;
-
--- What a run's time deviates by at least: its median's own error, and what equal runs differ by.
--- NULL where that is all there is to go by, and too few steps were timed to know it.
-CREATE OR REPLACE FUNCTION _time_noise(errors double precision[], samples bigint, run_noise double precision)
-RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN cardinality(errors) > 2 OR samples >= 4 THEN sqrt(_median(errors) ^ 2 + run_noise ^ 2) END;
-
-CREATE OR REPLACE FUNCTION _run_levels(
-    earlier_ids integer[], later_ids integer[], figure text,
-    min_change double precision, min_score double precision, run_noise double precision
-) RETURNS double precision[] LANGUAGE plpgsql STABLE
-SET search_path = tfarchive SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    earlier double precision[];
-    later double precision[];
-    noise double precision;
+-- The steps and drifts of one figure, from place `origin` to place `target`. Any of `origins`, nearest
+-- first, stands for the old level. Without either, one row says so if noise could hide a large change.
+CREATE OR REPLACE FUNCTION _moves(
+    figures double precision[], scaled double precision[], errors double precision[],
+    least_change double precision, min_score double precision, trusts_each_run boolean
+) RETURNS TABLE (
+    kind text, origins integer[], target integer, before double precision, after double precision, runs_after integer
+) LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = tfarchive SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    SELECT
-        array_agg(value ORDER BY array_position(earlier_ids, run_id)) FILTER (WHERE run_id = ANY (earlier_ids)),
-        array_agg(value ORDER BY array_position(later_ids, run_id)) FILTER (WHERE run_id = ANY (later_ids)),
-        CASE WHEN figure NOT LIKE '%time' THEN 0 ELSE _time_noise(
-            array_agg(_median_error(value, p25, p75, samples)), min(samples),
-            run_noise * CASE figure WHEN 'dump_step_time' THEN 3 ELSE 1 END
-        ) END
-    INTO earlier, later, noise
-    FROM run_figures
-    WHERE run_id = ANY (earlier_ids || later_ids) AND metric = figure;
-    RETURN CASE WHEN noise IS NOT NULL THEN
-        _levels(earlier, later, min_change, _least_difference(figure, 0), min_score, noise)
-    END;
-END
-$$;
-
-CREATE OR REPLACE FUNCTION _op_levels(
-    earlier_ids integer[], later_ids integer[], figure text, key text,
-    min_change double precision, min_difference double precision, min_score double precision,
-    run_noise double precision
-) RETURNS double precision[] LANGUAGE plpgsql STABLE
-SET search_path = tfarchive SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    ids CONSTANT integer[] := earlier_ids || later_ids;
-    figures CONSTANT double precision[] := ARRAY(
-        SELECT (
-            SELECT _op_figure(figure, time_us, allocated_bytes, nonfinite_share, zero_share)
-            FROM op_figures WHERE run_id = id AND op_key = key
+    RETURN QUERY
+    WITH stretches AS (
+        SELECT *, sign(last_fit - first_fit) AS slope, cardinality(places) AS runs
+        FROM _stretches(scaled, errors, least_change, min_score, trusts_each_run)
+    ),
+    -- Each end of each stretch, with the runs that give its level: five of a level one, else just one.
+    ends AS (
+        SELECT places[1] AS place, false AS is_last, first_fit AS fit, slope,
+            places[:CASE slope WHEN 0 THEN 5 ELSE 1 END] AS nearby, least(runs, 5) AS lasts
+        FROM stretches
+        UNION ALL
+        SELECT places[runs], true, last_fit, slope, places[runs - CASE slope WHEN 0 THEN 4 ELSE 0 END:], least(runs, 5)
+        FROM stretches
+    ),
+    pieces AS (
+        SELECT place, is_last, lag(nearby) OVER w AS old, nearby AS new, lasts,
+            NOT is_last AND abs(fit - lag(fit) OVER w) > least_change AS is_step,
+            -- The seam at the end of a drift is part of it.
+            coalesce(nullif(slope, 0), nullif(lag(slope) OVER w, 0), sign(fit - lag(fit) OVER w)) AS direction
+        FROM ends
+        WINDOW w AS (ORDER BY place, is_last)
+    ),
+    -- What is no step adds up to a drift for as long as it keeps its direction.
+    numbered AS (
+        SELECT *, count(*) FILTER (WHERE opens) OVER (ORDER BY place, is_last) AS move
+        FROM (
+            SELECT *, is_step OR lag(is_step) OVER w OR direction <> lag(direction) OVER w AS opens
+            FROM pieces WHERE old IS NOT NULL AND direction <> 0
+            WINDOW w AS (ORDER BY place, is_last)
+        ) AS p
+    ),
+    moves AS (
+        -- Places only grow, so the least array is the first and the greatest the last.
+        SELECT bool_or(is_step) AS is_step, min(old) AS old, max(new) AS new, max(place) AS place,
+            (array_agg(lasts ORDER BY place DESC, is_last DESC))[1] AS lasts
+        FROM numbered GROUP BY move
+    ),
+    large AS (
+        SELECT * FROM moves
+        WHERE least_change < abs(
+            _median(ARRAY(SELECT scaled[i] FROM unnest(new) AS i)) - _median(ARRAY(SELECT scaled[i] FROM unnest(old) AS i))
         )
-        FROM unnest(ids) AS id
-    );
-    earlier CONSTANT double precision[] := array_remove(figures[:cardinality(earlier_ids)], NULL);
-    later CONSTANT double precision[] := array_remove(figures[cardinality(earlier_ids) + 1:], NULL);
-    levels CONSTANT double precision[] := _levels(earlier, later, min_change, min_difference, min_score, 0);
-    noise double precision;
-BEGIN
-    -- Noise can only undo a change, so it is worked out for the few that there are without it.
-    IF levels IS NULL OR figure <> 'step_time' THEN
-        RETURN levels;
-    END IF;
-    SELECT _time_noise(array_agg(_median_error(time_us, p25, p75, samples)), min(samples), run_noise) INTO noise
-    FROM unnest(ids) AS id, LATERAL (SELECT * FROM op_figures WHERE run_id = id AND op_key = key LIMIT 1) AS f
-    WHERE time_us IS NOT NULL;
-    RETURN CASE WHEN noise IS NOT NULL THEN _levels(earlier, later, min_change, min_difference, min_score, noise) END;
+    )
+    SELECT CASE WHEN is_step OR place - old[cardinality(old)] = 1 THEN 'step' ELSE 'drift' END,
+        ARRAY(SELECT i FROM unnest(old) AS i ORDER BY i DESC), place,
+        _median(ARRAY(SELECT figures[i] FROM unnest(old) AS i)), _median(ARRAY(SELECT figures[i] FROM unnest(new) AS i)),
+        lasts
+    FROM large
+    UNION ALL
+    SELECT 'not_judged', '{1}', cardinality(figures), NULL, NULL, NULL
+    FROM stretches
+    HAVING NOT EXISTS (SELECT FROM large)
+        AND 2 * min_score * max(deviation) / sqrt(cardinality(figures)) > 2.5 * least_change;
 END
 $$;
 
--- A shift of every op alike is the step's change point, and none of the ops'.
-CREATE OR REPLACE FUNCTION _is_own_change(levels double precision[], shift _shift, runs integer, min_change double precision)
-RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN (NOT (shift).is_run_wide AND runs > 2)
-    OR abs(_beyond_shift(_log_ratio(levels[1], levels[2]), shift)) > greatest(ln(1 + min_change), 3 * (shift).scatter);
+-- What compare says of an op's time or memory in two runs.
+CREATE OR REPLACE FUNCTION _op_verdict_across(
+    baseline_id integer, id integer, figure text, key text, shift _shift,
+    min_change double precision, min_memory_change double precision, min_difference double precision
+) RETURNS text LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    RETURN (
+        SELECT CASE figure
+            WHEN 'step_time' THEN _op_verdict(
+                b.time_us, r.time_us, least(b.samples, r.samples) >= _default('min_samples'),
+                sqrt(
+                    _median_error(b.time_us, b.p25, b.p75, b.samples) ^ 2
+                    + _median_error(r.time_us, r.p25, r.p75, r.samples) ^ 2
+                ),
+                shift, min_change, min_difference, _default('min_score')
+            )
+            ELSE _memory_verdict(
+                b.allocated_bytes, b.allocated_p25, b.allocated_p75, r.allocated_bytes, r.allocated_p25, r.allocated_p75,
+                min_memory_change, min_difference
+            )
+        END AS verdict
+        FROM op_figures AS bf JOIN op_rollups AS b USING (run_id, op_id),
+            op_figures AS rf JOIN op_rollups AS r USING (run_id, op_id)
+        WHERE (bf.run_id, bf.op_key) = (baseline_id, key) AND (rf.run_id, rf.op_key) = (id, key)
+        -- Of several devices, the one on which it differs most.
+        ORDER BY b.device_id = r.device_id DESC,
+            abs(_op_figure(figure, r.time_us - b.time_us, r.allocated_bytes - b.allocated_bytes, NULL, NULL)) DESC NULLS LAST
+        LIMIT 1
+    );
+END
+$$;
 
--- The ops whose time differs between two runs and is above `least_us` in one. Few are, however large
--- the graph, and an index finds them. OFFSET 0 keeps the planner from pairing an op with itself in every run.
-CREATE OR REPLACE FUNCTION _time_moves(previous_id integer, id integer, least_us double precision)
-RETURNS TABLE (op_key text, op_name text, graph text, op_type text, old_us double precision, new_us double precision)
-LANGUAGE sql STABLE
-BEGIN ATOMIC
-    SELECT r.op_key, r.op_name, r.graph, r.op_type, p.time_us, r.time_us
-    FROM (SELECT * FROM op_figures WHERE run_id = id AND time_us > least_us OFFSET 0) AS r,
-        LATERAL (SELECT time_us FROM op_figures WHERE run_id = previous_id AND op_key = r.op_key OFFSET 0) AS p
-    WHERE r.time_us > p.time_us
-    UNION ALL
-    SELECT p.op_key, r.op_name, r.graph, r.op_type, p.time_us, r.time_us
-    FROM (SELECT * FROM op_figures WHERE run_id = previous_id AND time_us > least_us OFFSET 0) AS p,
-        LATERAL (SELECT * FROM op_figures WHERE run_id = id AND op_key = p.op_key OFFSET 0) AS r
-    WHERE r.time_us < p.time_us;
-END;
+-- The ops whose figure varies enough among the runs to have changed level. Few do, however large the graph.
+CREATE OR REPLACE FUNCTION _varying_ops(
+    ids integer[], figure text, least_change double precision, min_share double precision
+) RETURNS text[] LANGUAGE plpgsql STABLE SET search_path = tfarchive SET jit = off AS $$
+DECLARE
+    total record;
+BEGIN
+    SELECT min(value) AS low, max(value) AS high, CASE WHEN figure LIKE '%share' THEN 0 ELSE min_share * min(value) END AS share
+    INTO total FROM run_figures WHERE run_id = ANY (ids) AND metric = figure;
+    IF figure = 'step_time' THEN
+        -- An index finds the heavy ops, so the others are never read.
+        RETURN ARRAY(SELECT DISTINCT op_key FROM op_figures WHERE run_id = ANY (ids) AND time_us > total.share);
+    ELSIF total.low = total.high THEN
+        -- Counts repeat exactly, and where the total did, the ops are not looked at.
+        RETURN '{}';
+    END IF;
+    RETURN ARRAY(
+        SELECT op_key
+        FROM op_figures, _op_figure(figure, time_us, allocated_bytes, nonfinite_share, zero_share) AS value
+        WHERE run_id = ANY (ids) AND value IS NOT NULL
+        GROUP BY op_key
+        HAVING max(value) - min(value) > total.share
+            AND _scaled(figure, max(value)) - _scaled(figure, min(value)) > least_change
+    );
+END
+$$;
 
-CREATE OR REPLACE FUNCTION _op_change_points(
-    tags jsonb, min_change double precision, min_memory_change double precision, min_share double precision,
-    min_score double precision, run_noise double precision
+-- The changes of a figure over runs that measured it alike, oldest first, for each op's key, or for
+-- the step where the key is NULL. One that compare would call unchanged is `slight`.
+CREATE OR REPLACE FUNCTION _changes_among(
+    ids integer[], figure text, keys text[], min_change double precision, min_memory_change double precision,
+    min_share double precision, min_score double precision, run_noise double precision
+) RETURNS TABLE (
+    key text, kind text, previous_id integer, id integer, before double precision, after double precision, runs_after integer
+) LANGUAGE plpgsql STABLE ROWS 1 SET search_path = tfarchive SET jit = off AS $$
+DECLARE
+    least_change CONSTANT double precision := _least_change(figure, min_change, min_memory_change);
+    min_samples CONSTANT integer := _default('min_samples');
+    series record;
+    move record;
+    origin integer;
+    is_short boolean;
+    has_moved boolean;
+    min_difference double precision;
+    samples integer;
+    verdict text;
+    shift _shift;
+    -- The ops of a run share its shift, which is costly.
+    pair text;
+    pairs text[] := '{}';
+    shifts _shift[] := '{}';
+BEGIN
+    FOREACH key IN ARRAY keys LOOP
+        series := _series_of(ids, figure, key, run_noise);
+        CONTINUE WHEN coalesce(cardinality(series.run_ids), 0) < 2;
+        -- So few runs have no level or noise to speak of, and are judged as compare judges two.
+        is_short := cardinality(series.run_ids) < 5;
+        CONTINUE WHEN NOT is_short AND (SELECT max(y) - min(y) FROM unnest(series.scaled) AS y) <= least_change;
+        has_moved := false;
+
+        <<each_move>>
+        FOR move IN SELECT * FROM _moves(
+            series.figures, series.scaled, series.errors, least_change,
+            min_score * CASE WHEN is_short THEN _default('min_score') / _default('min_level_score') ELSE 1 END, is_short
+        ) LOOP
+            SELECT move.kind, series.run_ids[move.origins[1]], series.run_ids[move.target],
+                move.before, move.after, move.runs_after
+            INTO kind, previous_id, id, before, after, runs_after;
+            IF kind <> 'not_judged' AND figure NOT LIKE '%share' THEN
+                kind := 'slight';
+                FOREACH origin IN ARRAY move.origins LOOP
+                    min_difference := min_share * (
+                        SELECT value FROM run_figures WHERE run_id = series.run_ids[origin] AND metric = figure
+                    );
+                    CONTINUE each_move WHEN abs(after - before)
+                        < greatest(min_difference, CASE WHEN figure LIKE '%memory' THEN 4096 END);
+                    IF key IS NOT NULL AND figure = 'step_time' THEN
+                        samples := least(min_samples, series.sample_counts[origin], series.sample_counts[move.target]);
+                        pair := concat_ws(' ', series.run_ids[origin], id, samples);
+                        IF pair <> ALL (pairs) THEN
+                            pairs := pairs || pair;
+                            shifts := shifts || _shift_between(ARRAY[series.run_ids[origin]], id, samples);
+                        END IF;
+                        shift := shifts[array_position(pairs, pair)];
+                        -- A shift of every op alike is the step's change, and none of the ops'.
+                        CONTINUE each_move WHEN shift.is_run_wide
+                            AND abs(_beyond_shift(_log_ratio(before, after), shift)) <= greatest(least_change, 3 * shift.scatter);
+                    END IF;
+                    verdict := CASE WHEN key IS NULL
+                        THEN (SELECT c.verdict FROM _compare_figure(
+                            ARRAY[series.run_ids[origin]], id, figure,
+                            CASE WHEN figure LIKE '%memory' THEN min_memory_change ELSE min_change END,
+                            min_share, min_samples, _default('min_score'), run_noise
+                        ) AS c)
+                        ELSE _op_verdict_across(
+                            series.run_ids[origin], id, figure, key, shift, min_change, min_memory_change, min_difference
+                        )
+                    END;
+                    IF verdict = ANY (CASE WHEN after > before THEN '{slower, grown}' ELSE '{faster, shrunk}' END::text[]) THEN
+                        kind := move.kind;
+                        previous_id := series.run_ids[origin];
+                        EXIT;
+                    ELSIF verdict = 'too_few_samples' AND origin = move.origins[1] THEN
+                        -- Enough runs make up for too few steps in each.
+                        kind := CASE WHEN is_short THEN 'not_judged' ELSE move.kind END;
+                        EXIT;
+                    END IF;
+                END LOOP;
+            END IF;
+            has_moved := true;
+            RETURN NEXT;
+        END LOOP;
+
+        IF is_short AND NOT has_moved AND figure LIKE '%time' AND min_samples > ANY (series.sample_counts) THEN
+            RETURN QUERY SELECT key, 'not_judged', series.run_ids[1], series.run_ids[cardinality(series.run_ids)],
+                NULL::float8, NULL::float8, NULL::integer;
+        END IF;
+    END LOOP;
+END
+$$;
+
+-- Changes of every kind, among the runs that have the tags. `among` narrows the runs, and `keys` the ops.
+CREATE OR REPLACE FUNCTION _find_changes(
+    tags jsonb DEFAULT '{}',
+    min_change double precision DEFAULT _default('min_change'),
+    min_step_change double precision DEFAULT _default('min_step_change'),
+    min_memory_change double precision DEFAULT _default('min_memory_change'),
+    min_share double precision DEFAULT _default('min_share'),
+    min_score double precision DEFAULT _default('min_level_score'),
+    run_noise double precision DEFAULT _default('run_noise'),
+    among integer[] DEFAULT NULL,
+    keys text[] DEFAULT NULL
 ) RETURNS SETOF level_change LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT
-        w.run, c.op_name, 'op_time'::text, levels[1], levels[2], 'us'::text, cardinality(w.later_ids),
-        w.previous_run, w.series, w.started_at, c.graph, c.op_type, c.op_key, w.run_id
-    FROM _figure_windows(tags) AS w,
-    LATERAL (
-        SELECT m.*, levels
-        FROM _time_moves(w.previous_id, w.run_id, min_share * w.previous / 2) AS m,
-            _op_levels(
-                w.earlier_ids, w.later_ids, w.metric, m.op_key, min_change, min_share * w.previous, min_score, run_noise
-            ) AS levels
-        WHERE _jumps(m.old_us, m.new_us, min_change, min_share * w.previous) AND CASE WHEN levels IS NOT NULL THEN
-            _is_own_change(
-                levels, (SELECT _shift_between(w.earlier_ids, w.run_id, 1)), cardinality(w.earlier_ids || w.later_ids),
-                min_change
-            )
-        END
-        -- This keeps it a query of its own, which works the shift out once for all of a run's ops.
-        ORDER BY m.op_key
-    ) AS c
-    WHERE w.metric = 'step_time'
-    UNION ALL
-    SELECT
-        -- The expression hides the index of names, whose entries for all runs would be read for each run.
-        w.run, r.op_name || '', w.metric, levels[1], levels[2], _metric_unit(w.metric), cardinality(w.later_ids),
-        w.previous_run, w.series, w.started_at, r.graph, r.op_type, r.op_key, w.run_id
-    FROM _figure_windows(tags) AS w
-    JOIN op_figures AS r ON r.run_id = w.run_id,
-        LATERAL (SELECT * FROM op_figures WHERE run_id = w.previous_id AND op_key = r.op_key OFFSET 0) AS p,
-        -- Taking an argument from each of the three keeps the call behind the cheap test.
-        _op_levels(
-            w.earlier_ids, w.later_ids, w.metric, coalesce(r.op_key, p.op_key),
-            _least_change(w.metric, min_change, min_memory_change), _least_difference(w.metric, min_share * w.previous),
-            min_score, run_noise
-        ) AS levels
-    WHERE levels IS NOT NULL AND w.metric IN ('allocated_memory', 'nonfinite_share', 'zero_share')
-        -- Counts repeat exactly, and where the total did, the ops are not looked at.
-        AND w.value <> w.previous
-        AND _op_figure(w.metric, NULL, r.allocated_bytes, r.nonfinite_share, r.zero_share) IS NOT NULL
-        AND _jumps(
-            _op_figure(w.metric, NULL, p.allocated_bytes, p.nonfinite_share, p.zero_share),
-            _op_figure(w.metric, NULL, r.allocated_bytes, r.nonfinite_share, r.zero_share),
-            _least_change(w.metric, min_change, min_memory_change), _least_difference(w.metric, min_share * w.previous)
-        );
+        (SELECT name FROM runs WHERE run_id = c.id), c.op_name, c.metric, c.before, c.after, _metric_unit(c.metric),
+        c.runs_after, (SELECT name FROM runs WHERE run_id = c.previous_id), c.series,
+        (SELECT started_at FROM runs WHERE run_id = c.id), c.graph, c.op_type, c.op_key, c.id, c.kind, c.previous_id
+    FROM (
+        SELECT t.series, t.metric, NULL::text AS op_name, NULL::text AS graph, NULL::text AS op_type, NULL::text AS op_key, c.*
+        FROM _figure_series(tags, among) AS t,
+            _changes_among(t.ids, t.metric, '{NULL}', min_step_change, min_memory_change, min_share, min_score, run_noise) AS c
+        UNION ALL
+        SELECT t.series, replace(t.metric, 'step_time', 'op_time'), o.op_name, o.graph, o.op_type, o.op_key, c.*
+        FROM _figure_series(tags, among) AS t,
+            _changes_among(
+                t.ids, t.metric,
+                coalesce(keys, _varying_ops(t.ids, t.metric, _least_change(t.metric, min_change, min_memory_change), min_share)),
+                min_change, min_memory_change, min_share, min_score, run_noise
+            ) AS c,
+            LATERAL (SELECT * FROM op_figures WHERE run_id = c.id AND op_key = c.key OFFSET 0) AS o
+        -- The names are never NULL. Saying so lets the planner drop this half when only the step is asked for.
+        WHERE t.metric NOT IN ('dump_step_time', 'peak_memory') AND o.op_key IS NOT NULL AND o.op_name IS NOT NULL
+    ) AS c;
 END;
 
 CREATE OR REPLACE FUNCTION find_change_points(
     tags jsonb DEFAULT '{}',
-    min_change double precision DEFAULT 0.17,
-    min_step_change double precision DEFAULT 0.1,
-    min_memory_change double precision DEFAULT 0.1,
-    min_share double precision DEFAULT 0.01,
-    min_score double precision DEFAULT 4,
-    run_noise double precision DEFAULT 0.035
+    min_change double precision DEFAULT _default('min_change'),
+    min_step_change double precision DEFAULT _default('min_step_change'),
+    min_memory_change double precision DEFAULT _default('min_memory_change'),
+    min_share double precision DEFAULT _default('min_share'),
+    min_score double precision DEFAULT _default('min_level_score'),
+    run_noise double precision DEFAULT _default('run_noise')
 ) RETURNS SETOF level_change LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT
-        w.run, NULL::text, w.metric, levels[1], levels[2], _metric_unit(w.metric), cardinality(w.later_ids),
-        w.previous_run, w.series, w.started_at, NULL::text, NULL::text, NULL::text, w.run_id
-    FROM _figure_windows(tags) AS w,
-        _run_levels(
-            w.earlier_ids, w.later_ids, w.metric, _least_change(w.metric, min_step_change, min_memory_change),
-            min_score, run_noise
-        ) AS levels
-    WHERE levels IS NOT NULL AND _jumps(
-        w.previous, w.value, _least_change(w.metric, min_step_change, min_memory_change), _least_difference(w.metric, 0)
-    )
-    UNION ALL
-    SELECT * FROM _op_change_points(tags, min_change, min_memory_change, min_share, min_score, run_noise)
-    -- These are never NULL. Saying so lets the planner drop this half when only the step is asked for.
-    WHERE op_key IS NOT NULL AND op_name IS NOT NULL;
+    SELECT * FROM _find_changes(tags, min_change, min_step_change, min_memory_change, min_share, min_score, run_noise)
+    WHERE kind IN ('step', 'drift');
 END;
 
-COMMENT ON FUNCTION find_change_points IS 'The view change_points, with thresholds of your own, or among only the runs that have all the tags, such as {"branch": "main"}. A level must move by more than min_change (an op''s time), min_step_change or min_memory_change, all fractions, and by min_score standard errors; an op''s also by min_share of the step. Equal runs are taken to differ in time by run_noise at least.';
+COMMENT ON FUNCTION find_change_points IS 'The view change_points, with thresholds of your own, or among only the runs that have all the tags, such as {"branch": "main"}. A level must move by more than min_change (an op''s time), min_step_change or min_memory_change, all fractions, and by min_score standard errors; an op''s also by min_share of the step. Equal runs are taken to differ in time by run_noise, as in compare_runs.';
+
+-- Release 0.1's find_change_points called these, so they can go only once it is replaced.
+DROP FUNCTION IF EXISTS _op_change_points, _time_moves, _is_own_change, _op_levels, _run_levels, _time_noise,
+    _least_difference, _figure_windows, _jumps, _levels;
 
 
 CREATE OR REPLACE VIEW change_points AS SELECT * FROM find_change_points();
 
-COMMENT ON VIEW change_points IS 'One row for each run at which a figure of its series changed level, for the whole step or for one op. A WHERE on run, series, metric or op narrows the work.';
-COMMENT ON COLUMN change_points.run IS 'The first run at the new level.';
+COMMENT ON VIEW change_points IS 'One row for each step or drift in a figure of a series, for the whole step or for one op. What could not be confirmed is in unconfirmed_changes. A WHERE on series or metric narrows the work.';
+COMMENT ON COLUMN change_points.run IS 'The first run at the new level; for a drift, the run at which it ends.';
 COMMENT ON COLUMN change_points.op_name IS 'The op; NULL for the whole step.';
 COMMENT ON COLUMN change_points.metric IS 'step_time, dump_step_time, op_time, peak_memory, allocated_memory, nonfinite_share or zero_share.';
-COMMENT ON COLUMN change_points.before IS 'The median of up to five runs before it, in unit.';
-COMMENT ON COLUMN change_points.after IS 'The median of it and up to four runs after it.';
+COMMENT ON COLUMN change_points.before IS 'The old level in unit: the median of its last five runs, or of as many as it had.';
+COMMENT ON COLUMN change_points.after IS 'The new level: the median of its first five runs, or of as many as it had.';
 COMMENT ON COLUMN change_points.unit IS 'us, bytes or share.';
-COMMENT ON COLUMN change_points.runs_after IS 'How many runs after rests on. Below 3, the change may yet prove to be one odd run.';
-COMMENT ON COLUMN change_points.previous_run IS 'The last run at the old level.';
+COMMENT ON COLUMN change_points.runs_after IS 'How many runs the new level, or the drift, has lasted, counted up to 5.';
+COMMENT ON COLUMN change_points.previous_run IS 'The run to compare it with: the last at the old level that compare can tell from it.';
 COMMENT ON COLUMN change_points.series IS 'The series.';
 COMMENT ON COLUMN change_points.started_at IS 'When the run started.';
 COMMENT ON COLUMN change_points.graph IS 'The op''s graph.';
 COMMENT ON COLUMN change_points.op_type IS 'The op''s type.';
 COMMENT ON COLUMN change_points.op_key IS 'Names the op in op_history.';
 COMMENT ON COLUMN change_points.run_id IS 'The run''s id.';
+COMMENT ON COLUMN change_points.kind IS 'step, from one run to the next, or drift, over the runs from previous_run to run.';
+COMMENT ON COLUMN change_points.previous_run_id IS 'The id of previous_run.';
+
+
+CREATE OR REPLACE VIEW unconfirmed_changes AS
+SELECT series, metric, op_name, kind, previous_run, run, before, after, unit, op_key
+FROM _find_changes()
+WHERE kind NOT IN ('step', 'drift');
+
+COMMENT ON VIEW unconfirmed_changes IS 'One row for each place where a series may have changed level, though change_points has no row for it.';
+COMMENT ON COLUMN unconfirmed_changes.series IS 'The series.';
+COMMENT ON COLUMN unconfirmed_changes.metric IS 'As in change_points.';
+COMMENT ON COLUMN unconfirmed_changes.op_name IS 'The op; NULL for the whole step.';
+COMMENT ON COLUMN unconfirmed_changes.kind IS 'slight: the level moved, but by too little for compare to confirm. not_judged: the runs have too few steps, or too much noise.';
+COMMENT ON COLUMN unconfirmed_changes.previous_run IS 'The first run of the stretch in doubt.';
+COMMENT ON COLUMN unconfirmed_changes.run IS 'Its last run.';
+COMMENT ON COLUMN unconfirmed_changes.before IS 'The level before, in unit; NULL if no move was seen.';
+COMMENT ON COLUMN unconfirmed_changes.after IS 'The level after.';
+COMMENT ON COLUMN unconfirmed_changes.unit IS 'us, bytes or share.';
+COMMENT ON COLUMN unconfirmed_changes.op_key IS 'Names the op in op_history.';

@@ -8,6 +8,7 @@ CREATE OR REPLACE FUNCTION _finding(
 ) RETURNS SETOF check_finding LANGUAGE plpgsql IMMUTABLE ROWS 1 AS $$
 BEGIN
     RETURN QUERY SELECT
-        NULL::text, part, outcome, metric, op_name, graph, device, baseline_value, run_value, unit, detail, NULL::text[];
+        NULL::text, part, outcome, metric, op_name, graph, device, baseline_value, run_value, unit, detail,
+        NULL::text[], NULL::text, NULL::text[];
 END
 $$;

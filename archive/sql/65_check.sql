@@ -58,6 +58,7 @@ DECLARE
         WHEN _comparable(ids, id, 'step_time') = '{}' AND (_pooled(ARRAY[id], 'dump_step_time')).runs > 0
         THEN 'dump_step_time' ELSE 'step_time'
     END;
+    level integer[] := _baseline_for(ids, id, figure);
     shift run_comparison;
     step check_finding;
     cause text;
@@ -72,20 +73,20 @@ BEGIN
         RETURN;
     END IF;
 
-    SELECT * INTO shift FROM _compare_shift(ids, id, min_samples) WHERE verdict = 'slower';
+    SELECT * INTO shift FROM _compare_shift(level, id, min_samples) WHERE verdict = 'slower';
     cause := coalesce(
         ', by a run-wide shift: the ops alike take ' || round(shift.run_value::numeric, 2) || ' times as long',
         (
             SELECT ', through ' || string_agg(label, ' and ' ORDER BY run_value - baseline_value DESC)
                 FILTER (WHERE verdict = 'slower')
             FROM (VALUES ('host_time', 'CPU work'), ('kernel_time', 'GPU kernels'), ('copy_time', 'copies')) AS p (name, label),
-                _compare_figure(ids, id, name, min_change, min_share, min_samples, min_score, run_noise)
+                _compare_figure(level, id, name, min_change, min_share, min_samples, min_score, run_noise)
             HAVING count(*) > 1
         )
     );
     SELECT f.* INTO step
-    FROM _compare_figure(ids, id, figure, min_change, min_share, min_samples, min_score, run_noise) AS whole,
-        _compare_figure(ids, id, figure, min_change, min_share, min_samples, min_score, run_noise, excused_us) AS rest,
+    FROM _compare_figure(level, id, figure, min_change, min_share, min_samples, min_score, run_noise) AS whole,
+        _compare_figure(level, id, figure, min_change, min_share, min_samples, min_score, run_noise, excused_us) AS rest,
         _check_figure('step', whole, rest, cause) AS f;
     -- The ops are judged beyond a shift, so one that a noisy step time hides must fail here.
     IF step.outcome = 'not_judged' AND shift.change > min_change
@@ -148,8 +149,9 @@ BEGIN
     END IF;
     RETURN QUERY SELECT f.*
     FROM unnest('{peak_memory, allocated_memory}'::text[]) AS figure,
-        _compare_figure(ids, id, figure, min_change, 0, 1, 0, 0) AS whole,
-        _compare_figure(ids, id, figure, min_change, 0, 1, 0, 0, excused) AS rest,
+        _baseline_for(ids, id, figure) AS level,
+        _compare_figure(level, id, figure, min_change, 0, 1, 0, 0) AS whole,
+        _compare_figure(level, id, figure, min_change, 0, 1, 0, 0, excused) AS rest,
         _check_figure('memory', whole, rest, NULL) AS f
     ORDER BY figure DESC;
     RETURN QUERY SELECT f.*
@@ -162,6 +164,28 @@ BEGIN
 END
 $$;
 
+-- The runs that a finding's baseline rests on, chosen as _check_step, _check_memory and _compare_ops do.
+CREATE OR REPLACE FUNCTION _level_runs(ids integer[], id integer, finding check_finding) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    figure text := CASE finding.part WHEN 'ops' THEN 'step_time' ELSE finding.metric END;
+    key text := (
+        SELECT min(op_key) FROM op_figures WHERE run_id = id AND (graph, op_name) = (finding.graph, finding.op_name)
+    );
+    level integer[] := _comparable(ids, id, figure);
+BEGIN
+    IF finding.part = 'health' OR level = '{}' THEN
+        RETURN NULL;
+    ELSIF key IS NULL OR figure = 'step_time' THEN
+        level := _present_level(level, figure);
+    END IF;
+    IF key IS NOT NULL THEN
+        level := coalesce(nullif(_present_level(level, figure, key), '{}'), level[1:1]);
+    END IF;
+    RETURN ARRAY(SELECT name FROM runs WHERE run_id = ANY (level) ORDER BY array_position(level, run_id));
+END
+$$;
+
 CREATE OR REPLACE FUNCTION check_run(
     run text,
     baseline text DEFAULT NULL,
@@ -169,13 +193,13 @@ CREATE OR REPLACE FUNCTION check_run(
     last integer DEFAULT 10,
     parts text[] DEFAULT NULL,
     accepted_ops text[] DEFAULT '{}',
-    min_change double precision DEFAULT 0.17,
-    min_step_change double precision DEFAULT 0.1,
-    min_memory_change double precision DEFAULT 0.1,
-    min_share double precision DEFAULT 0.01,
-    min_samples integer DEFAULT 4,
-    min_score double precision DEFAULT 3,
-    run_noise double precision DEFAULT 0.035
+    min_change double precision DEFAULT _default('min_change'),
+    min_step_change double precision DEFAULT _default('min_step_change'),
+    min_memory_change double precision DEFAULT _default('min_memory_change'),
+    min_share double precision DEFAULT _default('min_share'),
+    min_samples integer DEFAULT _default('min_samples')::integer,
+    min_score double precision DEFAULT _default('min_score'),
+    run_noise double precision DEFAULT _default('run_noise')
 ) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE
 SET search_path = tfarchive SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -187,7 +211,6 @@ DECLARE
     compared timing_comparison[] := '{}';
     verdicts jsonb;
     findings check_finding[] := '{}';
-    overall text;
 BEGIN
     IF num_nonnulls(baseline, nullif(baseline_tags, '{}')) <> 1 THEN
         RAISE 'A check needs either a baseline or baseline tags';
@@ -233,22 +256,31 @@ BEGIN
         );
     END IF;
 
-    SELECT CASE
-        WHEN bool_or(has_failed) THEN 'fail'
-        WHEN CASE WHEN parts IS NULL THEN bool_or(is_judged) ELSE bool_and(is_judged) END THEN 'pass'
-        ELSE 'too_little_evidence'
-    END INTO overall
-    FROM (
-        SELECT bool_or(outcome = 'fail') AS has_failed,
-            bool_or(outcome = 'pass' OR outcome = 'accepted' AND part <> 'health') AS is_judged
+    RETURN QUERY
+    WITH by_part AS (
+        SELECT part, CASE
+            WHEN bool_or(outcome = 'fail') THEN 'fail'
+            -- An accepted fault says nothing of what went unrecorded.
+            WHEN bool_or(outcome = 'pass' OR outcome = 'accepted' AND part <> 'health') THEN 'pass'
+            ELSE 'not_judged'
+        END AS outcome
         FROM unnest(findings) GROUP BY part
-    ) AS by_part;
-
-    RETURN QUERY SELECT
-        overall, f.part, f.outcome, f.metric, f.op_name, f.graph, f.device, f.baseline_value, f.run_value, f.unit, f.detail,
-        ARRAY(SELECT name FROM runs WHERE run_id = ANY (ids) ORDER BY array_position(ids, run_id))
+    )
+    SELECT
+        (
+            SELECT CASE
+                WHEN bool_or(outcome = 'fail') THEN 'fail'
+                WHEN CASE WHEN parts IS NULL THEN bool_or(outcome = 'pass') ELSE bool_and(outcome = 'pass') END THEN 'pass'
+                ELSE 'too_little_evidence'
+            END
+            FROM by_part
+        ),
+        f.part, f.outcome, f.metric, f.op_name, f.graph, f.device, f.baseline_value, f.run_value, f.unit, f.detail,
+        ARRAY(SELECT name FROM runs WHERE run_id = ANY (ids) ORDER BY array_position(ids, run_id)),
+        (SELECT outcome FROM by_part WHERE part = f.part),
+        _level_runs(ids, id, f)
     FROM unnest(findings) AS f;
 END
 $$;
 
-COMMENT ON FUNCTION check_run IS 'The gate: fails on a new fault, a slower step, a slower op or grown memory. Give a baseline, or baseline_tags such as {"branch": "main"} for the last earlier runs that have them. Without parts it judges what it can, and has too little evidence only if that is nothing; each part that is named (health, step, ops, memory) must be judged. accepted_ops are names, with * for any text, that do not fail it. The thresholds are those of compare_runs and compare_timings.';
+COMMENT ON FUNCTION check_run IS 'The gate: fails on a new fault, a slower step, a slower op or grown memory. Give a baseline, or baseline_tags such as {"branch": "main"} for the last earlier runs that have them, of which those at the present level count. Without parts it judges what it can, and has too little evidence only if that is nothing; each part that is named (health, step, ops, memory) must be judged. accepted_ops are names, with * for any text, that do not fail it. The thresholds are those of compare_runs and compare_timings.';

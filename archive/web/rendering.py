@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from archive import Archive
-from archive.library import filters
+from archive.library import filters, trend_wording
 from archive.library.heat_maps import state_of
 from archive.library.tensors import tensor_name
 from archive.web import charts, highlighting, links, phrases
@@ -77,6 +77,7 @@ def environment(*, is_live: bool) -> Environment:
         why_unchanged=figures.why_unchanged,
         main_counts=records.main_counts,
         labels=phrases.labels,
+        trend_wording=trend_wording,
     )
     for link in _LINKS:
         templates.globals[link.__name__] = link if is_live else lambda *_, **__: ""

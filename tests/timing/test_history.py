@@ -78,19 +78,6 @@ def test_an_op_that_all_but_vanishes_and_returns_changes_level_twice(runs):
     assert found == {names[5], names[10]}
 
 
-def test_the_quick_median_of_five_is_the_median(recorded):
-    for numbers in (
-        [1.0, 2.0, 3.0, 4.0, 5.0],
-        [1.0, 3.0, 3.0, 3.0, 9.0],
-        [1.0, 2.0, None, 4.0, 5.0],
-    ):
-        medians = {
-            recorded.sql("SELECT _median(%s)", [list(order)]).tuples[0][0]
-            for order in set(permutations(numbers))
-        }
-        assert medians == {3}
-
-
 def test_a_slower_machine_changes_the_step_and_no_op(runs):
     names = runs.add_all([changed(level) for level in (1, 1, 1, 1.5, 1.5, 1.5)])
     assert change_points(runs) == [(names[3], None, "step_time")]

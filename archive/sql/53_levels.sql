@@ -1,0 +1,253 @@
+-- Cuts a series of runs into stretches that are level or drift. History reports what lies between
+-- them, and the gate takes its baseline from the last. docs/history.md explains the method.
+
+CREATE OR REPLACE FUNCTION _op_figure(
+    metric text, time_us double precision, bytes double precision, nonfinite double precision, zero double precision
+) RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE metric
+    WHEN 'step_time' THEN time_us WHEN 'allocated_memory' THEN bytes
+    WHEN 'nonfinite_share' THEN nonfinite WHEN 'zero_share' THEN zero
+END;
+
+-- A figure on the scale on which equal changes are equally large.
+CREATE OR REPLACE FUNCTION _scaled(figure text, value double precision) RETURNS double precision
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE figure
+    WHEN 'zero_share' THEN value WHEN 'nonfinite_share' THEN ln(value + 1e-12) ELSE ln(greatest(value, 1))
+END;
+
+-- The least change that counts, on that scale. Adding a layer moves the share of non-finite tensors
+-- a little, and training moves that of zeros.
+CREATE OR REPLACE FUNCTION _least_change(metric text, of_time double precision, of_memory double precision)
+RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE
+    WHEN metric = 'nonfinite_share' THEN ln(1.5) WHEN metric = 'zero_share' THEN 0.05
+    WHEN metric LIKE '%memory' THEN ln(1 + of_memory) ELSE ln(1 + of_time)
+END;
+
+-- A figure of the step, or of the op with the key, in those of the runs that have it, in their order.
+-- `errors` are the least by which each run is taken to deviate, however alike the runs are.
+CREATE OR REPLACE FUNCTION _series_of(
+    ids integer[], figure text, key text, run_noise double precision,
+    OUT run_ids integer[], OUT figures double precision[], OUT scaled double precision[],
+    OUT errors double precision[], OUT sample_counts bigint[]
+) LANGUAGE plpgsql STABLE SET search_path = tfarchive SET plan_cache_mode = force_generic_plan
+SET enable_nestloop = on AS $$
+BEGIN
+    SELECT array_agg(id), array_agg(value), array_agg(_scaled(figure, value)),
+        array_agg(CASE WHEN figure NOT LIKE '%time' THEN 0.01 ELSE greatest(
+            sqrt(_median_error(value, p25, p75, samples) ^ 2 + (_run_noise(figure, run_noise) / 3) ^ 2), 0.001
+        ) END),
+        array_agg(samples)
+    INTO run_ids, figures, scaled, errors, sample_counts
+    FROM (
+        SELECT id, f.*
+        FROM unnest(ids) WITH ORDINALITY AS i (id, place),
+        LATERAL (
+            SELECT value, p25, p75, samples FROM run_figures WHERE key IS NULL AND run_id = id AND metric = figure
+            UNION ALL
+            SELECT _op_figure(figure, time_us, allocated_bytes, nonfinite_share, zero_share), p25, p75, samples
+            FROM op_figures WHERE run_id = id AND op_key = key
+            LIMIT 1
+        ) AS f
+        WHERE value IS NOT NULL
+        ORDER BY place
+    ) AS points;
+END
+$$;
+
+-- The standard deviation between runs, from the differences of neighbours. A change of level makes
+-- one large difference, which is left out, and a drift adds the same to all, which is taken off.
+CREATE OR REPLACE FUNCTION _scatter(y double precision[]) RETURNS double precision
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = tfarchive SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN (
+        WITH differences AS (
+            SELECT y[i] - y[i - 1] AS d, (y[i] - y[i - 2]) / 2 AS slope FROM generate_series(2, cardinality(y)) AS i
+        ),
+        best AS (
+            SELECT drift, 1.483 * percentile_disc(0.5) WITHIN GROUP (ORDER BY abs(d - drift)) AS usual
+            FROM differences, (
+                SELECT 0 UNION ALL
+                SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY slope) FROM differences HAVING count(*) >= 4
+            ) AS drifts (drift)
+            GROUP BY drift
+            ORDER BY usual, abs(drift)
+            LIMIT 1
+        )
+        -- The largest may be a change too. The factor makes up for it, and for how little few runs show.
+        SELECT sqrt(avg(size ^ 2) / 2) * (1 + 4.0 / cardinality(y))
+        FROM (
+            SELECT abs(d - drift) AS size, usual FROM differences, best ORDER BY 1 DESC OFFSET 1
+        ) AS rest
+        WHERE size <= greatest(0.08, 3 * least(usual, (
+            -- Among so few runs, an odd one makes most of the differences, but leaves most runs alike.
+            SELECT 2.1 * percentile_cont(0.5) WITHIN GROUP (ORDER BY abs(value - _median(y)))
+            FROM unnest(y) AS value WHERE cardinality(y) < 5
+        )))
+    );
+END
+$$;
+
+-- The stretches that fit `y` best by weighted least squares, where each new level and each slope must
+-- gain `min_score` squared. `places` are a stretch's indexes into `y`, without single odd runs, and the
+-- fit goes from `first_fit` to `last_fit`. With `trusts_each_run`, no run is odd and scatter is no noise.
+CREATE OR REPLACE FUNCTION _stretches(
+    y double precision[], errors double precision[], least_change double precision, min_score double precision,
+    trusts_each_run boolean
+) RETURNS TABLE (places integer[], first_fit double precision, last_fit double precision, deviation double precision)
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE ROWS 3 SET search_path = tfarchive AS $$
+DECLARE
+    penalty CONSTANT double precision := min_score ^ 2;
+    n CONSTANT integer := cardinality(y);
+    kept integer[] := '{}';
+    j integer := 0;
+    s integer;
+    scatter double precision;
+    noise double precision;
+    previous double precision;
+    -- Running sums of weights, and of weighted x, y and their products. Element j + 1 covers j runs.
+    sw double precision[] := '{0}';
+    sx double precision[] := '{0}';
+    sy double precision[] := '{0}';
+    sxx double precision[] := '{0}';
+    sxy double precision[] := '{0}';
+    syy double precision[] := '{0}';
+    -- The least cost of the first j runs, at j + 1, and that fit's last stretch, at j.
+    costs double precision[] := '{0}';
+    starts integer[] := '{}';
+    slopes double precision[] := '{}';
+    ends double precision[] := '{}';
+    w double precision;
+    x double precision;
+    v double precision;
+    xx double precision;
+    xy double precision;
+    dx double precision;
+    dv double precision;
+    level_cost double precision;
+    cost double precision;
+    centre double precision;
+    slope double precision;
+BEGIN
+    FOR i IN 1..n LOOP
+        -- Machines have calm and restless times, so the noise is that of the runs nearby.
+        IF i % 16 = 1 AND NOT trusts_each_run THEN
+            scatter := _scatter(y[least(i - 8, n - 31):i + 23]);
+        END IF;
+        noise := greatest(scatter, errors[i]);
+        CONTINUE WHEN NOT trusts_each_run AND i > 1 AND i < n
+            AND greatest(y[i] - greatest(previous, y[i + 1]), least(previous, y[i + 1]) - y[i]) > 3 * noise
+            AND abs(y[i + 1] - previous) < greatest(1.5 * least_change, 4 * noise);
+        previous := y[i];
+        j := j + 1;
+        kept[j] := i;
+        w := 1 / noise ^ 2;
+        v := y[i] - y[1];
+        sw[j + 1] := sw[j] + w;
+        sx[j + 1] := sx[j] + w * i;
+        sy[j + 1] := sy[j] + w * v;
+        sxx[j + 1] := sxx[j] + w * i * i;
+        sxy[j + 1] := sxy[j] + w * i * v;
+        syy[j + 1] := syy[j] + w * v * v;
+
+        -- Trying only the cuts made so far and the latest runs keeps the work linear.
+        costs[j + 1] := 'Infinity';
+        FOR try IN -3..least(j - 1, 20) LOOP
+            s := CASE WHEN try >= 0 THEN j - try WHEN try = -3 THEN starts[j - 1] ELSE starts[s - 1] END;
+            CONTINUE WHEN s IS NULL OR costs[s] + penalty / 2 >= costs[j + 1];
+            w := sw[j + 1] - sw[s];
+            x := (sx[j + 1] - sx[s]) / w;
+            v := (sy[j + 1] - sy[s]) / w;
+            xx := sxx[j + 1] - sxx[s] - w * x * x;
+            xy := sxy[j + 1] - sxy[s] - w * x * v;
+            level_cost := costs[s] + penalty + syy[j + 1] - syy[s] - w * v * v;
+            -- Where the stretch before this one ends, seen from this one's centre.
+            dx := x - kept[s - 1];
+            dv := v - ends[s - 1];
+            FOR shape IN 1..CASE WHEN j - s >= 2 THEN 4 ELSE 1 END LOOP
+                IF shape = 1 THEN  -- Level.
+                    slope := 0;
+                    centre := v;
+                    -- A cut can fall anywhere by chance, but only one run is the latest.
+                    cost := level_cost - CASE WHEN kept[s] = n AND NOT trusts_each_run THEN 0.4 * penalty ELSE 0 END;
+                ELSIF shape = 2 THEN  -- Drifting, after a step.
+                    slope := xy / nullif(xx, 0);
+                    cost := level_cost + penalty - xy * slope;
+                ELSIF shape = 3 THEN  -- Drifting on from where the last stretch ends.
+                    slope := (xy + w * dx * dv) / (xx + w * dx * dx);
+                    centre := ends[s - 1] + slope * dx;
+                    cost := level_cost + w * dv * dv - (xy + w * dx * dv) * slope;
+                ELSE  -- Staying where a drift ends.
+                    slope := 0;
+                    centre := ends[s - 1];
+                    cost := CASE WHEN slopes[s - 1] <> 0 THEN level_cost - penalty / 2 + w * dv * dv END;
+                END IF;
+                -- A few large rises in a row are steps.
+                IF cost < costs[j + 1] AND (j - s >= 4 OR abs(slope) < 1.5 * least_change) THEN
+                    costs[j + 1] := cost;
+                    starts[j] := s;
+                    slopes[j] := slope;
+                    ends[j] := centre + slope * (i - x);
+                END IF;
+            END LOOP;
+        END LOOP;
+    END LOOP;
+
+    WHILE j > 0 LOOP
+        s := starts[j];
+        places := kept[s:j];
+        last_fit := y[1] + ends[j];
+        first_fit := last_fit - slopes[j] * (kept[j] - kept[s]);
+        deviation := sqrt((j - s + 1) / (sw[j + 1] - sw[s]));
+        RETURN NEXT;
+        j := s - 1;
+    END LOOP;
+END
+$$;
+
+-- Those of the runs that are at the present level of a figure, of the step or of the op with the key.
+-- Both lists have the latest run first. One last run that is like no other may be a bad night, so it
+-- is the present level only if the run before it is alone too.
+CREATE OR REPLACE FUNCTION _present_level(ids integer[], figure text, key text DEFAULT NULL) RETURNS integer[]
+LANGUAGE plpgsql STABLE SET search_path = tfarchive SET plan_cache_mode = force_generic_plan
+SET enable_nestloop = on AS $$
+DECLARE
+    least_change CONSTANT double precision := _least_change(
+        figure, _default(CASE WHEN key IS NULL THEN 'min_step_change' ELSE 'min_change' END), _default('min_memory_change')
+    );
+    series record;
+BEGIN
+    IF cardinality(ids) < 2 THEN
+        RETURN ids;
+    END IF;
+    series := _series_of(
+        ARRAY(SELECT ids[i] FROM generate_subscripts(ids, 1, true) AS i), figure, key, _default('run_noise')
+    );
+    RETURN coalesce((
+        WITH fits AS (
+            SELECT place, first_fit + (last_fit - first_fit) * (n - 1) / greatest(cardinality(places) - 1, 1) AS fit,
+                first_fit <> last_fit AS is_drifting
+            FROM _stretches(
+                    coalesce(series.scaled, '{}'), series.errors, least_change, _default('min_level_score'), false
+                ),
+                unnest(places) WITH ORDINALITY AS p (place, n)
+        )
+        SELECT array_agg(series.run_ids[alike.place] ORDER BY alike.place DESC)
+        FROM (SELECT * FROM fits ORDER BY place DESC LIMIT 2) AS latest
+        JOIN fits AS alike ON abs(alike.fit - latest.fit) <= least_change / 2
+        GROUP BY latest.place, latest.is_drifting
+        ORDER BY count(*) > 1 OR latest.is_drifting DESC, latest.place DESC
+        LIMIT 1
+    ), '{}');
+END
+$$;
+
+-- The baselines that a figure of the run is set against: measured alike, and at its present level.
+-- Where none was measured alike it gives them all, so that the comparison can say why it cannot judge.
+CREATE OR REPLACE FUNCTION _baseline_for(baseline_ids integer[], id integer, figure text) RETURNS integer[]
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    RETURN coalesce(nullif(_present_level(_comparable(baseline_ids, id, figure), figure), '{}'), baseline_ids);
+END
+$$;
