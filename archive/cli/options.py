@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from archive.cli.output import Format
+from archive.cli.output import Format, notice
 
 if TYPE_CHECKING:
     from archive import Archive
@@ -91,7 +91,7 @@ def chosen_database() -> "Database":
 def open_archive() -> "Archive":
     from archive import Archive
 
-    return Archive(chosen_database())
+    return Archive(chosen_database(), notify=notice)
 
 
 def row_limit(limit: int | None, format: Format, *, table_default: int | None = None) -> int | None:

@@ -177,16 +177,6 @@ def _of_calls(run: _Run) -> Iterator[Caveat]:
     elif in_tail:
         detail = "Traces follow the last recorded call: a call raised, or had not returned."
         yield Caveat("unfinished_call", detail, None, hides_faults=True)
-    # Keras names its training and validation functions alike, but calls them from two places.
-    if retraced := run.rows(
-        "SELECT g.name, count(DISTINCT graph_id) FROM ops JOIN debugged_graphs AS g"
-        " USING (run_id, graph_id) WHERE run_id = %(run)s AND kind = 'call'"
-        " GROUP BY g.name, stack_id HAVING count(DISTINCT graph_id) > 1 ORDER BY 2 DESC, 1"
-    ):
-        name, traces = retraced[0]
-        detail = f"{name} was traced {traces:,} times, and each graph counts its own steps from 0."
-        remedy = "Pass tensors of one shape, as with drop_remainder=True, and no Python numbers."
-        yield Caveat("retraced", detail, remedy, hides_faults=False)
     if untraced := run.column(
         "SELECT DISTINCT op_type FROM ops WHERE run_id = %(run)s AND kind = 'call'"
         " AND graph_id IS NULL AND op_type !~ '__(forward|backward)_' ORDER BY 1"

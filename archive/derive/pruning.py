@@ -1,6 +1,6 @@
 """Reduces a run to what has been derived from it."""
 
-from archive.derive import settle
+from archive.derive import reanalyse, settle
 from archive.store.database import Connection
 from archive.store.locks import run_lock
 from archive.store.removal import drop_detail
@@ -22,6 +22,7 @@ def prune_run(connection: Connection, run_id: int) -> bool:
         if unsettled.rowcount:
             settle(connection, run_id)
             connection.execute(_UNFINISHED, [run_id])
+        reanalyse(connection, run_id)
         is_pruned = drop_detail(connection, run_id)
         transaction.force_rollback = not is_pruned
     return is_pruned

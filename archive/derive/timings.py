@@ -80,14 +80,23 @@ def _figure(metric: str, basis: str, values: Sequence[float]) -> Row:
 
 
 def _dump_step_time(connection: Connection, run_id: int) -> Iterator[Row]:
-    """The calls of the function that took the most time, without the first, which traces it."""
+    """The calls of the function that took the most time, without the first, which traces it.
+
+    Calls that trace it again are left out too, unless that is what most of its calls do.
+    """
     functions = connection.execute(
         """
-        SELECT array_agg((wall_time - previous_wall_time) * 1e6 ORDER BY set_id, seq)
-        FROM calls
-        WHERE run_id = %s AND step > 0 AND CASE
-            WHEN previous_wall_time > 0 AND wall_time < 2e11 THEN wall_time > previous_wall_time
-        END
+        SELECT CASE WHEN count(*) FILTER (WHERE is_tracing) * 2 > count(*)
+            THEN array_agg(time_us ORDER BY set_id, seq)
+            ELSE array_agg(time_us ORDER BY set_id, seq) FILTER (WHERE NOT is_tracing) END
+        FROM (
+            SELECT c.*, seq = min(seq) OVER (PARTITION BY set_id, op_type) AS is_tracing, CASE
+                WHEN previous_wall_time > 0 AND wall_time < 2e11 AND wall_time > previous_wall_time
+                THEN (wall_time - previous_wall_time) * 1e6
+            END AS time_us
+            FROM calls AS c JOIN ops USING (run_id, op_id) WHERE run_id = %s
+        ) AS timed
+        WHERE step > 0 AND time_us IS NOT NULL
         GROUP BY function_id ORDER BY function_id
         """,
         [run_id],

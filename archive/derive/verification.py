@@ -11,6 +11,7 @@ from psycopg.types.json import Jsonb
 
 from archive.derive import settle
 from archive.errors import UsageError
+from archive.store import analysis
 from archive.store.database import Connection
 from archive.store.locks import run_lock
 from archive.store.run_tables import DETAIL_TABLES, RECORDED_TABLES, for_each_table
@@ -140,13 +141,14 @@ def verify_run(connection: Connection, run_id: int, *, repair: bool = False) -> 
     """
     with run_lock(connection, run_id), connection.transaction(force_rollback=True) as transaction:
         state = connection.execute(
-            "SELECT name, is_settled, pruned_at IS NOT NULL, has_table_privilege('runs', 'UPDATE')"
-            " AND NOT current_setting('transaction_read_only')::bool FROM runs WHERE run_id = %s",
+            "SELECT name, is_settled, pruned_at IS NOT NULL, analysis_version FROM runs"
+            " WHERE run_id = %s",
             [run_id],
         ).fetchone()
         if state is None:
             return None
-        name, is_settled, is_pruned, may_write = state
+        name, is_settled, is_pruned, version = state
+        may_write = analysis.may_write(connection)
         if repair and not may_write:
             raise UsageError("Repairing needs the right to write to the archive.")
         run = _Run(connection, run_id)
@@ -158,6 +160,8 @@ def verify_run(connection: Connection, run_id: int, *, repair: bool = False) -> 
             unchecked = "derived facts, since the ingest has not finished"
         elif not may_write:
             unchecked = "derived facts, since deriving them again needs the right to write"
+        elif version not in (None, analysis.ANALYSIS_VERSION):
+            unchecked = "derived facts, since another version of the analysis gave them"
         elif found:
             unchecked = "derived facts, since the rows that they rest on are in doubt"
         else:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import psycopg
 from psycopg.rows import dict_row
 
-from archive.derive import settle
+from archive.derive import reanalyse
 from archive.derive.series import assign_series
 from archive.formats.errors import FormatError
 from archive.ingest.locations import Folder
@@ -35,7 +35,6 @@ from archive.store.locks import registry_transaction, run_lock
 from archive.store.names import MAX_NAME_LENGTH
 from archive.store.partitions import ensure_partitions
 from archive.store.run_tables import RECORDED_TABLES, delete_rows
-from archive.store.schema import own_blueprint
 
 if TYPE_CHECKING:
     from archive.lake.reading import ExportReader
@@ -187,6 +186,7 @@ class _ExportIngest:
             self._claim_identities(run_id)
             connection.execute(
                 "UPDATE runs SET pruned_at = NULL, is_settled = %(is_settled)s,"
+                " analysis_version = %(analysis_version)s,"
                 " started_at = least(started_at, %(started_at)s) WHERE run_id = %(run_id)s",
                 reader.run_row() | {"run_id": run_id},
             )
@@ -207,16 +207,9 @@ class _ExportIngest:
         )
 
     def _fit_in(self, run_id: int) -> None:
-        """A run's series depends on the runs around it, and a later release may derive more."""
+        """A run's series depends on the runs around it, and its analysis may be an older one."""
         assign_series(self._connection, run_id)
-        if self._manifest.schema_revision != own_blueprint().revisions[-1]:
-            stale = self._connection.execute(
-                "UPDATE runs SET is_settled = false"
-                " WHERE run_id = %s AND is_settled AND pruned_at IS NULL",
-                [run_id],
-            )
-            if stale.rowcount:
-                settle(self._connection, run_id)
+        reanalyse(self._connection, run_id)
 
     def _totals(self, run_id: int) -> Counter[str]:
         with self._connection.cursor(row_factory=dict_row) as cursor:

@@ -10,6 +10,7 @@ from itertools import chain
 
 import psycopg
 
+from archive.derive.reanalysis import reanalyse_runs
 from archive.errors import ArchiveError, UsageError
 from archive.ingest.audit import audit, find_copies, read_totals, recount
 from archive.ingest.cluster import Cluster
@@ -78,6 +79,7 @@ class _Ingest:
 
     def _ingest(self) -> IngestReport:
         attempt, options = self._session.attempt, self._options
+        attempt(reanalyse_runs)
         found = self._scan()
         labelled = [read_labels(folder, options) for folder in found.folders]
         changed = [labels for labels in labelled if labels.folder.has_changed]

@@ -43,7 +43,8 @@ class ExportReader:
 
     def run_row(self) -> dict[str, Any]:
         for columns in self._batches(runs):
-            return {name: values[0] for name, values in columns.items()}
+            # Release 0.1 did not record the version.
+            return {"analysis_version": 0} | {name: values[0] for name, values in columns.items()}
         raise FormatError(f"{file_name(runs.name)} holds no run")
 
     def load_rows(self, connection: Connection, run_id: int) -> None:

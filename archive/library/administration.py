@@ -26,11 +26,14 @@ class Administration(ArchiveBase):
         return self.database.server.stop()
 
     def upgrade(self) -> schema.Standing:
-        """Brings the schema up to date, and says where it stood before."""
+        """Brings the schema and then the runs up to date, and says where the schema stood."""
         if self._read_only:
             raise UsageError("An archive that was opened read-only cannot be upgraded.")
         with translated_errors(), self.database.connect_unchecked() as connection:
-            return schema.upgrade(connection)
+            standing = schema.upgrade(connection)
+        with translated_errors(), self.database.connect() as connection:
+            self._catch_up(connection)
+        return standing
 
     def distribute(self, shards: int | None = None) -> bool:
         """Shards the large tables by run over a Citus cluster; False if they were already."""

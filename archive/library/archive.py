@@ -55,4 +55,6 @@ class Archive(
     """An archive of TensorFlow runs. It connects on first use; close it, or use `with`.
 
     `db` is a PostgreSQL URL. Without one it is TFARCHIVE_DB, else the private server.
+    On connecting, it brings runs with an older analysis up to date, and tells `notify`. If it may
+    not write, it tells `notify` that they are older, or without one gives a warning.
     """

@@ -1,6 +1,7 @@
 """What every topic of the Archive class stands on: a connection, queries, and run references."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,7 @@ from archive.errors import UsageError
 from archive.library import references
 from archive.library.references import Run, RunRef
 from archive.library.rows import Row, Rows
+from archive.store.analysis import outdated_runs
 from archive.store.database import Connection, Database, translated_errors
 from archive.store.failures import reason
 
@@ -31,11 +33,13 @@ class ArchiveBase:
         require_db: bool = False,
         home: Path | None = None,
         read_only: bool = False,
+        notify: Callable[[str], None] | None = None,
     ) -> None:
         if not isinstance(db, Database):
             db = Database.resolve(db, home=home, allow_private=not require_db)
         self._database: Database | None = db
         self._read_only = read_only
+        self._notify = notify
         self._open: Connection | None = None
 
     @classmethod
@@ -57,6 +61,11 @@ class ArchiveBase:
         with self._connected() as connection:
             return references.resolve(connection, run, exact=exact)
 
+    def analysis_notice(self) -> str | None:
+        """Says which runs have an older analysis, if any has."""
+        with self._connected() as connection:
+            return _older_analysis_notice(connection)
+
     def close(self) -> None:
         if self._database is not None and self._open is not None:
             self._open.close()
@@ -75,6 +84,7 @@ class ArchiveBase:
         """The autocommit connection, opened anew if it was lost, with its errors translated."""
         if self._open is None or (self._open.closed and self._database is not None):
             self._open = self.database.connect(read_only=self._read_only)
+            self._catch_up(self._open)
         cause = self._database.naming_a_full_disk() if self._database else nullcontext()
         try:
             with translated_errors(), cause:
@@ -85,6 +95,18 @@ class ArchiveBase:
             raise UsageError(f"A value cannot be used: {reason(error)}.") from error
         except UnicodeEncodeError as error:
             raise UsageError("An argument is not valid UTF-8 text.") from error
+
+    @translated_errors()
+    def _catch_up(self, connection: Connection) -> None:
+        """Whoever may write brings stored runs up to date. Anyone else is told."""
+        if not outdated_runs(connection):
+            return
+        if not self._read_only:
+            from archive.derive.reanalysis import reanalyse_runs  # Slow to import.
+
+            reanalyse_runs(connection, self._notify)
+        if notice := _older_analysis_notice(connection):
+            (self._notify or warnings.warn)(notice)
 
     @contextmanager
     def _removing(self) -> Iterator[Connection]:
@@ -145,6 +167,15 @@ class ArchiveBase:
             [run.run_id, of_health, of_steps],
         )
         return [" ".join(filter(None, caveat)) for caveat in caveats.tuples]
+
+
+def _older_analysis_notice(connection: Connection) -> str | None:
+    if not (names := list(outdated_runs(connection).values())):
+        return None
+    return (
+        f"Answers about {references.some_of(names)} are from an older analysis, until a role that"
+        " may write runs `tfarchive db upgrade`."
+    )
 
 
 def check_page(limit: int | None, offset: int) -> None:

@@ -39,14 +39,14 @@ _SHOW = """
         ) AS user_files,
         ARRAY(
             SELECT to_json(g) FROM (
-                SELECT graph, outer_graph, ops, calls FROM dump_graphs
+                SELECT graph, outer_graph, ops, calls, first_trace FROM dump_graphs
                 WHERE run_id = %(id)s AND (ops > 0 OR calls > 0)
                 ORDER BY calls DESC, ops DESC, graph
             ) AS g
         ) AS graphs,
         ARRAY(
             SELECT to_json(n) FROM (
-                SELECT coalesce(g.graph, p.graph) AS graph,
+                SELECT coalesce(g.first_trace, p.graph) AS graph,
                     min(first_nonfinite_step) AS first_step, max(last_nonfinite_step) AS last_step
                 FROM outputs JOIN ops AS p USING (run_id, op_id)
                 LEFT JOIN _distinct_debugged_graphs AS g USING (run_id, graph_id)
@@ -124,10 +124,18 @@ class Reading(ArchiveBase):
         return row
 
     def called_graphs(self, run: RunRef) -> list[str]:
-        """The graphs that count steps, each its own. The most called comes first."""
-        query = "SELECT graph FROM dump_graphs WHERE run_id = %s AND calls > 0"
-        found = self._query(f"{query} ORDER BY calls DESC, graph", [self.resolve(run).run_id])
-        return found.column("graph")
+        """The graphs that were called, function by function. The most called comes first."""
+        return [graph for graphs in self.called_functions(run) for graph in graphs]
+
+    def called_functions(self, run: RunRef) -> list[list[str]]:
+        """The called graphs of each function, which counts its own steps; the most called first."""
+        found = self._query(
+            "SELECT array_agg(graph ORDER BY calls DESC, graph) AS graphs FROM dump_graphs"
+            " WHERE run_id = %s AND calls > 0"
+            " GROUP BY first_trace ORDER BY sum(calls) DESC, first_trace",
+            [self.resolve(run).run_id],
+        )
+        return found.column("graphs")
 
     def problems(
         self, run: RunRef | None = None, *, limit: int | None = None, offset: int = 0

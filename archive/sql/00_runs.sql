@@ -51,6 +51,11 @@ JOIN (
     FROM runs
     WHERE NOT is_settled
     UNION ALL
+    SELECT run_id, 'older_analysis', 'Its steps and conclusions are from an older version of the analysis.',
+        'Run `tfarchive db upgrade` as a role that may write.', false
+    FROM runs
+    WHERE analysis_version < _analysis_version() AND pruned_at IS NULL
+    UNION ALL
     SELECT run_id, 'pruned', 'The detail was pruned; summaries, origins and history remain.',
         'Ingest its files or its export again with --restore.', false
     FROM runs

@@ -59,7 +59,7 @@ LEFT JOIN LATERAL (
 COMMENT ON VIEW execution_details IS 'One row for each eager op and each call of a top-level function. A call that raised has none.';
 COMMENT ON COLUMN execution_details.run IS 'The run''s name.';
 COMMENT ON COLUMN execution_details.seq IS 'The record''s position in its file, from 0. Its outputs in tensor_health have kind eager and this seq.';
-COMMENT ON COLUMN execution_details.step IS 'For a call, how often its function was called before. For an eager op, inferred; NULL where it cannot be.';
+COMMENT ON COLUMN execution_details.step IS 'For a call, how often its function was called before, in any of its traces. For an eager op, inferred; NULL where it cannot be.';
 COMMENT ON COLUMN execution_details.kind IS 'eager for a single op; call for a function.';
 COMMENT ON COLUMN execution_details.graph IS 'As in op_details.';
 COMMENT ON COLUMN execution_details.op_type IS 'The op''s type. For a call, TensorFlow''s name for the function, such as __inference_train_step_194.';
@@ -87,7 +87,7 @@ FROM ops AS p
 JOIN runs AS r ON r.run_id = p.run_id
 LEFT JOIN stacks AS s ON s.run_id = p.run_id AND s.stack_id = p.stack_id;
 
-COMMENT ON VIEW op_details IS 'One row for each op that a run built, executed or timed, with the user''s line. Eager executions of one type from one stack are one op.';
+COMMENT ON VIEW op_details IS 'One row for each op that a run built, executed or timed, with the user''s line. Eager executions of one type from one stack are one op, and so are the calls of one trace from one place.';
 COMMENT ON COLUMN op_details.run IS 'The run''s name.';
 COMMENT ON COLUMN op_details.kind IS 'graph, eager or call (all from dumps), or profiled.';
 COMMENT ON COLUMN op_details.graph IS 'A label that tells apart the graphs of the run.';
@@ -129,7 +129,11 @@ COMMENT ON COLUMN op_edges.input_op_id IS 'The producer''s id.';
 
 
 CREATE OR REPLACE VIEW _distinct_debugged_graphs AS
-SELECT DISTINCT ON (run_id, graph_id) run_id, graph_id, graph, name, outer_graph_id, wall_time
+SELECT DISTINCT ON (run_id, graph_id) run_id, graph_id, graph, name, outer_graph_id, wall_time,
+    -- A pruned run can be older than function_id, and then each graph counts for itself.
+    first_value(graph) OVER (
+        PARTITION BY run_id, coalesce(function_id::text, graph_id) ORDER BY set_id, seq
+    ) AS first_trace
 FROM debugged_graphs
 ORDER BY run_id, graph_id, set_id, seq;
 
@@ -144,7 +148,8 @@ SELECT
     _moment(g.wall_time) AS built_at,
     g.graph_id,
     g.outer_graph_id,
-    g.run_id
+    g.run_id,
+    g.first_trace
 FROM _distinct_debugged_graphs AS g
 JOIN runs AS r ON r.run_id = g.run_id
 LEFT JOIN _distinct_debugged_graphs AS around
@@ -169,3 +174,4 @@ COMMENT ON COLUMN dump_graphs.built_at IS 'When the debugger first saw it.';
 COMMENT ON COLUMN dump_graphs.graph_id IS 'TensorFlow''s id for it: random, and new in every process.';
 COMMENT ON COLUMN dump_graphs.outer_graph_id IS 'The id of the graph that it was built in.';
 COMMENT ON COLUMN dump_graphs.run_id IS 'The run''s id.';
+COMMENT ON COLUMN dump_graphs.first_trace IS 'The first graph of its tf.function. Graphs that share this share one count of steps.';

@@ -55,10 +55,13 @@ COMMENT ON COLUMN op_stacks.op_id IS 'The op''s id within the run.';
 
 CREATE OR REPLACE VIEW execution_stacks AS
 SELECT
-    s.run, e.seq, e.step, s.op_type, s.depth, s.file, s.line, s.function, s.code, s.owner, s.host,
+    r.name AS run, e.seq, e.step, p.op_type, s.depth, s.file, s.line, s.function, s.code, s.owner, s.host,
     e.run_id, e.set_id, e.op_id
 FROM executions AS e
-JOIN op_stacks AS s ON s.run_id = e.run_id AND s.op_id = e.op_id;
+JOIN runs AS r ON r.run_id = e.run_id
+JOIN ops AS p ON p.run_id = e.run_id AND p.op_id = e.op_id
+LEFT JOIN calls AS c ON c.run_id = e.run_id AND c.set_id = e.set_id AND c.seq = e.seq
+JOIN _stack_lines AS s ON s.run_id = e.run_id AND s.stack_id = coalesce(c.stack_id, p.stack_id);
 
 COMMENT ON VIEW execution_stacks IS 'One row for each frame of the stack of each eager op and function call.';
 COMMENT ON COLUMN execution_stacks.run IS 'The run''s name.';

@@ -75,6 +75,73 @@ BEGIN ATOMIC
     LIMIT 1;
 END;
 
+-- Where the runs took different traces of a function in one step, as for batches of different
+-- lengths: the ops of each such pair of graphs, and the steps in which to compare them. The given
+-- pairs of ops say which functions correspond. Only the earliest are given, since each costs a search.
+CREATE OR REPLACE FUNCTION _crossed_traces(baseline_id integer, id integer, paired_baseline_ops bigint[], paired_ops bigint[])
+RETURNS TABLE (baseline_op_ids bigint[], op_ids bigint[], from_step integer, to_step integer)
+LANGUAGE plpgsql STABLE STRICT ROWS 32
+SET search_path = tfarchive SET enable_nestloop = off SET plan_cache_mode = force_custom_plan AS $$
+DECLARE
+    most_pairs CONSTANT integer := 32;
+    most_steps CONSTANT integer := 50;
+    crossed record;
+    b graph_signatures;
+    r graph_signatures;
+BEGIN
+    IF NOT EXISTS (
+        SELECT FROM debugged_graphs WHERE run_id IN (baseline_id, id) GROUP BY run_id, function_id HAVING count(*) > 1
+    ) THEN
+        RETURN;
+    END IF;
+    FOR crossed IN
+        WITH called AS MATERIALIZED (
+            SELECT c.run_id, c.function_id, c.step, p.graph_id
+            FROM calls AS c JOIN ops AS p USING (run_id, op_id)
+            WHERE c.run_id IN (baseline_id, id) AND p.run_id IN (baseline_id, id)
+        ), graphs AS MATERIALIZED (
+            SELECT g.run_id, g.number, g.op_ids AS members, p.graph_id, f.function_id
+            FROM graph_signatures AS g
+            JOIN ops AS p ON p.run_id = g.run_id AND p.op_id = g.op_ids[1] AND p.run_id IN (baseline_id, id)
+            JOIN (SELECT DISTINCT run_id, graph_id, function_id FROM called) AS f
+                ON f.run_id = g.run_id AND f.graph_id = p.graph_id
+            WHERE g.run_id IN (baseline_id, id) AND g.kind = 'graph'
+        ), members AS MATERIALIZED (
+            SELECT run_id, number, function_id, unnest(members) AS op_id FROM graphs
+        ), paired AS MATERIALIZED (
+            SELECT DISTINCT was.number AS old_number, now.number, was.function_id AS old_function, now.function_id
+            FROM unnest(paired_baseline_ops, paired_ops) AS p (old_op, op)
+            JOIN members AS was ON was.run_id = baseline_id AND was.op_id = p.old_op
+            JOIN members AS now ON now.run_id = id AND now.op_id = p.op
+        ), functions AS (
+            SELECT old_function, function_id,
+                count(*) OVER (PARTITION BY old_function) * count(*) OVER (PARTITION BY function_id) = 1 AS is_clear
+            FROM paired GROUP BY old_function, function_id
+        )
+        SELECT was_graph.number AS old_number, now_graph.number, min(now.step) AS first, max(now.step) AS last
+        FROM functions AS f
+        JOIN called AS was ON was.run_id = baseline_id AND was.function_id = f.old_function
+        JOIN called AS now ON now.run_id = id AND now.function_id = f.function_id AND now.step = was.step
+        JOIN graphs AS was_graph ON was_graph.run_id = baseline_id AND was_graph.graph_id = was.graph_id
+        JOIN graphs AS now_graph ON now_graph.run_id = id AND now_graph.graph_id = now.graph_id
+        WHERE f.is_clear AND (was_graph.number, now_graph.number) NOT IN (SELECT old_number, number FROM paired)
+        GROUP BY 1, 2 ORDER BY 3, 1, 2 LIMIT most_pairs
+    LOOP
+        SELECT * INTO b FROM graph_signatures WHERE run_id = baseline_id AND number = crossed.old_number;
+        SELECT * INTO r FROM graph_signatures WHERE run_id = id AND number = crossed.number;
+        IF b.structure = r.structure THEN
+            baseline_op_ids := b.op_ids;
+            op_ids := r.op_ids;
+        ELSE
+            SELECT array_agg(m.baseline_op_id), array_agg(m.op_id) INTO baseline_op_ids, op_ids FROM _align_graphs(b, r) AS m;
+        END IF;
+        from_step := crossed.first;
+        to_step := least(crossed.last, crossed.first + most_steps);
+        RETURN NEXT;
+    END LOOP;
+END
+$$;
+
 
 CREATE OR REPLACE FUNCTION compare_tensors(
     baseline text, run text, rtol double precision DEFAULT NULL, atol double precision DEFAULT NULL,
@@ -103,29 +170,48 @@ BEGIN
     END IF;
 
     FOR found_row IN
-        WITH pairs AS MATERIALIZED (
-            SELECT * FROM unnest(baseline_op_ids, op_ids) AS p (baseline_op_id, op_id)
+        -- Within a pairing, an op has one partner. Pairing 0 is that of the whole runs.
+        WITH crossed AS MATERIALIZED (
+            SELECT * FROM _crossed_traces(baseline_id, id, baseline_op_ids, op_ids)
+                WITH ORDINALITY AS x (old_ops, new_ops, from_step, to_step, pairing)
+        ), pairs AS MATERIALIZED (
+            SELECT 0 AS pairing, * FROM unnest(baseline_op_ids, op_ids) AS p (baseline_op_id, op_id)
+            UNION ALL
+            SELECT pairing, unnest(old_ops), unnest(new_ops) FROM crossed
         ), compared AS MATERIALIZED (
-            SELECT c.output_id, c.baseline_output_id, c.compared, c.first_step, c.last_step, c.evidence,
+            SELECT c.pairing, c.output_id, c.baseline_output_id, c.compared, c.first_step, c.last_step, c.evidence,
                 (c.new).step, (c.new).seq, (c.new).wall_time, (c.new).execution_seq, (c.new).element_count,
                 (c.old).seq AS baseline_seq, (c.measured).*, o.op_id, o.slot, o.position, o.set_id, o.kind, o.device_id
-            FROM _compare_outputs(baseline_id, id, baseline_op_ids, op_ids, rtol, atol) AS c
+            FROM (
+                SELECT 0 AS pairing, * FROM _compare_outputs(baseline_id, id, baseline_op_ids, op_ids, rtol, atol)
+                UNION ALL
+                SELECT pairing, (each_pair).* FROM (
+                    SELECT pairing, _compare_pair_by_pair(baseline_id, id, old_ops, new_ops, from_step, to_step, rtol, atol)
+                    FROM crossed
+                ) AS x (pairing, each_pair)
+            ) AS c
             JOIN outputs AS o ON o.run_id = id AND o.output_id = c.output_id
             WHERE op_ids IS NOT NULL
+        ), earliest AS MATERIALIZED (
+            SELECT DISTINCT ON (output_id) *, sum(compared) OVER of_output AS all_compared,
+                min(first_step) OVER of_output AS from_step, max(last_step) OVER of_output AS to_step
+            FROM compared
+            WINDOW of_output AS (PARTITION BY output_id)
+            ORDER BY output_id, difference IS NULL, step, pairing
         ), differing AS MATERIALIZED (
-            SELECT c.output_id, c.step, c.seq, c.wall_time, c.op_id, p.baseline_op_id, c.set_id, c.kind
-            FROM compared AS c JOIN pairs AS p USING (op_id)
+            SELECT c.pairing, c.output_id, c.step, c.seq, c.wall_time, c.op_id, p.baseline_op_id, c.set_id, c.kind
+            FROM earliest AS c JOIN pairs AS p USING (pairing, op_id)
             WHERE c.difference IS NOT NULL
         ), inputs AS (
-            SELECT d.output_id, d.step, d.wall_time, i.producer_id, i.slot,
+            SELECT d.pairing, d.output_id, d.step, d.wall_time, i.producer_id, i.slot,
                 (was.producer_id, was.slot) <> (producer.baseline_op_id, i.slot) AS is_rewired
             FROM differing AS d
             JOIN _graph_inputs(id, ARRAY(SELECT op_id FROM differing)) AS i USING (op_id)
-            LEFT JOIN pairs AS producer ON producer.op_id = i.producer_id
+            LEFT JOIN pairs AS producer ON producer.pairing = d.pairing AND producer.op_id = i.producer_id
             LEFT JOIN _graph_inputs(baseline_id, ARRAY(SELECT baseline_op_id FROM differing)) AS was
                 ON was.op_id = d.baseline_op_id AND was.port = i.port
             UNION ALL
-            SELECT d.output_id, NULL, d.wall_time, i.producer_id, i.slot, NULL
+            SELECT d.pairing, d.output_id, NULL, d.wall_time, i.producer_id, i.slot, NULL
             FROM differing AS d
             JOIN _eager_inputs(
                 id,
@@ -140,15 +226,16 @@ BEGIN
                 bool_or(i.is_rewired OR (recorded.op_id IS NOT NULL AND matched.op_id IS NULL)) AS has_new_input,
                 bool_and(source.op_id IS NOT NULL) AS are_all_compared
             FROM inputs AS i
-            LEFT JOIN compared AS source ON source.op_id = i.producer_id AND source.slot = i.slot
+            LEFT JOIN compared AS source
+                ON source.pairing = i.pairing AND source.op_id = i.producer_id AND source.slot = i.slot
             LEFT JOIN ops AS recorded ON recorded.run_id = id AND recorded.op_id = i.producer_id
-            LEFT JOIN pairs AS matched ON matched.op_id = i.producer_id
+            LEFT JOIN pairs AS matched ON matched.pairing = i.pairing AND matched.op_id = i.producer_id
             GROUP BY i.output_id
         ), placed AS (
             -- Ops of one step can be recorded in any order, so within it the edges decide.
             SELECT c.*, causes.is_inherited, causes.has_new_input, causes.are_all_compared,
                 min(c.wall_time) OVER (PARTITION BY c.set_id, c.kind, c.step, c.execution_seq) AS step_time
-            FROM compared AS c
+            FROM earliest AS c
             LEFT JOIN causes USING (output_id)
         )
         SELECT
@@ -161,9 +248,9 @@ BEGIN
             END,
             r.graph, r.op_type, c.slot, d.name, c.max_abs_error, c.max_rel_error, c.differing_elements,
             c.element_count, s.file, s.line, s.code, c.kind, c.seq, c.baseline_seq, r.op_id, b.op_id,
-            c.output_id, c.baseline_output_id, c.compared, c.first_step, c.last_step
+            c.output_id, c.baseline_output_id, c.all_compared::bigint, c.from_step, c.to_step
         FROM placed AS c
-        JOIN pairs AS p USING (op_id)
+        JOIN pairs AS p USING (pairing, op_id)
         JOIN ops AS r ON r.run_id = id AND r.op_id = p.op_id
         JOIN ops AS b ON b.run_id = baseline_id AND b.op_id = p.baseline_op_id
         LEFT JOIN stacks AS s ON s.run_id = id AND s.stack_id = r.stack_id

@@ -63,19 +63,19 @@ DECLARE
     needs_alignment boolean;
 BEGIN
     -- Equal keys settle most pairs. Aligning whole graphs is for origins of one type left on both sides.
+    -- The number after a key's hyphen tells apart the traces of a function, which share their origins.
     WITH by_key AS MATERIALIZED (
         SELECT op_type,
-            min(op_id) FILTER (WHERE run_id = own_id) AS own_op,
-            min(op_id) FILTER (WHERE run_id = baseline_id) AS baseline_op
+            array_agg(op_id) FILTER (WHERE run_id = own_id) AS own,
+            array_agg(op_id) FILTER (WHERE run_id = baseline_id) AS baseline
         FROM _placed_origins WHERE run_id IN (own_id, baseline_id)
-        GROUP BY op_type, coalesce(op_key, op_id::text)
+        GROUP BY op_type, coalesce(split_part(op_key, '-', 1), op_id::text)
     )
     SELECT array_agg(own_op), array_agg(baseline_op), EXISTS (
-        SELECT FROM by_key GROUP BY op_type
-        HAVING bool_or(own_op IS NULL) AND bool_or(baseline_op IS NULL)
+        SELECT FROM by_key GROUP BY op_type HAVING bool_or(own IS NULL) AND bool_or(baseline IS NULL)
     )
     INTO own_ops, baseline_ops, needs_alignment
-    FROM by_key;
+    FROM by_key, unnest(own) AS own_op, unnest(baseline) AS baseline_op;
 
     IF needs_alignment THEN
         SELECT own_ops || array_agg(a.op_id), baseline_ops || array_agg(a.baseline_op_id)

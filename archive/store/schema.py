@@ -18,6 +18,7 @@ from psycopg import errors, sql
 from archive.errors import UsageError
 from archive.resources import bundled_folder
 from archive.store import citus
+from archive.store.analysis import VERSION_DEFINITION
 from archive.store.failures import reason
 from archive.store.locks import brief_lock_waits
 from archive.store.sharing import act_as_owner
@@ -58,12 +59,11 @@ class Blueprint:
     def read(cls, migrations: Path, definitions: Path) -> "Blueprint":
         # Revisions are named by their files' numbers, which spares importing Alembic to ask.
         scripts = sorted((migrations / "versions").glob("[0-9]*.py"))
+        files = sorted(definitions.glob("[0-9]*.sql"))
         return cls(
             migrations,
             tuple(script.name.partition("_")[0] for script in scripts),
-            tuple(
-                (path.name, path.read_bytes()) for path in sorted(definitions.glob("[0-9]*.sql"))
-            ),
+            (VERSION_DEFINITION, *((path.name, path.read_bytes()) for path in files)),
         )
 
     @property

@@ -17,6 +17,7 @@ from archive.web.parameters import (
     Offset,
     page_of,
 )
+from archive.web.rendering import analysis_notice
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,7 @@ class Paging:
         if page.hidden:
             following = self.request.url.include_query_params(offset=self.offset + len(page))
             headers["Link"] = f'<{following}>; rel="next"'
-        if page.notices:
-            headers["X-Notices"] = json.dumps(page.notices)
-        return JSONResponse(page.to_jsonable(), headers=headers)
+        return JSONResponse(page.to_jsonable(), headers=headers | _notices(*page.notices))
 
     def cut_and_send(self, whole: Rows) -> Response:
         return self.send(page_of(whole, self.limit, self.offset))
@@ -51,6 +50,11 @@ def refuse_unknown_parameters(request: Request) -> None:
         raise UsageError(f"There is no parameter `{unknown[0]}` here, only {', '.join(known)}.")
 
 
+def _notices(*own: str) -> dict[str, str]:
+    notices = list(filter(None, [*own, analysis_notice.get()]))
+    return {"X-Notices": json.dumps(notices)} if notices else {}
+
+
 def _plain(value: object) -> Any:
     if dataclasses.is_dataclass(value):
         return {each.name: _plain(getattr(value, each.name)) for each in dataclasses.fields(value)}
@@ -62,4 +66,4 @@ def _plain(value: object) -> Any:
 
 
 def send_object(value: object) -> Response:
-    return JSONResponse(_plain(value))
+    return JSONResponse(_plain(value), headers=_notices())

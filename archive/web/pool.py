@@ -11,11 +11,13 @@ from weakref import WeakSet
 
 import psycopg
 from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from archive import Archive, UnavailableError
 from archive.store.connections import ArchiveConnection
 from archive.store.database import Database
+from archive.web.rendering import analysis_notice
 
 _MOST_REQUESTS = 8
 # How long a request waits for a working connection.
@@ -131,4 +133,10 @@ def _borrow(request: Request, _: Annotated[None, Depends(_turn)]) -> Iterator[Ar
         yield archive
 
 
-Borrowed = Annotated[Archive, Depends(_borrow)]
+async def _with_notice(archive: Annotated[Archive, Depends(_borrow)]) -> Archive:
+    """Asynchronous, since a variable that is set in a thread would not reach the page."""
+    analysis_notice.set(await run_in_threadpool(archive.analysis_notice))
+    return archive
+
+
+Borrowed = Annotated[Archive, Depends(_with_notice)]

@@ -1,6 +1,7 @@
 """The templates, set up once for the server and once, without links, for reports."""
 
 from collections.abc import Iterable
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,9 @@ _LINKS = (
     *(links.url, links.run_key, links.run_url, links.source_url),
     *(links.tensor_url, links.output_url, links.record_url, links.origin_url),
 )
+
+# For the request at hand: which runs have an older analysis, if any has.
+analysis_notice: ContextVar[str | None] = ContextVar("analysis_notice", default=None)
 
 
 def page(template: str, code: int = 200, /, **context: Any) -> HTMLResponse:
@@ -67,6 +71,7 @@ def environment(*, is_live: bool) -> Environment:
     templates.tests["plottable"] = charts.is_plottable
     templates.globals.update(
         is_live=is_live,
+        analysis_notice=analysis_notice.get,
         STATES=phrases.STATES,
         METRICS=figures.METRIC_LABELS,
         Scale=charts.Scale,

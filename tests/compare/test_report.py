@@ -66,7 +66,7 @@ def test_the_report_puts_findings_first_and_evidence_after(samples_url):
     result = tfarchive("compare", "train_healthy", "train_shifted", db=samples_url)
     conclusions, _, evidence = result.stdout.partition("\n\n")
     assert result.code == 0
-    assert "59 ops matched; 18 added." in conclusions
+    assert "58 ops matched; 18 added." in conclusions
     assert conclusions.index("train.py (6 lines)") < conclusions.index("No recorded version")
     assert "+        extra = tf.nn.softmax(dense(x, w_new))" in evidence
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from archive.derive.steps.eager_loop import Executed, find_loop
 from archive.derive.user_frames import user_paths
 from archive.formats.summaries import Mode
-from archive.ingest.dumps.eager_loop import Executed, find_loop
 from tests.support.dumps import Dump, health
 from tests.support.queries import column_of, rows_of
 
@@ -42,7 +42,7 @@ def test_a_nested_trace_between_two_unrecorded_calls_has_no_step(archive, tmp_pa
     assert trace_steps(archive, dump) == [0, 0, 1, 1, None, 2]
 
 
-def test_a_retrace_says_that_it_restarts_the_steps(archive, tmp_path):
+def test_without_stacks_of_ops_the_graphs_called_from_one_line_are_one_function(archive, tmp_path):
     dump = Dump(tmp_path)
     full, partial, validation = (dump.graph("step") for _ in range(3))
     for graph in (full, full, partial):
@@ -51,8 +51,7 @@ def test_a_retrace_says_that_it_restarts_the_steps(archive, tmp_path):
 
     archive.ingest(dump.write())
 
-    [detail] = column_of(archive, "SELECT detail FROM run_caveats WHERE kind = 'retraced'")
-    assert detail.startswith("step was traced 2 times")
+    assert column_of(archive, "SELECT step FROM executions ORDER BY seq") == [0, 1, 2, 0]
 
 
 def test_steps_counted_from_a_full_ring_are_listed_with_a_warning(archive, tmp_path):

@@ -91,7 +91,10 @@ def stop() -> None:
 
 @app.command()
 def upgrade() -> None:
-    """Bring the schema up to date, wholly or not at all."""
+    """Bring the schema up to date, and then the analysis of the stored runs.
+
+    The schema changes wholly or not at all. If the rest is interrupted, the next command goes on.
+    """
     with options.open_archive() as archive:
         outcome = _UPGRADE_OUTCOMES.get(archive.upgrade().value, "Nothing to upgrade in")
         output.say(f"{outcome} {archive.database.display}.")

@@ -140,7 +140,7 @@ def verify(
     runs: SomeRuns = None,
     repair: Annotated[
         bool,
-        typer.Option("--repair", help="Replace derived facts that differ, as after an upgrade."),
+        typer.Option("--repair", help="Replace derived facts that are damaged."),
     ] = False,
     format: options.FormatOption = Format.TABLE,
 ) -> None:

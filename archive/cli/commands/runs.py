@@ -131,7 +131,7 @@ def _verdict(run: Row) -> list[str]:
 
 def _steps_by_graph(run: Row) -> list[str]:
     """Step 0 of validation is not the start of training, so their steps make no one range."""
-    if sum(graph["calls"] > 0 for graph in run["graphs"]) < 2:
+    if len({graph["first_trace"] for graph in run["graphs"] if graph["calls"]}) < 2:
         return []
     return [
         f"{describe_steps(each['first_step'], each['last_step'])} of {each['graph']}"

@@ -83,19 +83,20 @@ def tensors(
             _save(archive, rows, save)
         elif not value:
             is_table = bool(rows) and format is Format.TABLE
-            _print_list(rows, format, archive.called_graphs(rows[0]["run_id"]) if is_table else [])
+            called = archive.called_functions(rows[0]["run_id"]) if is_table else []
+            _print_list(rows, format, called)
         elif format is Format.TABLE:
             _print_values(archive, rows)
         else:
             output.print_rows(_with_values(archive, rows), format)
 
 
-def _print_list(rows: Rows, format: Format, called: list[str]) -> None:
+def _print_list(rows: Rows, format: Format, called: list[list[str]]) -> None:
     stepped = {
         each["graph"] for each in rows if each["kind"] == "graph" and each["step"] is not None
     }
-    # Without its graph, step 0 of validation or of a retrace passes for the start of training.
-    has_other_steps = len(called) > 1 and bool(stepped - {called[0]})
+    # Without its graph, step 0 of validation passes for the start of training.
+    has_other_steps = len(called) > 1 and bool(stepped - set(called[0]))
     if has_other_steps:
         rows = rows.with_notices("Each function counts its own steps; --graph picks one.")
     output.print_rows(rows, format, _columns(rows, has_other_steps))

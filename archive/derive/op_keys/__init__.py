@@ -7,18 +7,16 @@ from archive.derive.op_keys.graphs import read_graphs
 from archive.derive.op_keys.keys import op_keys
 from archive.derive.op_keys.names import fingerprint
 from archive.derive.op_keys.signatures import Signatures
+from archive.store.analysis import ANALYSIS_VERSION
 from archive.store.copy import Row, copy_rows, update_rows
 from archive.store.database import Connection
 from archive.store.tables.ops import ops
 from archive.store.tables.signatures import graph_signatures
 
-# Raise it when the method changes, so that the next settling does not skip the run.
-_METHOD = 1
-
 # Covers all that read_graphs reads. The tables that are only counted are only appended to.
 _BASIS = """
     SELECT md5(concat_ws(' ',
-        %(method)s::integer,
+        %(version)s::integer,
         (
             SELECT sum(hashtextextended((op_id, graph, op_type, stack_id, position)::text, 0))
             FROM ops WHERE run_id = %(run)s
@@ -46,7 +44,7 @@ _BASIS = """
 
 def assign_op_keys(connection: Connection, run_id: int) -> None:
     """Does nothing when only more steps of the same ops have arrived."""
-    [(basis,)] = connection.execute(_BASIS, {"run": run_id, "method": _METHOD})
+    [(basis,)] = connection.execute(_BASIS, {"run": run_id, "version": ANALYSIS_VERSION})
     is_current = connection.execute(
         "SELECT FROM graph_signatures WHERE run_id = %(run)s AND basis = %(basis)s"
         " AND NOT EXISTS (SELECT FROM ops WHERE run_id = %(run)s AND op_key IS NULL) LIMIT 1",

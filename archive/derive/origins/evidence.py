@@ -185,8 +185,9 @@ class Investigator:
             for subject in (evidence.own, *evidence.inputs):
                 if subject.output is None:
                     continue
-                for step in [subject.step, *_steps_before(evidence, subject)]:
-                    wanted[step].add(subject.output.output_id)
+                wanted[subject.step].add(subject.output.output_id)
+                for earlier in _steps_before(evidence, subject):
+                    wanted[earlier].update(_in_any_trace(subject))
                 if subject.step is None:
                     places.append(place if subject.seq is None else subject.seq)
         for step, output_ids in wanted.items():
@@ -218,7 +219,8 @@ class Investigator:
         del evidence.inputs[_MOST_INPUTS:]
         for subject in (own, *evidence.inputs):
             for step in _steps_before(evidence, subject):
-                recorded = self._recorded(subject, step)
+                keys = [(output_id, step) for output_id in _in_any_trace(subject)]
+                recorded = [each for key in keys for each in self._tensors.get(key, ())]
                 subject.before += [each for each in recorded if each.is_nonfinite][:1] or recorded[
                     -1:
                 ]
@@ -283,6 +285,18 @@ def _position_in_call(arguments: Sequence[Op], sighting: Sighting) -> int | None
     if not graph or len(arguments) != 1 or len(graph.arguments) != len(sighting.at.input_ids):
         return None
     return graph.arguments.get(arguments[0])
+
+
+def _in_any_trace(subject: Subject) -> list[int]:
+    """The ids of its output, and of the same one in the other traces of its function."""
+    if (own := subject.output) is None:
+        return []
+    others = (each for op in own.op.twins if op is not own.op for each in op.outputs)
+    place = (own.set_id, own.slot, own.device_id)
+    return [
+        own.output_id,
+        *(each.output_id for each in others if (each.set_id, each.slot, each.device_id) == place),
+    ]
 
 
 def _steps_before(evidence: Evidence, subject: Subject) -> range:

@@ -96,8 +96,8 @@ class Ledger:
 
 
 def _key(output: Output) -> tuple[object, ...]:
-    """A function's first call has a stack of its own, so calls go by the function's name."""
-    return output.op.type if output.op.kind == "call" else output.op, output.device_id
+    """An op is one origin in all traces of its function, and a call wherever it is made."""
+    return output.op.type if output.op.kind == "call" else output.op.twins[0], output.device_id
 
 
 def guilty(suspects: Collection[Origin]) -> Collection[Origin]:

@@ -35,6 +35,7 @@ class Graph:
     # For a body, the loop or branch that runs it.
     owner: "Op | None" = None
     is_called: bool = False
+    function_id: int | None = None
     # TensorFlow keeps no record of a nested call, nor of what is passed to it.
     nested_calls: dict[int, str] = field(default_factory=dict)
     ops: list["Op"] = field(default_factory=list)
@@ -60,6 +61,8 @@ class Op:
     consumers: list["Op"] = field(default_factory=list)
     bodies: list[Graph] = field(default_factory=list)
     outputs: list["Output"] = field(default_factory=list)
+    # The same op in each trace of its function, itself included.
+    twins: list["Op"] = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)
@@ -100,6 +103,7 @@ class Program:
         self.caveats = {kind for (kind,) in self._rows("SELECT kind FROM caveats")}
         self._load_graphs()
         self._load_ops()
+        self._find_twins()
         self._load_edges()
         self._load_outputs()
         self._find_owners()
@@ -111,10 +115,12 @@ class Program:
 
     def _load_graphs(self) -> None:
         rows = self._rows(
-            "SELECT graph_id, name, outer_graph_id FROM debugged_graphs", "ORDER BY set_id, seq"
+            "SELECT graph_id, name, outer_graph_id, function_id FROM debugged_graphs",
+            "ORDER BY set_id, seq",
         )
-        for graph_id, name, outer_id in rows:
+        for graph_id, name, outer_id, function_id in rows:
             graph = self.graphs[graph_id]
+            graph.function_id = function_id
             graph.name, graph.outer = name, self.graphs[outer_id] if outer_id else None
             if name.startswith("Dataset_"):
                 graph.role = Role.DATASET
@@ -138,6 +144,15 @@ class Program:
                 graph.ops.append(op)
                 if op.type in op_types.PLACEHOLDERS:
                     graph.arguments[op] = len(graph.arguments)
+
+    def _find_twins(self) -> None:
+        lines = {row[0]: row[1:] for row in self._rows("SELECT stack_id, file, line FROM stacks")}
+        alike: dict[object, list[Op]] = defaultdict(list)
+        for op in self.ops.values():
+            function_id = op.graph and op.kind == "graph" and op.graph.function_id
+            key = (function_id, op.name, op.type, lines.get(op.stack_id)) if function_id else op
+            op.twins = alike[key]
+            op.twins.append(op)
 
     def _load_edges(self) -> None:
         rows = self._rows(

@@ -8,16 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from archive.derive.steps.call_ops import call_op_id, dispatch_frames
+from archive.derive.steps.eager_loop import HEAD_EXECUTIONS, Executed, find_loop, is_call
+from archive.derive.steps.executions import read_head, read_loop, save_loop
+from archive.derive.steps.functions import find_functions
+from archive.derive.steps.rollups import UNKNOWN
 from archive.formats.messages import DebugEvent
 from archive.formats.summaries import TensorCollector, mode_name
 from archive.formats.text import storable
-from archive.ingest.dumps.eager_loop import HEAD_EXECUTIONS, Executed, Loop, find_loop, is_call
-from archive.ingest.dumps.outputs import UNKNOWN, Outputs, OutputSite, recount_steps
+from archive.ingest.dumps.outputs import Outputs, OutputSite
 from archive.ingest.dumps.program import ProgramRows
 from archive.ingest.dumps.tensors import Columns, TensorWriter
 from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
 from archive.store import ids
-from archive.store.copy import Row, copy_columns, copy_rows, like_rows, update_rows
+from archive.store.copy import Row, copy_columns, copy_rows, like_rows
 from archive.store.tables.tensors import calls, executions
 
 
@@ -26,6 +30,12 @@ class _Op(NamedTuple):
     op_type: str
     # None for a plain op.
     function_id: int | None
+    stack_id: int | None
+
+    @property
+    def member(self) -> int:
+        """What stands for it in the loop."""
+        return self.function_id or self.op_id
 
 
 class _Record(NamedTuple):
@@ -51,6 +61,8 @@ class _Pending:
 
 
 class ExecutionLoader:
+    """Its steps are those that the records so far suggest; `assign_steps` has the last word."""
+
     def __init__(self, writer: RunWriter, key: FileKey) -> None:
         assert key.set_id is not None
         self._connection = connection = writer.connection
@@ -58,38 +70,30 @@ class ExecutionLoader:
         self._max_value_bytes = writer.options.max_value_bytes
         self._program = ProgramRows(connection, writer.run_id, key)
         self._ops: dict[tuple[bytes, bytes, int | None], _Op] = {}
-        self._load_outputs()
+        self._outputs = Outputs(connection, *scope, "eager")
+        self._tensors = TensorWriter(connection, writer.run_id, self._outputs)
+        self._sites: dict[tuple[int, ...], list[int]] = {}
+        self._dispatch = dispatch_frames(connection, writer.run_id)
+        self._functions = find_functions(connection, writer.run_id)
         counted = connection.execute(
             "SELECT function_id, count(*) FROM calls WHERE run_id = %s AND set_id = %s GROUP BY 1",
             scope,
         )
         self._call_counts: Counter[int] = Counter(dict(counted.fetchall()))
-        head = connection.execute(
-            "SELECT seq, op_id, op_type, input_tensor_ids[1] FROM executions JOIN ops"
-            " USING (run_id, op_id) WHERE run_id = %s AND set_id = %s ORDER BY seq LIMIT %s",
-            [*scope, HEAD_EXECUTIONS],
-        )
-        self._head = {seq: Executed(*executed) for seq, *executed in head}
-        [(numbers,)] = connection.execute(
-            "SELECT eager_loop FROM file_sets WHERE run_id = %s AND set_id = %s", scope
-        )
-        self._loop = Loop.from_numbers(numbers) if numbers else None
-        self._openers: int
-        [(self._openers,)] = connection.execute(
+        self._head = read_head(connection, *scope, self._functions)
+        self._loop = read_loop(connection, *scope)
+        opener = self._loop.opener if self._loop else 0
+        [(eager_openers,)] = connection.execute(
             "SELECT count(*) FROM executions WHERE run_id = %s AND set_id = %s AND op_id = %s",
-            [*scope, self._loop.opener if self._loop else None],
+            [*scope, opener],
         )
+        self._openers: int = eager_openers + self._call_counts[opener]
         last = connection.execute(
             "SELECT wall_time FROM executions WHERE run_id = %s AND set_id = %s"
             " ORDER BY seq DESC LIMIT 1",
             scope,
         ).fetchone()
         self._last_wall_time: float | None = last[0] if last else None
-
-    def _load_outputs(self) -> None:
-        self._outputs = Outputs(self._connection, *self._scope, "eager")
-        self._tensors = TensorWriter(self._connection, self._scope[0], self._outputs)
-        self._sites: dict[tuple[int, ...], list[int]] = {}
 
     def load(self, batch: Batch) -> Mapping[str, int]:
         # A first batch of this size learns the loop before any step is stored.
@@ -101,11 +105,8 @@ class ExecutionLoader:
                     self._program.add_record(batch, chunk, index)
         counts: Mapping[str, int] = {}
         if pending.records:
-            has_restepped = self._learn_loop(pending.records)
+            self._learn_loop(pending.records)
             counts = self._write(pending)
-            if has_restepped:
-                recount_steps(self._connection, *self._scope, "eager")
-                self._load_outputs()
         for record, reason in pending.tensors.failures.items():
             self._program.keep_rejected(batch, *pending.origins[record], reason)
         self._program.flush()
@@ -144,11 +145,16 @@ class ExecutionLoader:
         if op := self._ops.get(key):
             return op
         op_type, graph_id = storable(execution.op_type), storable(execution.graph_id) or None
-        op_id = ids.content_id("executed op", op_type, graph_id or "", stack_id or "")
-        function_id = ids.function_id(graph_id or op_type) if is_call(op_type) else None
+        if is_call(op_type):
+            frame_ids = map(ids.frame_id, execution.code_location.stack_frame_ids)
+            op_id = call_op_id(op_type, graph_id, frame_ids, self._dispatch)
+            function_id = self._functions.of_call(self._scope[1], op_type, graph_id)
+        else:
+            op_id = ids.content_id("executed op", op_type, graph_id or "", stack_id or "")
+            function_id = None
         kind = "eager" if function_id is None else "call"
         self._program.add_op(op_id, kind, graph_id, op_type, op_type, stack_id, seq)
-        op = self._ops[key] = _Op(op_id, op_type, function_id)
+        op = self._ops[key] = _Op(op_id, op_type, function_id, stack_id)
         return op
 
     def _sites_of(self, record: _Record, count: int) -> list[int]:
@@ -160,61 +166,34 @@ class ExecutionLoader:
             sites = self._sites[key] = list(map(self._outputs.add_site, described))
         return sites
 
-    def _learn_loop(self, records: list[_Record]) -> bool:
-        """Returns whether that changed the steps of stored executions."""
-        stored = dict(self._head)
-        for record in records[: HEAD_EXECUTIONS - len(stored)]:
+    def _learn_loop(self, records: list[_Record]) -> None:
+        stored = len(self._head)
+        for record in records[: HEAD_EXECUTIONS - stored]:
             first_input = next(iter(record.input_tensor_ids), None)
-            self._head[record.seq] = Executed(record.op.op_id, record.op.op_type, first_input)
-        if len(self._head) == len(stored):
-            return False
-        loop = find_loop(list(self._head.values()))
-        if loop == self._loop:
-            return False
-        self._loop, self._openers = loop, 0
-        self._connection.execute(
-            "UPDATE file_sets SET eager_loop = %s WHERE run_id = %s AND set_id = %s",
-            [loop.as_numbers() if loop else None, *self._scope],
-        )
-        steps = {seq: self._next_step(each.op_id) for seq, each in stored.items()}
-        self._restep({seq: step for seq, step in steps.items() if not is_call(stored[seq].op_type)})
-        return bool(stored)
+            self._head.append(Executed(record.op.member, record.op.op_type, first_input))
+        if len(self._head) > stored and (loop := find_loop(self._head)) != self._loop:
+            self._loop, self._openers = loop, 0
+            save_loop(self._connection, *self._scope, loop)
+            for each in self._head[:stored]:
+                self._next_step(each.op_id)
 
-    def _restep(self, steps: Mapping[int, int | None]) -> None:
-        if not steps:
-            return
-        run_id, set_id = self._scope
-        rows = [(set_id, seq, step) for seq, step in steps.items()]
-        update_rows(self._connection, executions, run_id, ["set_id", "seq"], ["step"], rows)
-        eager_outputs = self._connection.execute(
-            "SELECT output_id FROM outputs WHERE run_id = %s AND set_id = %s AND kind = 'eager'",
-            self._scope,
-        )
-        self._connection.execute(
-            "UPDATE tensors SET step = new_step"
-            " FROM unnest(%b::int[], %b::int[]) AS given (at_seq, new_step)"
-            " WHERE run_id = %s AND output_id = ANY(%b::int[]) AND seq = at_seq"
-            " AND step IS DISTINCT FROM new_step",
-            [list(steps), list(steps.values()), run_id, [each for (each,) in eager_outputs]],
-        )
-
-    def _next_step(self, op_id: int) -> int | None:
+    def _next_step(self, member: int) -> int | None:
         if self._loop is None:
             return None
-        self._openers += op_id == self._loop.opener
-        return self._loop.step(op_id, self._openers)
+        self._openers += member == self._loop.opener
+        return self._loop.step(member, self._openers)
 
     def _write(self, pending: _Pending) -> Mapping[str, int]:
         run_id, set_id = self._scope
         call_rows: list[Row] = []
         steps = []
         for op, seq, wall_time, *_ in pending.records:
-            step = self._next_step(op.op_id)
+            step = self._next_step(op.member)
             if op.function_id is not None:
                 step = self._call_counts[op.function_id]
                 self._call_counts[op.function_id] += 1
                 call = (op.op_id, op.function_id, step, wall_time, self._last_wall_time)
-                call_rows.append((run_id, set_id, seq, *call))
+                call_rows.append((run_id, set_id, seq, *call, op.stack_id))
             self._last_wall_time = wall_time
             steps.append(UNKNOWN if step is None else step)
         fields = dict(zip(_Record._fields, zip(*pending.records, strict=True), strict=True))

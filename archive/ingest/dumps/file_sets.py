@@ -10,13 +10,14 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from archive.derive.steps import assign_steps
 from archive.formats.detection import HEAD_BYTES
 from archive.formats.framing import Damage, first_record, read_records
 from archive.formats.messages import DebugEvent
 from archive.formats.text import storable
 from archive.ingest.dumps.executions import ExecutionLoader
 from archive.ingest.dumps.program import ProgramRows
-from archive.ingest.dumps.traces import TraceLoader, restep_traces
+from archive.ingest.dumps.traces import TraceLoader
 from archive.ingest.plan import Plan, Superseded, Task
 from archive.ingest.problems import Problem
 from archive.ingest.registry import DELETED, Claim, Registry
@@ -254,10 +255,7 @@ def _store_set(writer: RunWriter, file_set: _FileSet) -> int:
 
 
 def _restep(writer: RunWriter) -> None:
-    with_traces = writer.connection.execute(
-        "SELECT set_id FROM file_sets JOIN runs USING (run_id)"
-        " WHERE run_id = %s AND trace_step_basis IS NOT NULL AND NOT is_settled",
-        [writer.run_id],
-    )
-    for (set_id,) in with_traces.fetchall():
-        restep_traces(writer.connection, writer.run_id, set_id)
+    """Traces take their steps from the calls, so those are put right first."""
+    unsettled = "SELECT FROM runs WHERE run_id = %s AND NOT is_settled"
+    if writer.connection.execute(unsettled, [writer.run_id]).rowcount:
+        assign_steps(writer.connection, writer.run_id)

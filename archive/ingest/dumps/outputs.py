@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from archive.derive.steps.rollups import UNKNOWN
 from archive.formats.dtypes import dtype_name
 from archive.formats.payloads import Ints
 from archive.formats.summaries import TensorGroup
@@ -13,7 +14,6 @@ from archive.store.copy import Row, copy_rows, update_rows
 from archive.store.database import Connection
 from archive.store.tables.tensors import outputs
 
-UNKNOWN = -1
 _NO_MINIMUM = np.iinfo(np.int64).max
 
 
@@ -167,22 +167,3 @@ class Outputs:
                 room = np.tile(_NOTHING[:, None], self._count)
                 self._rollups = np.concatenate([self._rollups, room], axis=1)
         return output_id
-
-
-def recount_steps(connection: Connection, run_id: int, set_id: int, kind: str) -> None:
-    """Brings the rollups of steps into line after the tensors' steps were changed."""
-    connection.execute(
-        """
-        UPDATE outputs AS o
-        SET (first_step, last_step, first_nonfinite_step, last_nonfinite_step)
-            = (t.first, t.last, t.first_nonfinite, t.last_nonfinite)
-        FROM (
-            SELECT output_id, min(step) AS first, max(step) AS last,
-                min(step) FILTER (WHERE is_nonfinite) AS first_nonfinite,
-                max(step) FILTER (WHERE is_nonfinite) AS last_nonfinite
-            FROM tensors WHERE run_id = %(run)s GROUP BY output_id
-        ) AS t
-        WHERE (o.run_id, o.set_id, o.kind, o.output_id) = (%(run)s, %(set)s, %(kind)s, t.output_id)
-        """,
-        {"run": run_id, "set": set_id, "kind": kind},
-    )

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from archive.derive.steps.rollups import UNKNOWN
 from archive.formats.summaries import TensorCollector, TensorGroup
 from archive.formats.tensors import TensorValue
-from archive.ingest.dumps.outputs import UNKNOWN, Outputs
+from archive.ingest.dumps.outputs import Outputs
 from archive.store.copy import ColumnCopy, copy_columns, copy_rows, like_rows
 from archive.store.database import Connection
 from archive.store.tables.tensors import tensor_values, tensors

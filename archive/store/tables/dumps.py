@@ -115,6 +115,7 @@ debugged_graphs = run_table(
     optional("original_graph_def", BYTES, "A serialised GraphDef, if recorded."),
     optional("instrumented_graph_def", BYTES, "The same, with the debugger's ops."),
     optional("graph", TEXT, "The name, numbered where it repeats: ops.graph. Derived."),
+    optional("function_id", INT8, "Equal for the traces of one tf.function. Derived."),
 )
 
 op_creations = run_table(

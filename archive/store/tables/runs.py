@@ -35,6 +35,7 @@ runs = table(
     ),
     required("is_pinned", BOOL, "A pinned run is neither pruned nor deleted.", default="false"),
     optional("pruned_at", TIME, "When the run's detail was dropped."),
+    optional("analysis_version", INT4, "The analysis that derived its facts; NULL before any."),
 )
 
 run_tags = run_table(

@@ -41,10 +41,11 @@ calls = run_table(
     key("set_id", INT8, "The file set."),
     key("seq", INT4, "The execution."),
     required("op_id", INT8, "The call's op."),
-    required("function_id", INT8, "Derived from the called graph's id, else the op type."),
+    required("function_id", INT8, "Equal for the calls of one tf.function, whichever trace ran."),
     required("step", INT4, "How many times the function was called before."),
     required("wall_time", FLOAT8, "When the call returned, in Unix seconds."),
     optional("previous_wall_time", FLOAT8, "When the execution before it returned."),
+    optional("stack_id", INT8, "Its whole stack. The op has that of its first call."),
 )
 
 outputs = run_table(

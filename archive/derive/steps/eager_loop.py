@@ -21,6 +21,7 @@ _WEIGHT_UPDATES = (
 
 
 class Executed(NamedTuple):
+    # For a call, the id of its function, whichever trace ran.
     op_id: int
     op_type: str
     first_input: int | None
@@ -90,7 +91,7 @@ def _weight_updates(head: Sequence[Executed]) -> list[int]:
 
 
 def _busiest_calls(head: Sequence[Executed]) -> list[int]:
-    return _most_frequent(_positions(e.op_type if is_call(e.op_type) else None for e in head))
+    return _most_frequent(_positions(e.op_id if is_call(e.op_type) else None for e in head))
 
 
 def _outermost_turns(head: Sequence[Executed]) -> list[int]:

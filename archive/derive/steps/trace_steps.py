@@ -6,16 +6,16 @@ counted from how often each op output has been traced.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
 
+from archive.derive.steps.rollups import UNKNOWN
 from archive.formats.payloads import Ints
 from archive.formats.summaries import Floats
-from archive.ingest.dumps.outputs import UNKNOWN
 from archive.store import ids
 from archive.store.database import Connection
 
@@ -37,7 +37,7 @@ class _Port:
 
     graph_id: str
     role: Role
-    function: str | None
+    function: int | None
 
 
 class TraceSteps:
@@ -53,11 +53,20 @@ class TraceSteps:
         self._call_times = np.maximum.accumulate(times)
         self._call_seqs = np.array([*(call[1] for call in calls), UNKNOWN])
         self._call_steps = np.array([*(call[2] for call in calls), UNKNOWN])
-        self._call_counts = Counter(call[3] for call in calls)
+        self._call_counts: Counter[int | None] = Counter(call[3] for call in calls)
         graphs = connection.execute(
-            "SELECT graph_id, name, outer_graph_id FROM debugged_graphs WHERE run_id = %s", [run_id]
+            "SELECT graph_id, name, outer_graph_id, function_id FROM debugged_graphs"
+            " WHERE run_id = %s",
+            [run_id],
+        ).fetchall()
+        self._graphs = {graph_id: (name, outer) for graph_id, name, outer, _ in graphs}
+        self._functions = {graph_id: function_id for graph_id, *_, function_id in graphs}
+        called = connection.execute(
+            "SELECT graph_id FROM ops WHERE run_id = %(run)s AND op_id IN ("
+            " SELECT op_id FROM calls WHERE run_id = %(run)s AND set_id = %(set)s)",
+            {"run": run_id, "set": set_id},
         )
-        self._graphs = {graph_id: (name, outer) for graph_id, name, outer in graphs}
+        self._called = {graph_id for (graph_id,) in called}
         switches = connection.execute(
             "SELECT op_name FROM ops WHERE run_id = %s AND kind = 'graph' AND op_type = ANY(%s)",
             [run_id, _V1_CONTROL_FLOW],
@@ -66,12 +75,13 @@ class TraceSteps:
         self._ports: list[_Port] = []
         self._port_numbers: dict[tuple[str, str, int], int] = {}
         self._graph_ports: dict[str, _Port] = {}
-        self._calls_before_tail: dict[str | None, int] = {}
         self._is_dataset = np.zeros(0, np.bool_)
         self._is_seen: list[bool] = []
         self._tail_counts: list[int] = []
-        self._ports_seen: Counter[str | None] = Counter()
-        self._tail_traces: Counter[str | None] = Counter()
+        # By function and then by graph, of the ports that run once a step.
+        self._ports_seen: dict[int | None, Counter[str]] = defaultdict(Counter)
+        self._tail_traces: dict[int | None, Counter[str]] = defaultdict(Counter)
+        self._tail_passes: dict[int | None, Counter[str]] = defaultdict(Counter)
 
     def port(self, graph_id: str, op_name: str, slot: int) -> int:
         number = self._port_numbers.setdefault((graph_id, op_name, slot), len(self._ports))
@@ -91,9 +101,8 @@ class TraceSteps:
         """Accounts for traces that an earlier ingest stored."""
         if before_tail or in_tail:
             self._see(port)
-        self._tail_counts[port] += in_tail
-        if self._ports[port].role is Role.ONCE_A_STEP:
-            self._tail_traces[self._ports[port].function] += in_tail
+        if in_tail:
+            self._count_in_tail(port, in_tail)
 
     def assign(self, ports: Ints, wall_times: Floats) -> tuple[Ints, Ints]:
         """Each trace's step and the seq of its call, or UNKNOWN."""
@@ -113,29 +122,43 @@ class TraceSteps:
         """Two hashes of what the steps so far rest on: all of them, and those of the tail."""
         ports = Counter(self._ports)
         datasets = (port.graph_id for port in ports if port.role is Role.DATASET)
-        roles = (f"{n} {p.graph_id} {p.role.name} {p.function}" for p, n in ports.items())
+        roles = (
+            f"{n} {p.graph_id} {p.role.name} {p.function} {self._call_counts[p.function]}"
+            for p, n in ports.items()
+        )
         call_count = len(self._call_times)
         return [ids.content_id(*sorted(datasets)), ids.content_id(call_count, *sorted(roles))]
 
     def _see(self, number: int) -> None:
         if not self._is_seen[number]:
             self._is_seen[number] = True
-            if self._ports[number].role is Role.ONCE_A_STEP:
-                self._ports_seen[self._ports[number].function] += 1
+            if (port := self._ports[number]).role is Role.ONCE_A_STEP:
+                self._ports_seen[port.function][port.graph_id] += 1
+
+    def _count_in_tail(self, number: int, traces: int) -> None:
+        self._tail_counts[number] += traces
+        if (port := self._ports[number]).role is Role.ONCE_A_STEP:
+            self._tail_traces[port.function][port.graph_id] += traces
+            passes = self._tail_passes[port.function]
+            passes[port.graph_id] = max(passes[port.graph_id], self._tail_counts[number])
 
     def _step_in_tail(self, number: int) -> int:
         self._see(number)
         port = self._ports[number]
         occurrence = self._tail_counts[number]
-        self._tail_counts[number] += 1
+        self._count_in_tail(number, 1)
+        calls = self._call_counts[port.function]
         if port.role is Role.ONCE_A_STEP:
-            self._tail_traces[port.function] += 1
-            return self._calls_before_tail[port.function] + occurrence
+            passes = self._tail_passes[port.function]
+            of_other_graphs = sum(passes.values()) - passes[port.graph_id]
+            return calls + of_other_graphs + occurrence
         if port.role is Role.NESTED and (per_call := self._ports_seen[port.function]):
+            traced = self._tail_traces[port.function].items()
+            progress = [divmod(traces, per_call[graph_id]) for graph_id, traces in traced]
+            finished = sum(whole for whole, _ in progress)
             # Between two passes through the function's own ops, either pass could be the caller.
-            passes, into_pass = divmod(self._tail_traces[port.function], per_call)
-            if into_pass or not passes:
-                return self._calls_before_tail[port.function] + passes
+            if not finished or any(part for _, part in progress):
+                return calls + finished
         return UNKNOWN
 
     def _classify(self, graph_id: str) -> _Port:
@@ -144,11 +167,11 @@ class TraceSteps:
             return _Port(graph_id, Role.DATASET, None)
         for candidate in [graph_id, *lineage[1:]]:
             if self._is_top_level(candidate):
-                self._calls_before_tail[candidate] = self._call_counts[ids.function_id(candidate)]
                 role = Role.ONCE_A_STEP if candidate == graph_id else Role.NESTED
                 # A Session runs its ops in any order, so nested ones cannot be placed.
                 if role is Role.ONCE_A_STEP or not self._is_root(candidate):
-                    return _Port(graph_id, role, candidate)
+                    function = self._functions.get(candidate) or ids.function_id(candidate)
+                    return _Port(graph_id, role, function)
         return _Port(graph_id, Role.UNCOUNTABLE, None)
 
     def _lineage(self, graph_id: str | None) -> Iterator[str]:
@@ -163,7 +186,7 @@ class TraceSteps:
         return graph_id in self._graphs and self._graphs[graph_id][1] is None
 
     def _is_top_level(self, graph_id: str) -> bool:
-        if self._call_counts[ids.function_id(graph_id)] or self._is_root(graph_id):
+        if graph_id in self._called or self._is_root(graph_id):
             return True
         name, outer = self._graphs.get(graph_id, ("", None))
         return self._is_root(outer) and not _LOOP_OR_BRANCH.search(name)

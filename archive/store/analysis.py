@@ -1,0 +1,34 @@
+"""The version of the analysis, which each run records so that it is redone when that changes."""
+
+from typing import Any
+
+import psycopg
+
+# Raise it when a stage of archive/derive gives other results than it did.
+ANALYSIS_VERSION = 1
+
+# A condition on the table runs. A pruned run lacks the rows to derive from, and keeps what it has.
+IS_OUTDATED = f"(analysis_version < {ANALYSIS_VERSION} AND pruned_at IS NULL)"
+
+# Applied before the files of archive/sql, which use it.
+VERSION_DEFINITION = (
+    "the analysis version",
+    b"CREATE OR REPLACE FUNCTION _analysis_version() RETURNS integer"
+    b" LANGUAGE sql STABLE PARALLEL SAFE RETURN %d" % ANALYSIS_VERSION,
+)
+
+
+def outdated_runs(connection: psycopg.Connection[Any]) -> dict[int, str]:
+    """The name of each run that has an older analysis, by id. The newest comes first."""
+    query = f"SELECT run_id, name FROM runs WHERE {IS_OUTDATED} ORDER BY run_id DESC"
+    with connection.transaction():
+        return dict(connection.execute(query, prepare=False).fetchall())
+
+
+def may_write(connection: psycopg.Connection[Any]) -> bool:
+    with connection.transaction():
+        [(is_allowed,)] = connection.execute(
+            "SELECT has_table_privilege('runs', 'UPDATE')"
+            " AND NOT current_setting('transaction_read_only')::bool"
+        )
+    return bool(is_allowed)
