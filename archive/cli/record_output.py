@@ -8,7 +8,7 @@ from archive import Archive, ArchiveError, Run
 from archive.cli.output import notice, print_report
 from archive.library.fault_report import describe
 from archive.library.recording import Recorded
-from archive.record.settings import PROFILE, Settings
+from archive.record.settings import PROFILE
 from archive.store.database import Database
 
 
@@ -24,7 +24,7 @@ def print_ending(archive: Archive, recorded: Recorded) -> bool:
         tell("Stopped the program at a fault.")
     if recorded.run and not recorded.ingest_arguments:
         try:
-            has_fault = _print_run(archive, recorded.run, recorded.settings)
+            has_fault = _print_run(archive, recorded.run, recorded)
         except ArchiveError as error:
             tell(str(error))
     for warning in recorded.warnings:
@@ -37,12 +37,13 @@ def print_ending(archive: Archive, recorded: Recorded) -> bool:
     return has_fault
 
 
-def _print_run(archive: Archive, run: Run, settings: Settings) -> bool:
+def _print_run(archive: Archive, run: Run, recorded: Recorded) -> bool:
+    settings = recorded.settings
     tell(f"Archived {run.name} in {archive.database.display}.")
-    if settings.mode == PROFILE:
+    diagnosis = archive.why(run)
+    if settings.mode == PROFILE and not diagnosis.crash and not recorded.recording_failure:
         tell(f"For its timings: {shlex.join(['tfarchive', 'profile', run.name])}")
         return False
-    diagnosis = archive.why(run)
     with redirect_stdout(sys.stderr), suppress(OSError):
         print_report(describe(diagnosis))
     if settings.filter_tags:

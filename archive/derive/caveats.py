@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from archive.formats.endings import ProgramOutcome
 from archive.formats.summaries import Mode, mode_name
 from archive.store.copy import copy_rows
 from archive.store.database import Connection
@@ -25,6 +26,16 @@ _USE_HEALTH = 'Pass tensor_debug_mode="FULL_HEALTH" to enable_dump_debug_info.'
 _NO_RING = "Pass circular_buffer_size=-1 to enable_dump_debug_info."
 _NO_FILTER = "Leave out op_regex and tensor_dtypes, and use FULL_TENSOR for complex numbers."
 _FLUSH = "If the job is still running, ingest again later; `tfarchive record` flushes regularly."
+_MAKE_ROOM = "If it lacked room, point TMPDIR or --keep at a larger disk, or use a smaller --mode."
+
+# What is left to say of a dump that breaks off, where its ending gives the cause.
+_CUT_SHORT = {
+    "unfinished_file": "The last record is cut off.",
+    "no_records": "No op had been recorded.",
+    "missing_traces": "Traces are missing for some calls.",
+    "unresolved_ops": "Some traced ops have no creation record, so no type or stack.",
+    "unfinished_call": "The last call did not return, so its later ops are missing.",
+}
 
 
 class Caveat(NamedTuple):
@@ -39,6 +50,10 @@ def find_caveats(connection: Connection, run_id: int) -> None:
     found = [*_of_files(run), *_of_profiles(run)]
     if run.value("SELECT count(*) FROM file_sets WHERE run_id = %(run)s"):
         found += [*_of_health(run), *_of_lost_records(run), *_of_calls(run)]
+    for outcome, failure in run.rows(
+        "SELECT outcome, recording_failure FROM endings WHERE run_id = %(run)s"
+    ):
+        found = list(_knowing_the_ending(found, ProgramOutcome(outcome), failure))
     connection.execute("DELETE FROM caveats WHERE run_id = %s", [run_id])
     copy_rows(connection, caveats, [(run_id, *each) for each in found])
 
@@ -55,6 +70,24 @@ class _Run(NamedTuple):
 
     def value(self, query: str, **parameters: Any) -> Any:
         return self.column(query, **parameters)[0]
+
+
+def _knowing_the_ending(
+    found: list[Caveat], outcome: ProgramOutcome, failure: str | None
+) -> Iterator[Caveat]:
+    """`record` knows why a dump breaks off, so nothing is guessed."""
+    if failure:
+        detail = f"Only part of the program was recorded: {failure}."
+        yield Caveat("recording_failed", detail, _MAKE_ROOM, hides_faults=True)
+        # That explains every gap, and their own remedies would mislead.
+        yield from (each for each in found if not each.hides_faults)
+        return
+    if outcome is ProgramOutcome.UNFINISHED:
+        detail = "The program is still running, or `tfarchive record` was killed with it."
+        yield Caveat("unfinished_recording", detail, None, hides_faults=True)
+    for each in found:
+        detail = _CUT_SHORT.get(each.kind, "")
+        yield each._replace(detail=detail, remedy=None) if detail else each
 
 
 def _of_files(run: _Run) -> Iterator[Caveat]:
@@ -139,13 +172,14 @@ def _of_lost_records(run: _Run) -> Iterator[Caveat]:
         )
     )
     executions, traces = counts.get("execution", 0), counts.get("graph_execution_traces", 0)
-    if executions == _DEFAULT_RING_SIZE and traces <= _DEFAULT_RING_SIZE:
+    may_have_ring = not run.rows("SELECT FROM endings WHERE run_id = %(run)s")
+    if may_have_ring and executions == _DEFAULT_RING_SIZE and traces <= _DEFAULT_RING_SIZE:
         detail = (
             "Exactly 1,000 executions, the size of the default ring buffer: earlier ones were"
             " probably dropped, and steps count from the first that was kept."
         )
         yield Caveat("ring_buffer", detail, _NO_RING, hides_faults=True)
-    elif traces == _DEFAULT_RING_SIZE and (shortfall or not compared):
+    elif may_have_ring and traces == _DEFAULT_RING_SIZE and (shortfall or not compared):
         detail = (
             "Exactly 1,000 traces, the size of the default ring buffer: earlier ones were"
             " probably dropped."

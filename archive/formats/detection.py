@@ -4,6 +4,7 @@ import re
 from enum import StrEnum
 
 from archive.formats.checksums import masked_crc
+from archive.formats.endings import looks_like_ending
 from archive.formats.events import EVENT_FILE_VERSION, looks_like_event_file
 from archive.formats.framing import HEADER_BYTES, first_record
 from archive.formats.limits import HEAD_BYTES
@@ -24,6 +25,7 @@ class FileFormat(StrEnum):
     EVENTS = "events"
     RUN_METADATA = "run_metadata"
     XSPACE = "xspace"
+    ENDING = "ending"
 
 
 def detect(head: bytes, size: int) -> FileFormat | None:
@@ -37,6 +39,8 @@ def detect(head: bytes, size: int) -> FileFormat | None:
         return FileFormat.EVENTS if looks_like_event_file(payload) else None
     if _is_event_file_without_intact_start(head):
         return FileFormat.EVENTS
+    if looks_like_ending(head):
+        return FileFormat.ENDING
     if looks_like_run_metadata(head, size):
         return FileFormat.RUN_METADATA
     if looks_like_xspace(head, size):

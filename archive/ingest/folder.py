@@ -11,6 +11,7 @@ from archive.derive import settle
 from archive.formats.detection import FileFormat
 from archive.ingest.archived_files import archived_files
 from archive.ingest.dumps.file_sets import plan_dumps
+from archive.ingest.endings import plan_endings
 from archive.ingest.event_files import plan_event_files
 from archive.ingest.message_files import MessagePlanner
 from archive.ingest.options import IngestOptions
@@ -55,6 +56,7 @@ def plan_folder(
         MessagePlanner(registry, plan, spool).add(inputs, folder.bystanders)
         events = (f for f in inputs if f.kind == FileFormat.EVENTS)
         plan_event_files(connection, registry, events, plan)
+    plan_endings(connection, registry, folder, plan)
 
 
 def _with_all_files_of(run_ids: Container[int | None], folder: LogFolder) -> LogFolder:

@@ -91,10 +91,27 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Crash:
+    """A crashed run's row of the view run_endings, whose columns are described there."""
+
+    detail: str
+    exit_code: int | None
+    signal: str | None
+    exception_type: str | None
+    message: str | None
+    thread: str | None
+    file: str | None
+    line: int | None
+    function: str | None
+    code: str | None
+    traceback: str | None
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     run: Run
     baseline: Run | None
-    verdict: Literal["fault", "harmless", "finite", "unknown"]
+    verdict: Literal["fault", "crashed", "harmless", "finite", "unknown"]
     # The likeliest cause first. A limit applies to faults and to harmless ones separately.
     origins: tuple[Origin, ...]
     fault_count: int
@@ -103,6 +120,8 @@ class Diagnosis:
     blind_spots: tuple[str, ...]
     nonfinite_tensors: int
     device_count: int
+    # Set if the program crashed, also where the verdict is a fault.
+    crash: Crash | None = None
 
     @property
     def faults(self) -> tuple[Origin, ...]:

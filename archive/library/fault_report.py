@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
-from archive.library.diagnosis import Diagnosis, Hop, Origin, Reading
+from archive.library.diagnosis import Crash, Diagnosis, Hop, Origin, Reading
 
 Entry = tuple[str, list[str]]
 
@@ -15,7 +15,10 @@ _HOPS_AT_EACH_END = 2
 def describe(diagnosis: Diagnosis) -> list[Entry]:
     """Labels, each with its lines."""
     faults = diagnosis.faults
-    entries = list(_of_cause(faults[0], diagnosis)) if faults else [_without_fault(diagnosis)]
+    entries = list(_of_cause(faults[0], diagnosis)) if faults else []
+    if diagnosis.crash:
+        entries += _of_crash(diagnosis.crash)
+    entries = entries or [_without_fault(diagnosis)]
     others = [_other_fault(each, diagnosis) for each in faults[1:][:_OTHERS_SHOWN]]
     harmless = [_harmless(each, diagnosis) for each in diagnosis.harmless[:_OTHERS_SHOWN]]
     entries += [
@@ -24,6 +27,16 @@ def describe(diagnosis: Diagnosis) -> list[Entry]:
         ("not seen", list(diagnosis.blind_spots)),
     ]
     return [(label, lines) for label, lines in entries if lines]
+
+
+def _of_crash(crash: Crash) -> Iterator[Entry]:
+    if crash.exception_type is None:
+        yield "crashed", [crash.detail]
+        return
+    thread = f" in the thread {crash.thread}" if crash.thread else ""
+    yield "crashed", [": ".join(filter(None, [crash.exception_type + thread, crash.message]))]
+    if crash.file:
+        yield "raised at", [_source(crash.file, crash.line, crash.code, f" in {crash.function}")]
 
 
 def _without_fault(diagnosis: Diagnosis) -> Entry:

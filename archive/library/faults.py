@@ -8,7 +8,7 @@ from typing import TypeVar
 from psycopg import sql
 
 from archive.library.base import ArchiveBase, check_page
-from archive.library.diagnosis import Diagnosis, Hop, Origin, Reading
+from archive.library.diagnosis import Crash, Diagnosis, Hop, Origin, Reading
 from archive.library.references import Run, RunRef
 from archive.library.rows import Rows
 
@@ -59,6 +59,7 @@ class Faults(ArchiveBase):
             hops = self._evidence(Hop, "origin_spread", found, ids)
             [(verdict, nonfinite, devices)] = self._query(_SUMMARY, {"run": found.run_id}).tuples
             blind_spots = self._unseen(found, verdict)
+            crash = self._crash(found)
         origins = tuple(
             Origin(
                 **{name: row[name] for name in _ORIGIN_COLUMNS},
@@ -71,13 +72,13 @@ class Faults(ArchiveBase):
         counts = {row["verdict"]: row["of_verdict"] for row in rows}
         faults, harmless = counts.get("fault", 0), counts.get("harmless", 0)
         return Diagnosis(
-            found, other, verdict, origins, faults, harmless, blind_spots, nonfinite, devices
+            found, other, verdict, origins, faults, harmless, blind_spots, nonfinite, devices, crash
         )
 
     def nonfinite_origins(
         self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = None
     ) -> Rows:
-        """The rows of the SQL function. Their notices say what the run could not show."""
+        """The rows of the SQL function. Their notices tell of a crash, and what the run hides."""
         with self._snapshot():
             found = self.resolve(run)
             other = None if baseline is None else self.resolve(baseline).name
@@ -85,7 +86,9 @@ class Faults(ArchiveBase):
                 "SELECT * FROM nonfinite_origins(%s, %s)", [found.name, other], limit
             )
             verdict = self._value(_SUMMARY, {"run": found.run_id})
-            return rows.with_notices(*self._unseen(found, verdict))
+            crash = self._crash(found)
+            crashed = [crash.detail] if crash else []
+            return rows.with_notices(*crashed, *self._unseen(found, verdict))
 
     def recurring_faults(
         self,
@@ -103,16 +106,22 @@ class Faults(ArchiveBase):
         if (
             found
             and not rows
-            and self.fault_verdicts([found.run_id]).get(found.run_id) == "unknown"
+            and self.fault_verdicts([found.run_id]).get(found.run_id) in ("unknown", "crashed")
         ):
             unseen = f"No fault was seen in {found.name}, but one could have gone unrecorded."
             return rows.with_notices(unseen, *self._unseen(found, "unknown"))
         return rows
 
     def fault_verdicts(self, run_ids: Iterable[int]) -> dict[int, str]:
-        """What `why` would conclude of each run: fault, harmless, finite or unknown."""
+        """What `why` would conclude of each run: fault, crashed, harmless, finite or unknown."""
         query = "SELECT run_id, verdict FROM run_faults WHERE run_id = ANY(%s)"
         return dict(self._query(query, [list(run_ids)]).tuples)
+
+    def _crash(self, run: Run) -> Crash | None:
+        statement = sql.SQL("SELECT {} FROM run_endings WHERE run_id = %s AND outcome = 'crashed'")
+        columns = sql.SQL(", ").join(sql.Identifier(each.name) for each in fields(Crash))
+        rows = self._query(statement.format(columns), [run.run_id]).tuples
+        return Crash(*rows[0]) if rows else None
 
     def _unseen(self, run: Run, verdict: str) -> tuple[str, ...]:
         return tuple(self._blind_spots(run) or ([_NO_DUMP] if verdict == "unknown" else []))

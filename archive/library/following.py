@@ -62,9 +62,8 @@ class Follower(threading.Thread):
         except UnavailableError as error:
             self._failed(error)
 
-    def finish(self, tags: Mapping[str, str]) -> None:
-        """Asks for one last ingest. Tags that were given before keep their values."""
-        self.tags = {**self.tags, **tags, **self.tags}
+    def finish(self) -> None:
+        """Asks for one last ingest."""
         self._finishing.set()
 
     def run(self) -> None:

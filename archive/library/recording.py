@@ -1,20 +1,22 @@
 """Running a program, and archiving what TensorFlow does in it."""
 
 import os
-import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from archive.errors import UsageError
+from archive.formats.endings import EndingFile
 from archive.library.base import ArchiveBase
 from archive.library.references import Run
 from archive.store.names import check_name, check_tag
 
 if TYPE_CHECKING:
     from archive.library.following import Follower
+    from archive.record.folder import DumpFolder
     from archive.record.settings import Settings
+    from archive.record.supervisor import Supervisor
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Recorded:
     ingest_arguments: list[str] | None
     # What went wrong, as sentences.
     warnings: list[str]
+    # Why part of the program went unrecorded, such as a full disk.
+    recording_failure: str | None = None
 
 
 class Recording(ArchiveBase):
@@ -86,7 +90,8 @@ class Recording(ArchiveBase):
             check_tag(key, value)
 
         with DumpFolder(None if keep is None else Path(keep)) as folder:
-            supervisor = Supervisor(program, settings, notify)
+            folder.begin()
+            supervisor = Supervisor(program, settings, folder.path, notify)
             archive = Archive(self.database)
             follower = Follower(
                 archive, folder, supervisor, settings, name, is_name_given, tags, notify
@@ -94,25 +99,31 @@ class Recording(ArchiveBase):
             follower.connect()
             with SignalRelay() as relay:
                 follower.start()
-                ending: dict[str, str] = {}
                 try:
-                    returncode = supervisor.run(folder.path, relay)
-                    ending = _ending_tags(returncode, supervisor.was_stopped)
+                    returncode = supervisor.run(relay)
+                    ending = _conclude(folder, supervisor, returncode)
+                    failure = ending.recording_failure
+                    try:
+                        folder.end(ending)
+                    except OSError as error:
+                        failure = f"how the program ended could not be noted: {error.strerror}"
                 finally:
-                    follower.finish(ending)
+                    follower.finish()
                 while follower.is_alive() and not relay.is_told_to_end:
                     follower.join(0.05)
 
             warnings = list(filter(None, [supervisor.events.xla_reminder()]))
             sources, arguments = folder.sources(), None
-            if not sources:
+            if not ending.has_data:
                 reason = supervisor.events.why_nothing_was_recorded()
                 warnings.append(f"Nothing was recorded: {reason}")
-            elif not follower.is_complete:
+            elif failure:
+                warnings.append(f"Only part of the program was recorded: {failure}.")
+            if sources and not follower.is_complete:
                 warnings.append(str(follower.failure or "Archiving was interrupted."))
                 labels = (f"--tag={key}={value}" for key, value in follower.tags.items())
                 arguments = [*map(str, sources), f"--name={name}", *labels]
-            elif loss := _what_is_missing(follower):
+            elif sources and (loss := _what_is_missing(follower)):
                 warnings.append(loss)
             elif keep is None:
                 folder.remove()
@@ -125,15 +136,19 @@ class Recording(ArchiveBase):
             kept,
             arguments,
             warnings,
+            failure,
         )
 
 
-def _ending_tags(returncode: int, was_stopped: bool) -> dict[str, str]:
-    tags = {"exit_code": str(returncode if returncode >= 0 else 128 - returncode)}
-    if returncode < 0:
-        names = {number.value: number.name for number in signal.Signals}
-        tags["signal"] = names.get(-returncode, str(-returncode))
-    return tags | ({"stopped": "fault"} if was_stopped else {})
+def _conclude(folder: "DumpFolder", supervisor: "Supervisor", returncode: int) -> EndingFile:
+    from archive.record.endings import conclude
+
+    events = supervisor.events
+    # A capture that was cut short cannot be read at all.
+    has_capture = "captured" in events and not events.failure and folder.has_capture()
+    ending = conclude(folder.begun, returncode, supervisor.raised, supervisor.was_stopped)
+    has_data = folder.has_dump() or has_capture
+    return replace(ending, has_data=has_data, recording_failure=events.failure)
 
 
 def _what_is_missing(follower: "Follower") -> str | None:

@@ -1,5 +1,7 @@
 """What the launcher reports from inside the program, put into words."""
 
+import errno
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +16,11 @@ _AUTO_JIT = (
     "{detail} turns on XLA auto-clustering. TensorFlow's debugger cannot follow XLA and keeps ops"
     " from being fused, so a fault that only fused code has will not show."
 )
+_WRITE_FAILURES = {
+    errno.ENOSPC: "the disk that holds {folder} was full",
+    errno.EDQUOT: "the disk quota for {folder} was used up",
+    errno.EFBIG: "a file reached the limit on file size (ulimit -f)",
+}
 _CAPTURE_ENDINGS = {
     "calls": "after {settings.profile_calls:,} function calls (--profile-calls)",
     "seconds": "after {settings.profile_seconds:g} s of work (--profile-seconds)",
@@ -22,7 +29,8 @@ _CAPTURE_ENDINGS = {
 
 
 class LauncherEvents:
-    def __init__(self, path: Path, settings: Settings) -> None:
+    def __init__(self, path: Path, settings: Settings, folder: Path) -> None:
+        self._folder = folder
         self._path = path
         self._settings = settings
         self._offset = 0
@@ -51,9 +59,18 @@ class LauncherEvents:
     def xla_reminder(self) -> str | None:
         return self._describe("xla", self._details["xla"]) if "xla" in self else None
 
+    @property
+    def failure(self) -> str | None:
+        """Why part of the program went unrecorded."""
+        detail = self._details.get("failed")
+        for number, cause in _WRITE_FAILURES.items():
+            if detail and os.strerror(number) in detail:
+                return cause.format(folder=self._folder.parent)
+        return detail
+
     def why_nothing_was_recorded(self) -> str:
         if "failed" in self:
-            return f"recording failed ({self._details['failed']})."
+            return f"recording failed ({self.failure})."
         if "recording" in self:
             return (
                 "the program's main process ran no TensorFlow op, or was killed before its data"
@@ -77,7 +94,7 @@ class LauncherEvents:
             case "auto_jit":
                 return _AUTO_JIT.format(detail=detail)
             case "failed":
-                return f"Recording failed, and the program goes on: {detail}"
+                return f"Recording failed, and the program goes on: {self.failure}"
             case "captured" if detail in _CAPTURE_ENDINGS:
                 ending = _CAPTURE_ENDINGS[detail].format(settings=self._settings)
                 return f"The capture ended {ending}; the program goes on."

@@ -4,12 +4,20 @@ import fcntl
 import os
 import shutil
 import tempfile
+import time
+import uuid
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 
 from archive.errors import UsageError
+from archive.formats.endings import ENDING_FILE_NAME, EndingFile, ProgramOutcome
+from archive.record.endings import RESERVED_BYTES
+
+_CAPTURES = "plugins/profile/*/*.xplane.pb"
+# Holds room for the ending, which must be written even when the disk has filled.
+_RESERVE = ".tfarchive-reserve"
 
 
 class DumpFolder:
@@ -18,6 +26,8 @@ class DumpFolder:
     def __init__(self, keep: Path | None) -> None:
         self._lock: int | None = None
         self._is_temporary = keep is None
+        self._stands_alone = False
+        self.begun = EndingFile(uuid.uuid4().hex, time.time())
         try:
             if keep is None:
                 self.path = Path(tempfile.mkdtemp(prefix="tfarchive-record-")).resolve()
@@ -32,18 +42,57 @@ class DumpFolder:
 
     def __exit__(self, *_: object) -> None:
         self._release()
+        with suppress(OSError):
+            (self.path / _RESERVE).unlink(missing_ok=True)
+            if not self.sources():
+                (self.path / ENDING_FILE_NAME).unlink(missing_ok=True)
         if self._is_temporary and not self.sources():
             self.remove()
+
+    def begin(self) -> None:
+        """Notes that the program has not ended, which stands if `record` is killed with it."""
+        try:
+            (self.path / ENDING_FILE_NAME).write_bytes(self.begun.encode())
+            (self.path / _RESERVE).write_bytes(b" " * RESERVED_BYTES)
+        except OSError as error:
+            raise UsageError(f"Cannot record into {self.path}: {error.strerror}.") from error
+
+    def end(self, ending: EndingFile) -> None:
+        """Raises OSError."""
+        self.path.mkdir(exist_ok=True)  # Long jobs outlive the files of some temporary folders.
+        (self.path / _RESERVE).touch()
+        with (self.path / _RESERVE).open("r+b") as file:
+            file.write(ending.encode())
+            file.truncate()
+        (self.path / _RESERVE).replace(self.path / ENDING_FILE_NAME)
+        # A failure is a run even without data, or the run before would pass for the latest.
+        self._stands_alone = bool(
+            ending.outcome is not ProgramOutcome.FINISHED or ending.recording_failure
+        )
+        if not self.sources():
+            (self.path / ENDING_FILE_NAME).unlink()
+
+    def has_dump(self) -> bool:
+        return any(path.stat().st_size for path in self.path.glob("tfdbg_events.*.metadata"))
+
+    def has_capture(self) -> bool:
+        return any(self.path.glob(_CAPTURES))
 
     def sources(self) -> list[Path]:
         """What to ingest: the folder, unless it has come to hold more than this recording."""
         dumps = sorted(self.path.glob("tfdbg_events.*"))
-        captures = sorted(self.path.glob("plugins/profile/*/*.xplane.pb"))
-        if not dumps and not captures:
+        captures = sorted(self.path.glob(_CAPTURES))
+        endings = list(self.path.glob(ENDING_FILE_NAME))
+        if not dumps and not captures and not (endings and self._stands_alone):
             return []
-        if set(self.path.iterdir()) <= {*dumps, self.path / "plugins"}:
+        if set(self.path.iterdir()) <= {
+            *dumps,
+            *endings,
+            self.path / "plugins",
+            self.path / _RESERVE,
+        }:
             return [self.path]
-        return [path for path in dumps if path.suffix == ".metadata"] + captures
+        return [path for path in dumps if path.suffix == ".metadata"] + captures + endings
 
     def _release(self) -> None:
         if self._lock is not None:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from archive.errors import UsageError
 from archive.record.command import PythonCommand
+from archive.record.endings import EXCEPTION_FILES, RESERVED_BYTES, Raised, read_exception
 from archive.record.events import LauncherEvents
 from archive.record.settings import Settings
 from archive.record.signals import SignalRelay
@@ -25,27 +26,40 @@ class Supervisor:
     """One run of the program. `stop` and `events` may be used from another thread."""
 
     def __init__(
-        self, command: PythonCommand, settings: Settings, notify: Callable[[str], None]
+        self,
+        command: PythonCommand,
+        settings: Settings,
+        folder: Path,
+        notify: Callable[[str], None],
     ) -> None:
         self._command = command
-        self._settings = settings
         self._notify = notify
-        self._control = tempfile.TemporaryDirectory(prefix="tfarchive-launcher-")
         self._stop = threading.Event()
-        self.events = LauncherEvents(Path(self._control.name, "events"), settings)
         self.was_stopped = False
+        self.raised: Raised | None = None
+        try:
+            self._control = tempfile.TemporaryDirectory(prefix="tfarchive-launcher-")
+            control = Path(self._control.name)
+            self.events = LauncherEvents(control / "events", settings, folder)
+            (control / "settings").write_text(
+                json.dumps({**asdict(settings), "folder": str(folder)})
+            )
+            for name in EXCEPTION_FILES:
+                (control / name).write_bytes(b" " * RESERVED_BYTES)
+        except OSError as error:
+            raise UsageError(f"Cannot write to the temporary folder: {error.strerror}.") from error
 
     def stop(self) -> None:
         self._stop.set()
 
-    def run(self, folder: Path, relay: SignalRelay) -> int:
+    def run(self, relay: SignalRelay) -> int:
         """Gives the program's exit code, or minus the signal that killed it."""
         with self._control as control:
-            settings = {**asdict(self._settings), "folder": str(folder)}
-            Path(control, "settings").write_text(json.dumps(settings))
             program = self._start(Path(control))
             try:
-                return self._watch(program, relay)
+                returncode = self._watch(program, relay)
+                self.raised = read_exception(Path(control), returncode)
+                return returncode
             finally:
                 program.terminate()  # Only an exception leaves it running.
 

@@ -71,6 +71,53 @@ COMMENT ON COLUMN run_caveats.hides_faults IS 'Whether an inf or NaN could have 
 COMMENT ON COLUMN run_caveats.run_id IS 'The run''s id.';
 
 
+CREATE OR REPLACE VIEW run_endings AS
+SELECT
+    r.name AS run, e.outcome,
+    CASE
+        WHEN e.outcome = 'finished' THEN NULL
+        WHEN e.outcome = 'unfinished' THEN 'The program is still running, or `tfarchive record` was killed with it.'
+        WHEN e.outcome = 'stopped' THEN 'The program was stopped at a fault.'
+        WHEN e.exception_type IS NOT NULL THEN concat(
+            coalesce('The thread ' || e.thread, 'The program'), ' raised ', e.exception_type,
+            ' at ' || regexp_replace(e.file, '.*[/\\]', '') || ':' || e.line, coalesce(': ' || e.message, '.')
+        )
+        WHEN e.signal IS NOT NULL THEN format('The program was killed by %s.', e.signal)
+        ELSE format('The program exited with code %s.', e.exit_code)
+    END AS detail,
+    e.exit_code, e.signal, e.exception_type, e.message, e.thread, e.file, e.line, e.function, e.code,
+    e.traceback, e.recording_failure, e.ended_at, r.run_id
+FROM runs AS r
+JOIN endings AS e USING (run_id)
+UNION ALL
+-- Runs of release 0.1 have only these tags.
+SELECT
+    r.name, 'crashed', format('The program exited with code %s.', t.value),
+    substring(t.value FROM '^[0-9]{1,3}$')::integer, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, r.run_id
+FROM runs AS r
+JOIN run_tags AS t USING (run_id)
+WHERE t.key = 'exit_code' AND t.value ~ '^[1-9][0-9]{0,2}$'
+    AND NOT EXISTS (SELECT FROM endings AS e WHERE e.run_id = r.run_id);
+
+COMMENT ON VIEW run_endings IS 'One row for each run that record made: how its program ended. Any other run whose tag exit_code is a number above 0 counts as crashed.';
+COMMENT ON COLUMN run_endings.run IS 'The run''s name.';
+COMMENT ON COLUMN run_endings.outcome IS 'finished; crashed, by an exception in any thread, a signal or an exit code other than 0; stopped, by --stop-on-fault; or unfinished, while it runs or if record was killed with it.';
+COMMENT ON COLUMN run_endings.detail IS 'What went wrong, as a sentence; NULL if it finished.';
+COMMENT ON COLUMN run_endings.run_id IS 'The run''s id.';
+COMMENT ON COLUMN run_endings.ended_at IS 'When the program ended.';
+COMMENT ON COLUMN run_endings.exit_code IS 'As a shell gives it: 128 and the number, for a signal.';
+COMMENT ON COLUMN run_endings.signal IS 'The signal that killed the program.';
+COMMENT ON COLUMN run_endings.exception_type IS 'The class of the exception that nothing caught.';
+COMMENT ON COLUMN run_endings.message IS 'Its message, without the stack that TensorFlow puts there.';
+COMMENT ON COLUMN run_endings.thread IS 'The thread that it ended; NULL for the main one.';
+COMMENT ON COLUMN run_endings.file IS 'The user''s innermost file in its traceback.';
+COMMENT ON COLUMN run_endings.line IS 'The line in that file, from 1.';
+COMMENT ON COLUMN run_endings.function IS 'The function of that line.';
+COMMENT ON COLUMN run_endings.code IS 'The text of that line.';
+COMMENT ON COLUMN run_endings.traceback IS 'The frames and the whole message; of a long one, both ends.';
+COMMENT ON COLUMN run_endings.recording_failure IS 'Why part of the program went unrecorded.';
+
+
 CREATE OR REPLACE VIEW run_summary AS
 SELECT
     r.name AS run,
@@ -99,7 +146,9 @@ SELECT
     r.archived_at,
     r.is_pinned,
     r.pruned_at,
-    z.summary_bytes + CASE WHEN r.pruned_at IS NULL THEN z.detail_bytes ELSE 0 END AS size_bytes
+    z.summary_bytes + CASE WHEN r.pruned_at IS NULL THEN z.detail_bytes ELSE 0 END AS size_bytes,
+    (SELECT e.outcome FROM run_endings AS e WHERE e.run_id = r.run_id) AS outcome,
+    (SELECT e.detail FROM run_endings AS e WHERE e.run_id = r.run_id) AS outcome_detail
 FROM runs AS r
 JOIN run_totals AS t USING (run_id)
 LEFT JOIN run_sizes AS z USING (run_id);
@@ -124,3 +173,5 @@ COMMENT ON COLUMN run_summary.archived_at IS 'When the run was first ingested.';
 COMMENT ON COLUMN run_summary.is_pinned IS 'Whether pruning spares the run.';
 COMMENT ON COLUMN run_summary.pruned_at IS 'When the run''s detail was dropped; NULL while it is whole.';
 COMMENT ON COLUMN run_summary.size_bytes IS 'An estimate of the bytes that the run takes, with indexes and without shared source text; NULL until its first ingest ends.';
+COMMENT ON COLUMN run_summary.outcome IS 'finished, crashed, stopped or unfinished, as in run_endings; NULL if it is not known how the program ended.';
+COMMENT ON COLUMN run_summary.outcome_detail IS 'What went wrong with the program, as a sentence.';

@@ -24,6 +24,7 @@ SELECT
     r.name AS run,
     CASE
         WHEN found.faults > 0 THEN 'fault'
+        WHEN EXISTS (SELECT FROM run_endings AS e WHERE e.run_id = r.run_id AND e.outcome = 'crashed') THEN 'crashed'
         WHEN NOT seen.is_whole THEN 'unknown'
         WHEN found.harmless > 0 THEN 'harmless'
         WHEN t.nonfinite_tensors = 0 THEN 'finite'
@@ -46,7 +47,7 @@ CROSS JOIN LATERAL (
 
 COMMENT ON VIEW run_faults IS 'One row for each run: whether inf or NaN did harm in it.';
 COMMENT ON COLUMN run_faults.run IS 'The run''s name.';
-COMMENT ON COLUMN run_faults.verdict IS 'fault; else unknown if one could have gone unrecorded (see run_caveats); else harmless if all inf and NaN was absorbed; else finite.';
+COMMENT ON COLUMN run_faults.verdict IS 'fault; else crashed if the program did (see run_endings); else unknown if one could have gone unrecorded (see run_caveats); else harmless if all inf and NaN was absorbed; else finite.';
 COMMENT ON COLUMN run_faults.faults IS 'Origins that are faults; NULL if none was seen and one could have gone unrecorded.';
 COMMENT ON COLUMN run_faults.harmless IS 'Origins that are harmless; NULL likewise.';
 COMMENT ON COLUMN run_faults.run_id IS 'The run''s id.';

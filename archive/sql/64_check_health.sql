@@ -1,5 +1,18 @@
 -- The gate's part `health`.
 
+-- Whatever the parts and the baseline: a program that failed fails, and one that is not all there cannot pass.
+CREATE OR REPLACE FUNCTION _check_ending(id integer)
+RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    RETURN QUERY SELECT f.*
+    FROM run_endings AS e, _finding(
+        'health', CASE WHEN e.outcome IN ('crashed', 'stopped') THEN 'fail' ELSE 'not_judged' END,
+        coalesce(e.detail, format('Only part of the program was recorded: %s.', e.recording_failure)), 'ending'
+    ) AS f
+    WHERE e.run_id = id AND (e.outcome <> 'finished' OR e.recording_failure IS NOT NULL);
+END
+$$;
+
 -- A fault is new unless the latest baseline with a dump has it: one that comes back is new again.
 CREATE OR REPLACE FUNCTION _check_health(baseline_ids integer[], id integer, accepted text[])
 RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
@@ -36,7 +49,7 @@ BEGIN
         );
     END LOOP;
 
-    IF has_failed THEN
+    IF has_failed OR EXISTS (SELECT FROM _check_ending(id)) THEN
         RETURN;
     ELSIF NOT _is_health_known(id) THEN
         RETURN QUERY SELECT * FROM _finding('health', 'not_judged', coalesce(

@@ -224,8 +224,9 @@ BEGIN
     );
     ids := CASE WHEN baseline IS NULL THEN _earlier_runs(id, baseline_tags, last) ELSE ARRAY[_run_id(baseline)] END;
 
+    findings := ARRAY(SELECT f FROM _check_ending(id) AS f);
     IF 'health' = ANY (wanted) THEN
-        findings := ARRAY(SELECT f FROM _check_health(ids, id, accepted) AS f);
+        findings := findings || ARRAY(SELECT f FROM _check_health(ids, id, accepted) AS f);
     END IF;
     IF ids = '{}' THEN
         findings := findings || ARRAY(
@@ -270,6 +271,7 @@ BEGIN
         (
             SELECT CASE
                 WHEN bool_or(outcome = 'fail') THEN 'fail'
+                WHEN EXISTS (SELECT FROM _check_ending(id)) THEN 'too_little_evidence'
                 WHEN CASE WHEN parts IS NULL THEN bool_or(outcome = 'pass') ELSE bool_and(outcome = 'pass') END THEN 'pass'
                 ELSE 'too_little_evidence'
             END
@@ -283,4 +285,4 @@ BEGIN
 END
 $$;
 
-COMMENT ON FUNCTION check_run IS 'The gate: fails on a new fault, a slower step, a slower op or grown memory. Give a baseline, or baseline_tags such as {"branch": "main"} for the last earlier runs that have them, of which those at the present level count. Without parts it judges what it can, and has too little evidence only if that is nothing; each part that is named (health, step, ops, memory) must be judged. accepted_ops are names, with * for any text, that do not fail it. The thresholds are those of compare_runs and compare_timings.';
+COMMENT ON FUNCTION check_run IS 'The gate: fails on a crash, a new fault, a slower step, a slower op or grown memory. Give a baseline, or baseline_tags such as {"branch": "main"} for the last earlier runs that have them, of which those at the present level count. Without parts it judges what it can, and has too little evidence only if that is nothing; each part that is named (health, step, ops, memory) must be judged. accepted_ops are names, with * for any text, that do not fail it. The thresholds are those of compare_runs and compare_timings.';

@@ -76,7 +76,7 @@ def test_a_job_that_ends_before_it_can_be_stopped_still_fails(db_url):
 def test_damaged_files_are_kept(archive):
     recorded = archive.record(dumping("damaged_crc"))
     assert "damaged" in recorded.warnings[0]
-    assert len(list(recorded.folder.iterdir())) == 6
+    assert len(list(recorded.folder.glob("tfdbg_events.*"))) == 6
 
 
 def test_without_the_database_the_files_are_kept_with_a_command(
@@ -125,7 +125,11 @@ def test_a_death_by_signal_passes_through(archive, db_url, tmp_path):
 @pytest.mark.parametrize(
     ("words", "code", "reason"),
     [
-        (["-S", "-c", "import tensorflow"], 1, f"TensorFlow is not installed for {sys.executable}"),
+        (
+            ["-S", "-c", "try: import tensorflow\nexcept ImportError: pass"],
+            0,
+            f"TensorFlow is not installed for {sys.executable}",
+        ),
         (["-c", "pass"], 0, "never imported TensorFlow"),
     ],
     ids=["missing", "unused"],

@@ -1,6 +1,7 @@
 """`record` on real programs. Each test pays for an import of TensorFlow, so each asks a lot."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from archive.record.settings import MODES
 from tests.record.harness import finish, outage, record, recording, suggested_command, wait_for
 from tests.support.cli import tfarchive
 from tests.support.samples import ROOT, sample
@@ -48,6 +50,38 @@ def test_a_program_that_raises_keeps_its_traceback_and_its_last_call(archive, db
     assert f'(most recent call last):\n  File "{PROGRAMS / "raises.py"}"' in result.stderr
     assert faults(archive, "raises") == [(2, "RealDiv", "ratio = (x - 2) / (x - 2)")]
     assert archive.tags("raises")["exit_code"] == "1"
+    crash = archive.why("raises").crash
+    assert (crash.exception_type, crash.function) == ("InvalidArgumentError", "step")
+    assert crash.code == 'return tf.debugging.check_numerics(ratio, "ratio")'
+    assert crash.message == "ratio : Tensor had NaN values"
+    assert "circular_buffer_size" not in result.stderr
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_ordinary_programs_work_and_save_nothing_of_ours(archive, db_url, tmp_path, mode):
+    result = record(db_url, "--mode", mode, PYTHON, PROGRAMS / "ordinary.py", "saved", cwd=tmp_path)
+    assert "FAILED" not in result.stdout, result.stdout
+    assert result.returncode == 0, result.stderr
+    saved = [path for path in (tmp_path / "saved").rglob("*") if path.is_file()]
+    assert len(saved) > 40
+    ours = re.compile(rb"DebugIdentity|DebugNumeric|tfdbg|tfarchive_probe|tfarchive-record")
+    assert [path for path in saved if ours.search(path.read_bytes())] == []
+    if mode == "FULL_HEALTH":
+        subprocess.run([PYTHON, PROGRAMS / "load_saved.py", tmp_path / "saved"], check=True)
+        assert [fault[0] for fault in faults(archive, "ordinary") if fault[1] == "Log"] == [3, 3]
+        after_saving = "SELECT FROM tensor_health WHERE op_type = 'Sin' AND is_nonfinite"
+        assert len(archive.sql(after_saving)) == 2
+
+
+def test_a_dump_that_cannot_be_written_is_not_passed_off_as_whole(archive, db_url, tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))"
+    loop = "[tf.exp(1.0) for _ in range(2000)]"
+    result = record(db_url, PYTHON, "-c", f"import tensorflow as tf; {limit}; {loop}", cwd=tmp_path)
+    assert result.returncode == 4
+    assert "Only part of the program was recorded: a file reached the limit" in result.stderr
+    assert "killed" not in result.stderr
+    assert caveats(archive) == {"recording_failed"}
+    assert archive.check("python", "python").verdict == "too_little_evidence"
 
 
 def test_sigterm_in_the_middle_of_a_call_loses_nothing(archive, db_url, tmp_path):

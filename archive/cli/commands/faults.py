@@ -26,7 +26,7 @@ def why(
     ] = False,
     format: options.FormatOption = Format.TABLE,
 ) -> None:
-    """Show where inf or NaN began, and on which line.
+    """Show where inf or NaN began, or why the program crashed, and on which line.
 
     The likeliest cause comes first, with its inputs, its spread and the steps before it. JSON and
     CSV have every row and column of nonfinite_origins. A fault does not change the exit code: use

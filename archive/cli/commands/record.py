@@ -80,7 +80,8 @@ def record(
 
     For example: tfarchive record -- python train.py --epochs 3. The program needs no change, and
     its interpreter needs no tfarchive. Its input, output, signals and exit code pass through, and
-    this command writes to stderr alone.
+    this command writes to stderr alone. If the program succeeds but recording fails, as on a full
+    disk, the exit code is 4.
     """
     from archive.cli import record_output
 
@@ -104,6 +105,8 @@ def record(
         raise typer.Exit(ExitCode.FINDING)
     if recorded.returncode < 0:
         _die_of(-recorded.returncode)
+    if recorded.recording_failure and recorded.returncode == 0:
+        raise typer.Exit(ExitCode.UNAVAILABLE)
     raise typer.Exit(recorded.returncode)
 
 

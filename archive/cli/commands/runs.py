@@ -70,7 +70,9 @@ def runs(
 
 def _health(run: Row, verdict: str | None) -> str:
     """Most healthy runs hold a mask's infinities, and must not look like the broken ones."""
-    return f"{run['health']}, {verdict}" if verdict in ("fault", "harmless") else str(run["health"])
+    judged = verdict if verdict in ("fault", "harmless") else None
+    ended = run["outcome"] if run["outcome"] != "finished" else None
+    return ", ".join(filter(None, [run["health"], judged, ended]))
 
 
 def _holdings(run: Row) -> str:
@@ -92,6 +94,7 @@ def show(run: options.RunArgument, format: options.FormatOption = Format.TABLE) 
     output.print_report(
         [
             ("run", f"{found['run']} (id {found['run_id']})"),
+            (found["outcome"], found["outcome_detail"]),
             ("health", _verdict(found)),
             *(("cannot show", _caveat(caveat)) for caveat in found["caveats"]),
             ("problems", _some([_problem(row) for row in problems], problems.hidden)),

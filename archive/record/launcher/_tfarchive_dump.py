@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import errno
 import logging
 import os
+import resource
+import tempfile
 import weakref
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from ._tfarchive_probes import SessionProbes, adding_probes, keep_probes_out_of_gradients
+from ._tfarchive_saving import strip_what_is_saved
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -26,6 +32,10 @@ class Dump:
         self._control_flow = import_module("tensorflow.python.ops.control_flow_util")
         self._config = import_module("tensorflow.python.framework.config")
 
+        # First, so that nothing is recorded with a TensorFlow whose saving cannot be kept clean.
+        strip_what_is_saved()
+        keep_probes_out_of_gradients()
+
         dumping = import_module("tensorflow.python.debug.lib.dumping_callback")
         silenced = logging.root.manager.disable
         logging.disable(max(silenced, logging.INFO))
@@ -41,31 +51,31 @@ class Dump:
             logging.disable(silenced)
         # Out of TensorFlow's sight, so that the program can start and end a dump of its own.
         self._write_op = dumping._state.dumping_callback.callback
+        self._session_probes = SessionProbes(dumping._state.dumping_callback)
         del dumping._state.dumping_callback
         dumping.op_callbacks.remove_op_callback(self._write_op)
 
     def on_op(
-        self,
-        op_type: Any,
-        inputs: Any,
-        attrs: Any,
-        outputs: Any,
-        op_name: Any = None,
-        graph: Any = None,
-    ) -> Any:
+        self, op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any, graph: Any
+    ) -> None:
         if self._is_abandoned:
-            return outputs
-        if graph is not None and graph not in self._graphs:
+            return
+        if graph is None:
+            self._write_op(op_type, inputs, attrs, outputs, op_name=op_name)
+            return
+        if graph not in self._graphs:
             self._graphs.add(graph)
             self._look_for_xla(graph)
-        replaced = self._write_op(op_type, inputs, attrs, outputs, op_name=op_name, graph=graph)
-        # The next callback is handed whatever this one returns, even None.
-        return outputs if replaced is None else replaced
+        if not _is_saved_with_iterators(graph):
+            self._session_probes.order(graph, op_type, op_name, inputs)
+            with adding_probes(graph, outputs):
+                self._write_op(op_type, inputs, attrs, outputs, op_name=op_name, graph=graph)
 
     def save(self) -> None:
         # Sources, frames and graphs go first, since executions and traces refer to them.
         self._writer.FlushNonExecutionFiles()
         self._writer.FlushExecutionFiles()
+        _require_room(Path(self._settings["folder"]))
 
     tick = save
 
@@ -80,6 +90,8 @@ class Dump:
                         os.dup2(nowhere.fileno(), descriptor, inheritable=False)
 
     def _wants(self, dtype: Any) -> bool:
+        if dtype._is_ref_dtype:  # A variable itself, which may not have a value yet.
+            return False
         if self._settings["mode"] != "FULL_TENSOR" and dtype.name.startswith(_NARROW_FLOATS):
             return False
         return not self._settings["dtypes"] or dtype.base_dtype.name in self._settings["dtypes"]
@@ -92,3 +104,22 @@ class Dump:
             self._tell("auto_jit", "TF_XLA_FLAGS")
         elif self._config.get_optimizer_jit():
             self._tell("auto_jit", "tf.config.optimizer.set_jit")
+
+
+def _require_room(folder: Path) -> None:
+    """TensorFlow drops what it cannot write and says nothing, so this raises in its place."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if any(0 <= limit <= path.stat().st_size for path in folder.glob("tfdbg_events.*")):
+        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+    with tempfile.TemporaryFile(dir=folder) as trial:
+        trial.write(b" ")
+
+
+def _is_saved_with_iterators(graph: Any) -> bool:
+    """A dataset that `map` gives as an element goes into checkpoints whole, by way of C++ alone."""
+    names = []
+    while graph is not None:
+        names.append(getattr(graph, "name", ""))
+        graph = getattr(graph, "outer_graph", None)
+    of_datasets = [name for name in names if name.startswith("Dataset_")]
+    return any(name.startswith("Dataset_map_") for name in of_datasets[1:])

@@ -31,16 +31,10 @@ class Profile:
         self._profiler._pywrap_profiler.ProfilerSession = self._give_way
 
     def on_op(
-        self,
-        op_type: Any,
-        inputs: Any,
-        attrs: Any,
-        outputs: Any,
-        op_name: Any = None,
-        graph: Any = None,
-    ) -> Any:
+        self, op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any, graph: Any
+    ) -> None:
         if self._is_over:
-            return outputs
+            return
         if self._session is None:
             self._start()  # No sooner: the profiler may wake a GPU that is yet to be configured.
         elif graph is None:
@@ -49,7 +43,6 @@ class Profile:
             self._calls += name.startswith("__inference_")
             if self._calls >= self._settings["profile_calls"]:
                 self._end("calls")
-        return outputs
 
     def tick(self) -> None:
         """Time counts only while ops run, so that loading data does not use the capture up."""

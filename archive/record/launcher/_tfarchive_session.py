@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._tfarchive_dump import Dump
 from ._tfarchive_profile import Profile
-from ._tfarchive_startup import report
+from ._tfarchive_startup import report, report_uncaught
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -27,14 +27,21 @@ TICK_SECONDS = 0.5
 
 def begin(control: str) -> None:
     settings = json.loads(Path(control, "settings").read_bytes())
-    tell = functools.partial(report, control)
+    told = set()
+
+    def tell(event: str, detail: str = "") -> None:
+        if event not in told:
+            told.add(event)
+            report(control, event, detail)
+
     recorder = (Profile if settings["mode"] == "PROFILE" else Dump)(settings, tell)
-    _Session(recorder, tell).start()
+    _Session(recorder, tell, control).start()
     tell("recording")
 
 
 class _Session:
-    def __init__(self, recorder: Dump | Profile, tell: Callable[..., None]) -> None:
+    def __init__(self, recorder: Dump | Profile, tell: Callable[..., None], control: str) -> None:
+        self._control = control
         self._recorder = recorder
         self._tell = tell
         self._pid = os.getpid()
@@ -49,6 +56,7 @@ class _Session:
 
     def _prepare_to_end(self) -> None:
         self._attempt(self._recorder.save)
+        self._attempt(functools.partial(report_uncaught, self._control))
         _release_sigterm()
 
     def _attempt(self, action: Callable[[], None]) -> None:
@@ -59,7 +67,23 @@ class _Session:
                 self._tell("failed", f"{type(error).__name__}: {error}")
 
     def _attach(self) -> None:
-        self._op_callbacks.add_op_callback(self._recorder.on_op)
+        self._op_callbacks.add_op_callback(self._on_op)
+
+    def _on_op(
+        self,
+        op_type: Any,
+        inputs: Any,
+        attrs: Any,
+        outputs: Any,
+        op_name: Any = None,
+        graph: Any = None,
+    ) -> Any:
+        try:
+            self._recorder.on_op(op_type, inputs, attrs, outputs, op_name, graph)
+        except Exception as error:  # It spoils the recording, and must not end the program.
+            self._tell("failed", f"{type(error).__name__}: {error}")
+        # TensorFlow gives a tuple, and uses what comes back where the op itself returns a list.
+        return outputs if graph is None or outputs is None else list(outputs)
 
     def _follow_threads(self) -> None:
         """TensorFlow keeps op callbacks by thread, and only a thread can add its own."""

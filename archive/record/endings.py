@@ -1,0 +1,111 @@
+"""Works out how the program ended, from its exit status and what the launcher saw."""
+
+import ast
+import linecache
+import re
+import signal
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from archive.derive.user_frames import user_paths
+from archive.formats.endings import EndingFile, ProgramOutcome
+
+# The launcher writes into these. They are filled with blanks first, in case the disk fills.
+EXCEPTION_FILES = ("exception", "thread_exception")
+RESERVED_BYTES = 48 << 10
+
+_MESSAGE_BYTES = 1000
+_TRACEBACK_BYTES = 16_000
+# TensorFlow's messages hold the stack that made the op, and AutoGraph's the stack that raised.
+_FRAME_IN_MESSAGE = re.compile(r'^\s*File "(.+)", line (\d{1,9}), in (\S+).*$', re.MULTILINE)
+_STACK_IN_MESSAGE = re.compile(
+    r"""
+      ^Graph\ execution\ error:$ | ^in\ user\ code:$ | ^Detected\ at\ node\ .*:$
+    | ^<stack\ traces\ unavailable>$ | ^Traceback\ \(most\ recent\ call\ last\):$
+    | ^\ *File\ ".+",\ line\ \d+,\ in\ .*(\n\ {4,}\S.*)?
+    | \[\[.*\]\] | \[Op:\w+\](\ name:\ ?\S*)? | \{\{function_node\ \S+\}\} | \x1b\[\d*m
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
+
+
+class _Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+    @property
+    def code(self) -> str:
+        return _clipped(linecache.getline(self.file, self.line).strip(), _MESSAGE_BYTES)
+
+
+class Raised(NamedTuple):
+    type: str
+    message: str
+    thread: str | None
+    # Outermost first: each a file, a line and a function.
+    frames: list[tuple[str, int, str]]
+
+
+def read_exception(control: Path, returncode: int) -> Raised | None:
+    """The one that ended the program, or else the first that ended a thread."""
+    # Test runners leave their last failure where Python leaves an uncaught exception.
+    for name in EXCEPTION_FILES if returncode else EXCEPTION_FILES[1:]:
+        try:
+            return Raised(
+                *ast.literal_eval((control / name).read_text().partition("\n")[0].strip())
+            )
+        except (OSError, SyntaxError):
+            continue
+    return None
+
+
+def conclude(
+    begun: EndingFile, returncode: int, raised: Raised | None, was_stopped: bool
+) -> EndingFile:
+    """`returncode` is the exit code, or minus the signal that killed the program."""
+    outcome = ProgramOutcome.CRASHED if returncode or raised else ProgramOutcome.FINISHED
+    names = {number.value: number.name for number in signal.Signals}
+    ending = replace(
+        begun,
+        outcome=ProgramOutcome.STOPPED if was_stopped else outcome,
+        ended_at=time.time(),
+        exit_code=returncode if returncode >= 0 else 128 - returncode,
+        signal=names.get(-returncode, str(-returncode)) if returncode < 0 else None,
+    )
+    return _with_exception(ending, raised) if raised else ending
+
+
+def _with_exception(ending: EndingFile, raised: Raised) -> EndingFile:
+    linecache.checkcache()
+    frames = [_Frame(*each) for each in raised.frames]
+    listed = "".join(
+        f'  File "{each.file}", line {each.line}, in {each.function}\n    {each.code}\n'
+        for each in frames
+    )
+    message = " ".join(_STACK_IN_MESSAGE.sub("", raised.message).split())
+    ending = replace(
+        ending,
+        exception_type=_clipped(raised.type, _MESSAGE_BYTES),
+        message=_clipped(message.removeprefix(f"{raised.type}: "), _MESSAGE_BYTES) or None,
+        thread=raised.thread and _clipped(raised.thread, _MESSAGE_BYTES),
+        traceback=_clipped(f"{listed}{raised.type}: {raised.message}", _TRACEBACK_BYTES),
+    )
+    quoted = _FRAME_IN_MESSAGE.findall(raised.message)
+    frames += [_Frame(file, int(line), function) for file, line, function in quoted]
+    own = user_paths({each.file for each in frames})
+    if frame := next((each for each in reversed(frames) if each.file in own), None):
+        file, function = (_clipped(each, _MESSAGE_BYTES) for each in (frame.file, frame.function))
+        code = frame.code or None
+        ending = replace(ending, file=file, line=frame.line, function=function, code=code)
+    return ending
+
+
+def _clipped(text: str, most_bytes: int) -> str:
+    """Valid text, with both ends of what is too long."""
+    encoded = text.encode(errors="backslashreplace")
+    if len(encoded) > most_bytes:
+        encoded = encoded[: most_bytes // 2] + b" ... " + encoded[-most_bytes // 2 :]
+    return encoded.decode(errors="ignore")

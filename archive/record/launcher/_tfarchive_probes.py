@@ -1,0 +1,130 @@
+"""Probes are the ops that the debugger adds to a graph, to write down each tensor.
+
+They have a name scope of their own, and no op takes data from them. So a graph without them is the
+graph that the program made.
+"""
+
+from __future__ import annotations
+
+import functools
+from contextlib import contextmanager
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+
+SCOPE = "tfarchive_probe/"
+
+
+def is_probe(name: str) -> bool:
+    """Inlining and importing put more scopes in front."""
+    return SCOPE in name
+
+
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces a function of a module or class. `wrapper` gets the original, then the arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*arguments: Any, **keywords: Any) -> Any:
+        return wrapper(original, *arguments, **keywords)
+
+    setattr(owner, name, wrapped)
+
+
+def tensorflow(module: str) -> Any:
+    return import_module(f"tensorflow.python.{module}")
+
+
+@contextmanager
+def adding_probes(graph: Any, tensors: Any) -> Iterator[None]:
+    """A gradient puts some ops into the forward loop, and their probes must be there too."""
+    context = graph._get_control_flow_context()
+    if tensors:
+        graph._set_control_flow_context(tensors[0].op._get_control_flow_context())
+    try:
+        with graph.name_scope(SCOPE):
+            yield
+    finally:
+        graph._set_control_flow_context(context)
+
+
+def keep_probes_out_of_gradients() -> None:
+    """The gradient of a branch or loop would make an output of every tensor in it."""
+
+    def without_probes(original: Any, graph: Any) -> list[Any]:
+        return [tensor for tensor in original(graph) if not is_probe(tensor.name)]
+
+    for module in ("ops.cond_v2", "ops.while_v2"):
+        wrap(tensorflow(module), "_get_intermediates", without_probes)
+
+
+class SessionProbes:
+    """Has a Session run the probes, though it runs only what is asked of it.
+
+    TensorFlow's own way is to hand the program other tensors, whose names would then be saved in
+    signatures and collections.
+    """
+
+    def __init__(self, callback: Any) -> None:
+        # For each graph, the name of each tensor's probe.
+        self._probes: WeakKeyDictionary[Any, dict[str, str]] = WeakKeyDictionary()
+        # For each session, the probes that each request passes.
+        self._targets: WeakKeyDictionary[Any, dict[Any, list[Any]]] = WeakKeyDictionary()
+        callback._process_v1_graph_mode_tensor = self._note
+        wrap(tensorflow("client.session").BaseSession, "_do_run", self._run)
+
+    def _note(self, op_type: str, tensor: Any, probe: Any, mode: Any) -> Any:
+        self._probes.setdefault(tensor.graph, {})[tensor.name] = probe.op.name
+        # These lists of a branch's or loop's tensors are saved with the graph.
+        context = probe.op._get_control_flow_context()
+        while context is not None:
+            context._values -= {probe.name, probe.op.inputs[0].name} - {tensor.name}
+            context = context.outer_context
+        return tensor
+
+    def order(self, graph: Any, op_type: str, op_name: str | None, inputs: Iterable[Any]) -> None:
+        """Has a new op wait for its inputs' probes, so that causes are written first."""
+        if op_type in ("While", "StatelessWhile"):
+            return  # Its gradient will add inputs, which may not follow a control input.
+        probes = self._probes.get(graph, {})
+        for name in dict.fromkeys(tensor.name for tensor in inputs) if probes else ():
+            if name in probes:
+                probe = graph.get_operation_by_name(probes[name])
+                graph.get_operation_by_name(op_name)._add_control_input(probe)
+
+    def _run(
+        self,
+        run: Any,
+        session: Any,
+        handle: Any,
+        targets: Any,
+        fetches: Any,
+        feeds: Any,
+        *rest: Any,
+    ) -> Any:
+        if handle is None:  # A partial run takes no targets.
+            fed = frozenset(each.deref().name for each in feeds)
+            key = (tuple(targets), tuple(each.name for each in fetches), fed)
+            known = self._targets.setdefault(session, {})
+            if key not in known:
+                probes = self._probes.get(session.graph, {})
+                names = filter(None, map(probes.get, _computed(targets, fetches, fed)))
+                known[key] = list(map(session.graph.get_operation_by_name, names))
+            targets = [*targets, *known[key]]
+        return run(session, handle, targets, fetches, feeds, *rest)
+
+
+def _computed(targets: Any, fetches: Any, fed: frozenset[str]) -> list[str]:
+    """The names of the tensors that a Session works out for a request."""
+    waiting = [*targets, *(each.op for each in fetches if each.name not in fed)]
+    reached = set()
+    while waiting:
+        op = waiting.pop()
+        if op not in reached and not is_probe(op.name):
+            reached.add(op)
+            waiting += [each.op for each in op.inputs if each.name not in fed]
+            waiting += op.control_inputs
+    return [tensor.name for op in reached for tensor in op.outputs]
