@@ -94,6 +94,18 @@ def test_what_needs_a_session_is_refused_before_anything_is_done(
     assert backend_state(url)[1:] == before[1:]
 
 
+def test_runs_with_an_older_analysis_are_read_as_they_are(pooled, archive, connection, tmp_path):
+    archive.ingest(small_dump(tmp_path / "old"), name="old")
+    connection.execute("UPDATE runs SET analysis_version = 0")
+    url = pooled(archive.database.conninfo, "transaction")
+    before = backend_state(url)
+    result = tfarchive("runs", "--format", "json", db=url)
+    assert [run["run"] for run in result.json] == ["old"]
+    assert "transaction mode" in result.stderr
+    assert "older analysis" in result.stderr
+    assert backend_state(url) == before
+
+
 def test_a_busy_pooler_is_not_taken_for_one_in_session_mode(pooled, db_url):
     url, done = pooled(db_url, "transaction", 3), threading.Event()
 
