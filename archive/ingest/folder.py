@@ -26,7 +26,7 @@ from archive.ingest.progress import Progress
 from archive.ingest.registry import DELETED, Registry
 from archive.ingest.renaming import give_to_newest
 from archive.ingest.report import IngestReport, Outcome, RunReport
-from archive.ingest.restoring import left_out, not_reread, not_restored, reread_run
+from archive.ingest.restoring import absorb_run, left_out, not_reread, not_restored, reread_run
 from archive.ingest.scan import DUMP, Found, LogFolder, remember
 from archive.ingest.writer import RunWriter
 from archive.store.database import Connection
@@ -154,6 +154,10 @@ class _FolderIngest:
         is_left_pruned = is_pruned and not is_restored
         if is_left_pruned:
             self._note_growth(tasks, writer)
+        else:
+            for other in sorted(self._plan.provisional_runs[run_id] - {run_id}):
+                absorb_run(writer, other, files)
+                [(name,)] = connection.execute("SELECT name FROM runs WHERE run_id = %s", [run_id])
         sound = [found for found in files if found.file.path not in self._plan.problems]
         if not is_left_pruned:
             clear_moved_problems(connection, run_id, {found.file.name for found in sound})

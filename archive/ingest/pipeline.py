@@ -85,12 +85,15 @@ class _Ingest:
         changed = [labels for labels in labelled if labels.folder.has_changed]
         self._progress.scanned(sum(labels.folder.changed_bytes for labels in changed))
         before = attempt(read_totals) if changed or found.exports else None
-        by_folder = attempt(partial(_report_unchanged, folders=found.folders))
+        parts = []
         for path, part in chain(self._read(changed), self._restore(found)):
-            by_folder[path] = IngestReport.of_folders([part, by_folder.get(path, IngestReport())])
+            parts.append((path, part))
             for run in part.runs:
                 if run.has_changed:
                     self._progress.ingested(run)
+        by_folder = attempt(partial(_report_unchanged, folders=found.folders))
+        for path, part in parts:
+            by_folder[path] = IngestReport.of_folders([part, by_folder.get(path, IngestReport())])
         _apply_renames(by_folder.values())
         report = IngestReport.of_folders(by_folder.values())
         if before is not None and self._session.has_retried:

@@ -41,6 +41,8 @@ class Plan:
     # By path, with the run that they most likely belong to.
     problems: dict[str, tuple[int | None, list[Problem]]] = field(default_factory=dict)
     waiting: list[str] = field(default_factory=list)
+    # By run, those that some of its file sets got while their metadata was damaged.
+    provisional_runs: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     # Whether a dump is still being copied, so that it is not known yet which run a profile joins.
     awaits_dump: bool = False
 

@@ -14,8 +14,11 @@ from archive.ingest.archived_files import ArchivedFile, archived_files
 from archive.ingest.locations import InputFile
 from archive.ingest.plan import Superseded
 from archive.ingest.problems import Problem
+from archive.ingest.renaming import START_TIME
 from archive.ingest.scan import DUMP, Found
 from archive.ingest.writer import RunWriter
+from archive.store.locks import run_lock
+from archive.store.removal import delete_run
 from archive.store.run_tables import RECORDED_TABLES, delete_rows
 
 
@@ -32,6 +35,8 @@ def reread_run(
     connection, run_id = writer.connection, writer.run_id
     with connection.transaction():
         before, totals_before = archived_files(connection, run_id), _totals(writer)
+        if missing := _missing(before, files):
+            return f"{missing.name} is missing"
         known = connection.execute(
             "SELECT file, byte_offset, kind FROM problems WHERE run_id = %s", [run_id]
         ).fetchall()
@@ -83,6 +88,37 @@ def reread_run(
     return lost[0]
 
 
+def absorb_run(writer: RunWriter, provisional_id: int, files: Sequence[Found]) -> None:
+    """Merges into the writer's run the one that a worker's dump got while it had no run id.
+
+    That run stays if it holds anything else.
+    """
+    connection, ids = writer.connection, {"run": writer.run_id, "other": provisional_id}
+    given = {storable(found.file.path): found.file for found in files}
+    now = [each for each in archived_files(connection, writer.run_id) if each.path in given]
+    with run_lock(connection, provisional_id), connection.transaction():
+        held = archived_files(connection, provisional_id)
+        if not held or not all(_is_back(old, now, given) for old in held if old.byte_offset):
+            return
+        connection.execute(
+            "INSERT INTO run_tags SELECT %(run)s, key, value FROM run_tags"
+            " WHERE run_id = %(other)s ON CONFLICT DO NOTHING",
+            ids,
+        )
+        [(own_name, name, is_pinned)] = connection.execute(
+            "SELECT r.name, o.name, r.is_pinned OR o.is_pinned FROM runs AS r, runs AS o"
+            " WHERE r.run_id = %(run)s AND o.run_id = %(other)s",
+            ids,
+        )
+        connection.execute("UPDATE runs SET is_pinned = false WHERE run_id = %(other)s", ids)
+        connection.execute("DELETE FROM run_identities WHERE run_id = %(other)s", ids)
+        delete_run(connection, provisional_id)
+        connection.execute(
+            "UPDATE runs SET name = %s, is_pinned = %s WHERE run_id = %s",
+            [name if START_TIME.sub("", own_name) == name else own_name, is_pinned, writer.run_id],
+        )
+
+
 def not_restored(found: Found, reason: str) -> Problem:
     """It is not stored, since nothing is wrong with the run."""
     detail = f"The run stays pruned, because {reason}. Give all its files in one folder."
@@ -126,6 +162,14 @@ def _totals(writer: RunWriter) -> Counter[str]:
     with writer.connection.cursor(row_factory=dict_row) as cursor:
         [row] = cursor.execute("SELECT * FROM run_totals WHERE run_id = %s", [writer.run_id])
     return Counter({name: count for name, count in row.items() if name != "run_id"})
+
+
+def _missing(archived: list[ArchivedFile], files: Sequence[Found]) -> ArchivedFile | None:
+    """Spares a reading that cannot succeed. Files may have been renamed, so it counts them."""
+    needed = [each for each in archived if each.byte_offset]
+    if len(files) >= len(needed):
+        return None
+    return next((old for old in needed if not any(old.is_at(f.file) for f in files)), None)
 
 
 def _is_back(old: ArchivedFile, now: list[ArchivedFile], given: dict[str, InputFile]) -> bool:

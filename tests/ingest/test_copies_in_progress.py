@@ -115,6 +115,26 @@ def test_a_mended_run_keeps_its_id_name_tags_and_pin(
     assert digest(db_url) == clean(folder)
 
 
+@pytest.mark.parametrize("hosts", ["a", "ab"])
+def test_workers_whose_metadata_comes_last_end_as_one_run(
+    archive, db_url, clean, tmp_path, monkeypatch, hosts
+):
+    monkeypatch.setattr(file_sets, "PATIENCE_SECONDS", -1)
+    for steps, host in enumerate("ab", 2):
+        small_dump(tmp_path / "run", steps=steps, run_id="shared", host=host, script=host)
+    wholes = {path: blank(path, 0, 999) for path in tmp_path.glob(f"run/*.[{hosts}].metadata")}
+    archive.pin(archive.ingest(tmp_path).runs[0].run)
+
+    for path, whole in wholes.items():
+        path.write_bytes(whole)
+    report = archive.ingest(tmp_path)
+
+    assert [run.run for run in report.runs] == ["run"]
+    assert archive.show("run")["is_pinned"]
+    archive.unpin("run")
+    assert digest(db_url) == clean(tmp_path)
+
+
 def test_zeros_that_a_bare_message_cannot_show_are_replaced_too(archive, db_url, clean, tmp_path):
     message = RunMetadata.FromString((sample("rm_session") / "run_metadata.pb").read_bytes())
     message.step_stats.dev_stats[0].node_stats[-1].timeline_label = "x" * 500

@@ -101,6 +101,7 @@ def plan_dumps(
         for run_id in dict.fromkeys(run_ids):
             own = [each for each, its in zip(file_sets, run_ids, strict=True) if its == run_id]
             plan.tasks[run_id] += _RunOfSets(own).tasks(run_id)
+            plan.provisional_runs[run_id] |= {e.provisional[0] for e in own if e.provisional}
     for (_, prefix), files in by_prefix.items():
         has_content = any(found.file.size for found in files.values())
         if has_content and (path := _lead_of(files).file.path) in plan.problems:
@@ -166,9 +167,10 @@ def _provisional(
         return None
     row = connection.execute(
         "SELECT run_id, metadata_digest FROM file_sets JOIN files USING (run_id, set_id)"
-        " WHERE prefix = %s AND path = %s AND byte_offset = 0 AND wall_time IS NULL"
-        " AND file_version IS NULL ORDER BY run_id DESC",
-        [prefix, storable(files["metadata"].file.path)],
+        " WHERE prefix = %s AND wall_time IS NULL AND file_version IS NULL"
+        " AND kind = 'metadata' AND byte_offset = 0 AND (path = %s OR %s) ORDER BY run_id DESC",
+        # A prefix that has a time in it tells the set even in a folder that was moved.
+        [prefix, storable(files["metadata"].file.path), _time_in(prefix) is not None],
     ).fetchone()
     return row and (row[0], Superseded(_identity(row[1], b"", prefix)))
 
