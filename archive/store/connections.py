@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 import psycopg
 from psycopg import errors, sql
 from psycopg.pq import TransactionStatus
+from psycopg.transaction import OutOfOrderTransactionNesting
 
 from archive.errors import UsageError
 
@@ -95,10 +96,15 @@ class ArchiveConnection(psycopg.Connection[tuple[Any, ...]]):
         self, savepoint_name: str | None = None, force_rollback: bool = False
     ) -> Iterator[psycopg.Transaction]:
         needs_settings = self._is_scoped and self._is_idle()
-        with super().transaction(savepoint_name, force_rollback) as transaction:
-            if needs_settings:
-                self.execute(_set_commands("LOCAL", self._settings))
-            yield transaction
+        try:
+            with super().transaction(savepoint_name, force_rollback) as transaction:
+                if needs_settings:
+                    self.execute(_set_commands("LOCAL", self._settings))
+                yield transaction
+        except OutOfOrderTransactionNesting as error:
+            # psycopg loses count when a savepoint fails to begin, and hides why with this.
+            self.pgconn.finish()
+            raise error.__context__ or error from None
 
     def wait(self, gen: Generator[Any, Any, T], *args: Any, **kwargs: Any) -> T:
         """psycopg waits here for every answer of the server, and has no time limit of its own."""

@@ -21,6 +21,9 @@ import pytest
 
 from archive import Archive, UnavailableError
 from archive.ingest.locations import InputFile
+from archive.ingest.progress import Progress
+from archive.ingest.session import Session
+from archive.store.database import Database
 from archive.store.server import PrivateServer
 from tests.support.digest import digest
 from tests.support.dumps import dump_file
@@ -116,6 +119,19 @@ def test_a_cut_link_at_any_database_call_loses_and_repeats_nothing(clean, fresh_
         link.ingest(url, paths, chance.randrange(total - point))
         ingest(url, *paths)
         assert digest(url) == expected, f"cut at exchange {point}"
+
+
+def test_a_link_that_is_cut_at_a_savepoint_is_an_outage(db_url):
+    def step(connection):
+        with connection.transaction():
+            if not session.has_retried:
+                with socket.socket(fileno=os.dup(connection.fileno())) as link:
+                    link.shutdown(socket.SHUT_RDWR)
+            with connection.transaction():
+                return session.has_retried
+
+    with Session(Database.resolve(db_url), 1, Progress()) as session:
+        assert session.attempt(step)
 
 
 def test_a_commit_whose_answer_is_lost_is_not_applied_twice(clean, db_url, monkeypatch):
