@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from enum import StrEnum
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive.formats.payloads import Ints
-from archive.store.copy import Row
+from archive.store.copy import Row, update_rows
 from archive.store.database import Connection
+from archive.store.tables.profiles import profiles
 
 # The median of this many steps is within about 1% at 10% noise, and the cost stops growing.
 _MOST_STEPS = 128
@@ -49,6 +51,14 @@ _PACKED_ROWS = """
     WHERE run_id = %s AND profile_id = ANY(%s)
     GROUP BY profile_id
 """
+
+
+class Role(StrEnum):
+    """What a profiled step counts as."""
+
+    TYPICAL = "typical"
+    WARM_UP = "warm_up"
+    OTHER = "other"
 
 
 class Step(NamedTuple):
@@ -142,8 +152,9 @@ def _find(ids: Ints, ordered: Ints) -> tuple[Ints, NDArray[np.bool_]]:
 
 
 def sort_steps(connection: Connection, run_id: int) -> tuple[list[Step], list[Step]]:
-    """The steps of the kind that took the most time, and the others, both without warm-up.
+    """Stores each step's role, and gives the typical steps and the others, without warm-up.
 
+    The typical steps are those of the kind that took the most time.
     Training and evaluation steps run different ops, and a median over both would be of neither.
     """
     steps = [Step(*row) for row in connection.execute(_STEPS, [run_id])]
@@ -151,6 +162,10 @@ def sort_steps(connection: Connection, run_id: int) -> tuple[list[Step], list[St
         return [], []
     kinds = sorted(_kinds(connection, run_id, steps), key=_weight, reverse=True)
     main, *others = (_without_warm_up(kind) for kind in kinds)
+    roles = dict.fromkeys(steps, Role.WARM_UP) | dict.fromkeys(main, Role.TYPICAL)
+    roles |= {step: Role.OTHER for kind in others for step in kind}
+    rows = [(step.profile_id, role.value) for step, role in roles.items()]
+    update_rows(connection, profiles, run_id, ["profile_id"], ["role"], rows)
     # Taking turns keeps a rare kind of step from being crowded out.
     in_turn = (step for turn in zip_longest(*others) for step in turn if step)
     return main, [step for step in in_turn if step.is_capture == main[0].is_capture]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from archive.derive.op_samples import Role
 from archive.errors import UsageError
 from archive.library import chrome_trace, dot, filters
 from archive.library.base import ArchiveBase
@@ -13,7 +14,7 @@ from archive.library.rows import Row, Rows
 _MOST_ROWS_OF_A_RANGE = 500_000
 
 _TIMED_PROFILES = """
-    SELECT profile_id, position, step, host, is_capture, start_ns, span_us, node_stats
+    SELECT profile_id, position, step, host, is_capture, start_ns, span_us, node_stats, role
     FROM profiles
     WHERE run_id = %s AND node_stats > 0 ORDER BY position
 """
@@ -160,7 +161,8 @@ def _profiles_of_steps(run: Run, timed: Rows, steps: Steps) -> list[Row]:
     if not numbered and (first, last) == (None, None):
         return list(timed)
     if (first, last) == (None, None):
-        by_time = sorted(numbered, key=lambda profile: profile["span_us"] or 0)
+        typical = [profile for profile in numbered if profile["role"] == Role.TYPICAL]
+        by_time = sorted(typical or numbered, key=lambda profile: profile["span_us"] or 0)
         first = last = by_time[(len(by_time) - 1) // 2]["step"]
     chosen = [
         profile

@@ -43,7 +43,8 @@ SELECT
     p.session_name,
     p.session_version,
     r.run_id,
-    p.profile_id
+    p.profile_id,
+    p.role
 FROM runs AS r
 JOIN profiles AS p USING (run_id);
 
@@ -68,6 +69,7 @@ COMMENT ON COLUMN profile_summary.session_name IS 'From the session metadata.';
 COMMENT ON COLUMN profile_summary.session_version IS 'From the session metadata.';
 COMMENT ON COLUMN profile_summary.run_id IS 'The run''s id.';
 COMMENT ON COLUMN profile_summary.profile_id IS 'The profile''s id within the run.';
+COMMENT ON COLUMN profile_summary.role IS 'typical if the run''s figures rest on it; warm_up; or other, for another kind of step, such as evaluation. NULL without a step or timings, and in a run that release 0.1 pruned.';
 
 
 -- Devices and ops always match. But inner joins make the planner expect next to no nodes, and then it
@@ -92,7 +94,8 @@ SELECT
     r.run_id,
     p.profile_id,
     n.op_id,
-    n.device_id
+    n.device_id,
+    p.role
 FROM profiles AS p
 JOIN node_stats AS s USING (run_id, profile_id)
 JOIN timed_nodes AS n USING (run_id, node_id)
@@ -104,7 +107,7 @@ WHERE n.op_id IS NOT NULL
 GROUP BY
     n.op_id, p.profile_id, n.device_id, -- These tell groups apart, the first with the fewest ties.
     s.run_id, -- Lets Citus group on the run's shard.
-    r.run_id, r.name, p.position, p.step, p.host, p.allocated_bytes,
+    r.run_id, r.name, p.position, p.step, p.host, p.allocated_bytes, p.role,
     d.name, o.graph, o.op_name, o.op_type;
 
 COMMENT ON VIEW op_timings IS 'One row for each profile, device and op. Each kernel and copy is counted once, apart from host time.';
@@ -127,6 +130,7 @@ COMMENT ON COLUMN op_timings.run_id IS 'The run''s id.';
 COMMENT ON COLUMN op_timings.profile_id IS 'The profile''s id within the run.';
 COMMENT ON COLUMN op_timings.op_id IS 'The op''s id within the run.';
 COMMENT ON COLUMN op_timings.device_id IS 'The device''s id.';
+COMMENT ON COLUMN op_timings.role IS 'The profile''s role: typical, warm_up or other, as in profile_summary.';
 
 
 -- Filter by run_id, and join further tables by opaque_run_id, which a filter does not reach.

@@ -41,7 +41,7 @@ def test_the_slow_op_comes_first(run, listed, name):
 )
 def test_a_figure_is_the_median_of_each_steps_sum(run, listed, by, column, key):
     sums = defaultdict(lambda: defaultdict(float))
-    for row in listed("sql", "SELECT * FROM op_timings WHERE run = 'rm_slow'"):
+    for row in listed("sql", "SELECT * FROM op_timings WHERE run = 'rm_slow' AND step > 0"):
         sums[key(row)][row["profile"]] += row["host_us"]
     rows = listed("profile", "rm_slow", "--by", by)
     wanted = {group: median(steps.values()) for group, steps in sums.items()}

@@ -21,9 +21,9 @@ def test_a_sample_is_owned_up_to_and_misses_no_step_that_takes_its_turn(large, d
     rows = large.profile("latest")
     assert (rows[0]["op_name"], rows[0]["time_us"], rows[0]["profiles"]) == ("always", 7, 20)
     assert sorted(rows.column("op_name")) == ["always", "turn_0", "turn_1", "turn_2"]
-    assert "20 of the 60 profiles" in rows.notices[0]
+    assert "20 of the 57 profiles" in rows.notices[0]
     printed = tfarchive("profile", "latest", db=db_url).stdout
-    assert "the median of 60" in printed
+    assert "the median of 19" in printed  # One of three kinds, without its first step.
     assert "20 of 20" in printed
 
 

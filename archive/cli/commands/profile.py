@@ -47,7 +47,7 @@ def profile(
 ) -> None:
     """Show what takes the time and the memory in a step.
 
-    Figures are medians over the profiled steps, so a slow first step does not distort them.
+    Figures are medians over the profiled steps, without warm-up unless --step asks for it.
     """
     steps = parsing.parse_steps(step)
     with options.open_archive() as archive:
@@ -65,12 +65,13 @@ def profile(
             output.print_rows(rows, format)
             return
         typical = archive.typical_step(found, step=steps)
-    output.print_report(_overview(typical))
+    has_warmed_up = step is None and typical["profiles"] > 1 and typical["first_step"] is not None
+    output.print_report(_overview(typical, ", without warm-up" if has_warmed_up else ""))
     output.say()
     output.print_rows(rows, format, _columns(rows, by, typical["sampled_profiles"]))
 
 
-def _overview(step: Row) -> list[tuple[str, str | None]]:
+def _overview(step: Row, note: str) -> list[tuple[str, str | None]]:
     span = text.duration(step["step_us"])
     if step["profiles"] > 1:
         low, high = text.duration(step["step_p25_us"]), text.duration(step["step_p75_us"])
@@ -82,7 +83,7 @@ def _overview(step: Row) -> list[tuple[str, str | None]]:
         if step[column] is not None
     ]
     return [
-        ("profiled", describe_steps(step["first_step"], step["last_step"])),
+        ("profiled", describe_steps(step["first_step"], step["last_step"]) + note),
         ("step time", span),
         ("sum of ops", f"{', '.join(sums)} (ops can overlap)" if sums else None),
         ("memory", ", ".join(memory) or "not traced"),

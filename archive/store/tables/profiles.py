@@ -47,6 +47,7 @@ profiles = run_table(
     optional("peak_bytes", INT8, "The most that any one allocator held at once."),
     optional("step", INT8, "NULL for what a capture recorded outside its steps. Derived."),
     optional("position", INT4, "Its order in the run, by time, from 0. Derived."),
+    optional("role", TEXT, "typical, warm_up or other; NULL without a step or timings. Derived."),
 )
 
 profile_threads = run_table(
