@@ -80,7 +80,10 @@ def chromium():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=_QUIET_BROWSER)
+        # Chromium puts a socket in TMPDIR, and dies if that path is long.
+        browser = playwright.chromium.launch(
+            executable_path=program, args=_QUIET_BROWSER, env=os.environ | {"TMPDIR": "/tmp"}
+        )
         yield browser
         browser.close()
 
