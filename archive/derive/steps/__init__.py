@@ -18,6 +18,8 @@ def assign_steps(connection: Connection, run_id: int) -> None:
     if not sets:
         return
     with connection.transaction():
+        # The planner takes a run that it has not seen for empty, and would join in quadratic time.
+        connection.execute("SET LOCAL enable_nestloop = off")
         merge_call_ops(connection, run_id)
         functions = find_functions(connection, run_id)
         of_graphs = list(functions.of_graphs.items())
@@ -25,3 +27,4 @@ def assign_steps(connection: Connection, run_id: int) -> None:
         for (set_id,) in sets:
             restep_executions(connection, run_id, set_id, functions)
             restep_traces(connection, run_id, set_id)
+        connection.execute("SET LOCAL enable_nestloop TO DEFAULT")
