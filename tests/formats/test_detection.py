@@ -10,6 +10,7 @@ import pytest
 from google.protobuf import json_format, text_format
 
 from archive.formats.detection import HEAD_BYTES, FileFormat, detect
+from archive.formats.endings import EndingFile
 from archive.formats.errors import UnfinishedError
 from archive.formats.messages import RunMetadata, TensorProto
 from archive.formats.run_metadata import read_run_metadata
@@ -106,7 +107,12 @@ def test_every_sample_file_is_recognised_without_its_name():
     paths = [path for folder in SAMPLES.values() for path in folder.rglob("*") if path.is_file()]
     found = {path: format_of(path.read_bytes()) for path in paths}
     assert found == {path: named_format(path.name) for path in paths}
-    assert set(found.values()) == {None, *FileFormat}
+    assert set(found.values()) == {None, *FileFormat} - {FileFormat.ENDING}
+
+
+def test_an_ending_is_recognised_and_other_json_is_not():
+    assert format_of(EndingFile("id", 1.0).encode()) is FileFormat.ENDING
+    assert format_of(b'{"format": "other", "outcome": "crashed"}') is None
 
 
 def test_event_file_survives_damage_to_any_byte_of_its_first_record():
