@@ -176,7 +176,7 @@ class History(ArchiveBase):
     def _step_trends(self, scope: _Scope, wanted: Sequence[str]) -> list[Trend]:
         metrics = [metric for metric in _RUN_METRICS if metric in wanted]
         points = self._query(_RUN_POINTS, {"runs": list(scope.runs), "metrics": metrics})
-        return _trends(scope, points, self._level_changes(scope, metrics))
+        return _trends(scope, points, self._level_changes(scope, metrics, keys=[]))
 
     def _op_trends(self, scope: _Scope, wanted: Sequence[str], keys: list[str]) -> list[Trend]:
         metrics = [metric for metric in _OP_METRICS if metric in wanted]
@@ -232,14 +232,14 @@ class History(ArchiveBase):
         keys: list[str] | None = None,
         searched: list[int] | None = None,
     ) -> Rows:
-        """Changes and doubts: of the step, of the ops with `keys`, or of any op of `searched`."""
+        """Changes and doubts: of the ops with `keys`, of the step if that is empty, or of any op
+        in the runs `searched`."""
         params = {"tags": scope.tags, "metrics": metrics, "keys": keys, "among": None}
         params["series"] = list({run["series"] for run in scope.runs.values()})
         if searched is not None:
             near = {"tags": scope.tags, "runs": searched, "margin": _RUNS_AROUND}
             params["among"] = self._query(_NEIGHBOURS, near).column("run_id")
-        is_of_step = keys is None and searched is None
-        return self._query(_CHANGES.format(op_key="NULL" if is_of_step else "NOT NULL"), params)
+        return self._query(_CHANGES.format(op_key="NULL" if keys == [] else "NOT NULL"), params)
 
     def _keys_named(self, scope: _Scope, op: str) -> list[str]:
         """Names shift, so in each series a name means the ops that had it most lately."""

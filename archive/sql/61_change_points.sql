@@ -254,8 +254,7 @@ BEGIN ATOMIC
                 min_change, min_memory_change, min_share, min_score, run_noise
             ) AS c,
             LATERAL (SELECT * FROM op_figures WHERE run_id = c.id AND op_key = c.key OFFSET 0) AS o
-        -- The names are never NULL. Saying so lets the planner drop this half when only the step is asked for.
-        WHERE t.metric NOT IN ('dump_step_time', 'peak_memory') AND o.op_key IS NOT NULL AND o.op_name IS NOT NULL
+        WHERE t.metric NOT IN ('dump_step_time', 'peak_memory')
     ) AS c;
 END;
 
