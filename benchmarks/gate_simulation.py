@@ -30,8 +30,12 @@ SLOWDOWN = 1.3
 HEAVY_OPS = 3
 WARM_UP = 4
 STEP_NS = 100e6
+# In the unsettled series, the machine's pace and that of the first op, for a cycle of nights:
+# a rise, a fall, an odd night, and a rise and fall of the op alone.
+PACES = [*[(1, 1)] * 3, *[(3, 1)] * 5, *[(1, 1)] * 3, (4, 1), *[(1, 1)] * 2, *[(1, 1.8)] * 6]
 FIRST_NIGHT, DAY = 1_750_000_000, 86_400
 NIGHTLY = {"branch": "main"}
+UNSETTLED = {"series": "unsettled"}
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 
 
@@ -78,7 +82,10 @@ def write_run(folder: Path, started: int, nanos: NDArray[np.float64]) -> None:
 
 
 def write_runs(folder: Path, nights: int, seed: int) -> None:
-    """A run for each night, and an hour after every second one, a run with one op slowed."""
+    """A run for each night, and an hour after every second one, a run with one op slowed.
+
+    A second series, half as long, keeps changing level. Its runs are followed by slowed ones too.
+    """
     random = np.random.default_rng(seed)
     light = random.lognormal(0, 1, OPS - HEAVY_OPS)
     shares = np.array([*[0.1] * HEAVY_OPS, *light / light.sum() * (1 - 0.1 * HEAVY_OPS)])
@@ -94,6 +101,20 @@ def write_runs(folder: Path, nights: int, seed: int) -> None:
         nanos = draw()
         nanos[:, op] *= SLOWDOWN
         write_run(folder / "slow" / f"slow-{night:03}", FIRST_NIGHT + night * DAY + 3600, nanos)
+    for night in range(nights // 2):
+        machine, first_op = PACES[night % len(PACES)]
+        started = FIRST_NIGHT + night * DAY + 7200
+        pace = machine * np.array([first_op, *[1] * (OPS - 1)], np.float64)
+        write_run(folder / "unsettled" / f"unsettled-{night:03}", started, draw() * pace)
+        if night in settled_nights(nights):
+            pace[0] *= SLOWDOWN
+            write_run(folder / "worse" / f"worse-{night:03}", started - 60, draw() * pace)
+
+
+def settled_nights(nights: int) -> list[int]:
+    """The nights of the unsettled series whose level two of the three before them had."""
+    paces = [PACES[night % len(PACES)] for night in range(nights // 2)]
+    return [n for n in range(3, len(paces)) if paces[n - 3 : n].count(paces[n]) >= 2]
 
 
 def slowed_runs(nights: int) -> dict[int, int]:
@@ -104,7 +125,30 @@ def simulate(archive: Archive, folder: Path, nights: int, seed: int, jobs: int =
     write_runs(folder, nights, seed)
     archive.ingest(folder / "main", tags={**NIGHTLY, "series": "nightly"}, jobs=jobs)
     archive.ingest(folder / "slow", tags={"series": "slowed"}, jobs=jobs)
-    return [*_gate_rates(archive, nights), *_history_rates(archive, nights)]
+    archive.ingest(folder / "unsettled", tags=UNSETTLED, jobs=jobs)
+    archive.ingest(folder / "worse", tags={"series": "worse"}, jobs=jobs)
+    steady, unsettled = list(_gate_rates(archive, nights)), list(_unsettled_rates(archive, nights))
+    # The unsettled series alone has too few trials to tell 1% from none.
+    by_tag = [steady[2], unsettled[0]]
+    hits, trials = sum(rate.hits for rate in by_tag), sum(rate.trials for rate in by_tag)
+    both = Rate("unchanged runs of both series that fail by tag", hits, trials, below=0.01)
+    return [*steady, *unsettled, both, *_history_rates(archive, nights)]
+
+
+def _names_op(result: CheckResult, op: int) -> bool:
+    return any((row["outcome"], row["op_name"]) == ("fail", op_name(op)) for row in result.findings)
+
+
+def _unsettled_rates(archive: Archive, nights: int) -> Iterator[Rate]:
+    trials = settled_nights(nights)
+    same, worse = (
+        [archive.check(f"{kind}-{night:03}", baseline_tags=UNSETTLED) for night in trials]
+        for kind in ("unsettled", "worse")
+    )
+    alarms = sum(result.verdict is not Verdict.PASS for result in same)
+    yield Rate("unchanged runs that fail after changes of level", alarms, len(trials))
+    caught = sum(_names_op(result, 0) for result in worse)
+    yield Rate("slowdowns that are named after changes of level", caught, len(trials), least=0.95)
 
 
 def _gate_rates(archive: Archive, nights: int) -> Iterator[Rate]:
@@ -119,10 +163,7 @@ def _gate_rates(archive: Archive, nights: int) -> Iterator[Rate]:
         alarms = sum(verdict is not Verdict.PASS for verdict in quiet)
         yield Rate(f"unchanged runs that fail check {option}", alarms, nights, below=0.01)
         caught = [
-            any(
-                (row["outcome"], row["op_name"]) == ("fail", op_name(op))
-                for row in check(f"slow-{night:03}", night).findings
-            )
+            _names_op(check(f"slow-{night:03}", night), op)
             for night, op in slowed_runs(nights).items()
         ]
         yield Rate(f"slowdowns that check {option} names", sum(caught), len(caught), least=0.95)

@@ -125,5 +125,5 @@ def test_markdown_keeps_names_as_text(runs):
 
 
 def test_a_short_simulation_meets_the_bounds_of_the_long_one(runs):
-    rates = simulate(runs.archive, runs.folder, nights=10, seed=1)
+    rates = simulate(runs.archive, runs.folder, nights=12, seed=1)
     assert [rate for rate in rates if not rate.is_met] == []
