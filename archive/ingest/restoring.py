@@ -18,7 +18,7 @@ from archive.ingest.renaming import START_TIME
 from archive.ingest.scan import DUMP, Found
 from archive.ingest.writer import RunWriter
 from archive.store.locks import run_lock
-from archive.store.removal import delete_run
+from archive.store.removal import drop_run
 from archive.store.run_tables import RECORDED_TABLES, delete_rows
 
 
@@ -112,7 +112,7 @@ def absorb_run(writer: RunWriter, provisional_id: int, files: Sequence[Found]) -
         )
         connection.execute("UPDATE runs SET is_pinned = false WHERE run_id = %(other)s", ids)
         connection.execute("DELETE FROM run_identities WHERE run_id = %(other)s", ids)
-        delete_run(connection, provisional_id)
+        drop_run(connection, provisional_id)
         connection.execute(
             "UPDATE runs SET name = %s, is_pinned = %s WHERE run_id = %s",
             [name if START_TIME.sub("", own_name) == name else own_name, is_pinned, writer.run_id],

@@ -1,1 +1,1 @@
-"""The Archive class: one mixin a topic, each a thin layer over the SQL."""
+"""The Archive class, and each topic's questions."""

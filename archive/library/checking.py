@@ -7,8 +7,8 @@ from enum import StrEnum
 from psycopg.types.json import Jsonb
 
 from archive.errors import ExitCode, UsageError
-from archive.library.base import ArchiveBase
-from archive.library.references import RunRef
+from archive.library.base import Client
+from archive.library.references import RunRef, resolve
 from archive.library.rows import Rows
 from archive.library.thresholds import DEFAULTS, Thresholds
 from archive.library.timing import select_from
@@ -44,42 +44,41 @@ class CheckResult:
         return {row["part"]: row["part_outcome"] for row in self.findings}
 
 
-class Checking(ArchiveBase):
-    def check(
-        self,
-        run: RunRef,
-        baseline: RunRef | None = None,
-        *,
-        baseline_tags: Mapping[str, str] | None = None,
-        last: int | None = None,
-        parts: Iterable[str] | None = None,
-        accept: Iterable[str] = (),
-        thresholds: Thresholds = DEFAULTS,
-    ) -> CheckResult:
-        """Against one run, or against the `last` earlier runs that have `baseline_tags`.
+def check_run(
+    db: Client,
+    run: RunRef,
+    baseline: RunRef | None = None,
+    *,
+    baseline_tags: Mapping[str, str] | None = None,
+    last: int | None = None,
+    parts: Iterable[str] | None = None,
+    accept: Iterable[str] = (),
+    thresholds: Thresholds = DEFAULTS,
+) -> CheckResult:
+    """Against one run, or against the `last` earlier runs that have `baseline_tags`.
 
-        Of several runs, the baseline of each figure is those that are at its present level.
-        Unasked, it judges the parts that it can. Each of `parts` (health, step, ops, memory) must
-        be judged for a pass. `accept` has names of ops, with `*` for any text, that may get worse.
-        """
-        if baseline is not None and last is not None:
-            raise UsageError("A number of earlier runs goes with a baseline tag, not a baseline.")
-        with self._snapshot():
-            name = self.resolve(run).name
-            tags = {key: str(value) for key, value in (baseline_tags or {}).items()}
-            given = {
-                "run": name,
-                "baseline": None if baseline is None else self.resolve(baseline).name,
-                "baseline_tags": Jsonb(tags),
-                "last": last,
-                "parts": None if parts is None else _names(parts),
-                "accepted_ops": _names(accept),
-                **thresholds.given(),
-            }
-            arguments = {key: value for key, value in given.items() if value is not None}
-            findings = self._query(select_from("check_run", arguments), arguments)
-        first = findings[0]
-        return CheckResult(name, tuple(first["baselines"]), Verdict(first["verdict"]), findings)
+    Of several runs, the baseline of each figure is those that are at its present level.
+    Unasked, it judges the parts that it can. Each of `parts` (health, step, ops, memory) must
+    be judged for a pass. `accept` has names of ops, with `*` for any text, that may get worse.
+    """
+    if baseline is not None and last is not None:
+        raise UsageError("A number of earlier runs goes with a baseline tag, not a baseline.")
+    with db.snapshot():
+        name = resolve(db, run).name
+        tags = {key: str(value) for key, value in (baseline_tags or {}).items()}
+        given = {
+            "run": name,
+            "baseline": None if baseline is None else resolve(db, baseline).name,
+            "baseline_tags": Jsonb(tags),
+            "last": last,
+            "parts": None if parts is None else _names(parts),
+            "accepted_ops": _names(accept),
+            **thresholds.given(),
+        }
+        arguments = {key: value for key, value in given.items() if value is not None}
+        findings = db.query(select_from("check_run", arguments), arguments)
+    first = findings[0]
+    return CheckResult(name, tuple(first["baselines"]), Verdict(first["verdict"]), findings)
 
 
 def _names(given: Iterable[str]) -> list[str]:

@@ -4,22 +4,21 @@ import os
 from dataclasses import astuple, fields
 
 from archive.lake import require_parquet
-from archive.library.base import ArchiveBase
-from archive.library.references import RunRef
+from archive.library.base import Client
+from archive.library.references import RunRef, resolve
 from archive.library.rows import Rows
 
 
-class Exporting(ArchiveBase):
-    def export_parquet(self, *runs: RunRef, output: str | os.PathLike[str]) -> Rows:
-        """Writes each run into a folder of its own under a path or URL, for `ingest` to restore.
+def export_parquet(db: Client, *runs: RunRef, output: str | os.PathLike[str]) -> Rows:
+    """Writes each run into a folder of its own under a path or URL, for `ingest` to restore.
 
-        Gives run, path, rows, size_bytes, is_pruned and is_settled.
-        """
-        require_parquet()
-        from archive.lake.writing import ExportedRun, export_run
+    Gives run, path, rows, size_bytes, is_pruned and is_settled.
+    """
+    require_parquet()
+    from archive.lake.writing import ExportedRun, export_run
 
-        exported = []
-        for run_id in dict.fromkeys([self.resolve(run).run_id for run in runs]):
-            with self._snapshot() as connection:
-                exported.append(astuple(export_run(connection, run_id, os.fspath(output))))
-        return Rows([field.name for field in fields(ExportedRun)], exported)
+    exported = []
+    for run_id in dict.fromkeys([resolve(db, run).run_id for run in runs]):
+        with db.snapshot() as connection:
+            exported.append(astuple(export_run(connection, run_id, os.fspath(output))))
+    return Rows([field.name for field in fields(ExportedRun)], exported)

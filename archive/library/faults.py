@@ -7,9 +7,11 @@ from typing import TypeVar
 
 from psycopg import sql
 
-from archive.library.base import ArchiveBase, check_page
+from archive.library.addresses import TensorAddress, tensor_address
+from archive.library.base import Client, check_page
 from archive.library.diagnosis import Crash, Diagnosis, Hop, Origin, Reading
-from archive.library.references import Run, RunRef
+from archive.library.doubts import blind_spots
+from archive.library.references import Run, RunRef, resolve
 from archive.library.rows import Rows
 
 _Evidence = TypeVar("_Evidence", Reading, Hop)
@@ -40,103 +42,122 @@ _NO_DUMP = (
 )
 
 
-class Faults(ArchiveBase):
-    def why(
-        self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = 20
-    ) -> Diagnosis:
-        """Where inf or NaN began, with the evidence: at most `limit` origins of each verdict."""
-        check_page(limit, 0)
-        with self._snapshot():
-            found = self.resolve(run)
-            other = None if baseline is None else self.resolve(baseline)
-            columns = sql.SQL(", ").join(map(sql.Identifier, _ORIGIN_COLUMNS))
-            rows = self._query(
-                sql.SQL(_FIRST_OF_EACH_VERDICT).format(columns),
-                [found.name, other and other.name, limit or None],
-            )
-            ids = rows.column("origin_id")
-            readings = self._evidence(Reading, "origin_evidence", found, ids)
-            hops = self._evidence(Hop, "origin_spread", found, ids)
-            [(verdict, nonfinite, devices)] = self._query(_SUMMARY, {"run": found.run_id}).tuples
-            blind_spots = self._unseen(found, verdict)
-            crash = self._crash(found)
-        origins = tuple(
-            Origin(
-                **{name: row[name] for name in _ORIGIN_COLUMNS},
-                inputs=tuple(r for r in readings[key] if r.role == "input" and not r.steps_before),
-                spread=tuple(hops[key]),
-                lead_up=tuple(sorted(readings[key], key=lambda each: -each.steps_before)),
-            )
-            for row, key in zip(rows, ids, strict=True)
+_OUTPUT_OF_ORIGIN = """
+    SELECT o.output_id FROM origins AS g JOIN outputs AS o USING (run_id, set_id, op_id)
+    WHERE run_id = %s AND origin_id = %s AND (o.slot, o.device_id, o.dtype)
+        IS NOT DISTINCT FROM (g.slot, g.device_id, g.dtype)
+    ORDER BY o.first_nonfinite_seq = g.seq DESC NULLS LAST, o.nonfinite_count = 0, o.position
+"""
+
+
+def diagnose(
+    db: Client, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = 20
+) -> Diagnosis:
+    """Where inf or NaN began, with the evidence: at most `limit` origins of each verdict."""
+    check_page(limit, 0)
+    with db.snapshot():
+        found = resolve(db, run)
+        other = None if baseline is None else resolve(db, baseline)
+        columns = sql.SQL(", ").join(map(sql.Identifier, _ORIGIN_COLUMNS))
+        rows = db.query(
+            sql.SQL(_FIRST_OF_EACH_VERDICT).format(columns),
+            [found.name, other and other.name, limit or None],
         )
-        counts = {row["verdict"]: row["of_verdict"] for row in rows}
-        faults, harmless = counts.get("fault", 0), counts.get("harmless", 0)
-        return Diagnosis(
-            found, other, verdict, origins, faults, harmless, blind_spots, nonfinite, devices, crash
+        ids = rows.column("origin_id")
+        readings = _evidence(db, Reading, "origin_evidence", found, ids)
+        hops = _evidence(db, Hop, "origin_spread", found, ids)
+        [(verdict, nonfinite, devices)] = db.query(_SUMMARY, {"run": found.run_id}).tuples
+        blind_spots = _unseen(db, found, verdict)
+        crash = _crash(db, found)
+    origins = tuple(
+        Origin(
+            **{name: row[name] for name in _ORIGIN_COLUMNS},
+            inputs=tuple(r for r in readings[key] if r.role == "input" and not r.steps_before),
+            spread=tuple(hops[key]),
+            lead_up=tuple(sorted(readings[key], key=lambda each: -each.steps_before)),
         )
+        for row, key in zip(rows, ids, strict=True)
+    )
+    counts = {row["verdict"]: row["of_verdict"] for row in rows}
+    faults, harmless = counts.get("fault", 0), counts.get("harmless", 0)
+    return Diagnosis(
+        found, other, verdict, origins, faults, harmless, blind_spots, nonfinite, devices, crash
+    )
 
-    def nonfinite_origins(
-        self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = None
-    ) -> Rows:
-        """The rows of the SQL function. Their notices tell of a crash, and what the run hides."""
-        with self._snapshot():
-            found = self.resolve(run)
-            other = None if baseline is None else self.resolve(baseline).name
-            rows = self._query(
-                "SELECT * FROM nonfinite_origins(%s, %s)", [found.name, other], limit
-            )
-            verdict = self._value(_SUMMARY, {"run": found.run_id})
-            crash = self._crash(found)
-            crashed = [crash.detail] if crash else []
-            return rows.with_notices(*crashed, *self._unseen(found, verdict))
 
-    def recurring_faults(
-        self,
-        *,
-        run: RunRef | None = None,
-        op_type: str | None = None,
-        min_runs: int = 1,
-        limit: int | None = None,
-        offset: int = 0,
-    ) -> Rows:
-        """Faults by op type and line, the commonest first; with `run`, those that it has."""
-        found = None if run is None else self.resolve(run)
-        parameters = {"run": found and found.name, "op_type": op_type, "min_runs": min_runs}
-        rows = self._query(_RECURRING, parameters, limit, offset)
-        if (
-            found
-            and not rows
-            and self.fault_verdicts([found.run_id]).get(found.run_id) in ("unknown", "crashed")
-        ):
-            unseen = f"No fault was seen in {found.name}, but one could have gone unrecorded."
-            return rows.with_notices(unseen, *self._unseen(found, "unknown"))
-        return rows
+def nonfinite_origins(
+    db: Client, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = None
+) -> Rows:
+    """The rows of the SQL function. Their notices tell of a crash, and what the run hides."""
+    with db.snapshot():
+        found = resolve(db, run)
+        other = None if baseline is None else resolve(db, baseline).name
+        rows = db.query("SELECT * FROM nonfinite_origins(%s, %s)", [found.name, other], limit)
+        verdict = db.value(_SUMMARY, {"run": found.run_id})
+        crash = _crash(db, found)
+        crashed = [crash.detail] if crash else []
+        return rows.with_notices(*crashed, *_unseen(db, found, verdict))
 
-    def fault_verdicts(self, run_ids: Iterable[int]) -> dict[int, str]:
-        """What `why` would conclude of each run: fault, crashed, harmless, finite or unknown."""
-        query = "SELECT run_id, verdict FROM run_faults WHERE run_id = ANY(%s)"
-        return dict(self._query(query, [list(run_ids)]).tuples)
 
-    def _crash(self, run: Run) -> Crash | None:
-        statement = sql.SQL("SELECT {} FROM run_endings WHERE run_id = %s AND outcome = 'crashed'")
-        columns = sql.SQL(", ").join(sql.Identifier(each.name) for each in fields(Crash))
-        rows = self._query(statement.format(columns), [run.run_id]).tuples
-        return Crash(*rows[0]) if rows else None
+def recurring_faults(
+    db: Client,
+    *,
+    run: RunRef | None = None,
+    op_type: str | None = None,
+    min_runs: int = 1,
+    limit: int | None = None,
+    offset: int = 0,
+) -> Rows:
+    """Faults by op type and line, the commonest first; with `run`, those that it has."""
+    found = None if run is None else resolve(db, run)
+    parameters = {"run": found and found.name, "op_type": op_type, "min_runs": min_runs}
+    rows = db.query(_RECURRING, parameters, limit, offset)
+    if (
+        found
+        and not rows
+        and fault_verdicts(db, [found.run_id]).get(found.run_id) in ("unknown", "crashed")
+    ):
+        unseen = f"No fault was seen in {found.name}, but one could have gone unrecorded."
+        return rows.with_notices(unseen, *_unseen(db, found, "unknown"))
+    return rows
 
-    def _unseen(self, run: Run, verdict: str) -> tuple[str, ...]:
-        return tuple(self._blind_spots(run) or ([_NO_DUMP] if verdict == "unknown" else []))
 
-    def _evidence(
-        self, kind: type[_Evidence], view: str, run: Run, origin_ids: list[int]
-    ) -> dict[int, list[_Evidence]]:
-        statement = sql.SQL(
-            "SELECT origin_id, {} FROM {} WHERE run_id = %s AND origin_id = ANY(%s::bigint[])"
-            " ORDER BY position"
-        ).format(
-            sql.SQL(", ").join(sql.Identifier(each.name) for each in fields(kind)),
-            sql.Identifier(view),
-        )
-        found = defaultdict(list)
-        for origin_id, *values in self._query(statement, [run.run_id, origin_ids]).tuples:
-            found[origin_id].append(kind(*values))
-        return found
+def fault_verdicts(db: Client, run_ids: Iterable[int]) -> dict[int, str]:
+    """What `why` would conclude of each run: fault, crashed, harmless, finite or unknown."""
+    query = "SELECT run_id, verdict FROM run_faults WHERE run_id = ANY(%s)"
+    return dict(db.query(query, [list(run_ids)]).tuples)
+
+
+def _crash(db: Client, run: Run) -> Crash | None:
+    statement = sql.SQL("SELECT {} FROM run_endings WHERE run_id = %s AND outcome = 'crashed'")
+    columns = sql.SQL(", ").join(sql.Identifier(each.name) for each in fields(Crash))
+    rows = db.query(statement.format(columns), [run.run_id]).tuples
+    return Crash(*rows[0]) if rows else None
+
+
+def _unseen(db: Client, run: Run, verdict: str) -> tuple[str, ...]:
+    return tuple(blind_spots(db, run) or ([_NO_DUMP] if verdict == "unknown" else []))
+
+
+def _evidence(
+    db: Client, kind: type[_Evidence], view: str, run: Run, origin_ids: list[int]
+) -> dict[int, list[_Evidence]]:
+    statement = sql.SQL(
+        "SELECT origin_id, {} FROM {} WHERE run_id = %s AND origin_id = ANY(%s::bigint[])"
+        " ORDER BY position"
+    ).format(
+        sql.SQL(", ").join(sql.Identifier(each.name) for each in fields(kind)),
+        sql.Identifier(view),
+    )
+    found = defaultdict(list)
+    for origin_id, *values in db.query(statement, [run.run_id, origin_ids]).tuples:
+        found[origin_id].append(kind(*values))
+    return found
+
+
+def origin_address(db: Client, run_id: int, origin: Origin) -> TensorAddress | None:
+    """The lasting address of the tensor that an origin describes."""
+    output_id = db.value(_OUTPUT_OF_ORIGIN, [run_id, origin.origin_id])
+    if output_id is None:
+        return None
+    return tensor_address(db, run_id, output_id, origin.step, origin.seq)

@@ -3,19 +3,18 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from contextlib import closing
 
 from archive.errors import UnavailableError
 from archive.ingest.report import IngestReport
+from archive.library.base import Client
 from archive.library.diagnosis import Diagnosis, Origin
-from archive.library.ingesting import IngestChoices
-from archive.library.references import Run
+from archive.library.faults import diagnose
+from archive.library.ingesting import IngestChoices, caveats_of, ingest_paths
+from archive.library.references import Run, resolve
 from archive.record.folder import DumpFolder
 from archive.record.settings import PROFILE, Settings
 from archive.record.supervisor import Supervisor
-
-if TYPE_CHECKING:
-    from archive.library.archive import Archive
 
 # Twice the time between the launcher's flushes, so that every look is behind a new one.
 _SHORTEST_PAUSE_SECONDS = 1
@@ -29,7 +28,7 @@ class Follower(threading.Thread):
 
     def __init__(
         self,
-        archive: "Archive",
+        db: Client,
         folder: DumpFolder,
         supervisor: Supervisor,
         settings: Settings,
@@ -39,7 +38,7 @@ class Follower(threading.Thread):
         notify: Callable[[str], None],
     ) -> None:
         super().__init__(name="tfarchive follower", daemon=True)
-        self._archive = archive
+        self._db = db
         self._folder = folder
         self._supervisor = supervisor
         self._settings = settings
@@ -58,7 +57,7 @@ class Follower(threading.Thread):
     def connect(self) -> None:
         """A refusal is raised, since waiting will not mend it. An outage is borne."""
         try:
-            self._archive.database.connect(own_session=True).close()
+            self._db.database.connect(own_session=True).close()
         except UnavailableError as error:
             self._failed(error)
 
@@ -67,7 +66,7 @@ class Follower(threading.Thread):
         self._finishing.set()
 
     def run(self) -> None:
-        with self._archive:
+        with closing(self._db):
             pause: float = _SHORTEST_PAUSE_SECONDS
             while not self._finishing.wait(pause):
                 started = time.monotonic()
@@ -104,7 +103,7 @@ class Follower(threading.Thread):
         # Without its ops' records, any tensor looks like a result.
         if "unresolved_ops" in self.caveat_kinds:
             return
-        if self._faults.is_sure(self._archive.why(self.archived)):
+        if self._faults.is_sure(diagnose(self._db, self.archived)):
             self._supervisor.stop()
 
     def _ingest(self) -> None:
@@ -116,16 +115,16 @@ class Follower(threading.Thread):
             return
         # Retries are for the last chance, unless the database is known to be away.
         retries = None if self._finishing.is_set() and self.failure is None else 0
-        latest = self._archive.ingest(
-            *sources, **self._naming | {"tags": self.tags, "retries": retries}
+        latest = ingest_paths(
+            self._db, *sources, **self._naming | {"tags": self.tags, "retries": retries}
         )
         for each in latest.renamed:
             self._notify(f"The earlier run {each.former_name} is now {each.name}.")
         self.report = latest
         is_news = self.archived is None or self.failure is not None
         self.failure = None
-        self.archived = self._archive.resolve(latest.runs[0].run_id) if latest.runs else None
-        self.caveat_kinds = self._archive.caveats_of(r.run_id for r in latest.runs).column("kind")
+        self.archived = resolve(self._db, latest.runs[0].run_id) if latest.runs else None
+        self.caveat_kinds = caveats_of(self._db, [r.run_id for r in latest.runs]).column("kind")
         if is_news and self.archived and not self._finishing.is_set():
             self._notify(f"Archiving as {self.archived.name}.")
 

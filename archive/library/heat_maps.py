@@ -8,8 +8,8 @@ from typing import Any
 
 from archive.errors import UsageError
 from archive.library import filters
-from archive.library.base import ArchiveBase, check_page
-from archive.library.references import Run, RunRef
+from archive.library.base import Client, check_page
+from archive.library.references import Run, RunRef, resolve
 from archive.library.rows import Row, Rows
 
 # The most tensors that one map reads, whatever the size of the run: about 0.1 s of work.
@@ -158,112 +158,114 @@ def state_of(counts: Mapping[str, Any]) -> State:
     return State.NEG_INF if counts["neg_inf_count"] else State.NONFINITE
 
 
-class HeatMaps(ArchiveBase):
-    def heat_map(
-        self,
-        run: RunRef,
-        *,
-        search: str = "",
-        only_nonfinite: bool | None = None,
-        first_step: int | None = None,
-        steps: int = 32,
-        focus_op_id: int | None = None,
-        focus_step: int | None = None,
-        limit: int = 40,
-        offset: int | None = None,
-    ) -> HeatMap:
-        """A page of op outputs over at most `steps` steps; fewer if the steps are large.
+def heat_map(
+    db: Client,
+    run: RunRef,
+    *,
+    search: str = "",
+    only_nonfinite: bool | None = None,
+    first_step: int | None = None,
+    steps: int = 32,
+    focus_op_id: int | None = None,
+    focus_step: int | None = None,
+    limit: int = 40,
+    offset: int | None = None,
+) -> HeatMap:
+    """A page of op outputs over at most `steps` steps; fewer if the steps are large.
 
-        If any output ever held inf or NaN, only those are listed, in the order in which they
-        first did. Without `first_step` and `offset`, the map opens at the focus.
-        """
-        check_page(limit, offset or 0)
-        if steps < 1:
-            raise UsageError("A heat map shows at least one step.")
-        with self._snapshot():
-            found = self.resolve(run)
-            extent = self._query(_EXTENT, [found.run_id])[0]
-            if only_nonfinite is None:
-                only_nonfinite = extent["has_nonfinite"]
-            outputs = self._query(
-                _OUTPUTS.format(order=_BY_ONSET if only_nonfinite else _AS_RECORDED),
-                {
-                    "id": found.run_id,
-                    "only_nonfinite": only_nonfinite,
-                    "search": search.strip().strip("…"),
-                    "focus": focus_op_id,
-                    "lead": min(_ROWS_BEFORE_FOCUS, limit // 2),
-                    "limit": limit,
-                    "offset": offset,
-                },
-            )
-            start = outputs[0]["place"] if outputs else offset or 0
-            outputs.hidden = outputs[0]["total"] - start - len(outputs) if outputs else 0
-            columns: dict[int | None, list[Cell]] = {}
-            if found.pruned_at is not None:
-                outputs = outputs.with_notices(filters.pruned_notice(found.name, "tensors"))
-            elif outputs:
-                window = _window(extent, first_step, steps, focus_step)
-                columns = self._columns(found, outputs, list(window))
-                stepless = self._columns(found, outputs, [None])
-                if any(cell.state is not State.ABSENT for cell in stepless[None]):
-                    columns |= stepless
-            return HeatMap(
-                outputs=outputs,
-                offset=start,
-                only_nonfinite=only_nonfinite,
-                steps=list(columns),
-                cells=[[cells[row] for cells in columns.values()] for row in range(len(outputs))],
-                first_step=extent["first_step"],
-                last_step=extent["last_step"],
-                onsets=self._onsets(found, extent),
-            )
-
-    def _columns(
-        self, run: Run, outputs: Rows, steps: list[int | None]
-    ) -> dict[int | None, list[Cell]]:
-        """`steps` are consecutive, or None alone."""
-        if not steps:
-            return {}
-        output_ids = outputs.column("output_id")
-        groups, room = self._groups(run, output_ids, steps, TENSOR_BUDGET)
-        whole = len(steps) if room >= 0 else 0
-        if room < 0 and len(steps) > 1:
-            # The budget went to tensors of any step. Spend it anew on the first steps.
-            groups, room, whole = [], TENSOR_BUDGET, -1
-            while room >= 0:
-                whole += 1
-                more, room = self._groups(run, output_ids, [steps[whole]], room)
-                groups += more
-        found = {(group["step"], group["output_id"]): group for group in groups}
-        return {
-            step: [_cell(found.get((step, output_id)), place < whole) for output_id in output_ids]
-            for place, step in enumerate(steps)
-        }
-
-    def _groups(
-        self, run: Run, output_ids: list[int], steps: list[int | None], budget: int
-    ) -> tuple[list[Row], int]:
-        """Also returns what is left of the budget, which is negative if tensors went unread."""
-        condition = "step IS NULL" if steps == [None] else "step BETWEEN %(first)s AND %(last)s"
-        groups = self._query(
-            _CELLS_WITH_WORST.format(steps=condition),
+    If any output ever held inf or NaN, only those are listed, in the order in which they
+    first did. Without `first_step` and `offset`, the map opens at the focus.
+    """
+    check_page(limit, offset or 0)
+    if steps < 1:
+        raise UsageError("A heat map shows at least one step.")
+    with db.snapshot():
+        found = resolve(db, run)
+        extent = db.query(_EXTENT, [found.run_id])[0]
+        if only_nonfinite is None:
+            only_nonfinite = extent["has_nonfinite"]
+        outputs = db.query(
+            _OUTPUTS.format(order=_BY_ONSET if only_nonfinite else _AS_RECORDED),
             {
-                "id": run.run_id,
-                "outputs": output_ids,
-                "first": steps[0],
-                "last": steps[-1],
-                "budget": budget + 1,
+                "id": found.run_id,
+                "only_nonfinite": only_nonfinite,
+                "search": search.strip().strip("…"),
+                "focus": focus_op_id,
+                "lead": min(_ROWS_BEFORE_FOCUS, limit // 2),
+                "limit": limit,
+                "offset": offset,
             },
         )
-        return list(groups), budget - sum(groups.column("tensors"))
+        start = outputs[0]["place"] if outputs else offset or 0
+        outputs.hidden = outputs[0]["total"] - start - len(outputs) if outputs else 0
+        columns: dict[int | None, list[Cell]] = {}
+        if found.pruned_at is not None:
+            outputs = outputs.with_notices(filters.pruned_notice(found.name, "tensors"))
+        elif outputs:
+            window = _window(extent, first_step, steps, focus_step)
+            columns = _columns(db, found, outputs, list(window))
+            stepless = _columns(db, found, outputs, [None])
+            if any(cell.state is not State.ABSENT for cell in stepless[None]):
+                columns |= stepless
+        return HeatMap(
+            outputs=outputs,
+            offset=start,
+            only_nonfinite=only_nonfinite,
+            steps=list(columns),
+            cells=[[cells[row] for cells in columns.values()] for row in range(len(outputs))],
+            first_step=extent["first_step"],
+            last_step=extent["last_step"],
+            onsets=_onsets(db, found, extent),
+        )
 
-    def _onsets(self, run: Run, extent: Row) -> list[Onset]:
-        if extent["first_nonfinite_step"] is None:
-            return []
-        width = (extent["last_step"] - extent["first_step"]) // _ONSET_BUCKETS + 1
-        onsets = self._query(_ONSETS, [run.run_id, extent["first_step"], width])
-        return [Onset(*onset) for onset in onsets.tuples]
+
+def _columns(
+    db: Client, run: Run, outputs: Rows, steps: list[int | None]
+) -> dict[int | None, list[Cell]]:
+    """`steps` are consecutive, or None alone."""
+    if not steps:
+        return {}
+    output_ids = outputs.column("output_id")
+    groups, room = _groups(db, run, output_ids, steps, TENSOR_BUDGET)
+    whole = len(steps) if room >= 0 else 0
+    if room < 0 and len(steps) > 1:
+        # The budget went to tensors of any step. Spend it anew on the first steps.
+        groups, room, whole = [], TENSOR_BUDGET, -1
+        while room >= 0:
+            whole += 1
+            more, room = _groups(db, run, output_ids, [steps[whole]], room)
+            groups += more
+    found = {(group["step"], group["output_id"]): group for group in groups}
+    return {
+        step: [_cell(found.get((step, output_id)), place < whole) for output_id in output_ids]
+        for place, step in enumerate(steps)
+    }
+
+
+def _groups(
+    db: Client, run: Run, output_ids: list[int], steps: list[int | None], budget: int
+) -> tuple[list[Row], int]:
+    """Also returns what is left of the budget, which is negative if tensors went unread."""
+    condition = "step IS NULL" if steps == [None] else "step BETWEEN %(first)s AND %(last)s"
+    groups = db.query(
+        _CELLS_WITH_WORST.format(steps=condition),
+        {
+            "id": run.run_id,
+            "outputs": output_ids,
+            "first": steps[0],
+            "last": steps[-1],
+            "budget": budget + 1,
+        },
+    )
+    return list(groups), budget - sum(groups.column("tensors"))
+
+
+def _onsets(db: Client, run: Run, extent: Row) -> list[Onset]:
+    if extent["first_nonfinite_step"] is None:
+        return []
+    width = (extent["last_step"] - extent["first_step"]) // _ONSET_BUCKETS + 1
+    onsets = db.query(_ONSETS, [run.run_id, extent["first_step"], width])
+    return [Onset(*onset) for onset in onsets.tuples]
 
 
 def _window(extent: Row, first: int | None, most: int, focus: int | None) -> range:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, partial
 
 from psycopg.types.json import Jsonb
 
 from archive.errors import UsageError
-from archive.library.base import ArchiveBase
+from archive.library.base import Client
 from archive.library.filters import without_slot
-from archive.library.references import RunRef
+from archive.library.references import RunRef, resolve
 from archive.library.rows import Row, Rows
 from archive.library.trends import Change, ChangeKind, Doubt, DoubtKind, HistoryReport, Point, Trend
 
@@ -103,169 +103,177 @@ class _Scope:
     context: _Context
 
 
-class History(ArchiveBase):
-    def history(
-        self,
-        op: str | None = None,
-        *,
-        tags: Mapping[str, str] | None = None,
-        series: str | None = None,
-        run: RunRef | None = None,
-        metrics: Iterable[str] | None = None,
-        last: int | None = 250,
-        until: RunRef | None = None,
-    ) -> HistoryReport:
-        """The whole step, or the op with this name or key, over the `last` runs of each series.
+def series_history(
+    db: Client,
+    op: str | None = None,
+    *,
+    tags: Mapping[str, str] | None = None,
+    series: str | None = None,
+    run: RunRef | None = None,
+    metrics: Iterable[str] | None = None,
+    last: int | None = 250,
+    until: RunRef | None = None,
+) -> HistoryReport:
+    """The whole step, or the op with this name or key, over the `last` runs of each series.
 
-        `series`, or `run` for the series of that run, picks one. With `tags`, only runs that have
-        them count. `metrics` are time, memory, nonfinite and zeros, or those of change_points.
-        `until` leaves out the runs that started after that one.
-        """
-        wanted = _metrics(metrics)
-        if last is not None and last < 1:
-            raise UsageError("A history needs at least one run.")
-        with self._snapshot():
-            scope = self._history_scope(tags or {}, self._chosen_series(series, run), last, until)
-            cut = f"Only the last {last or 0:,} runs of a series; --last 0 has all."
-            notices = [cut] if scope.earlier else []
-            if not scope.runs:
-                return HistoryReport((), notices=("No run matches.",))
-            op_changes: list[Change] = []
-            if op is None:
-                trends = self._step_trends(scope, wanted)
-                # Inf and NaN spread to hundreds of ops, so their shares are searched on request.
-                searched = wanted if metrics else ["op_time", "allocated_memory"]
-                op_changes = self._level_changes_of_ops(scope, searched, notices)
-            else:
-                trends = self._op_trends(scope, wanted, self._keys_named(scope, op))
-        if not trends:
-            notices.append("None of these runs measured that.")
-        return HistoryReport(tuple(trends), tuple(op_changes), tuple(notices), scope.earlier)
+    `series`, or `run` for the series of that run, picks one. With `tags`, only runs that have
+    them count. `metrics` are time, memory, nonfinite and zeros, or those of change_points.
+    `until` leaves out the runs that started after that one.
+    """
+    wanted = _metrics(metrics)
+    if last is not None and last < 1:
+        raise UsageError("A history needs at least one run.")
+    with db.snapshot():
+        scope = _history_scope(db, tags or {}, _chosen_series(db, series, run), last, until)
+        cut = f"Only the last {last or 0:,} runs of a series; --last 0 has all."
+        notices = [cut] if scope.earlier else []
+        if not scope.runs:
+            return HistoryReport((), notices=("No run matches.",))
+        op_changes: list[Change] = []
+        if op is None:
+            trends = _step_trends(db, scope, wanted)
+            # Inf and NaN spread to hundreds of ops, so their shares are searched on request.
+            searched = wanted if metrics else ["op_time", "allocated_memory"]
+            op_changes = _level_changes_of_ops(db, scope, searched, notices)
+        else:
+            trends = _op_trends(db, scope, wanted, _keys_named(db, scope, op))
+    if not trends:
+        notices.append("None of these runs measured that.")
+    return HistoryReport(tuple(trends), tuple(op_changes), tuple(notices), scope.earlier)
 
-    def _chosen_series(self, series: str | None, run: RunRef | None) -> str | None:
-        if run is None:
-            return series
-        if series is not None:
-            raise UsageError("Give a series or a run, not both.")
-        of_run = "SELECT series FROM _series_members WHERE run_id = %s"
-        return str(self._value(of_run, [self.resolve(run).run_id]))
 
-    def _history_scope(
-        self, tags: Mapping[str, str], series: str | None, last: int | None, until: RunRef | None
-    ) -> _Scope:
-        wanted = Jsonb({key: str(value) for key, value in tags.items()})
-        runs: dict[int, Row] = {}
-        counts: dict[str, int] = {}
-        earlier: dict[str, str] = {}
-        until_id = None if until is None else self.resolve(until).run_id
-        params = {"tags": wanted, "series": series, "last": last, "until": until_id}
-        for row in self._query(_RUNS, params):
-            counts[row["series"]] = counts.get(row["series"], 0) + 1
-            if last is None or counts[row["series"]] <= last:
-                runs[row["run_id"]] = row
-            else:
-                earlier[row["series"]] = row["run"]
-        return _Scope(runs, earlier, wanted, cache(self._changed_between))
+def _chosen_series(db: Client, series: str | None, run: RunRef | None) -> str | None:
+    if run is None:
+        return series
+    if series is not None:
+        raise UsageError("Give a series or a run, not both.")
+    of_run = "SELECT series FROM _series_members WHERE run_id = %s"
+    return str(db.value(of_run, [resolve(db, run).run_id]))
 
-    def _changed_between(self, previous_run: str, run: str) -> tuple[str, ...]:
-        """Aligning two graphs costs more, so ops are looked at only if nothing else differs."""
-        pair = [previous_run, run]
-        found = self._query("SELECT summary FROM compare_context(%s, %s)", pair)
-        return tuple(found.column("summary") or self._query(_OP_CHANGES, pair).column("summary"))
 
-    def _step_trends(self, scope: _Scope, wanted: Sequence[str]) -> list[Trend]:
-        metrics = [metric for metric in _RUN_METRICS if metric in wanted]
-        points = self._query(_RUN_POINTS, {"runs": list(scope.runs), "metrics": metrics})
-        return _trends(scope, points, self._level_changes(scope, metrics, keys=[]))
+def _history_scope(
+    db: Client, tags: Mapping[str, str], series: str | None, last: int | None, until: RunRef | None
+) -> _Scope:
+    wanted = Jsonb({key: str(value) for key, value in tags.items()})
+    runs: dict[int, Row] = {}
+    counts: dict[str, int] = {}
+    earlier: dict[str, str] = {}
+    until_id = None if until is None else resolve(db, until).run_id
+    params = {"tags": wanted, "series": series, "last": last, "until": until_id}
+    for row in db.query(_RUNS, params):
+        counts[row["series"]] = counts.get(row["series"], 0) + 1
+        if last is None or counts[row["series"]] <= last:
+            runs[row["run_id"]] = row
+        else:
+            earlier[row["series"]] = row["run"]
+    return _Scope(runs, earlier, wanted, cache(partial(_changed_between, db)))
 
-    def _op_trends(self, scope: _Scope, wanted: Sequence[str], keys: list[str]) -> list[Trend]:
-        metrics = [metric for metric in _OP_METRICS if metric in wanted]
-        figures = [_OP_METRICS[metric] for metric in metrics]
-        params = {"runs": list(scope.runs), "keys": keys, "metrics": figures}
-        changes = self._level_changes(scope, metrics, keys=keys)
-        return _trends(scope, self._query(_OP_POINTS, params), changes)
 
-    def _level_changes_of_ops(
-        self, scope: _Scope, wanted: Sequence[str], notices: list[str]
-    ) -> list[Change]:
-        metrics = [metric for metric in _OP_METRICS if metric in wanted]
-        runs = self._affordable_runs(scope, [_OP_METRICS[m] for m in metrics], notices)
-        changes = _changes(scope, self._level_changes(scope, metrics, searched=runs), set(runs))
-        ages = {row["run"]: age for age, row in enumerate(scope.runs.values())}
-        return sorted(
-            changes,
-            key=lambda c: (
-                ages[c.run],
-                metrics.index(c.metric),
-                -abs(c.after - c.before),
-                c.op_key,
-            ),
-        )
+def _changed_between(db: Client, previous_run: str, run: str) -> tuple[str, ...]:
+    """Aligning two graphs costs more, so ops are looked at only if nothing else differs."""
+    pair = [previous_run, run]
+    found = db.query("SELECT summary FROM compare_context(%s, %s)", pair)
+    return tuple(found.column("summary") or db.query(_OP_CHANGES, pair).column("summary"))
 
-    def _affordable_runs(self, scope: _Scope, figures: list[str], notices: list[str]) -> list[int]:
-        """The latest runs with such figures, as many as can be searched op by op at once."""
-        sizes = self._query(
-            "SELECT run_id, CASE WHEN bool_or(metric LIKE '%%share') THEN max(graph_ops) ELSE 0 END"
-            " + max(node_stats / greatest(profiles, 1)) FROM run_figures JOIN run_totals"
-            " USING (run_id) WHERE run_id = ANY(%s) AND metric = ANY(%s) GROUP BY run_id",
-            [list(scope.runs), figures],
-        )
-        ops_of = dict(sizes.tuples)
-        runs: list[int] = []
-        total = 0
-        for run_id in filter(ops_of.__contains__, scope.runs):
-            total += ops_of[run_id]
-            if total > _OPS_SEARCHED and len(runs) >= _FEWEST_RUNS_SEARCHED:
-                notices.append(
-                    f"Single ops were searched for changes in the last {len(runs):,} runs only;"
-                    " name an op or a series, or query change_points, to go further back."
-                )
-                break
-            runs.append(run_id)
-        return runs
 
-    def _level_changes(
-        self,
-        scope: _Scope,
-        metrics: list[str],
-        *,
-        keys: list[str] | None = None,
-        searched: list[int] | None = None,
-    ) -> Rows:
-        """Changes and doubts: of the ops with `keys`, of the step if that is empty, or of any op
-        in the runs `searched`."""
-        params = {"tags": scope.tags, "metrics": metrics, "keys": keys, "among": None}
-        params["series"] = list({run["series"] for run in scope.runs.values()})
-        if searched is not None:
-            near = {"tags": scope.tags, "runs": searched, "margin": _RUNS_AROUND}
-            params["among"] = self._query(_NEIGHBOURS, near).column("run_id")
-        return self._query(_CHANGES.format(op_key="NULL" if keys == [] else "NOT NULL"), params)
+def _step_trends(db: Client, scope: _Scope, wanted: Sequence[str]) -> list[Trend]:
+    metrics = [metric for metric in _RUN_METRICS if metric in wanted]
+    points = db.query(_RUN_POINTS, {"runs": list(scope.runs), "metrics": metrics})
+    return _trends(scope, points, _level_changes(db, scope, metrics, keys=[]))
 
-    def _keys_named(self, scope: _Scope, op: str) -> list[str]:
-        """Names shift, so in each series a name means the ops that had it most lately."""
-        found = self._query(
-            "SELECT run_id, op_key FROM op_figures"
-            " WHERE (op_key = %(op)s OR %(name)s IN (op_name, graph || '/' || op_name))"
-            " AND run_id + 0 = ANY(%(runs)s)",
-            {"op": op, "name": without_slot(op), "runs": list(scope.runs)},
-        )
-        if not found:
-            names = self._query(
-                "SELECT DISTINCT op_name FROM op_figures WHERE run_id = ANY(%s)",
-                [list(scope.runs)[:_FEWEST_RUNS_SEARCHED]],
-            ).column("op_name")
-            like = sorted(name for name in names if op.lower() in name.lower())[:3]
-            like = like or get_close_matches(op, names)
-            hint = f" Did you mean {', '.join(map(repr, like))}?" if like else ""
-            raise UsageError(f"None of these runs measured an op named {op!r}.{hint}")
-        having = set(found.column("run_id"))
-        latest = {
-            row["series"]: run_id
-            for run_id, row in reversed(scope.runs.items())
-            if run_id in having
-        }
-        chosen = set(latest.values())
-        return sorted({key for run_id, key in found.tuples if run_id in chosen})
+
+def _op_trends(db: Client, scope: _Scope, wanted: Sequence[str], keys: list[str]) -> list[Trend]:
+    metrics = [metric for metric in _OP_METRICS if metric in wanted]
+    figures = [_OP_METRICS[metric] for metric in metrics]
+    params = {"runs": list(scope.runs), "keys": keys, "metrics": figures}
+    changes = _level_changes(db, scope, metrics, keys=keys)
+    return _trends(scope, db.query(_OP_POINTS, params), changes)
+
+
+def _level_changes_of_ops(
+    db: Client, scope: _Scope, wanted: Sequence[str], notices: list[str]
+) -> list[Change]:
+    metrics = [metric for metric in _OP_METRICS if metric in wanted]
+    runs = _affordable_runs(db, scope, [_OP_METRICS[m] for m in metrics], notices)
+    changes = _changes(scope, _level_changes(db, scope, metrics, searched=runs), set(runs))
+    ages = {row["run"]: age for age, row in enumerate(scope.runs.values())}
+    return sorted(
+        changes,
+        key=lambda c: (
+            ages[c.run],
+            metrics.index(c.metric),
+            -abs(c.after - c.before),
+            c.op_key,
+        ),
+    )
+
+
+def _affordable_runs(
+    db: Client, scope: _Scope, figures: list[str], notices: list[str]
+) -> list[int]:
+    """The latest runs with such figures, as many as can be searched op by op at once."""
+    sizes = db.query(
+        "SELECT run_id, CASE WHEN bool_or(metric LIKE '%%share') THEN max(graph_ops) ELSE 0 END"
+        " + max(node_stats / greatest(profiles, 1)) FROM run_figures JOIN run_totals"
+        " USING (run_id) WHERE run_id = ANY(%s) AND metric = ANY(%s) GROUP BY run_id",
+        [list(scope.runs), figures],
+    )
+    ops_of = dict(sizes.tuples)
+    runs: list[int] = []
+    total = 0
+    for run_id in filter(ops_of.__contains__, scope.runs):
+        total += ops_of[run_id]
+        if total > _OPS_SEARCHED and len(runs) >= _FEWEST_RUNS_SEARCHED:
+            notices.append(
+                f"Single ops were searched for changes in the last {len(runs):,} runs only;"
+                " name an op or a series, or query change_points, to go further back."
+            )
+            break
+        runs.append(run_id)
+    return runs
+
+
+def _level_changes(
+    db: Client,
+    scope: _Scope,
+    metrics: list[str],
+    *,
+    keys: list[str] | None = None,
+    searched: list[int] | None = None,
+) -> Rows:
+    """Changes and doubts: of the ops with `keys`, of the step if that is empty, or of any op
+    in the runs `searched`."""
+    params = {"tags": scope.tags, "metrics": metrics, "keys": keys, "among": None}
+    params["series"] = list({run["series"] for run in scope.runs.values()})
+    if searched is not None:
+        near = {"tags": scope.tags, "runs": searched, "margin": _RUNS_AROUND}
+        params["among"] = db.query(_NEIGHBOURS, near).column("run_id")
+    return db.query(_CHANGES.format(op_key="NULL" if keys == [] else "NOT NULL"), params)
+
+
+def _keys_named(db: Client, scope: _Scope, op: str) -> list[str]:
+    """Names shift, so in each series a name means the ops that had it most lately."""
+    found = db.query(
+        "SELECT run_id, op_key FROM op_figures"
+        " WHERE (op_key = %(op)s OR %(name)s IN (op_name, graph || '/' || op_name))"
+        " AND run_id + 0 = ANY(%(runs)s)",
+        {"op": op, "name": without_slot(op), "runs": list(scope.runs)},
+    )
+    if not found:
+        names = db.query(
+            "SELECT DISTINCT op_name FROM op_figures WHERE run_id = ANY(%s)",
+            [list(scope.runs)[:_FEWEST_RUNS_SEARCHED]],
+        ).column("op_name")
+        like = sorted(name for name in names if op.lower() in name.lower())[:3]
+        like = like or get_close_matches(op, names)
+        hint = f" Did you mean {', '.join(map(repr, like))}?" if like else ""
+        raise UsageError(f"None of these runs measured an op named {op!r}.{hint}")
+    having = set(found.column("run_id"))
+    latest = {
+        row["series"]: run_id for run_id, row in reversed(scope.runs.items()) if run_id in having
+    }
+    chosen = set(latest.values())
+    return sorted({key for run_id, key in found.tuples if run_id in chosen})
 
 
 def _metrics(asked: Iterable[str] | None) -> list[str]:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from archive.errors import UsageError
-from archive.library.base import ArchiveBase
+from archive.library.base import Client
 from archive.library.rows import Rows
 
 if TYPE_CHECKING:
@@ -32,63 +32,65 @@ class IngestChoices(TypedDict, total=False):
     scheduler: str | None
 
 
-class Ingesting(ArchiveBase):
-    def ingest(
-        self,
-        *paths: Location,
-        progress: "Progress | None" = None,
-        **choices: Unpack[IngestChoices],
-    ) -> "IngestReport":
-        """Archives whatever is new under the paths, and is safe to repeat after any failure.
+def ingest_paths(
+    db: Client,
+    *paths: Location,
+    progress: "Progress | None" = None,
+    **choices: Unpack[IngestChoices],
+) -> "IngestReport":
+    """Archives whatever is new under the paths, and is safe to repeat after any failure.
 
-        Damaged input raises nothing: it is in the report, and the rest is archived. With `jobs`,
-        new processes import the main module, which needs the usual `__name__` guard.
-        """
-        return self._prepare_ingest(paths, progress, choices, is_watch=False)()
+    Damaged input raises nothing: it is in the report, and the rest is archived. With `jobs`,
+    new processes import the main module, which needs the usual `__name__` guard.
+    """
+    return _prepare_ingest(db, paths, progress, choices, is_watch=False)()
 
-    def watch(
-        self,
-        *paths: Location,
-        interval: float = 30,
-        progress: "Progress | None" = None,
-        **choices: Unpack[IngestChoices],
-    ) -> "Iterator[Poll]":
-        """Ingests without end, pausing `interval` seconds. Yields each report, or the failure."""
-        from archive.ingest.watch import watch
 
-        if not interval > 0:
-            raise UsageError("The interval must be longer than zero.")
-        if choices.get("restore"):
-            raise UsageError("A watcher cannot --restore: it would undo every delete and prune.")
-        return watch(self._prepare_ingest(paths, progress, choices, is_watch=True), interval)
+def watch_paths(
+    db: Client,
+    *paths: Location,
+    interval: float = 30,
+    progress: "Progress | None" = None,
+    **choices: Unpack[IngestChoices],
+) -> "Iterator[Poll]":
+    """Ingests without end, pausing `interval` seconds. Yields each report, or the failure."""
+    from archive.ingest.watch import watch
 
-    def caveats_of(self, run_ids: Iterable[int]) -> Rows:
-        """What the data of these runs cannot show."""
-        return self._query(
-            "SELECT * FROM run_caveats WHERE run_id = ANY(%s) ORDER BY run_id, kind",
-            [list(run_ids)],
-        )
+    if not interval > 0:
+        raise UsageError("The interval must be longer than zero.")
+    if choices.get("restore"):
+        raise UsageError("A watcher cannot --restore: it would undo every delete and prune.")
+    return watch(_prepare_ingest(db, paths, progress, choices, is_watch=True), interval)
 
-    def _prepare_ingest(
-        self,
-        paths: tuple[Location, ...],
-        progress: "Progress | None",
-        choices: IngestChoices,
-        *,
-        is_watch: bool,
-    ) -> "Callable[[], IngestReport]":
-        # Readers should not pay for importing the decoders.
-        from archive.ingest.options import IngestOptions
-        from archive.ingest.pipeline import ingest
-        from archive.ingest.tag_sources import PathPattern
 
-        if self._read_only:
-            raise UsageError("This archive was opened read-only.")
-        if any(not os.fspath(path) for path in paths):
-            raise UsageError("A path is empty; write . for the current folder.")
-        given: dict[str, Any] = {key: value for key, value in choices.items() if value is not None}
-        given["tags"] = {key: str(value) for key, value in given.get("tags", {}).items()}
-        if "path_tags" in given:
-            given["path_tags"] = PathPattern.parse(given["path_tags"])
-        options = IngestOptions(**given)
-        return partial(ingest, self.database, paths, options, progress, is_watch=is_watch)
+def caveats_of(db: Client, run_ids: Iterable[int]) -> Rows:
+    """What the data of these runs cannot show."""
+    return db.query(
+        "SELECT * FROM run_caveats WHERE run_id = ANY(%s) ORDER BY run_id, kind",
+        [list(run_ids)],
+    )
+
+
+def _prepare_ingest(
+    db: Client,
+    paths: tuple[Location, ...],
+    progress: "Progress | None",
+    choices: IngestChoices,
+    *,
+    is_watch: bool,
+) -> "Callable[[], IngestReport]":
+    # Readers should not pay for importing the decoders.
+    from archive.ingest.options import IngestOptions
+    from archive.ingest.pipeline import ingest
+    from archive.ingest.tag_sources import PathPattern
+
+    if db.is_read_only:
+        raise UsageError("This archive was opened read-only.")
+    if any(not os.fspath(path) for path in paths):
+        raise UsageError("A path is empty; write . for the current folder.")
+    given: dict[str, Any] = {key: value for key, value in choices.items() if value is not None}
+    given["tags"] = {key: str(value) for key, value in given.get("tags", {}).items()}
+    if "path_tags" in given:
+        given["path_tags"] = PathPattern.parse(given["path_tags"])
+    options = IngestOptions(**given)
+    return partial(ingest, db.database, paths, options, progress, is_watch=is_watch)

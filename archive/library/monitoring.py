@@ -7,7 +7,7 @@ from datetime import timedelta
 from enum import StrEnum
 
 from archive.formats.text import storable
-from archive.library.base import ArchiveBase
+from archive.library.base import Client
 from archive.library.rows import Row, Rows
 from archive.store.logged import logged_path
 
@@ -63,60 +63,62 @@ class IngestStatus:
         return Rows.of_one(values)
 
 
-class Monitoring(ArchiveBase):
-    def ingests(
-        self, path: str | os.PathLike[str] | None = None, *, limit: int | None = None
-    ) -> Rows:
-        """The log of ingests, newest first; with a path, of those that were given it."""
-        return self._query(f"{_LOG} ORDER BY ingest_id DESC", _where(path), limit)
+def list_ingests(
+    db: Client, path: str | os.PathLike[str] | None = None, *, limit: int | None = None
+) -> Rows:
+    """The log of ingests, newest first; with a path, of those that were given it."""
+    return db.query(f"{_LOG} ORDER BY ingest_id DESC", _where(path), limit)
 
-    def status(
-        self,
-        path: str | os.PathLike[str] | None = None,
-        *,
-        max_age: timedelta | None = None,
-        strict: bool = False,
-    ) -> IngestStatus:
-        """Judges the last ingest. `strict` also minds old damage and a watcher without input."""
-        where = _where(path)
-        last, running = self._last_and_running(where)
-        age = self._value(
-            f"SELECT now() - max(finished_at) FROM ({_LOG}) AS log WHERE new_runs IS NOT NULL",
-            where,
-        )
-        damaged = self._query(_KNOWN_PROBLEMS, where).column("file")
-        known_problems = len(self._not_removed(damaged) if strict else damaged)
-        if last is None:
-            subject = "No ingest" if path is None else f"No ingest of {where['path']}"
-            reason = f"{subject} has ended yet."
-            return IngestStatus(Verdict.UNKNOWN, [reason], None, running, None, known_problems)
-        reasons = [_FAILURES[last["outcome"]]] if last["outcome"] in _FAILURES else []
-        if max_age is not None and (age is None or age > max_age):
-            reasons.append("No ingest has run to its end within the maximum age.")
-        if strict and last["outcome"] == "waiting":
-            reasons.append("The watcher finds no input at a path.")
-        if strict and known_problems and last["outcome"] != "problems":
-            reasons.append("There is known damage; see the view ingest_problems.")
-        verdict = Verdict.FAILING if reasons else Verdict.OK
-        return IngestStatus(verdict, reasons, last, running, age, known_problems)
 
-    def _not_removed(self, files: list[str]) -> list[str]:
-        """Leaves out this machine's files that are gone, since their folder may get no scan."""
-        roots = self._query(
-            "SELECT DISTINCT rtrim(path, '/') || '/' AS root FROM ingests, unnest(paths) AS path"
-            " WHERE host = %s AND path ^@ '/'",
-            [storable(socket.gethostname())],
-        )
-        local = tuple(roots.column("root"))
-        return [file for file in files if not f"{file}/".startswith(local) or not _is_gone(file)]
+def ingest_status(
+    db: Client,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    max_age: timedelta | None = None,
+    strict: bool = False,
+) -> IngestStatus:
+    """Judges the last ingest. `strict` also minds old damage and a watcher without input."""
+    where = _where(path)
+    last, running = _last_and_running(db, where)
+    age = db.value(
+        f"SELECT now() - max(finished_at) FROM ({_LOG}) AS log WHERE new_runs IS NOT NULL",
+        where,
+    )
+    damaged = db.query(_KNOWN_PROBLEMS, where).column("file")
+    known_problems = len(_not_removed(db, damaged) if strict else damaged)
+    if last is None:
+        subject = "No ingest" if path is None else f"No ingest of {where['path']}"
+        reason = f"{subject} has ended yet."
+        return IngestStatus(Verdict.UNKNOWN, [reason], None, running, None, known_problems)
+    reasons = [_FAILURES[last["outcome"]]] if last["outcome"] in _FAILURES else []
+    if max_age is not None and (age is None or age > max_age):
+        reasons.append("No ingest has run to its end within the maximum age.")
+    if strict and last["outcome"] == "waiting":
+        reasons.append("The watcher finds no input at a path.")
+    if strict and known_problems and last["outcome"] != "problems":
+        reasons.append("There is known damage; see the view ingest_problems.")
+    verdict = Verdict.FAILING if reasons else Verdict.OK
+    return IngestStatus(verdict, reasons, last, running, age, known_problems)
 
-    def _last_and_running(self, where: dict[str, str | None]) -> tuple[Row | None, Rows]:
-        latest = f"{_LOG} AND outcome <> 'running' ORDER BY coalesce(finished_at, started_at) DESC"
-        last = self._row(f"{latest} LIMIT 1", where)
-        if last is not None and last["finished_at"] is None:
-            # One that ended between the query's snapshot and its look at the locks seems dead.
-            last = self._row(f"{latest} LIMIT 1", where)
-        return last, self._query(f"{_LOG} AND outcome = 'running' ORDER BY ingest_id", where)
+
+def _not_removed(db: Client, files: list[str]) -> list[str]:
+    """Leaves out this machine's files that are gone, since their folder may get no scan."""
+    roots = db.query(
+        "SELECT DISTINCT rtrim(path, '/') || '/' AS root FROM ingests, unnest(paths) AS path"
+        " WHERE host = %s AND path ^@ '/'",
+        [storable(socket.gethostname())],
+    )
+    local = tuple(roots.column("root"))
+    return [file for file in files if not f"{file}/".startswith(local) or not _is_gone(file)]
+
+
+def _last_and_running(db: Client, where: dict[str, str | None]) -> tuple[Row | None, Rows]:
+    latest = f"{_LOG} AND outcome <> 'running' ORDER BY coalesce(finished_at, started_at) DESC"
+    last = db.row(f"{latest} LIMIT 1", where)
+    if last is not None and last["finished_at"] is None:
+        # One that ended between the query's snapshot and its look at the locks seems dead.
+        last = db.row(f"{latest} LIMIT 1", where)
+    return last, db.query(f"{_LOG} AND outcome = 'running' ORDER BY ingest_id", where)
 
 
 def _is_gone(file: str) -> bool:

@@ -6,9 +6,9 @@ from datetime import datetime
 
 from archive.errors import UsageError
 from archive.library.addresses import at_step, has_output_key
-from archive.library.base import ArchiveBase
+from archive.library.base import Client
 from archive.library.heat_maps import SEVERITY, TENSOR_BUDGET
-from archive.library.references import Run, RunRef
+from archive.library.references import Run, RunRef, resolve
 from archive.library.rows import Row, Rows
 from archive.library.wiring import Neighbour, Wiring
 
@@ -112,220 +112,226 @@ _CALL = """
 _STACK = "SELECT * FROM op_stacks WHERE run_id = %s AND op_id = %s ORDER BY depth"
 
 
-class Neighbourhoods(ArchiveBase):
-    def neighbourhood(
-        self,
-        run: RunRef,
-        *,
-        step: int | None,
-        output_id: int | None = None,
-        op_id: int | None = None,
-        slot: int | None = None,
-        seq: int | None = None,
-        output_key: str | None = None,
-        recorded_at: datetime | None = None,
-    ) -> Neighbourhood:
-        """One tensor of an output, which is named by its id, or by its op and slot or key.
+def neighbourhood(
+    db: Client,
+    run: RunRef,
+    *,
+    step: int | None,
+    output_id: int | None = None,
+    op_id: int | None = None,
+    slot: int | None = None,
+    seq: int | None = None,
+    output_key: str | None = None,
+    recorded_at: datetime | None = None,
+) -> Neighbourhood:
+    """One tensor of an output, which is named by its id, or by its op and slot or key.
 
-        With `seq` it is that record, whatever its step is by now. Otherwise it is the worst in
-        `step`, which is None for tensors without one. A `TensorAddress` has lasting arguments.
-        """
-        with self._snapshot():
-            found = self.resolve(run)
-            op_ids = [op_id]
-            if output_key is not None and seq is not None:
-                # The calls of a function are regrouped into ops as their frames arrive.
-                op_ids += self._query(_CALL_OPS, [found.run_id]).column("op_id")
-            params = {"id": found.run_id, "output": output_id, "ops": op_ids}
-            outputs = {
-                output["output_id"]: output
-                for output in self._query(_OUTPUTS, params)
-                if slot in (None, output["output_slot"])
-                and (output_key is None or has_output_key(output, output_key))
-            }
-            output = next((o for o in outputs.values() if op_id in (None, o["op_id"])), None)
-            tensor = repeat = None
-            if place := self._locate(found, outputs, step, seq, recorded_at):
-                output_id, step, seq = place["output_id"], place["step"], place["seq"]
-                output = outputs[output_id]
-                params = {"id": found.run_id, "output": output_id, "step": step, "seq": seq}
-                repeat = self._row(at_step(_REPEATS, step), params)
-                (tensor,) = self._tensors_at(found, step, {place["output_id"]: place["seq"]})
-            if output is None:
-                raise UsageError(f"{found.name} has no such op output.")
-            if output["kind"] == "graph":
-                inputs, consumers = self._graph_neighbours(found, output, tensor, repeat)
-            else:
-                inputs, consumers = self._eager_neighbours(found, tensor) if tensor else ([], [])
-            stack = self._query(_STACK, [found.run_id, output["op_id"]])
-            nearby_steps = self._nearby_steps(found, output, step)
-        return Neighbourhood(
-            output=output,
-            step=step,
-            tensor=tensor,
-            repeats=repeat["repeats"] if repeat else 0,
-            repeat_number=repeat["number"] if repeat else 0,
-            previous_seq=repeat["previous_seq"] if repeat else None,
-            next_seq=repeat["next_seq"] if repeat else None,
-            inputs=_most_telling(inputs),
-            consumers=_most_telling(consumers),
-            has_more_inputs=len(inputs) > MOST_NEIGHBOURS,
-            has_more_consumers=len(consumers) > MOST_NEIGHBOURS,
-            stack=stack,
-            nearby_steps=nearby_steps,
-        )
-
-    def _locate(
-        self,
-        run: Run,
-        outputs: dict[int, Row],
-        step: int | None,
-        seq: int | None,
-        time: datetime | None,
-    ) -> Row | None:
-        params = {"id": run.run_id, "outputs": [*outputs], "step": step, "seq": seq, "time": time}
-        if not outputs:
-            return None
-        if seq is None:
-            return self._row(at_step(_WORST, step), params)
-        # The whole run is read only if the tensor has left its step.
-        for statement in (at_step(_RECORDS, step), _RECORDS.replace("{step}", "true")):
-            records = list(self._query(statement, params))
-            records = [record for record in records if record["seq"] == seq] or records
-            if len({(outputs[each["output_id"]]["set_id"], each["seq"]) for each in records}) > 1:
-                raise UsageError(f"That fits several tensors of {run.name}.")
-            if records:
-                return records[0]
-        return None
-
-    def _nearby_steps(self, run: Run, output: Row, step: int | None) -> Rows:
-        """The output's worst tensor in each step around this one; fewer if the steps are large."""
-        if step is None or output["first_step"] is None:
-            return Rows([])
-        tensors = self._value("SELECT tensors FROM run_totals WHERE run_id = %s", [run.run_id])
-        steps = self._value(
-            "SELECT max(last_step) + 1 FROM outputs WHERE run_id = %s", [run.run_id]
-        )
-        reach = min(_NEARBY_STEPS, TENSOR_BUDGET * steps // max(2 * tensors, 1))
-        return self._query(_NEARBY, [run.run_id, output["output_id"], step - reach, step + reach])
-
-    def _tensors_at(self, run: Run, step: int | None, seqs: dict[int, int]) -> list[Row]:
-        """Takes a seq for each output_id."""
-        if not seqs:
-            return []
-        params = {"id": run.run_id, "step": step, "outputs": [*seqs], "seqs": [*seqs.values()]}
-        rows = self._query(at_step(_TENSORS, step), params)
-        return [row for row in rows if seqs[row["output_id"]] == row["seq"]]
-
-    def _outputs_of(self, run: Run, set_id: int, op_ids: list[int]) -> list[int]:
-        return self._query(_OUTPUTS_OF_OPS, [run.run_id, set_id, op_ids]).column("output_id")
-
-    def _graph_neighbours(
-        self, run: Run, output: Row, tensor: Row | None, repeat: Row | None
-    ) -> tuple[list[Neighbour], list[Neighbour]]:
-        wiring = Wiring(self._query, run.run_id)
-        inputs = wiring.inputs(output["op_id"])
-        consumers = wiring.consumers(output["op_id"], output["output_slot"])
-        if tensor is None or repeat is None:
-            return inputs, consumers
-        partners = self._query(
-            at_step(_PARTNERS, tensor["step"]),
-            {
-                "id": run.run_id,
-                "step": tensor["step"],
-                "call": tensor["execution_seq"],
-                "number": repeat["number_in_call"],
-                "outputs": self._outputs_of(
-                    run,
-                    output["set_id"],
-                    [op.op_id for op in inputs + consumers if op.op_id is not None],
-                ),
-            },
-        )
-        repeats = {partner["output_id"]: partner["repeats"] for partner in partners}
-        seqs = {partner["output_id"]: partner["seq"] for partner in partners}
-        of_op: defaultdict[int | None, list[Row]] = defaultdict(list)
-        for row in self._tensors_at(run, tensor["step"], seqs):
-            of_op[row["op_id"]].append(row)
-
-        def paired(op: Neighbour) -> Neighbour:
-            if op.is_result:
-                return self._returned(run, tensor, op, wiring)
-            rows = [row for row in of_op[op.op_id] if op.slot in (None, row["output_slot"])]
-            rows = [row for row in rows if row["device"] == tensor["device"]] or rows
-            if not rows:
-                return replace(op, why_no_tensor="not recorded")
-            row = max(rows, key=lambda row: bool(row["is_nonfinite"]))
-            if repeats[row["output_id"]] != repeat["repeats_in_call"]:
-                return replace(op, why_no_tensor="its repeats cannot be paired")
-            return replace(op, slot=row["output_slot"], tensor=row, why_no_tensor=None)
-
-        return list(map(paired, inputs)), list(map(paired, consumers))
-
-    def _returned(self, run: Run, tensor: Row, result: Neighbour, wiring: Wiring) -> Neighbour:
-        """Leads from a result of a top-level function on to the output of its call."""
-        params = [run.run_id, tensor["set_id"], tensor["execution_seq"], tensor["op_id"]]
-        if call := self._row(_CALL, params):
-            results = wiring.results(call["graph_id"])
-            if len(results) == call["num_outputs"] and result.op_id in results:
-                slot = results.index(result.op_id)
-                for row in self._outputs_of_executions(run, tensor["set_id"], [call])[call["seq"]]:
-                    if row["output_slot"] == slot:
-                        op = (row["op_id"], row["op_name"], "result", slot)
-                        return Neighbour(*op, row, through=result.op_name, is_result=True)
-        return replace(result, why_no_tensor="returned by this graph")
-
-    def _eager_neighbours(self, run: Run, tensor: Row) -> tuple[list[Neighbour], list[Neighbour]]:
-        key, seq, slot = [run.run_id, tensor["set_id"]], tensor["seq"], tensor["output_slot"]
-        own = self._row(
-            "SELECT input_tensor_ids, output_tensor_ids FROM executions"
-            " WHERE run_id = %s AND set_id = %s AND seq = %s",
-            [*key, seq],
-        )
-        if own is None:
-            return [], []
-        taken = own["input_tensor_ids"]
-        made = own["output_tensor_ids"][slot : slot + 1] if slot is not None else []
-        earlier = [*key, seq - EAGER_REACH, seq - 1, taken, None]
-        later = [*key, seq + 1, seq + EAGER_REACH, made, _MOST_EAGER_CONSUMERS]
-        producers = {
-            tensor_id: (execution, position)
-            for execution in self._query(_EAGER.format(ids="output_tensor_ids"), earlier)
-            for position, tensor_id in enumerate(execution["output_tensor_ids"])
+    With `seq` it is that record, whatever its step is by now. Otherwise it is the worst in
+    `step`, which is None for tensors without one. A `TensorAddress` has lasting arguments.
+    """
+    with db.snapshot():
+        found = resolve(db, run)
+        op_ids = [op_id]
+        if output_key is not None and seq is not None:
+            # The calls of a function are regrouped into ops as their frames arrive.
+            op_ids += db.query(_CALL_OPS, [found.run_id]).column("op_id")
+        params = {"id": found.run_id, "output": output_id, "ops": op_ids}
+        outputs = {
+            output["output_id"]: output
+            for output in db.query(_OUTPUTS, params)
+            if slot in (None, output["output_slot"])
+            and (output_key is None or has_output_key(output, output_key))
         }
-        users = self._query(_EAGER.format(ids="input_tensor_ids"), later)
-        by_seq = self._outputs_of_executions(
-            run, tensor["set_id"], [*(each for each, _ in producers.values()), *users]
-        )
+        output = next((o for o in outputs.values() if op_id in (None, o["op_id"])), None)
+        tensor = repeat = None
+        if place := _locate(db, found, outputs, step, seq, recorded_at):
+            output_id, step, seq = place["output_id"], place["step"], place["seq"]
+            output = outputs[output_id]
+            params = {"id": found.run_id, "output": output_id, "step": step, "seq": seq}
+            repeat = db.row(at_step(_REPEATS, step), params)
+            (tensor,) = _tensors_at(db, found, step, {place["output_id"]: place["seq"]})
+        if output is None:
+            raise UsageError(f"{found.name} has no such op output.")
+        if output["kind"] == "graph":
+            inputs, consumers = _graph_neighbours(db, found, output, tensor, repeat)
+        else:
+            inputs, consumers = _eager_neighbours(db, found, tensor) if tensor else ([], [])
+        stack = db.query(_STACK, [found.run_id, output["op_id"]])
+        nearby_steps = _nearby_steps(db, found, output, step)
+    return Neighbourhood(
+        output=output,
+        step=step,
+        tensor=tensor,
+        repeats=repeat["repeats"] if repeat else 0,
+        repeat_number=repeat["number"] if repeat else 0,
+        previous_seq=repeat["previous_seq"] if repeat else None,
+        next_seq=repeat["next_seq"] if repeat else None,
+        inputs=_most_telling(inputs),
+        consumers=_most_telling(consumers),
+        has_more_inputs=len(inputs) > MOST_NEIGHBOURS,
+        has_more_consumers=len(consumers) > MOST_NEIGHBOURS,
+        stack=stack,
+        nearby_steps=nearby_steps,
+    )
 
-        def described(execution: Row, slot: int | None) -> Neighbour:
-            op = (execution["op_id"], execution["op_name"], execution["op_type"])
-            rows = [row for row in by_seq[execution["seq"]] if slot in (None, row["output_slot"])]
-            if not rows:
-                return Neighbour(*op, slot, None, "not recorded")
-            row = max(rows, key=lambda row: bool(row["is_nonfinite"]))
-            return Neighbour(*op, row["output_slot"], row)
 
-        inputs = [
-            described(*producers[tensor_id])
-            if tensor_id in producers
-            else Neighbour(None, f"input {number}", None, None, None, "no producer found")
-            for number, tensor_id in enumerate(taken)
-        ]
-        return inputs, [described(user, None) for user in users]
+def _locate(
+    db: Client,
+    run: Run,
+    outputs: dict[int, Row],
+    step: int | None,
+    seq: int | None,
+    time: datetime | None,
+) -> Row | None:
+    params = {"id": run.run_id, "outputs": [*outputs], "step": step, "seq": seq, "time": time}
+    if not outputs:
+        return None
+    if seq is None:
+        return db.row(at_step(_WORST, step), params)
+    # The whole run is read only if the tensor has left its step.
+    for statement in (at_step(_RECORDS, step), _RECORDS.replace("{step}", "true")):
+        records = list(db.query(statement, params))
+        records = [record for record in records if record["seq"] == seq] or records
+        if len({(outputs[each["output_id"]]["set_id"], each["seq"]) for each in records}) > 1:
+            raise UsageError(f"That fits several tensors of {run.name}.")
+        if records:
+            return records[0]
+    return None
 
-    def _outputs_of_executions(
-        self, run: Run, set_id: int, executions: list[Row]
-    ) -> defaultdict[int, list[Row]]:
-        """Their tensors, by seq."""
-        by_seq = defaultdict(list)
-        outputs = self._outputs_of(run, set_id, list({each["op_id"] for each in executions}))
-        for step in {each["step"] for each in executions}:
-            seqs = [each["seq"] for each in executions if each["step"] == step]
-            params = {"id": run.run_id, "step": step, "outputs": outputs, "seqs": seqs}
-            for row in self._query(at_step(_TENSORS, step), params):
-                by_seq[row["seq"]].append(row)
-        return by_seq
+
+def _nearby_steps(db: Client, run: Run, output: Row, step: int | None) -> Rows:
+    """The output's worst tensor in each step around this one; fewer if the steps are large."""
+    if step is None or output["first_step"] is None:
+        return Rows([])
+    tensors = db.value("SELECT tensors FROM run_totals WHERE run_id = %s", [run.run_id])
+    steps = db.value("SELECT max(last_step) + 1 FROM outputs WHERE run_id = %s", [run.run_id])
+    reach = min(_NEARBY_STEPS, TENSOR_BUDGET * steps // max(2 * tensors, 1))
+    return db.query(_NEARBY, [run.run_id, output["output_id"], step - reach, step + reach])
+
+
+def _tensors_at(db: Client, run: Run, step: int | None, seqs: dict[int, int]) -> list[Row]:
+    """Takes a seq for each output_id."""
+    if not seqs:
+        return []
+    params = {"id": run.run_id, "step": step, "outputs": [*seqs], "seqs": [*seqs.values()]}
+    rows = db.query(at_step(_TENSORS, step), params)
+    return [row for row in rows if seqs[row["output_id"]] == row["seq"]]
+
+
+def _outputs_of(db: Client, run: Run, set_id: int, op_ids: list[int]) -> list[int]:
+    return db.query(_OUTPUTS_OF_OPS, [run.run_id, set_id, op_ids]).column("output_id")
+
+
+def _graph_neighbours(
+    db: Client, run: Run, output: Row, tensor: Row | None, repeat: Row | None
+) -> tuple[list[Neighbour], list[Neighbour]]:
+    wiring = Wiring(db.query, run.run_id)
+    inputs = wiring.inputs(output["op_id"])
+    consumers = wiring.consumers(output["op_id"], output["output_slot"])
+    if tensor is None or repeat is None:
+        return inputs, consumers
+    partners = db.query(
+        at_step(_PARTNERS, tensor["step"]),
+        {
+            "id": run.run_id,
+            "step": tensor["step"],
+            "call": tensor["execution_seq"],
+            "number": repeat["number_in_call"],
+            "outputs": _outputs_of(
+                db,
+                run,
+                output["set_id"],
+                [op.op_id for op in inputs + consumers if op.op_id is not None],
+            ),
+        },
+    )
+    repeats = {partner["output_id"]: partner["repeats"] for partner in partners}
+    seqs = {partner["output_id"]: partner["seq"] for partner in partners}
+    of_op: defaultdict[int | None, list[Row]] = defaultdict(list)
+    for row in _tensors_at(db, run, tensor["step"], seqs):
+        of_op[row["op_id"]].append(row)
+
+    def paired(op: Neighbour) -> Neighbour:
+        if op.is_result:
+            return _returned(db, run, tensor, op, wiring)
+        rows = [row for row in of_op[op.op_id] if op.slot in (None, row["output_slot"])]
+        rows = [row for row in rows if row["device"] == tensor["device"]] or rows
+        if not rows:
+            return replace(op, why_no_tensor="not recorded")
+        row = max(rows, key=lambda row: bool(row["is_nonfinite"]))
+        if repeats[row["output_id"]] != repeat["repeats_in_call"]:
+            return replace(op, why_no_tensor="its repeats cannot be paired")
+        return replace(op, slot=row["output_slot"], tensor=row, why_no_tensor=None)
+
+    return list(map(paired, inputs)), list(map(paired, consumers))
+
+
+def _returned(db: Client, run: Run, tensor: Row, result: Neighbour, wiring: Wiring) -> Neighbour:
+    """Leads from a result of a top-level function on to the output of its call."""
+    params = [run.run_id, tensor["set_id"], tensor["execution_seq"], tensor["op_id"]]
+    if call := db.row(_CALL, params):
+        results = wiring.results(call["graph_id"])
+        if len(results) == call["num_outputs"] and result.op_id in results:
+            slot = results.index(result.op_id)
+            for row in _outputs_of_executions(db, run, tensor["set_id"], [call])[call["seq"]]:
+                if row["output_slot"] == slot:
+                    op = (row["op_id"], row["op_name"], "result", slot)
+                    return Neighbour(*op, row, through=result.op_name, is_result=True)
+    return replace(result, why_no_tensor="returned by this graph")
+
+
+def _eager_neighbours(db: Client, run: Run, tensor: Row) -> tuple[list[Neighbour], list[Neighbour]]:
+    key, seq, slot = [run.run_id, tensor["set_id"]], tensor["seq"], tensor["output_slot"]
+    own = db.row(
+        "SELECT input_tensor_ids, output_tensor_ids FROM executions"
+        " WHERE run_id = %s AND set_id = %s AND seq = %s",
+        [*key, seq],
+    )
+    if own is None:
+        return [], []
+    taken = own["input_tensor_ids"]
+    made = own["output_tensor_ids"][slot : slot + 1] if slot is not None else []
+    earlier = [*key, seq - EAGER_REACH, seq - 1, taken, None]
+    later = [*key, seq + 1, seq + EAGER_REACH, made, _MOST_EAGER_CONSUMERS]
+    producers = {
+        tensor_id: (execution, position)
+        for execution in db.query(_EAGER.format(ids="output_tensor_ids"), earlier)
+        for position, tensor_id in enumerate(execution["output_tensor_ids"])
+    }
+    users = db.query(_EAGER.format(ids="input_tensor_ids"), later)
+    by_seq = _outputs_of_executions(
+        db, run, tensor["set_id"], [*(each for each, _ in producers.values()), *users]
+    )
+
+    def described(execution: Row, slot: int | None) -> Neighbour:
+        op = (execution["op_id"], execution["op_name"], execution["op_type"])
+        rows = [row for row in by_seq[execution["seq"]] if slot in (None, row["output_slot"])]
+        if not rows:
+            return Neighbour(*op, slot, None, "not recorded")
+        row = max(rows, key=lambda row: bool(row["is_nonfinite"]))
+        return Neighbour(*op, row["output_slot"], row)
+
+    inputs = [
+        described(*producers[tensor_id])
+        if tensor_id in producers
+        else Neighbour(None, f"input {number}", None, None, None, "no producer found")
+        for number, tensor_id in enumerate(taken)
+    ]
+    return inputs, [described(user, None) for user in users]
+
+
+def _outputs_of_executions(
+    db: Client, run: Run, set_id: int, executions: list[Row]
+) -> defaultdict[int, list[Row]]:
+    """Their tensors, by seq."""
+    by_seq = defaultdict(list)
+    outputs = _outputs_of(db, run, set_id, list({each["op_id"] for each in executions}))
+    for step in {each["step"] for each in executions}:
+        seqs = [each["seq"] for each in executions if each["step"] == step]
+        params = {"id": run.run_id, "step": step, "outputs": outputs, "seqs": seqs}
+        for row in db.query(at_step(_TENSORS, step), params):
+            by_seq[row["seq"]].append(row)
+    return by_seq
 
 
 def _most_telling(neighbours: list[Neighbour]) -> list[Neighbour]:

@@ -5,9 +5,9 @@ from typing import Any
 from archive.derive.op_samples import Role
 from archive.errors import UsageError
 from archive.library import chrome_trace, dot, filters
-from archive.library.base import ArchiveBase
+from archive.library.base import Client
 from archive.library.filters import Steps
-from archive.library.references import Run, RunRef, some_of, suggestion
+from archive.library.references import Run, RunRef, resolve, some_of, suggestion
 from archive.library.rows import Row, Rows
 
 # A trace is built in memory, at about a kilobyte a row.
@@ -68,86 +68,86 @@ _GRAPHS_WITH_OP = """
 """
 
 
-class Outlets(ArchiveBase):
-    def perfetto_trace(self, run: RunRef, step: Steps = None) -> dict[str, Any]:
-        """The timeline of a step, or a range of steps, as a Chrome trace, ready for `json.dump`.
+def perfetto_trace(db: Client, run: RunRef, step: Steps = None) -> dict[str, Any]:
+    """The timeline of a step, or a range of steps, as a Chrome trace, ready for `json.dump`.
 
-        Without a `step` it is the one of median time; `otherData` says which.
-        """
-        with self._snapshot():
-            found = self.resolve(run)
-            profiles = _profiles_of_steps(found, self._query(_TIMED_PROFILES, [found.run_id]), step)
-            timings = self._query(_TIMINGS, [found.run_id, [p["profile_id"] for p in profiles]])
-        if not timings:
-            raise UsageError(filters.pruned_notice(found.name, "timings of ops"))
-        return chrome_trace.build(found.name, profiles, timings)
+    Without a `step` it is the one of median time; `otherData` says which.
+    """
+    with db.snapshot():
+        found = resolve(db, run)
+        profiles = _profiles_of_steps(found, db.query(_TIMED_PROFILES, [found.run_id]), step)
+        timings = db.query(_TIMINGS, [found.run_id, [p["profile_id"] for p in profiles]])
+    if not timings:
+        raise UsageError(filters.pruned_notice(found.name, "timings of ops"))
+    return chrome_trace.build(found.name, profiles, timings)
 
-    def dot_graph(
-        self, run: RunRef, *, graph: str | None = None, op: str | None = None, depth: int = 2
-    ) -> str:
-        """A graph in Graphviz's DOT, or only what lies `depth` edges up and down from `op`.
 
-        Without a `graph` it is the largest, or the one that has the op.
-        """
-        if depth < 0:
-            raise UsageError("A depth cannot be negative.")
-        with self._snapshot():
-            found = self.resolve(run)
-            chosen, op = self._one_graph(found, graph, op)
-            params = {"id": found.run_id, "graph": chosen["graph"], "graph_id": chosen["graph_id"]}
-            nodes, edges = (
-                (_OPS, _OP_EDGES) if chosen["graph_id"] is None else (_NODES, _NODE_EDGES)
-            )
-            drawing = dot.Graph(
-                f"{found.name}: {chosen['graph']}",
-                [dot.Node(*node) for node in self._query(nodes, params).tuples],
-                [dot.Edge(*edge) for edge in self._query(edges, params).tuples],
-            )
-        return dot.write(drawing if op is None else dot.around(drawing, op, depth), focus=op)
+def dot_graph(
+    db: Client, run: RunRef, *, graph: str | None = None, op: str | None = None, depth: int = 2
+) -> str:
+    """A graph in Graphviz's DOT, or only what lies `depth` edges up and down from `op`.
 
-    def _one_graph(self, run: Run, graph: str | None, op: str | None) -> tuple[Row, str | None]:
-        """The graph that is meant, and the op's name without any `:slot`."""
-        graphs = list(self._query(_GRAPHS, {"id": run.run_id}))
-        if not graphs and run.pruned_at is not None and self._value(_HAD_PROFILES, [run.run_id]):
-            raise UsageError(filters.pruned_notice(run.name, "graphs"))
-        if not graphs:
-            raise UsageError(f"{run.name} has no graph: `tfarchive show` says what it has.")
-        names = [each["graph"] for each in graphs]
-        is_graph = filters.name_matcher(graph)
-        chosen = [each for each in graphs if is_graph(each["graph"])]
-        if not chosen:
-            raise UsageError(f"{run.name} has no graph {graph!r}: it has {some_of(names)}.")
-        if op is not None:
-            chosen, op = self._graphs_with_op(run, chosen, op)
-        chosen = [each for each in chosen if each["preference"] == chosen[0]["preference"]]
-        if len(chosen) > 1 and (graph, op) != (None, None):
-            choices = some_of([f"--graph {each['graph']!r}" for each in chosen])
-            raise UsageError(f"That fits {len(chosen)} graphs; choose one: {choices}.")
-        return chosen[0], op
-
-    def _graphs_with_op(self, run: Run, graphs: list[Row], op: str) -> tuple[list[Row], str]:
-        bare = filters.without_slot(op)
-        readings = [(op, graphs), (bare, graphs)] + [
-            (bare.removeprefix(prefix), [graph])
-            for graph in graphs
-            if bare.startswith(prefix := f"{graph['graph']}/")
-        ]
-        for name, candidates in readings:
-            homes = self._query(_GRAPHS_WITH_OP, {"id": run.run_id, "op": name}).tuples
-            holding = [
-                graph
-                for graph in candidates
-                if (graph["graph"], None) in homes or (None, graph["graph_id"]) in homes
-            ]
-            if holding:
-                return holding, name
-        known = self._query(
-            "SELECT DISTINCT op_name FROM ops WHERE run_id = %s AND graph = ANY(%s) ORDER BY 1",
-            [run.run_id, [graph["graph"] for graph in graphs]],
+    Without a `graph` it is the largest, or the one that has the op.
+    """
+    if depth < 0:
+        raise UsageError("A depth cannot be negative.")
+    with db.snapshot():
+        found = resolve(db, run)
+        chosen, op = _one_graph(db, found, graph, op)
+        params = {"id": found.run_id, "graph": chosen["graph"], "graph_id": chosen["graph_id"]}
+        nodes, edges = (_OPS, _OP_EDGES) if chosen["graph_id"] is None else (_NODES, _NODE_EDGES)
+        drawing = dot.Graph(
+            f"{found.name}: {chosen['graph']}",
+            [dot.Node(*node) for node in db.query(nodes, params).tuples],
+            [dot.Edge(*edge) for edge in db.query(edges, params).tuples],
         )
-        where = f"The graph {graphs[0]['graph']!r}" if len(graphs) == 1 else run.name
-        hint = suggestion(op, known.column("op_name")) or "."
-        raise UsageError(f"{where} has no graph op {op!r}{hint}")
+    return dot.write(drawing if op is None else dot.around(drawing, op, depth), focus=op)
+
+
+def _one_graph(db: Client, run: Run, graph: str | None, op: str | None) -> tuple[Row, str | None]:
+    """The graph that is meant, and the op's name without any `:slot`."""
+    graphs = list(db.query(_GRAPHS, {"id": run.run_id}))
+    if not graphs and run.pruned_at is not None and db.value(_HAD_PROFILES, [run.run_id]):
+        raise UsageError(filters.pruned_notice(run.name, "graphs"))
+    if not graphs:
+        raise UsageError(f"{run.name} has no graph: `tfarchive show` says what it has.")
+    names = [each["graph"] for each in graphs]
+    is_graph = filters.name_matcher(graph)
+    chosen = [each for each in graphs if is_graph(each["graph"])]
+    if not chosen:
+        raise UsageError(f"{run.name} has no graph {graph!r}: it has {some_of(names)}.")
+    if op is not None:
+        chosen, op = _graphs_with_op(db, run, chosen, op)
+    chosen = [each for each in chosen if each["preference"] == chosen[0]["preference"]]
+    if len(chosen) > 1 and (graph, op) != (None, None):
+        choices = some_of([f"--graph {each['graph']!r}" for each in chosen])
+        raise UsageError(f"That fits {len(chosen)} graphs; choose one: {choices}.")
+    return chosen[0], op
+
+
+def _graphs_with_op(db: Client, run: Run, graphs: list[Row], op: str) -> tuple[list[Row], str]:
+    bare = filters.without_slot(op)
+    readings = [(op, graphs), (bare, graphs)] + [
+        (bare.removeprefix(prefix), [graph])
+        for graph in graphs
+        if bare.startswith(prefix := f"{graph['graph']}/")
+    ]
+    for name, candidates in readings:
+        homes = db.query(_GRAPHS_WITH_OP, {"id": run.run_id, "op": name}).tuples
+        holding = [
+            graph
+            for graph in candidates
+            if (graph["graph"], None) in homes or (None, graph["graph_id"]) in homes
+        ]
+        if holding:
+            return holding, name
+    known = db.query(
+        "SELECT DISTINCT op_name FROM ops WHERE run_id = %s AND graph = ANY(%s) ORDER BY 1",
+        [run.run_id, [graph["graph"] for graph in graphs]],
+    )
+    where = f"The graph {graphs[0]['graph']!r}" if len(graphs) == 1 else run.name
+    hint = suggestion(op, known.column("op_name")) or "."
+    raise UsageError(f"{where} has no graph op {op!r}{hint}")
 
 
 def _profiles_of_steps(run: Run, timed: Rows, steps: Steps) -> list[Row]:

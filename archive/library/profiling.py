@@ -6,9 +6,9 @@ from typing import NamedTuple
 from archive.derive.op_samples import Role
 from archive.errors import UsageError
 from archive.library import filters
-from archive.library.base import ArchiveBase
+from archive.library.base import Client
 from archive.library.filters import Steps
-from archive.library.references import Run, RunRef, some_of
+from archive.library.references import Run, RunRef, resolve, some_of
 from archive.library.rows import Row, Rows
 
 _GROUPINGS = {
@@ -154,108 +154,107 @@ def _sample(profiles: list[_Timed], step: Steps) -> list[_Timed]:
     return sample
 
 
-class Profiling(ArchiveBase):
-    def profile(
-        self,
-        run: RunRef,
-        *,
-        by: str = "op",
-        sort: str = "time",
-        step: Steps = None,
-        device: str | None = None,
-        depth: int = 1,
-        limit: int | None = None,
-        offset: int = 0,
-    ) -> Rows:
-        """Time and memory by op, type, scope (`depth` levels of it) or device, largest first.
+def profile_run(
+    db: Client,
+    run: RunRef,
+    *,
+    by: str = "op",
+    sort: str = "time",
+    step: Steps = None,
+    device: str | None = None,
+    depth: int = 1,
+    limit: int | None = None,
+    offset: int = 0,
+) -> Rows:
+    """Time and memory by op, type, scope (`depth` levels of it) or device, largest first.
 
-        Each figure is summed within a profile, and is the median over the `profiles` that have it.
-        `share` is of the ops' summed time, or of their memory if that is the `sort`.
-        Without a `step`, warm-up is left out, and a large run is sampled with a notice.
-        """
-        for what, given, known in (("grouped by", by, _GROUPINGS), ("sorted by", sort, _WEIGHTS)):
-            if given not in known:
-                raise UsageError(f"A profile is {what} {' or '.join(known)}, not {given!r}.")
-        if depth < 1:
-            raise UsageError("A scope's depth is at least 1.")
-        with self._snapshot():
-            found = self.resolve(run)
-            profiles, notices = self._timed_profiles(found, step)
-            sample = _sample(profiles, step)
-            if len(sample) < len(profiles):
-                last = max(profile.step or 0 for profile in profiles)
-                notices.append(
-                    f"The ops are from {len(sample):,} of the {len(profiles):,} profiles,"
-                    f" so rare ops may be missing. `--step ..{last}` reads them all, more slowly."
-                )
-            devices = self._query(
-                "SELECT device_id, name FROM devices WHERE run_id = %s ORDER BY name",
-                [found.run_id],
+    Each figure is summed within a profile, and is the median over the `profiles` that have it.
+    `share` is of the ops' summed time, or of their memory if that is the `sort`.
+    Without a `step`, warm-up is left out, and a large run is sampled with a notice.
+    """
+    for what, given, known in (("grouped by", by, _GROUPINGS), ("sorted by", sort, _WEIGHTS)):
+        if given not in known:
+            raise UsageError(f"A profile is {what} {' or '.join(known)}, not {given!r}.")
+    if depth < 1:
+        raise UsageError("A scope's depth is at least 1.")
+    with db.snapshot():
+        found = resolve(db, run)
+        profiles, notices = _timed_profiles(db, found, step)
+        sample = _sample(profiles, step)
+        if len(sample) < len(profiles):
+            last = max(profile.step or 0 for profile in profiles)
+            notices.append(
+                f"The ops are from {len(sample):,} of the {len(profiles):,} profiles,"
+                f" so rare ops may be missing. `--step ..{last}` reads them all, more slowly."
             )
-            is_device = filters.device_matcher(device)
-            params = {
-                "id": found.run_id,
-                "name": found.name,
-                "profiles": [profile.profile_id for profile in sample],
-                "devices": [device_id for device_id, name in devices.tuples if is_device(name)],
-                "depth": depth,
-                "is_whole_run": _is_whole_run(step),
-                "is_by_op": by == "op",
-            }
-            statement = _BREAKDOWN.format(keys=_GROUPINGS[by], weight=_WEIGHTS[sort])
-            rows = self._query(statement, params, limit, offset)
-            if rows and self._value(_HAS_DEBUGGER_OPS, [found.run_id]):
-                notices.append(
-                    "The debugger was on: its Debug ops and its delays are in these times."
-                )
-        if profiles and not (rows or rows.hidden or offset):
-            notices = [
-                filters.pruned_notice(found.name, "timings of ops")
-                if found.pruned_at
-                else f"No op was timed there; the run has {some_of(devices.column('name'))}."
-            ]
-        elif sort == "memory" and rows and rows[0]["allocated_bytes"] is None and not offset:
-            notices.append("Memory was not traced, so this order means nothing.")
-        return rows.with_notices(*notices)
-
-    def typical_step(self, run: RunRef, *, step: Steps = None) -> Row:
-        """Medians of whole steps: the run's own figures, or those of the steps asked for."""
-        with self._snapshot():
-            found = self.resolve(run)
-            profiles, _ = self._timed_profiles(found, step)
-            ids = [profile.profile_id for profile in profiles]
-            params = {"id": found.run_id, "profiles": ids, "sampled": len(_sample(profiles, step))}
-            stored = self._query(_TYPICAL_STEP, params) if _is_whole_run(step) else None
-            return (stored or self._query(_CHOSEN_STEPS, params))[0]
-
-    def _timed_profiles(self, run: Run, step: Steps) -> tuple[list[_Timed], list[str]]:
-        """The profiles to sum up, and what a reader should know about the choice."""
-        found = self._query(
-            "SELECT profile_id, step, node_stats, role FROM profiles"
-            " WHERE run_id = %s AND node_stats > 0",
-            [run.run_id],
+        devices = db.query(
+            "SELECT device_id, name FROM devices WHERE run_id = %s ORDER BY name",
+            [found.run_id],
         )
-        timed = [_Timed(*row) for row in found.tuples]
-        if not timed:
-            return [], [
-                f"{run.name} has no op timings. They come from the profiler (`tfarchive record"
-                " --mode profile`), or from RunMetadata of a Session run with FULL_TRACE."
-            ]
-        steps = sorted({profile.step for profile in timed if profile.step is not None})
-        first, last = filters.step_bounds(step)
-        chosen: set[int | None] = {
-            n for n in steps if (first is None or n >= first) and (last is None or n <= last)
+        is_device = filters.device_matcher(device)
+        params = {
+            "id": found.run_id,
+            "name": found.name,
+            "profiles": [profile.profile_id for profile in sample],
+            "devices": [device_id for device_id, name in devices.tuples if is_device(name)],
+            "depth": depth,
+            "is_whole_run": _is_whole_run(step),
+            "is_by_op": by == "op",
         }
-        notices = []
-        if (first, last) != (None, None):
-            if not chosen:
-                span = filters.describe_steps(min(steps, default=None), max(steps, default=None))
-                notices.append(f"No such step was profiled; {run.name} has {span}.")
-        elif not steps:
-            chosen = {None}
-            notices.append("No steps were marked, so these are totals over the whole recording.")
-        elif len(steps) == 1:
-            notices.append("Only one step was timed. If it was the first, it includes warm-up.")
-        if _is_whole_run(step):
-            timed = [profile for profile in timed if profile.role != Role.WARM_UP]
-        return [profile for profile in timed if profile.step in chosen], notices
+        statement = _BREAKDOWN.format(keys=_GROUPINGS[by], weight=_WEIGHTS[sort])
+        rows = db.query(statement, params, limit, offset)
+        if rows and db.value(_HAS_DEBUGGER_OPS, [found.run_id]):
+            notices.append("The debugger was on: its Debug ops and its delays are in these times.")
+    if profiles and not (rows or rows.hidden or offset):
+        notices = [
+            filters.pruned_notice(found.name, "timings of ops")
+            if found.pruned_at
+            else f"No op was timed there; the run has {some_of(devices.column('name'))}."
+        ]
+    elif sort == "memory" and rows and rows[0]["allocated_bytes"] is None and not offset:
+        notices.append("Memory was not traced, so this order means nothing.")
+    return rows.with_notices(*notices)
+
+
+def typical_step(db: Client, run: RunRef, *, step: Steps = None) -> Row:
+    """Medians of whole steps: the run's own figures, or those of the steps asked for."""
+    with db.snapshot():
+        found = resolve(db, run)
+        profiles, _ = _timed_profiles(db, found, step)
+        ids = [profile.profile_id for profile in profiles]
+        params = {"id": found.run_id, "profiles": ids, "sampled": len(_sample(profiles, step))}
+        stored = db.query(_TYPICAL_STEP, params) if _is_whole_run(step) else None
+        return (stored or db.query(_CHOSEN_STEPS, params))[0]
+
+
+def _timed_profiles(db: Client, run: Run, step: Steps) -> tuple[list[_Timed], list[str]]:
+    """The profiles to sum up, and what a reader should know about the choice."""
+    found = db.query(
+        "SELECT profile_id, step, node_stats, role FROM profiles"
+        " WHERE run_id = %s AND node_stats > 0",
+        [run.run_id],
+    )
+    timed = [_Timed(*row) for row in found.tuples]
+    if not timed:
+        return [], [
+            f"{run.name} has no op timings. They come from the profiler (`tfarchive record"
+            " --mode profile`), or from RunMetadata of a Session run with FULL_TRACE."
+        ]
+    steps = sorted({profile.step for profile in timed if profile.step is not None})
+    first, last = filters.step_bounds(step)
+    chosen: set[int | None] = {
+        n for n in steps if (first is None or n >= first) and (last is None or n <= last)
+    }
+    notices = []
+    if (first, last) != (None, None):
+        if not chosen:
+            span = filters.describe_steps(min(steps, default=None), max(steps, default=None))
+            notices.append(f"No such step was profiled; {run.name} has {span}.")
+    elif not steps:
+        chosen = {None}
+        notices.append("No steps were marked, so these are totals over the whole recording.")
+    elif len(steps) == 1:
+        notices.append("Only one step was timed. If it was the first, it includes warm-up.")
+    if _is_whole_run(step):
+        timed = [profile for profile in timed if profile.role != Role.WARM_UP]
+    return [profile for profile in timed if profile.step in chosen], notices

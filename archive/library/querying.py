@@ -11,7 +11,7 @@ import psycopg
 from psycopg import errors
 
 from archive.errors import UsageError
-from archive.library.base import ArchiveBase, Params, check_page, column_names, fetch_page
+from archive.library.base import Client, Params, check_page, column_names, fetch_page
 from archive.library.rows import Rows
 from archive.store.database import Connection
 from archive.store.failures import reason, time_limit
@@ -27,33 +27,32 @@ _ONLY_READS = "Only a query can run here (SELECT, WITH, VALUES, TABLE, EXPLAIN o
 _CURSOR_PREFIX = 'DECLARE "page" NO SCROLL CURSOR FOR '
 
 
-class Querying(ArchiveBase):
-    def sql(
-        self, query: str, params: Params = None, *, limit: int | None = None, offset: int = 0
-    ) -> Rows:
-        """Runs one read-only query. `params` fill its `%s` or `%(name)s` placeholders."""
-        check_page(limit, offset)
-        start = _FIRST_WORD.match(query)
-        assert start is not None
-        command = start[1].lower()
-        if start.start(1) == len(query):
-            raise UsageError("The query is empty.")
-        if "\0" in query:
-            raise UsageError("The query holds a NUL character, so it is not SQL text.")
-        if _OTHER_COMMANDS.fullmatch(command):
-            raise UsageError(f"{_ONLY_READS}, not {command.upper()}: this is read-only.")
-        is_report = command in ("explain", "show")
-        with self._connected() as connection, connection.transaction(force_rollback=True):
-            connection.execute("SET TRANSACTION READ ONLY; SET LOCAL cursor_tuple_fraction = 1")
-            try:
-                if is_report:
-                    return _fetch_report(connection, query, params, limit, offset)
-                return fetch_page(connection, query, params, limit, offset)
-            except psycopg.Error as error:
-                if _is_outage(error) or time_limit(error):
-                    raise
-                skipped = 0 if is_report else len(_CURSOR_PREFIX)
-                raise UsageError(_explain(error, query, skipped)) from error
+def run_user_query(
+    db: Client, query: str, params: Params = None, *, limit: int | None = None, offset: int = 0
+) -> Rows:
+    """Runs one read-only query. `params` fill its `%s` or `%(name)s` placeholders."""
+    check_page(limit, offset)
+    start = _FIRST_WORD.match(query)
+    assert start is not None
+    command = start[1].lower()
+    if start.start(1) == len(query):
+        raise UsageError("The query is empty.")
+    if "\0" in query:
+        raise UsageError("The query holds a NUL character, so it is not SQL text.")
+    if _OTHER_COMMANDS.fullmatch(command):
+        raise UsageError(f"{_ONLY_READS}, not {command.upper()}: this is read-only.")
+    is_report = command in ("explain", "show")
+    with db.connected() as connection, connection.transaction(force_rollback=True):
+        connection.execute("SET TRANSACTION READ ONLY; SET LOCAL cursor_tuple_fraction = 1")
+        try:
+            if is_report:
+                return _fetch_report(connection, query, params, limit, offset)
+            return fetch_page(connection, query, params, limit, offset)
+        except psycopg.Error as error:
+            if _is_outage(error) or time_limit(error):
+                raise
+            skipped = 0 if is_report else len(_CURSOR_PREFIX)
+            raise UsageError(_explain(error, query, skipped)) from error
 
 
 def _fetch_report(

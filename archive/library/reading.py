@@ -6,8 +6,8 @@ from datetime import datetime
 from psycopg.types.json import Jsonb
 
 from archive.errors import UnknownRunError, UsageError
-from archive.library.base import ArchiveBase
-from archive.library.references import NO_RUNS, RunRef
+from archive.library.base import Client
+from archive.library.references import NO_RUNS, RunRef, resolve
 from archive.library.rows import Row, Rows
 
 # The last two are verdicts of `why`, and tell runs with inf or NaN apart.
@@ -82,64 +82,65 @@ _PROBLEMS = """
 """
 
 
-class Reading(ArchiveBase):
-    def runs(
-        self,
-        prefix: str = "",
-        *,
-        tags: Mapping[str, str] | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        health: str | None = None,
-        limit: int | None = None,
-        offset: int = 0,
-    ) -> Rows:
-        """Rows of `run_summary`, newest first, from `since` up to but excluding `until`.
+def list_runs(
+    db: Client,
+    prefix: str = "",
+    *,
+    tags: Mapping[str, str] | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    health: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> Rows:
+    """Rows of `run_summary`, newest first, from `since` up to but excluding `until`.
 
-        A run whose files do not say when it started counts from when it was archived.
-        """
-        if health is not None and health not in HEALTHS:
-            raise UsageError(f"A run's health is one of {', '.join(HEALTHS)}, not {health!r}.")
-        params = {
-            "prefix": prefix,
-            "tags": Jsonb({key: str(value) for key, value in (tags or {}).items()}),
-            "since": since,
-            "until": until,
-            "health": health,
-        }
-        rows = self._query(_RUNS, params, limit, offset)
-        if rows or rows.hidden or offset:
-            return rows
-        total = self._value("SELECT count(*) FROM runs")
-        return rows.with_notices(
-            f"No run matches; the archive has {total:,}." if total else NO_RUNS
-        )
+    A run whose files do not say when it started counts from when it was archived.
+    """
+    if health is not None and health not in HEALTHS:
+        raise UsageError(f"A run's health is one of {', '.join(HEALTHS)}, not {health!r}.")
+    params = {
+        "prefix": prefix,
+        "tags": Jsonb({key: str(value) for key, value in (tags or {}).items()}),
+        "since": since,
+        "until": until,
+        "health": health,
+    }
+    rows = db.query(_RUNS, params, limit, offset)
+    if rows or rows.hidden or offset:
+        return rows
+    total = db.value("SELECT count(*) FROM runs")
+    return rows.with_notices(f"No run matches; the archive has {total:,}." if total else NO_RUNS)
 
-    def show(self, run: RunRef) -> Row:
-        """The run's row of `run_summary`, with its tensor counts, devices, graphs and caveats."""
-        found = self.resolve(run)
-        row = self._row(_SHOW, {"id": found.run_id})
-        if row is None:
-            raise UnknownRunError(f"The run {found.name!r} has just been deleted.")
-        return row
 
-    def called_graphs(self, run: RunRef) -> list[str]:
-        """The graphs that were called, function by function. The most called comes first."""
-        return [graph for graphs in self.called_functions(run) for graph in graphs]
+def show_run(db: Client, run: RunRef) -> Row:
+    """The run's row of `run_summary`, with its tensor counts, devices, graphs and caveats."""
+    found = resolve(db, run)
+    row = db.row(_SHOW, {"id": found.run_id})
+    if row is None:
+        raise UnknownRunError(f"The run {found.name!r} has just been deleted.")
+    return row
 
-    def called_functions(self, run: RunRef) -> list[list[str]]:
-        """The called graphs of each function, which counts its own steps; the most called first."""
-        found = self._query(
-            "SELECT array_agg(graph ORDER BY calls DESC, graph) AS graphs FROM dump_graphs"
-            " WHERE run_id = %s AND calls > 0"
-            " GROUP BY first_trace ORDER BY sum(calls) DESC, first_trace",
-            [self.resolve(run).run_id],
-        )
-        return found.column("graphs")
 
-    def problems(
-        self, run: RunRef | None = None, *, limit: int | None = None, offset: int = 0
-    ) -> Rows:
-        """Rows of `ingest_problems`, for one run or for the whole archive."""
-        run_id = None if run is None else self.resolve(run).run_id
-        return self._query(_PROBLEMS, {"id": run_id}, limit, offset)
+def called_graphs(db: Client, run: RunRef) -> list[str]:
+    """The graphs that were called, function by function. The most called comes first."""
+    return [graph for graphs in called_functions(db, run) for graph in graphs]
+
+
+def called_functions(db: Client, run: RunRef) -> list[list[str]]:
+    """The called graphs of each function, which counts its own steps; the most called first."""
+    found = db.query(
+        "SELECT array_agg(graph ORDER BY calls DESC, graph) AS graphs FROM dump_graphs"
+        " WHERE run_id = %s AND calls > 0"
+        " GROUP BY first_trace ORDER BY sum(calls) DESC, first_trace",
+        [resolve(db, run).run_id],
+    )
+    return found.column("graphs")
+
+
+def list_problems(
+    db: Client, run: RunRef | None = None, *, limit: int | None = None, offset: int = 0
+) -> Rows:
+    """Rows of `ingest_problems`, for one run or for the whole archive."""
+    run_id = None if run is None else resolve(db, run).run_id
+    return db.query(_PROBLEMS, {"id": run_id}, limit, offset)

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from archive.errors import UnknownRunError, UsageError
+from archive.library.base import Client
 from archive.store.database import Connection
 
 NO_RUNS = "The archive has no runs yet: add some with `tfarchive ingest PATH`."
@@ -38,9 +39,13 @@ class Run:
 RunRef = str | int | Run
 
 
-def resolve(connection: Connection, ref: RunRef, *, exact: bool = False) -> Run:
+def resolve(db: Client, ref: RunRef, *, exact: bool = False) -> Run:
     """Finds the one run that `ref` means. With `exact`, the beginning of a name is not enough."""
+    with db.connected() as connection:
+        return _find_run(connection, ref, exact)
 
+
+def _find_run(connection: Connection, ref: RunRef, exact: bool) -> Run:
     def find(clauses: str, *params: Any) -> list[Run]:
         return [Run(*row) for row in connection.execute(f"{_SELECT} {clauses}", params)]
 

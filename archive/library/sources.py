@@ -1,7 +1,7 @@
 """The source files that a dump holds. The copies of a run's processes can differ."""
 
-from archive.library.base import ArchiveBase
-from archive.library.references import RunRef
+from archive.library.base import Client
+from archive.library.references import RunRef, resolve
 from archive.library.rows import Rows
 
 _SOURCE = """
@@ -24,20 +24,23 @@ _SET_OF_OP = """
 """
 
 
-class Sources(ArchiveBase):
-    def source(self, run: RunRef, file: str, *, set_id: int | None = None) -> list[str] | None:
-        """A file's lines as they were when the program ran; None if the dump lacks its text.
+def read_source(
+    db: Client, run: RunRef, file: str, *, set_id: int | None = None
+) -> list[str] | None:
+    """A file's lines as they were when the program ran; None if the dump lacks its text.
 
-        `set_id` chooses the process whose copy it is.
-        """
-        lines = self._value(_SOURCE, {"id": self.resolve(run).run_id, "file": file, "set": set_id})
-        return None if lines is None else [line.rstrip("\r") for line in lines]
+    `set_id` chooses the process whose copy it is.
+    """
+    lines = db.value(_SOURCE, {"id": resolve(db, run).run_id, "file": file, "set": set_id})
+    return None if lines is None else [line.rstrip("\r") for line in lines]
 
-    def source_versions(self, run: RunRef, file: str) -> Rows:
-        """A row for each different text of the file, with the file sets that hold it."""
-        return self._query(_VERSIONS, [self.resolve(run).run_id, file])
 
-    def source_set(self, run: RunRef, op_id: int) -> int | None:
-        """The file set whose source an op's stack points into."""
-        set_id: int | None = self._value(_SET_OF_OP, [self.resolve(run).run_id, op_id])
-        return set_id
+def source_versions(db: Client, run: RunRef, file: str) -> Rows:
+    """A row for each different text of the file, with the file sets that hold it."""
+    return db.query(_VERSIONS, [resolve(db, run).run_id, file])
+
+
+def source_set(db: Client, run: RunRef, op_id: int) -> int | None:
+    """The file set whose source an op's stack points into."""
+    set_id: int | None = db.value(_SET_OF_OP, [resolve(db, run).run_id, op_id])
+    return set_id

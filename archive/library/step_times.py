@@ -1,7 +1,7 @@
 """The time of each profiled step, for charts."""
 
-from archive.library.base import ArchiveBase
-from archive.library.references import RunRef
+from archive.library.base import Client
+from archive.library.references import RunRef, resolve
 from archive.library.rows import Rows
 
 _STEP_TIMES = """
@@ -15,9 +15,8 @@ _STEP_TIMES = """
 """
 
 
-class StepTimes(ArchiveBase):
-    def step_times(self, run: RunRef, *, most: int = 300) -> Rows:
-        """`step` and `step_us` of each profile; of an even sample, if there are over `most`."""
-        rows = self._query(_STEP_TIMES, {"id": self.resolve(run).run_id, "most": max(most, 1)})
-        hidden = rows[0]["total"] - len(rows) if rows else 0
-        return Rows(rows.columns[:2], [values[:2] for values in rows.tuples], hidden=hidden)
+def step_times(db: Client, run: RunRef, *, most: int = 300) -> Rows:
+    """`step` and `step_us` of each profile; of an even sample, if there are over `most`."""
+    rows = db.query(_STEP_TIMES, {"id": resolve(db, run).run_id, "most": max(most, 1)})
+    hidden = rows[0]["total"] - len(rows) if rows else 0
+    return Rows(rows.columns[:2], [values[:2] for values in rows.tuples], hidden=hidden)

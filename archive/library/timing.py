@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from psycopg import sql
 
-from archive.library.base import ArchiveBase
-from archive.library.references import RunRef
+from archive.library.base import Client
+from archive.library.references import RunRef, resolve
 from archive.library.rows import Row, Rows
 from archive.library.thresholds import DEFAULTS, Thresholds
 
@@ -37,74 +37,78 @@ class TimeComparison:
     ops: Rows
 
 
-class Timing(ArchiveBase):
-    def compare_runs(
-        self, baseline: RunRef, run: RunRef, thresholds: Thresholds = DEFAULTS
-    ) -> Rows:
-        """Step time, its parts, any run-wide shift, memory and faults, each with a verdict."""
-        arguments = self._pair(baseline, run) | thresholds.given(without=("min_change",))
-        return self._query(select_from("compare_runs", arguments), arguments)
+def compare_runs(
+    db: Client, baseline: RunRef, run: RunRef, thresholds: Thresholds = DEFAULTS
+) -> Rows:
+    """Step time, its parts, any run-wide shift, memory and faults, each with a verdict."""
+    arguments = run_pair(db, baseline, run) | thresholds.given(without=("min_change",))
+    return db.query(select_from("compare_runs", arguments), arguments)
 
-    def compare_timings(
-        self,
-        baseline: RunRef,
-        run: RunRef,
-        thresholds: Thresholds = DEFAULTS,
-        *,
-        limit: int | None = None,
-        offset: int = 0,
-    ) -> Rows:
-        """Each op on each device: the slower ones first, by time gained."""
-        arguments = self._timing_arguments(baseline, run, thresholds)
-        return self._query(select_from("compare_timings", arguments), arguments, limit, offset)
 
-    def compare_time(
-        self,
-        baseline: RunRef,
-        run: RunRef,
-        thresholds: Thresholds = DEFAULTS,
-        *,
-        limit: int | None = None,
-    ) -> TimeComparison:
-        """Both of the above and a conclusion. `limit` never hides an op whose memory changed."""
-        with self._snapshot():
-            figures = self.compare_runs(baseline, run, thresholds)
-            ops, total, is_any_unchanged = self._notable_timings(baseline, run, thresholds, limit)
-        by_metric = {row["metric"]: row for row in figures}
-        verdicts = {*figures.column("verdict"), *ops.column("verdict")}
-        verdicts.update(ops.column("memory_verdict"))
-        kept = [
-            values
-            for row, values in zip(ops, ops.tuples, strict=True)
-            if limit is None or row["rank"] <= limit or row["memory_verdict"] in ("grown", "shrunk")
-        ]
-        on_time = _on_time(by_metric, ops, is_any_unchanged=is_any_unchanged)
-        return TimeComparison(
-            conclusion=" ".join([*on_time, *_on_memory(by_metric, ops)]),
-            is_judged=any(row["verdict"] in _JUDGED for row in figures if row["unit"] != "count"),
-            is_finding=bool(verdicts & {"slower", "grown"}),
-            figures=figures,
-            ops=Rows(ops.columns, kept, hidden=total - len(kept)),
-        )
+def compare_timings(
+    db: Client,
+    baseline: RunRef,
+    run: RunRef,
+    thresholds: Thresholds = DEFAULTS,
+    *,
+    limit: int | None = None,
+    offset: int = 0,
+) -> Rows:
+    """Each op on each device: the slower ones first, by time gained."""
+    arguments = _timing_arguments(db, baseline, run, thresholds)
+    return db.query(select_from("compare_timings", arguments), arguments, limit, offset)
 
-    def _notable_timings(
-        self, baseline: RunRef, run: RunRef, thresholds: Thresholds, limit: int | None
-    ) -> tuple[Rows, int, bool]:
-        """The first ops and all that changed, the number of ops, and whether any is unchanged."""
-        arguments = self._timing_arguments(baseline, run, thresholds)
-        query = sql.SQL(_NOTABLE_TIMINGS).format(select_from("compare_timings", arguments))
-        found = self._query(query, {**arguments, "limit": limit})
-        total, is_any_unchanged = found.tuples[0][:2] if found else (0, False)
-        return Rows(found.columns[2:], (row[2:] for row in found.tuples)), total, is_any_unchanged
 
-    def _timing_arguments(
-        self, baseline: RunRef, run: RunRef, thresholds: Thresholds
-    ) -> dict[str, object]:
-        of_ops = thresholds.given(without=("min_step_change", "run_noise"))
-        return self._pair(baseline, run) | of_ops
+def compare_time(
+    db: Client,
+    baseline: RunRef,
+    run: RunRef,
+    thresholds: Thresholds = DEFAULTS,
+    *,
+    limit: int | None = None,
+) -> TimeComparison:
+    """Both of the above and a conclusion. `limit` never hides an op whose memory changed."""
+    with db.snapshot():
+        figures = compare_runs(db, baseline, run, thresholds)
+        ops, total, is_any_unchanged = _notable_timings(db, baseline, run, thresholds, limit)
+    by_metric = {row["metric"]: row for row in figures}
+    verdicts = {*figures.column("verdict"), *ops.column("verdict")}
+    verdicts.update(ops.column("memory_verdict"))
+    kept = [
+        values
+        for row, values in zip(ops, ops.tuples, strict=True)
+        if limit is None or row["rank"] <= limit or row["memory_verdict"] in ("grown", "shrunk")
+    ]
+    on_time = _on_time(by_metric, ops, is_any_unchanged=is_any_unchanged)
+    return TimeComparison(
+        conclusion=" ".join([*on_time, *_on_memory(by_metric, ops)]),
+        is_judged=any(row["verdict"] in _JUDGED for row in figures if row["unit"] != "count"),
+        is_finding=bool(verdicts & {"slower", "grown"}),
+        figures=figures,
+        ops=Rows(ops.columns, kept, hidden=total - len(kept)),
+    )
 
-    def _pair(self, baseline: RunRef, run: RunRef) -> dict[str, object]:
-        return {"baseline": self.resolve(baseline).name, "run": self.resolve(run).name}
+
+def _notable_timings(
+    db: Client, baseline: RunRef, run: RunRef, thresholds: Thresholds, limit: int | None
+) -> tuple[Rows, int, bool]:
+    """The first ops and all that changed, the number of ops, and whether any is unchanged."""
+    arguments = _timing_arguments(db, baseline, run, thresholds)
+    query = sql.SQL(_NOTABLE_TIMINGS).format(select_from("compare_timings", arguments))
+    found = db.query(query, {**arguments, "limit": limit})
+    total, is_any_unchanged = found.tuples[0][:2] if found else (0, False)
+    return Rows(found.columns[2:], (row[2:] for row in found.tuples)), total, is_any_unchanged
+
+
+def _timing_arguments(
+    db: Client, baseline: RunRef, run: RunRef, thresholds: Thresholds
+) -> dict[str, object]:
+    of_ops = thresholds.given(without=("min_step_change", "run_noise"))
+    return run_pair(db, baseline, run) | of_ops
+
+
+def run_pair(db: Client, baseline: RunRef, run: RunRef) -> dict[str, object]:
+    return {"baseline": resolve(db, baseline).name, "run": resolve(db, run).name}
 
 
 def select_from(function: str, arguments: Mapping[str, object]) -> sql.Composed:

@@ -5,7 +5,7 @@ from archive.store.locks import registry_transaction, run_lock, source_text_lock
 from archive.store.run_tables import DETAIL_TABLES, delete_rows
 
 
-def delete_run(connection: Connection, run_id: int) -> bool:
+def drop_run(connection: Connection, run_id: int) -> bool:
     """Removes all but the run's identity, which keeps it from coming back on the next scan.
 
     It waits for an ingest of the run that is under way. False if the run is pinned by then.

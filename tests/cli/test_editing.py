@@ -1,7 +1,7 @@
 import pytest
 
 from archive import UnknownRunError, UsageError
-from archive.store.removal import delete_run
+from archive.store.removal import drop_run
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.dumps import Dump
@@ -127,7 +127,7 @@ def test_a_run_pinned_while_its_delete_waits_is_left_whole(archive, connection, 
     archive.ingest(sample("train_broken"))
     run = archive.pin("train_broken")
     before = digest(db_url)
-    assert not delete_run(connection, run.run_id)
+    assert not drop_run(connection, run.run_id)
     assert digest(db_url) == before
 
 
