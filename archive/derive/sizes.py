@@ -2,6 +2,7 @@
 
 from archive.store.database import Connection
 from archive.store.run_tables import RECORDED_TABLES, for_each_table
+from archive.store.tables import Retention, is_large
 from archive.store.tables.runs import files
 from archive.store.tables.sizes import run_sizes
 
@@ -13,7 +14,7 @@ _VALUE_ROW_BYTES = 180
 
 # The rows of `files` hold paths, which would make the size depend on where the run was read.
 _MEASURED = [
-    table for table in RECORDED_TABLES if not table.is_large and table not in (files, run_sizes)
+    table for table in RECORDED_TABLES if not is_large(table) and table not in (files, run_sizes)
 ]
 
 
@@ -21,7 +22,9 @@ def measure_size(connection: Connection, run_id: int) -> None:
     sizes = for_each_table(
         connection, run_id, _MEASURED, f"sum(pg_column_size(t.*) + {_ROW_OVERHEAD_BYTES})"
     )
-    detail = sum(sizes[table.name] for table in _MEASURED if table.is_detail)
+    detail = sum(
+        sizes[table.name] for table in _MEASURED if table.info["retention"] is Retention.PRUNED
+    )
     summary = sum(sizes.values()) - detail
     counted = " + ".join(f"{name} * {size}" for name, size in _BYTES_PER_COUNTED_ROW.items())
     [(values,)] = connection.execute(

@@ -15,6 +15,7 @@ from archive.store import analysis
 from archive.store.database import Connection
 from archive.store.locks import run_lock
 from archive.store.run_tables import DETAIL_TABLES, RECORDED_TABLES, for_each_table
+from archive.store.tables import is_large
 
 # By what is counted, then by column.
 Figures = Mapping[Any, Mapping[str, Any]]
@@ -119,7 +120,9 @@ _DANGLING = """
 """
 
 _REPRODUCIBLE_TABLES = [
-    table for table in RECORDED_TABLES if table.is_reproducible and not table.is_large
+    table
+    for table in RECORDED_TABLES
+    if table.info.get("is_reproducible", True) and not is_large(table)
 ]
 
 

@@ -71,7 +71,7 @@ def _store(found: Found, ending: EndingFile, writer: RunWriter) -> None:
     if not _is_news(ending, writer, found):
         return
     values = {**vars(ending), "run_id": run_id, "ended_at": as_moment(ending.ended_at)}
-    row = [values[name] for name in endings.columns]
+    row = [values[column.name] for column in endings.columns]
     tags = {
         "exit_code": None if ending.exit_code is None else str(ending.exit_code),
         "signal": ending.signal and storable(ending.signal),

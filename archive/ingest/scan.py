@@ -233,7 +233,7 @@ def remember(connection: Connection, files: Iterable[Found]) -> None:
         for f in files
     )
     if rows:
-        given, values = unnest(seen_files, list(seen_files.columns), rows)
+        given, values = unnest(seen_files, seen_files.columns.keys(), rows)
         statement = sql.SQL(
             "INSERT INTO seen_files SELECT * FROM {} ON CONFLICT (path_digest) DO UPDATE"
             " SET (stamp, kind, run_id, searched_bytes, fingerprint, zero_ranges) ="

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import IO, Any, Protocol
 
+import sqlalchemy as sa
+
 from archive.formats.errors import FormatError
 from archive.lake.manifest import Manifest, file_name, sha256_of
 from archive.lake.tables import EXPORTED_TABLES, load_table, read_table
@@ -10,7 +12,6 @@ from archive.store.copy import copy_rows, insert_new
 from archive.store.database import Connection
 from archive.store.locks import source_text_lock
 from archive.store.run_tables import RECORDED_TABLES
-from archive.store.tables import Table
 from archive.store.tables.dumps import source_files, source_texts
 from archive.store.tables.runs import problems, run_tags, runs
 
@@ -71,12 +72,12 @@ class ExportReader:
             new = [row for row, digest in zip(rows, digests, strict=True) if digest not in known]
             copy_rows(connection, source_texts, new, list(columns))
 
-    def _load(self, connection: Connection, table: Table, run_id: int) -> None:
+    def _load(self, connection: Connection, table: sa.Table, run_id: int) -> None:
         if table.name in self._manifest.tables:
             with self._files[file_name(table.name)].open() as stream:
                 load_table(connection, table, run_id, stream)
 
-    def _batches(self, table: Table) -> Iterator[dict[str, list[Any]]]:
+    def _batches(self, table: sa.Table) -> Iterator[dict[str, list[Any]]]:
         if table.name in self._manifest.tables:
             with self._files[file_name(table.name)].open() as stream:
                 yield from read_table(table, stream)

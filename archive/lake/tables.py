@@ -5,13 +5,14 @@ from typing import IO, Any
 
 import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
+import sqlalchemy as sa
 from psycopg import sql
 
 from archive.formats.errors import FormatError
-from archive.store.copy import Row, copy_rows
+from archive.store.copy import Row, copy_rows, type_names
 from archive.store.database import Connection
 from archive.store.run_tables import RUN_TABLES
-from archive.store.tables import Table
+from archive.store.tables import is_large
 from archive.store.tables.dumps import source_texts
 from archive.store.tables.runs import problems, run_identities, runs
 
@@ -39,10 +40,10 @@ _GROUP_ROWS = 16 * _BATCH_ROWS
 _GROUP_BYTES = 8 << 20
 
 
-def write_table(connection: Connection, table: Table, run_id: int, sink: IO[bytes]) -> int:
+def write_table(connection: Connection, table: sa.Table, run_id: int, sink: IO[bytes]) -> int:
     """Streams the run's rows into `sink`, and returns their number."""
     schema = arrow_schema(table)
-    rising = [name for name in schema.names if table.is_large and name in _RISING]
+    rising = [name for name in schema.names if is_large(table) and name in _RISING]
     repeating = [f.name for f in schema if f.name not in rising and _may_repeat(f.type)]
     count = 0
     with pq.ParquetWriter(
@@ -67,7 +68,7 @@ def write_table(connection: Connection, table: Table, run_id: int, sink: IO[byte
     return count
 
 
-def read_table(table: Table, stream: IO[bytes]) -> Iterator[dict[str, list[Any]]]:
+def read_table(table: sa.Table, stream: IO[bytes]) -> Iterator[dict[str, list[Any]]]:
     """Batches of columns. A column that an older release did not have is absent."""
     known = arrow_schema(table)
     try:
@@ -84,36 +85,36 @@ def read_table(table: Table, stream: IO[bytes]) -> Iterator[dict[str, list[Any]]
         raise FormatError(f"{table.name}.parquet cannot be decoded ({error})") from None
 
 
-def load_table(connection: Connection, table: Table, run_id: int, stream: IO[bytes]) -> None:
+def load_table(connection: Connection, table: sa.Table, run_id: int, stream: IO[bytes]) -> None:
     for columns in read_table(table, stream):
         rows = ((run_id, *row) for row in zip(*columns.values(), strict=True))
         copy_rows(connection, table, rows, ["run_id", *columns])
 
 
-def arrow_schema(table: Table) -> Any:
+def arrow_schema(table: sa.Table) -> Any:
     """Without run_id, which means nothing outside its archive."""
     fields = []
     for name, type_name in _column_types(table).items():
         element = _ARROW_TYPES[type_name.removesuffix("[]")]
         arrow_type = pa.list_(element) if type_name.endswith("[]") else element
-        fields.append(pa.field(name, arrow_type, nullable=table.columns[name].is_nullable))
+        fields.append(pa.field(name, arrow_type, nullable=table.columns[name].nullable))
     return pa.schema(fields)
 
 
-def has_rows(connection: Connection, table: Table, run_id: int) -> bool:
+def has_rows(connection: Connection, table: sa.Table, run_id: int) -> bool:
     query = sql.SQL("SELECT 1 FROM {} LIMIT 1").format(_rows_of(table, run_id))
     return bool(connection.execute(query, prepare=False).rowcount)
 
 
-def _column_types(table: Table) -> dict[str, str]:
-    return {name: column.type for name, column in table.columns.items() if name != "run_id"}
+def _column_types(table: sa.Table) -> dict[str, str]:
+    return {name: kind for name, kind in type_names(table).items() if name != "run_id"}
 
 
 def _may_repeat(arrow_type: Any) -> bool:
     return bool(pa.types.is_integer(arrow_type) or arrow_type == pa.string())
 
 
-def _rows_of(table: Table, run_id: int) -> sql.Composed:
+def _rows_of(table: sa.Table, run_id: int) -> sql.Composed:
     condition = "run_id = {run}"
     if table is source_texts:
         condition = "text_digest IN (SELECT text_digest FROM source_files WHERE run_id = {run})"
@@ -122,7 +123,7 @@ def _rows_of(table: Table, run_id: int) -> sql.Composed:
     )
 
 
-def _batches(connection: Connection, table: Table, run_id: int, schema: Any) -> Iterator[Any]:
+def _batches(connection: Connection, table: sa.Table, run_id: int, schema: Any) -> Iterator[Any]:
     types = _column_types(table)
     weights = [
         sql.SQL("coalesce({}({}), 0)").format(
@@ -133,7 +134,7 @@ def _batches(connection: Connection, table: Table, run_id: int, schema: Any) -> 
         if each in ("text", "bytea") or each.endswith("[]")
     ]
     # A large table is read as it lies, in the order of recording, which compresses best.
-    key = () if table.is_large else table.primary_key
+    key = () if is_large(table) else table.primary_key.columns.keys()
     query = sql.SQL("COPY (SELECT {}, {} FROM {} {}) TO STDOUT (FORMAT BINARY)").format(
         sql.SQL(", ").join(map(sql.Identifier, types)),
         sql.SQL(" + ").join([sql.SQL("0::bigint"), *weights]),

@@ -6,6 +6,7 @@ from io import RawIOBase
 from typing import IO, Any, cast
 from urllib.parse import quote
 
+import sqlalchemy as sa
 from psycopg.rows import dict_row
 
 from archive.errors import UnavailableError, UnknownRunError, UsageError
@@ -22,7 +23,6 @@ from archive.lake.manifest import (
 from archive.lake.tables import EXPORTED_TABLES, has_rows, write_table
 from archive.store.database import Connection
 from archive.store.schema import own_blueprint
-from archive.store.tables import Table
 
 # A file's name has at most 255 bytes.
 _LONGEST_KEY = 240
@@ -68,7 +68,9 @@ def export_run(connection: Connection, run_id: int, output: str) -> ExportedRun:
     return ExportedRun(name, place.path, rows, size, extent.is_pruned, is_settled)
 
 
-def _write_file(connection: Connection, table: Table, run_id: int, place: Destination) -> TableFile:
+def _write_file(
+    connection: Connection, table: sa.Table, run_id: int, place: Destination
+) -> TableFile:
     with place.create(file_name(table.name)) as stream:
         sink = _HashingSink(stream)
         rows = write_table(connection, table, run_id, cast(IO[bytes], sink))

@@ -4,19 +4,22 @@ import os
 import socket
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
 import psycopg
+import sqlalchemy as sa
 from numpy.typing import NDArray
 from psycopg import sql
+from sqlalchemy.dialects.postgresql.base import PGDialect
 
 from archive.store.database import Connection
 from archive.store.partitions import partition_name
-from archive.store.tables import Table
 
 Row = Sequence[Any]
 
+_DIALECT = PGDialect()  # type: ignore[no-untyped-call]
 _SIGNATURE = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER = b"\xff\xff"
 _SEND_BUFFER_BYTES = 4 << 20
@@ -29,8 +32,10 @@ _WIRE_TYPES = {
 }
 
 
-def _type_names(table: Table) -> dict[str, str]:
-    return {name: column.type for name, column in table.columns.items()}
+@cache
+def type_names(table: sa.Table) -> dict[str, str]:
+    """Gives each column's type as PostgreSQL spells it."""
+    return {column.name: column.type.compile(_DIALECT).lower() for column in table.columns}
 
 
 def _names(columns: Iterable[str]) -> sql.Composable:
@@ -44,12 +49,12 @@ def _copy_statement(relation: str, columns: Sequence[str]) -> sql.Composed:
 
 
 def copy_rows(
-    connection: Connection, table: Table, rows: Iterable[Row], columns: Sequence[str] = ()
+    connection: Connection, table: sa.Table, rows: Iterable[Row], columns: Sequence[str] = ()
 ) -> None:
     """Appends rows that have a value for each of `columns`, by default for all the table's."""
     if isinstance(rows, Sequence) and not rows:
         return
-    types = _type_names(table)
+    types = type_names(table)
     columns = columns or list(types)
     with connection.cursor() as cursor, cursor.copy(_copy_statement(table.name, columns)) as copy:
         copy.set_types([types[name] for name in columns])
@@ -58,22 +63,22 @@ def copy_rows(
 
 
 def unnest(
-    table: Table, columns: Sequence[str], rows: Sequence[Row]
+    table: sa.Table, columns: Sequence[str], rows: Sequence[Row]
 ) -> tuple[sql.Composed, list[list[Any]]]:
     """A FROM item `given` that yields the rows, and its parameters. No column may be an array."""
-    types = _type_names(table)
+    types = type_names(table)
     arrays = sql.SQL(", ").join(sql.SQL(f"%b::{types[name]}[]") for name in columns)
     values = [list(column) for column in zip(*rows, strict=True)] or [[] for _ in columns]
     return sql.SQL("unnest({}) AS given ({})").format(arrays, _names(columns)), values
 
 
 def insert_new(
-    connection: Connection, table: Table, rows: Sequence[Row], columns: Sequence[str] = ()
+    connection: Connection, table: sa.Table, rows: Sequence[Row], columns: Sequence[str] = ()
 ) -> None:
     """Inserts the rows whose keys the table lacks. No column may be an array."""
     if not rows:
         return
-    columns = columns or list(_type_names(table))
+    columns = columns or list(type_names(table))
     source, values = unnest(table, columns, rows)
     statement = sql.SQL("INSERT INTO {} ({}) SELECT * FROM {} ON CONFLICT DO NOTHING")
     connection.execute(
@@ -83,7 +88,7 @@ def insert_new(
 
 def update_rows(
     connection: Connection,
-    table: Table,
+    table: sa.Table,
     run_id: int,
     keys: Sequence[str],
     columns: Sequence[str],
@@ -189,14 +194,18 @@ def _widen_send_buffer(connection: Connection) -> None:
 
 @contextmanager
 def copy_columns(
-    connection: Connection, table: Table, columns: Sequence[str] = (), *, run_id: int | None = None
+    connection: Connection,
+    table: sa.Table,
+    columns: Sequence[str] = (),
+    *,
+    run_id: int | None = None,
 ) -> Iterator[ColumnCopy]:
     """Opens a COPY of NumPy columns. The connection can do nothing else until it is closed.
 
     With `run_id`, the rows go straight to that run's partition, which saves the server a tenth.
     """
     relation = table.name if run_id is None else partition_name(table.name, run_id)
-    types = _type_names(table)
+    types = type_names(table)
     columns = columns or list(types)
     _widen_send_buffer(connection)
     with connection.cursor() as cursor, cursor.copy(_copy_statement(relation, columns)) as copy:

@@ -6,12 +6,12 @@ import psycopg
 from psycopg import sql
 
 from archive.store.locks import brief_lock_waits, registry_transaction
-from archive.store.tables import TABLES
+from archive.store.tables import TABLES, is_large
 
 # With a partition for each run, 2,000 runs took 271 ms to plan a join; in ranges of 64, 0.8 ms.
 RUNS_PER_PARTITION = 64
 
-LARGE_TABLES = [table.name for table in TABLES if table.is_large]
+LARGE_TABLES = [table.name for table in TABLES if is_large(table)]
 
 
 def partition_name(table: str, run_id: int) -> str:

@@ -2,26 +2,27 @@
 
 from collections.abc import Iterable
 
+import sqlalchemy as sa
 from psycopg import sql
 
 from archive.store.database import Connection
-from archive.store.tables import TABLES, Table
+from archive.store.tables import TABLES, Retention
 from archive.store.tables.runs import run_tags
 
-RUN_TABLES = [table for table in TABLES if table.is_of_run]
-DETAIL_TABLES = [table for table in RUN_TABLES if table.is_detail]
+RUN_TABLES = [table for table in TABLES if "retention" in table.info]
+DETAIL_TABLES = [table for table in RUN_TABLES if table.info["retention"] is Retention.PRUNED]
 # What the run's files gave, as against what the user added.
 RECORDED_TABLES = [table for table in RUN_TABLES if table is not run_tags]
 
 
-def delete_rows(connection: Connection, run_id: int, tables: Iterable[Table]) -> None:
+def delete_rows(connection: Connection, run_id: int, tables: Iterable[sa.Table]) -> None:
     for table in reversed(list(tables)):
         statement = sql.SQL("DELETE FROM {} WHERE run_id = {}")
         connection.execute(statement.format(sql.Identifier(table.name), run_id), prepare=False)
 
 
 def for_each_table(
-    connection: Connection, run_id: int, tables: Iterable[Table], aggregate: str
+    connection: Connection, run_id: int, tables: Iterable[sa.Table], aggregate: str
 ) -> dict[str, int]:
     """An aggregate over the run's rows, which it calls `t`, by table."""
     select = sql.SQL("SELECT {}, coalesce({}, 0) FROM {} AS t WHERE run_id = {}")

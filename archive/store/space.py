@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+import sqlalchemy as sa
 from psycopg import errors, sql
 
 from archive.store.connections import require_own_session
@@ -23,7 +24,7 @@ from archive.store.run_tables import RUN_TABLES
 from archive.store.schema import UPGRADE_LOCK
 from archive.store.sharing import act_as_owner
 from archive.store.statistics import refresh_statistics
-from archive.store.tables import Table
+from archive.store.tables import is_large
 from archive.store.tables.dumps import source_texts
 
 # A table of this size, with its indexes, is rewritten in about a second.
@@ -87,7 +88,7 @@ class _Relation:
     """A table, or the partition of one that holds the runs `run_ids`."""
 
     connection: Connection
-    table: Table
+    table: sa.Table
     name: str
     run_ids: range | None
     is_distributed: bool
@@ -131,8 +132,10 @@ class _Relation:
             "SELECT coalesce(sum({widths} + {overhead}), 0)::float8"
             " FROM {relation} TABLESAMPLE SYSTEM ({percent})",
             widths=sql.SQL(" + ").join(
-                sql.SQL("coalesce(pg_column_size({}), 0)::bigint").format(sql.Identifier(name))
-                for name in self.table.columns
+                sql.SQL("coalesce(pg_column_size({}), 0)::bigint").format(
+                    sql.Identifier(column.name)
+                )
+                for column in self.table.columns
             ),
             overhead=_ROW_OVERHEAD_BYTES,
             percent=sql.Literal(100 * fraction),
@@ -213,7 +216,7 @@ def _relations(connection: Connection) -> Iterator[_Relation]:
     firsts = range(0, last_id + 1, RUNS_PER_PARTITION)
     for table in (*RUN_TABLES, source_texts):
         parts: dict[str, range | None] = {table.name: None}
-        for first in firsts if table.is_large else ():
+        for first in firsts if is_large(table) else ():
             parts[partition_name(table.name, first)] = range(first, first + RUNS_PER_PARTITION)
         for name, held in parts.items():
             if name in owned:

@@ -18,7 +18,7 @@ HOW_TO_RECORD = f"run TFARCHIVE_RECORD_ANALYSIS=1 pytest tests/ingest/{Path(__fi
 TABLES = [
     table.name
     for table in RECORDED_TABLES
-    if table.is_reproducible
+    if table.info.get("is_reproducible", True)
     and table.name != "run_sizes"  # It depends on how the server compresses.
     and (
         table.name.startswith(("origin", "calls", "executions", "outputs"))

@@ -2,10 +2,10 @@
 
 from alembic.script import ScriptDirectory
 
-from archive.store.alchemy import metadata
 from archive.store.database import Database
 from archive.store.migration import borrow
 from archive.store.schema import own_blueprint
+from archive.store.tables import metadata
 
 CATALOG = """
     WITH tables AS (

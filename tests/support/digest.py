@@ -32,7 +32,7 @@ def digest(connection_or_url):
     query = sql.SQL(" UNION ALL ").join(
         summed.format(table.name, _lines(table))
         for table in TABLES
-        if table.name not in SKIPPED_TABLES and not table.is_incidental
+        if table.name not in SKIPPED_TABLES and not table.info.get("is_incidental")
     )
     return {name: (count, hashed) for name, count, hashed in connection_or_url.execute(query)}
 
@@ -46,7 +46,9 @@ def lines(connection, table_name):
 def _lines(table):
     """Runs go by name and outputs by what they are, since their ids depend on arrival."""
     skipped = {"run_id", "output_id", *SKIPPED_COLUMNS.get(table.name, ())}
-    fields = [sql.Identifier("t", name) for name in table.columns if name not in skipped]
+    fields = [
+        sql.Identifier("t", column.name) for column in table.columns if column.name not in skipped
+    ]
     joins = ""
     if "run_id" in table.columns:
         fields.append(sql.SQL("r.name"))

@@ -19,11 +19,12 @@ from archive.store.tables.tensors import outputs
 Record = dict[str, Any]
 
 _OUTPUT_KEY = ("set_id", "op_id", "slot", "position", "device_number", "mode", "dtype")
+_OUTPUT_COLUMNS = outputs.columns.keys()
 _COMBINED = {
     **dict.fromkeys(("tensor_count", "checked_count", "nonfinite_count", "tail_count"), sum),
-    **dict.fromkeys((name for name in outputs.columns if name.endswith("_total")), sum),
-    **dict.fromkeys((name for name in outputs.columns if name.startswith("first_")), min),
-    **dict.fromkeys((name for name in outputs.columns if name.startswith("last_")), max),
+    **dict.fromkeys((name for name in _OUTPUT_COLUMNS if name.endswith("_total")), sum),
+    **dict.fromkeys((name for name in _OUTPUT_COLUMNS if name.startswith("first_")), min),
+    **dict.fromkeys((name for name in _OUTPUT_COLUMNS if name.startswith("last_")), max),
 }
 
 
@@ -74,7 +75,7 @@ def merge_call_ops(connection: Connection, run_id: int) -> None:
         "DELETE FROM ops WHERE run_id = %s AND op_id = ANY(%b::bigint[])", [run_id, affected]
     )
     kept = [merged[op_id] for op_id in dict.fromkeys(new_ids.values())]
-    copy_rows(connection, ops, [[op[name] for name in ops.columns] for op in kept])
+    copy_rows(connection, ops, [[op[column.name] for column in ops.columns] for op in kept])
     for table in ("executions", "calls"):
         _replace_ids(connection, run_id, table, "op_id", new_ids)
     _merge_outputs(connection, run_id, affected, new_ids)
@@ -106,7 +107,7 @@ def _combined(parts: Sequence[Record]) -> list[Any]:
     for name, combine in _COMBINED.items():
         if known := [part[name] for part in parts if part[name] is not None]:
             row[name] = combine(known)  # type: ignore[operator]
-    return [row[name] for name in outputs.columns]
+    return [row[column.name] for column in outputs.columns]
 
 
 def _replace_ids(

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+import sqlalchemy as sa
 from google.protobuf.message import DecodeError
 from psycopg import sql
 
@@ -15,7 +16,7 @@ from archive.store import ids
 from archive.store.copy import Row, copy_rows, insert_new, unnest
 from archive.store.database import Connection
 from archive.store.locks import source_text_lock
-from archive.store.tables import Table, dumps
+from archive.store.tables import dumps
 from archive.store.tables.ops import op_inputs, ops
 from archive.store.tables.runs import devices
 
@@ -48,7 +49,7 @@ class ProgramRows:
         self._connection = connection
         self._run_id = run_id
         self._key = key
-        self._records: dict[Table, list[Row]] = defaultdict(list)
+        self._records: dict[sa.Table, list[Row]] = defaultdict(list)
         self._texts: dict[bytes, Any] = {}
         self._ops: dict[int, Row] = {}
         self._inputs: list[Row] = []
@@ -137,7 +138,7 @@ class ProgramRows:
         counts: Counter[str] = Counter()
         for table, rows in self._records.items():
             # Derived columns come last, and are left to be filled in.
-            copy_rows(self._connection, table, rows, list(table.columns)[: len(rows[0])])
+            copy_rows(self._connection, table, rows, table.columns.keys()[: len(rows[0])])
             if table in _TOTALS:
                 counts[_TOTALS[table]] = len(rows)
         for buffer in (self._records, self._texts, self._ops, self._inputs, self._devices):

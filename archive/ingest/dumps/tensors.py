@@ -19,7 +19,7 @@ from archive.store.tables.tensors import tensor_values, tensors
 Columns = Mapping[str, NDArray[Any]]
 
 _NONFINITE_COUNTS = ("nan_count", "pos_inf_count", "neg_inf_count")
-_ALL_COLUMNS = list(tensors.columns)
+_ALL_COLUMNS = tensors.columns.keys()
 
 
 class TensorWriter:

@@ -3,27 +3,27 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import sqlalchemy as sa
 from psycopg import sql
 
 from archive.store.copy import Row, copy_rows
 from archive.store.database import Connection
-from archive.store.tables import Table
 
 
 class RowBatch:
     """Takes tables whose first two columns are the run and such an id. Rows omit those two."""
 
     def __init__(self) -> None:
-        self._groups: defaultdict[Table, dict[int, Sequence[Row]]] = defaultdict(dict)
+        self._groups: defaultdict[sa.Table, dict[int, Sequence[Row]]] = defaultdict(dict)
         self.row_count = 0
 
-    def add(self, table: Table, owner_id: int, rows: Sequence[Row]) -> None:
+    def add(self, table: sa.Table, owner_id: int, rows: Sequence[Row]) -> None:
         """`rows` are all that the table holds for the id."""
         if rows and owner_id not in self._groups[table]:
             self._groups[table][owner_id] = rows
             self.row_count += len(rows)
 
-    def add_numbered(self, table: Table, owner_id: int, rows: Iterable[Row]) -> None:
+    def add_numbered(self, table: sa.Table, owner_id: int, rows: Iterable[Row]) -> None:
         """For a table whose third column is the row's position."""
         self.add(table, owner_id, [(position, *row) for position, row in enumerate(rows)])
 
@@ -40,7 +40,9 @@ class RowBatch:
             copy_rows(connection, table, rows)
 
 
-def stored_ids(connection: Connection, table: Table, run_id: int, ids: Iterable[int]) -> set[int]:
+def stored_ids(
+    connection: Connection, table: sa.Table, run_id: int, ids: Iterable[int]
+) -> set[int]:
     query = sql.SQL("SELECT DISTINCT {id} FROM {} WHERE run_id = %s AND {id} = ANY(%b::bigint[])")
-    named = query.format(sql.Identifier(table.name), id=sql.Identifier(list(table.columns)[1]))
+    named = query.format(sql.Identifier(table.name), id=sql.Identifier(table.columns.keys()[1]))
     return {found for (found,) in connection.execute(named, [run_id, list(ids)], prepare=False)}

@@ -1,13 +1,26 @@
-"""The tables, one topic a module."""
+"""The tables, one topic a module, all in one `metadata`."""
 
-import importlib
-import pkgutil
+from archive.store.tables import dumps, endings, graphs, ingests, names, ops, origins, profiles, rollups, runs, signatures, sizes, tensors
+from archive.store.tables.base import Retention, is_large, metadata
 
-from archive.store.tables.base import DECLARED, Table
+__all__ = [
+    "TABLES",
+    "Retention",
+    "dumps",
+    "endings",
+    "graphs",
+    "ingests",
+    "is_large",
+    "metadata",
+    "names",
+    "ops",
+    "origins",
+    "profiles",
+    "rollups",
+    "runs",
+    "signatures",
+    "sizes",
+    "tensors",
+]
 
-__all__ = ["TABLES", "Table"]
-
-for _topic in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_topic.name}")
-
-TABLES = sorted(DECLARED.values(), key=lambda table: (not table.is_large, table.name))
+TABLES = sorted(metadata.tables.values(), key=lambda table: (not is_large(table), table.name))

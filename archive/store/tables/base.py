@@ -1,115 +1,39 @@
-"""The vocabulary in which the tables are declared.
+"""The MetaData that holds every table, and what the tables have in common.
 
-It is plain data, since importing SQLAlchemy would be a third of every ingest's start-up.
-`archive.store.alchemy` gives the same tables to Alembic.
+A table's `info` may hold:
+
+- `retention`: what pruning does to it. Every table that is keyed by run has one.
+- `is_reproducible`: False if analysing a run again need not give the same rows.
+- `is_incidental`: True if two archives of the same files may differ in it.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from enum import Enum, auto
 
-BOOL = "boolean"
-BYTES = "bytea"
-FLOAT8 = "double precision"
-INT2 = "smallint"
-INT4 = "integer"
-INT8 = "bigint"
-TEXT = "text"
-TIME = "timestamp with time zone"
-BOOL_ARRAY = f"{BOOL}[]"
-FLOAT8_ARRAY = f"{FLOAT8}[]"
-INT4_ARRAY = f"{INT4}[]"
-INT8_ARRAY = f"{INT8}[]"
-TEXT_ARRAY = f"{TEXT}[]"
+import sqlalchemy as sa
 
+metadata = sa.MetaData(
+    schema="tfarchive",
+    naming_convention={
+        "pk": "%(table_name)s_pkey",
+        "fk": "%(table_name)s_%(column_0_N_name)s_fkey",
+        "uq": "%(table_name)s_%(column_0_N_name)s_key",
+    },
+)
 
-class ForeignKey(NamedTuple):
-    column: str
-    ondelete: str | None = None
+# How the large tables are partitioned. They have no foreign keys, which would slow COPY tenfold.
+BY_RUN = "RANGE (run_id)"
 
 
-@dataclass
-class Column:
-    name: str
-    type: str
-    comment: str
-    refers_to: ForeignKey | None = None
-    default: str | None = None
-    is_nullable: bool = False
-    is_key: bool = False
-    is_unique: bool = False
-    is_identity: bool = False
+class Retention(Enum):
+    KEPT = auto()
+    PRUNED = auto()
 
 
-class Index:
-    """Takes what SQLAlchemy's Index takes."""
-
-    def __init__(self, name: str, *columns: str, **options: Any) -> None:
-        self.name, self.columns, self.options = name, columns, options
+def run_id_key() -> sa.Column[int]:
+    """Makes the first column of a table whose rows are deleted with their run."""
+    return sa.Column("run_id", sa.Integer, sa.ForeignKey("runs.run_id", ondelete="CASCADE"), primary_key=True, comment="The run.")
 
 
-@dataclass(eq=False)
-class Table:
-    name: str
-    comment: str
-    columns: dict[str, Column] = field(repr=False)
-    indexes: list[Index] = field(repr=False)
-    primary_key: tuple[str, ...] = ()
-    # Its rows go when their run does.
-    is_of_run: bool = False
-    # Pruning drops it. The rest is what a pruned run still answers from.
-    is_detail: bool = False
-    is_large: bool = False
-    # Whether deriving a run anew must give the same rows.
-    is_reproducible: bool = True
-    # Two archives of the same input may differ in it.
-    is_incidental: bool = False
-
-
-DECLARED: dict[str, Table] = {}
-
-
-def key(name: str, kind: str, comment: str, refers_to: ForeignKey | None = None) -> Column:
-    """A column of the primary key."""
-    return Column(name, kind, comment, refers_to, is_key=True)
-
-
-def numbered_key(name: str, kind: str, comment: str) -> Column:
-    return Column(name, kind, comment, is_key=True, is_identity=True)
-
-
-def unique(name: str, kind: str, comment: str) -> Column:
-    return Column(name, kind, comment, is_unique=True)
-
-
-def required(name: str, kind: str, comment: str, *, default: str | None = None) -> Column:
-    return Column(name, kind, comment, default=default)
-
-
-def optional(name: str, kind: str, comment: str, refers_to: ForeignKey | None = None) -> Column:
-    return Column(name, kind, comment, refers_to, is_nullable=True)
-
-
-def table(name: str, comment: str, *items: Column | Index, **traits: Any) -> Table:
-    """`traits` are fields of Table."""
-    columns = {item.name: item for item in items if isinstance(item, Column)}
-    indexes = [item for item in items if isinstance(item, Index)]
-    keys = tuple(column.name for column in columns.values() if column.is_key)
-    DECLARED[name] = replace(Table(name, comment, columns, indexes, keys), **traits)
-    return DECLARED[name]
-
-
-def run_table(name: str, comment: str, *items: Column | Index, **traits: Any) -> Table:
-    """A table keyed by run."""
-    run_id = key("run_id", INT4, "The run.", ForeignKey("runs.run_id", ondelete="CASCADE"))
-    return table(name, comment, run_id, *items, is_of_run=True, **traits)
-
-
-def large_table(
-    name: str, comment: str, *items: Column | Index, primary_key: tuple[str, ...] = ()
-) -> Table:
-    """Detail that is bulk loaded, and partitioned by ranges of run ids.
-
-    It has no foreign keys, which would slow COPY tenfold.
-    """
-    traits = {"is_of_run": True, "is_detail": True, "is_large": True, "primary_key": primary_key}
-    return table(name, comment, required("run_id", INT4, "The run."), *items, **traits)
+def is_large(table: sa.Table) -> bool:
+    """Whether the table is bulk loaded, and partitioned by ranges of run ids."""
+    return "postgresql_partition_by" in table.kwargs

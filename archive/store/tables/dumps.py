@@ -3,151 +3,160 @@
 Ids are derived from content, so a reference can be written before its target has arrived.
 """
 
-from archive.store.tables.base import (
-    BYTES,
-    FLOAT8,
-    INT4,
-    INT4_ARRAY,
-    INT8,
-    INT8_ARRAY,
-    TEXT,
-    TEXT_ARRAY,
-    Column,
-    ForeignKey,
-    Index,
-    key,
-    optional,
-    required,
-    run_table,
-    table,
-)
+from typing import Any
+
+import sqlalchemy as sa
+
+from archive.store.tables.base import Retention, metadata, run_id_key
 
 
-def event_columns() -> list[Column]:
+def event_columns() -> list[sa.Column[Any]]:
     return [
-        required("wall_time", FLOAT8, "When the record was made, in Unix seconds."),
-        optional("event_step", INT8, "DebugEvent.step, which TensorFlow leaves unset."),
+        sa.Column("wall_time", sa.Double, nullable=False, comment="When the record was made, in Unix seconds."),
+        sa.Column("event_step", sa.BigInteger, comment="DebugEvent.step, which TensorFlow leaves unset."),
     ]
 
 
-def record_columns() -> list[Column]:
+def record_columns() -> list[sa.Column[Any]]:
     return [
-        key("set_id", INT8, "The file set."),
-        key("seq", INT4, "The record's position in its file, from 0."),
+        sa.Column("set_id", sa.BigInteger, primary_key=True, comment="The file set."),
+        sa.Column("seq", sa.Integer, primary_key=True, comment="The record's position in its file, from 0."),
         *event_columns(),
     ]
 
 
-file_sets = run_table(
+file_sets = sa.Table(
     "file_sets",
-    "The six files that one process wrote, with its DebugMetadata record.",
-    key("set_id", INT8, "Derived from the metadata record and the prefix."),
-    required("prefix", TEXT, "The files' common name, with start time and host."),
-    required("metadata_digest", BYTES, "A hash of the metadata record, intact or not."),
-    optional("wall_time", FLOAT8, "When dumping began, in Unix seconds."),
-    optional("event_step", INT8, "DebugEvent.step, which TensorFlow leaves unset."),
-    optional("tensorflow_version", TEXT, "As recorded."),
-    optional("file_version", TEXT, "The version of the dump format."),
-    optional("tfdbg_run_id", TEXT, "Shared by the sets of one run; absent before TensorFlow 2.3."),
-    optional("trace_step_basis", INT8_ARRAY, "Hashes of what the traces' steps rest on."),
-    optional("eager_loop", INT8_ARRAY, "The loop from which the eager ops' steps were inferred."),
-    Index("file_sets_by_prefix", "prefix"),
+    metadata,
+    run_id_key(),
+    sa.Column("set_id", sa.BigInteger, primary_key=True, comment="Derived from the metadata record and the prefix."),
+    sa.Column("prefix", sa.Text, nullable=False, comment="The files' common name, with start time and host."),
+    sa.Column("metadata_digest", sa.LargeBinary, nullable=False, comment="A hash of the metadata record, intact or not."),
+    sa.Column("wall_time", sa.Double, comment="When dumping began, in Unix seconds."),
+    sa.Column("event_step", sa.BigInteger, comment="DebugEvent.step, which TensorFlow leaves unset."),
+    sa.Column("tensorflow_version", sa.Text, comment="As recorded."),
+    sa.Column("file_version", sa.Text, comment="The version of the dump format."),
+    sa.Column("tfdbg_run_id", sa.Text, comment="Shared by the sets of one run; absent before TensorFlow 2.3."),
+    sa.Column("trace_step_basis", sa.ARRAY(sa.BigInteger), comment="Hashes of what the traces' steps rest on."),
+    sa.Column("eager_loop", sa.ARRAY(sa.BigInteger), comment="The loop from which the eager ops' steps were inferred."),
+    sa.Index("file_sets_by_prefix", "prefix"),
+    comment="The six files that one process wrote, with its DebugMetadata record.",
+    info={"retention": Retention.KEPT},
 )
 
-source_texts = table(
+source_texts = sa.Table(
     "source_texts",
-    "Source text, stored once however many runs embed it.",
-    key("text_digest", BYTES, "A hash of the text."),
-    required("lines", TEXT_ARRAY, "The text, split at line feeds. Line n is lines[n]."),
+    metadata,
+    sa.Column("text_digest", sa.LargeBinary, primary_key=True, comment="A hash of the text."),
+    sa.Column("lines", sa.ARRAY(sa.Text), nullable=False, comment="The text, split at line feeds. Line n is lines[n]."),
+    comment="Source text, stored once however many runs embed it.",
 )
 
-source_files = run_table(
+source_files = sa.Table(
     "source_files",
-    "SourceFile records.",
+    metadata,
+    run_id_key(),
     *record_columns(),
-    optional("file_index", INT4, "What frames call this file; NULL if damage hid the count."),
-    required("path", TEXT, "The path on the machine that ran the program."),
-    required("host", TEXT, "That machine."),
-    optional(
-        "text_digest",
-        BYTES,
-        "NULL if TensorFlow could not read the file.",
-        ForeignKey("source_texts.text_digest"),
+    sa.Column("file_index", sa.Integer, comment="What frames call this file; NULL if damage hid the count."),
+    sa.Column("path", sa.Text, nullable=False, comment="The path on the machine that ran the program."),
+    sa.Column("host", sa.Text, nullable=False, comment="That machine."),
+    sa.Column(
+        "text_digest", sa.LargeBinary, sa.ForeignKey("source_texts.text_digest"), comment="NULL if TensorFlow could not read the file."
     ),
-    optional("owner", TEXT, "user or library. Derived."),
-    Index("source_files_by_text", "text_digest"),
+    sa.Column("owner", sa.Text, comment="user or library. Derived."),
+    sa.Index("source_files_by_text", "text_digest"),
+    comment="SourceFile records.",
+    info={"retention": Retention.KEPT},
 )
 
-stack_frames = run_table(
+stack_frames = sa.Table(
     "stack_frames",
-    "StackFrameWithId records.",
+    metadata,
+    run_id_key(),
     *record_columns(),
-    required("frame_id", INT8, "Derived from recorded_id."),
-    required("recorded_id", TEXT, "The id that TensorFlow gave the frame."),
-    required("file_index", INT4, "The source file, within the same file set."),
-    optional("line", INT4, "From 1."),
-    optional("col", INT4, "The column, which TensorFlow leaves unset."),
-    required("function", TEXT, "The function's name."),
-    optional("code", TEXT, "The line's text, which TensorFlow leaves unset."),
-    Index("stack_frames_by_id", "run_id", "frame_id"),
+    sa.Column("frame_id", sa.BigInteger, nullable=False, comment="Derived from recorded_id."),
+    sa.Column("recorded_id", sa.Text, nullable=False, comment="The id that TensorFlow gave the frame."),
+    sa.Column("file_index", sa.Integer, nullable=False, comment="The source file, within the same file set."),
+    sa.Column("line", sa.Integer, comment="From 1."),
+    sa.Column("col", sa.Integer, comment="The column, which TensorFlow leaves unset."),
+    sa.Column("function", sa.Text, nullable=False, comment="The function's name."),
+    sa.Column("code", sa.Text, comment="The line's text, which TensorFlow leaves unset."),
+    sa.Index("stack_frames_by_id", "run_id", "frame_id"),
+    comment="StackFrameWithId records.",
+    info={"retention": Retention.KEPT},
 )
 
-stacks = run_table(
+stacks = sa.Table(
     "stacks",
-    "Each distinct call stack, with the innermost frame that is the user's own.",
-    key("stack_id", INT8, "Derived from the host and the frames."),
-    required("host", TEXT, "The machine."),
-    required("frame_ids", INT8_ARRAY, "Outermost first."),
-    optional("file", TEXT, "The user's file. Derived."),
-    optional("line", INT4, "The user's line, from 1. Derived."),
-    optional("function", TEXT, "The user's function. Derived."),
-    optional("code", TEXT, "The text of the user's line, stripped. Derived."),
+    metadata,
+    run_id_key(),
+    sa.Column("stack_id", sa.BigInteger, primary_key=True, comment="Derived from the host and the frames."),
+    sa.Column("host", sa.Text, nullable=False, comment="The machine."),
+    sa.Column("frame_ids", sa.ARRAY(sa.BigInteger), nullable=False, comment="Outermost first."),
+    sa.Column("file", sa.Text, comment="The user's file. Derived."),
+    sa.Column("line", sa.Integer, comment="The user's line, from 1. Derived."),
+    sa.Column("function", sa.Text, comment="The user's function. Derived."),
+    sa.Column("code", sa.Text, comment="The text of the user's line, stripped. Derived."),
+    comment="Each distinct call stack, with the innermost frame that is the user's own.",
+    info={"retention": Retention.KEPT},
 )
 
-debugged_graphs = run_table(
+debugged_graphs = sa.Table(
     "debugged_graphs",
-    "DebuggedGraph records.",
+    metadata,
+    run_id_key(),
     *record_columns(),
-    required("graph_id", TEXT, "Random, and new in every process."),
-    required("name", TEXT, "Not unique. Empty for the outermost graph."),
-    optional("outer_graph_id", TEXT, "The graph that this one was built in, not called from."),
-    required("instrumented_ops", TEXT_ARRAY, "TensorFlow leaves this empty."),
-    optional("original_graph_def", BYTES, "A serialised GraphDef, if recorded."),
-    optional("instrumented_graph_def", BYTES, "The same, with the debugger's ops."),
-    optional("graph", TEXT, "The name, numbered where it repeats: ops.graph. Derived."),
-    optional("function_id", INT8, "Equal for the traces of one tf.function. Derived."),
+    sa.Column("graph_id", sa.Text, nullable=False, comment="Random, and new in every process."),
+    sa.Column("name", sa.Text, nullable=False, comment="Not unique. Empty for the outermost graph."),
+    sa.Column("outer_graph_id", sa.Text, comment="The graph that this one was built in, not called from."),
+    sa.Column("instrumented_ops", sa.ARRAY(sa.Text), nullable=False, comment="TensorFlow leaves this empty."),
+    sa.Column("original_graph_def", sa.LargeBinary, comment="A serialised GraphDef, if recorded."),
+    sa.Column("instrumented_graph_def", sa.LargeBinary, comment="The same, with the debugger's ops."),
+    sa.Column("graph", sa.Text, comment="The name, numbered where it repeats: ops.graph. Derived."),
+    sa.Column("function_id", sa.BigInteger, comment="Equal for the traces of one tf.function. Derived."),
+    comment="DebuggedGraph records.",
+    info={"retention": Retention.KEPT},
 )
 
-op_creations = run_table(
+op_creations = sa.Table(
     "op_creations",
-    "GraphOpCreation records. The tables ops and op_inputs hold the graph that they make.",
+    metadata,
+    run_id_key(),
     *record_columns(),
-    required("op_id", INT8, "The op."),
-    required("op_type", TEXT, "As recorded."),
-    required("graph_name", TEXT, "As recorded."),
-    optional("device_name", TEXT, "The requested device, which TensorFlow leaves unset."),
-    required("input_names", TEXT_ARRAY, "Each as op:slot."),
-    required("num_outputs", INT4, "How many outputs the op has."),
-    required("output_tensor_ids", INT4_ARRAY, "Symbolic ids, unique within the process."),
-    optional("stack_id", INT8, "Where the op was created."),
+    sa.Column("op_id", sa.BigInteger, nullable=False, comment="The op."),
+    sa.Column("op_type", sa.Text, nullable=False, comment="As recorded."),
+    sa.Column("graph_name", sa.Text, nullable=False, comment="As recorded."),
+    sa.Column("device_name", sa.Text, comment="The requested device, which TensorFlow leaves unset."),
+    sa.Column("input_names", sa.ARRAY(sa.Text), nullable=False, comment="Each as op:slot."),
+    sa.Column("num_outputs", sa.Integer, nullable=False, comment="How many outputs the op has."),
+    sa.Column("output_tensor_ids", sa.ARRAY(sa.Integer), nullable=False, comment="Symbolic ids, unique within the process."),
+    sa.Column("stack_id", sa.BigInteger, comment="Where the op was created."),
+    comment="GraphOpCreation records. The tables ops and op_inputs hold the graph that they make.",
+    info={"retention": Retention.KEPT},
 )
 
-debugged_devices = run_table(
+debugged_devices = sa.Table(
     "debugged_devices",
-    "DebuggedDevice records.",
+    metadata,
+    run_id_key(),
     *record_columns(),
-    required("device_number", INT4, "What the executions of this file set call the device."),
-    required("device_id", INT8, "The device."),
+    sa.Column("device_number", sa.Integer, nullable=False, comment="What the executions of this file set call the device."),
+    sa.Column("device_id", sa.BigInteger, nullable=False, comment="The device."),
+    comment="DebuggedDevice records.",
+    info={"retention": Retention.KEPT},
 )
 
-other_events = run_table(
+other_events = sa.Table(
     "other_events",
-    "Intact records that fit no other table: a bare graph id, or a payload that is not understood.",
-    key("file_id", INT8, "The file."),
-    key("seq", INT4, "The record's position in its file, from 0."),
-    optional("wall_time", FLOAT8, "When the record was made, in Unix seconds."),
-    optional("event_step", INT8, "DebugEvent.step, which TensorFlow leaves unset."),
-    optional("payload", TEXT, "The name of the DebugEvent field that is set, if it is known."),
-    optional("graph_id", TEXT, "The bare graph id."),
-    required("record", BYTES, "The record's bytes."),
+    metadata,
+    run_id_key(),
+    sa.Column("file_id", sa.BigInteger, primary_key=True, comment="The file."),
+    sa.Column("seq", sa.Integer, primary_key=True, comment="The record's position in its file, from 0."),
+    sa.Column("wall_time", sa.Double, comment="When the record was made, in Unix seconds."),
+    sa.Column("event_step", sa.BigInteger, comment="DebugEvent.step, which TensorFlow leaves unset."),
+    sa.Column("payload", sa.Text, comment="The name of the DebugEvent field that is set, if it is known."),
+    sa.Column("graph_id", sa.Text, comment="The bare graph id."),
+    sa.Column("record", sa.LargeBinary, nullable=False, comment="The record's bytes."),
+    comment="Intact records that fit no other table: a bare graph id, or a payload that is not understood.",
+    info={"retention": Retention.KEPT},
 )

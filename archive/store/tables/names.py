@@ -1,10 +1,13 @@
 """Names that runs once had."""
 
-from archive.store.tables.base import TEXT, key, table
+import sqlalchemy as sa
 
-former_names = table(
+from archive.store.tables.base import metadata
+
+former_names = sa.Table(
     "former_names",
-    "The names of deleted and renamed runs. They are never read as a prefix of another.",
-    key("name", TEXT, "The name, which a new run may take."),
-    is_incidental=True,
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True, comment="The name, which a new run may take."),
+    comment="The names of deleted and renamed runs. They are never read as a prefix of another.",
+    info={"is_incidental": True},
 )

@@ -1,38 +1,29 @@
 """What matching the ops of two runs needs, worked out once for each run."""
 
-from archive.store.tables.base import (
-    BOOL,
-    BOOL_ARRAY,
-    INT4,
-    INT4_ARRAY,
-    INT8,
-    INT8_ARRAY,
-    TEXT,
-    key,
-    optional,
-    required,
-    run_table,
-)
+import sqlalchemy as sa
+
+from archive.store.tables.base import Retention, metadata, run_id_key
 
 # Arrays, since matching reads a graph whole, and since they compress: most hashes repeat.
-graph_signatures = run_table(
+graph_signatures = sa.Table(
     "graph_signatures",
-    "Hashes by which the ops of one graph are matched; 0 stands for none. Derived.",
-    key("number", INT4, "Graphs that ran come first, in the order in which they were built."),
-    required("basis", TEXT, "A hash of the rows that this was derived from."),
-    required("kind", TEXT, "graph, profiled, or eager for all eager ops and calls."),
-    required("name", TEXT, "The graph's name, without counters."),
-    optional("caller", INT8, "The user's line that first called it."),
-    required("has_run", BOOL, "Whether a call or a tensor of it was recorded."),
-    required("structure", INT8, "Its ops' types, scopes, code and edges, in order."),
-    required("sizes", INT8, "The sizes of its ops' outputs."),
-    required("distinct_lines", INT8_ARRAY, "The distinct values of lines."),
-    required("distinct_links", INT8_ARRAY, "The distinct pairs of types that an edge joins."),
-    required("op_ids", INT8_ARRAY, "Its ops. An op's number is its place here, from 1."),
-    required("is_feeder", BOOL_ARRAY, "By op: it is a constant, an argument or a variable read."),
-    required("anchors", INT4_ARRAY, "By op: the number of the op that it serves."),
+    metadata,
+    run_id_key(),
+    sa.Column("number", sa.Integer, primary_key=True, comment="Graphs that ran come first, in the order in which they were built."),
+    sa.Column("basis", sa.Text, nullable=False, comment="A hash of the rows that this was derived from."),
+    sa.Column("kind", sa.Text, nullable=False, comment="graph, profiled, or eager for all eager ops and calls."),
+    sa.Column("name", sa.Text, nullable=False, comment="The graph's name, without counters."),
+    sa.Column("caller", sa.BigInteger, comment="The user's line that first called it."),
+    sa.Column("has_run", sa.Boolean, nullable=False, comment="Whether a call or a tensor of it was recorded."),
+    sa.Column("structure", sa.BigInteger, nullable=False, comment="Its ops' types, scopes, code and edges, in order."),
+    sa.Column("sizes", sa.BigInteger, nullable=False, comment="The sizes of its ops' outputs."),
+    sa.Column("distinct_lines", sa.ARRAY(sa.BigInteger), nullable=False, comment="The distinct values of lines."),
+    sa.Column("distinct_links", sa.ARRAY(sa.BigInteger), nullable=False, comment="The distinct pairs of types that an edge joins."),
+    sa.Column("op_ids", sa.ARRAY(sa.BigInteger), nullable=False, comment="Its ops. An op's number is its place here, from 1."),
+    sa.Column("is_feeder", sa.ARRAY(sa.Boolean), nullable=False, comment="By op: it is a constant, an argument or a variable read."),
+    sa.Column("anchors", sa.ARRAY(sa.Integer), nullable=False, comment="By op: the number of the op that it serves."),
     *(
-        required(name, INT8_ARRAY, f"By op: {meaning}.")
+        sa.Column(name, sa.ARRAY(sa.BigInteger), nullable=False, comment=f"By op: {meaning}.")
         for name, meaning in (
             ("roles", "what it does for its anchor"),
             ("types", "its type"),
@@ -51,7 +42,9 @@ graph_signatures = run_table(
             ("by_name", "its type and full name, if it has no edges"),
         )
     ),
-    required("producers", INT4_ARRAY, "By edge: the number of the op that it leaves."),
-    required("consumers", INT4_ARRAY, "By edge: the number of the op that it enters."),
-    required("ports", INT4_ARRAY, "By edge: which input of the consumer it is."),
+    sa.Column("producers", sa.ARRAY(sa.Integer), nullable=False, comment="By edge: the number of the op that it leaves."),
+    sa.Column("consumers", sa.ARRAY(sa.Integer), nullable=False, comment="By edge: the number of the op that it enters."),
+    sa.Column("ports", sa.ARRAY(sa.Integer), nullable=False, comment="By edge: which input of the consumer it is."),
+    comment="Hashes by which the ops of one graph are matched; 0 stands for none. Derived.",
+    info={"retention": Retention.KEPT},
 )

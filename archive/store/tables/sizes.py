@@ -1,13 +1,15 @@
 """How much room each run takes."""
 
-from archive.store.tables.base import INT8, required, run_table
+import sqlalchemy as sa
 
-run_sizes = run_table(
+from archive.store.tables.base import Retention, metadata, run_id_key
+
+run_sizes = sa.Table(
     "run_sizes",
-    "An estimate of each run's share of the tables and their indexes. Derived.",
-    required("summary_bytes", INT8, "What pruning keeps."),
-    required("detail_bytes", INT8, "What pruning drops, or has dropped."),
-    # Rows count as the server happened to pack and compress them.
-    is_reproducible=False,
-    is_incidental=True,
+    metadata,
+    run_id_key(),
+    sa.Column("summary_bytes", sa.BigInteger, nullable=False, comment="What pruning keeps."),
+    sa.Column("detail_bytes", sa.BigInteger, nullable=False, comment="What pruning drops, or has dropped."),
+    comment="An estimate of each run's share of the tables and their indexes. Derived.",
+    info={"retention": Retention.KEPT, "is_reproducible": False, "is_incidental": True},
 )
