@@ -96,7 +96,7 @@ def measure(python, mode):
 
 
 def main(python):
-    from archive.wording import text
+    from archive import text
 
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
     plain = measure(python, None)

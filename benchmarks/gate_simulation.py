@@ -17,11 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive import Archive
-from archive.formats.checksums import masked_crc
-from archive.formats.messages import Event, RunMetadata
-from archive.library.checking import CheckResult, Verdict
-from archive.store.database import Database
-from archive.store.server import PrivateServer
+from archive.analysis.check.queries import CheckResult, Verdict
+from archive.db.database import Database
+from archive.db.server import PrivateServer
+from archive.formats.protobuf.messages import Event, RunMetadata
+from archive.formats.tfrecord.checksums import masked_crc
 
 OPS, STEPS = 150, 20
 STEP_NOISE, RUN_NOISE = 0.10, 0.03

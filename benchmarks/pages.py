@@ -14,9 +14,9 @@ from pathlib import Path
 import httpx2
 
 from archive import Archive
-from archive.store.database import Connection, Database
-from archive.store.server import PrivateServer
-from archive.store.statistics import refresh_statistics
+from archive.db.database import Connection, Database
+from archive.db.server import PrivateServer
+from archive.db.statistics import refresh_statistics
 from tests.support.dumps import Dump
 from tests.support.fixtures_web import SIGNED_IN, running_site
 

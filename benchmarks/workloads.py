@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from archive.formats.checksums import masked_crc
-from archive.formats.framing import Records, read_records
-from archive.formats.messages import DebugEvent, Event
+from archive.formats.protobuf.messages import DebugEvent, Event
+from archive.formats.tfrecord.checksums import masked_crc
+from archive.formats.tfrecord.framing import Records, read_records
 
 TENSORFLOW_SIDE = Path(__file__).parent / "tensorflow_side"
 BIG_DUMP = Path(__file__).parents[1] / "examples" / "programs" / "big_dump.py"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from google.protobuf import json_format, text_format
 
-from archive.formats.dtypes import DTYPES
-from archive.formats.messages import AttrValue, Event, RunMetadata, TensorProto, XSpace
+from archive.formats.protobuf.messages import AttrValue, Event, RunMetadata, TensorProto, XSpace
+from archive.formats.tensors.dtypes import DTYPES
 
 
 def framing_seeds() -> Iterator[bytes]:

@@ -7,16 +7,16 @@ from contextlib import suppress
 
 from google.protobuf.message import DecodeError
 
-from archive.formats import checksums, framing
+from archive.formats.captures.xspace import read_xspace
 from archive.formats.detection import HEAD_BYTES, FileFormat, detect
-from archive.formats.dtypes import Kind, describe_dtype
 from archive.formats.errors import FormatError
-from archive.formats.events import EventDecoder, looks_like_debug_metadata
-from archive.formats.messages import RunMetadata, TensorProto
-from archive.formats.run_metadata import message_digest, parse_whole, read_run_metadata
-from archive.formats.step_stats import read_traced_step
-from archive.formats.tensors import decode_tensor, to_portable_array
-from archive.formats.xspace import read_xspace
+from archive.formats.event_files.events import EventDecoder, looks_like_debug_metadata
+from archive.formats.protobuf.messages import RunMetadata, TensorProto
+from archive.formats.run_metadata.bare import message_digest, parse_whole, read_run_metadata
+from archive.formats.run_metadata.step_stats import read_traced_step
+from archive.formats.tensors.dtypes import Kind, describe_dtype
+from archive.formats.tensors.values import decode_tensor, to_portable_array
+from archive.formats.tfrecord import checksums, framing
 
 # A fuzzer cannot guess checksums, so the parts between these marks are framed for it.
 MARK = b"|"

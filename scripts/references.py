@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from archive.cli.app import build_program
-from archive.store.database import Database
-from archive.store.server import PrivateServer
+from archive.db.database import Database
+from archive.db.server import PrivateServer
 from scripts import cli_reference, sql_reference
 
 DOCS = Path(__file__).parents[1] / "docs"

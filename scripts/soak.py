@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from archive import Archive
-from archive.store.server import PrivateServer
+from archive.db.server import PrivateServer
 from tests.support.digest import digest
 
 JOB = Path(__file__).parents[1] / "examples" / "programs" / "endless.py"

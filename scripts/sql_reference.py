@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from archive.store.database import Connection
+from archive.db.database import Connection
 from scripts import markdown
 
 # A function's columns are those of its result type.

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from archive.store.database import Database
-from archive.store.server import PrivateServer
-from archive.store.server.programs import find_programs
+from archive.db.database import Database
+from archive.db.server import PrivateServer
+from archive.db.server.programs import find_programs
 from tests.support.postgres import running_server
 
 pytest_plugins = [

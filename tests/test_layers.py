@@ -3,34 +3,71 @@
 import ast
 from pathlib import Path
 
-PACKAGE = Path(__file__).parents[1] / "archive"
-LAYERS = [
-    *("formats", "store", "derive", "lake", "ingest", "record"),
-    *("library", "wording", "web", "cli"),
-]
+import pytest
+
+import archive
+
+ROOT = Path(__file__).parents[1]
+# Within each package, a member imports only those before it.
+LAYERS = {
+    "archive": [
+        *("errors", "resources", "text", "parsing", "formats", "files", "db", "analysis"),
+        *("export", "ingest", "retention", "record", "administration", "api", "web", "cli"),
+    ],
+    "archive.formats": [
+        *("errors", "limits", "text", "zeros", "endings", "tfrecord", "protobuf", "tensors"),
+        *("dumps", "event_files", "run_metadata", "captures", "detection"),
+    ],
+    "archive.analysis": [
+        *("filters", "runs", "tensors", "profiles", "faults", "compare", "history", "check"),
+        *("stages", "reanalysis", "catching_up"),
+    ],
+}
 
 
-def imported_layers(path):
+def imports_of(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.ImportFrom | ast.Import):
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
             for alias in node.names:
-                package, _, rest = f"{prefix}{alias.name}".partition(".")
-                if package == "archive" and (layer := rest.partition(".")[0]) in LAYERS:
-                    yield layer
+                if node.module == "archive" and alias.name in archive._HOMES:
+                    yield f"archive.{archive._HOMES[alias.name]}"
+                else:
+                    yield f"{node.module}.{alias.name}"
 
 
-def test_no_package_imports_a_later_one():
+def members_of(package):
+    """The source files of each module and package directly inside it."""
+    return {
+        path.stem: [path] if path.is_file() else list(path.rglob("*.py"))
+        for path in (ROOT / package.replace(".", "/")).iterdir()
+        if not path.name.startswith("__")
+        and (path.suffix == ".py" or (path / "__init__.py").exists())
+    }
+
+
+def imported_members(package, paths):
+    return {
+        name.removeprefix(f"{package}.").partition(".")[0]
+        for path in paths
+        for name in imports_of(path)
+        if name.startswith(f"{package}.")
+    }
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_no_layer_imports_a_later_one(package):
+    layers, members = LAYERS[package], members_of(package)
+    assert set(members) == set(layers)
     backwards = [
-        (str(path.relative_to(PACKAGE)), imported)
-        for rank, layer in enumerate(LAYERS)
-        for path in (PACKAGE / layer).rglob("*.py")
-        for imported in imported_layers(path)
-        if LAYERS.index(imported) > rank
+        (str(path.relative_to(ROOT)), imported)
+        for rank, layer in enumerate(layers)
+        for path in members[layer]
+        for imported in imported_members(package, [path]) & set(layers[rank + 1 :])
     ]
-
     assert backwards == []
 
 
-def test_every_package_is_a_layer():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
+def test_text_imports_nothing_of_ours():
+    assert imported_members("archive", members_of("archive")["text"]) == {"text"}

@@ -35,8 +35,8 @@ fi
 "${as_user[@]}" env -u PYTHONDONTWRITEBYTECODE -u TFARCHIVE_TEST_SERVER -u TFARCHIVE_TEST_CITUS \
     HOME="$copy" TMPDIR="$copy/tmp" TFARCHIVE_PG_BIN=conda-forge \
     "$scratch/floors/bin/python" -m pytest --quiet --tb=short --numprocesses 2 --dist loadfile \
-    tests/store/test_{private_server,db_commands,upgrades}.py \
+    tests/db/test_{private_server,db_commands,upgrades}.py \
     tests/formats/test_tensors.py \
-    tests/compare/test_alignment.py \
-    tests/retention/test_parquet.py \
+    tests/analysis/compare/test_alignment.py \
+    tests/export/test_parquet.py \
     tests/web/test_access.py

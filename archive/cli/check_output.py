@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from archive import text
 from archive.cli import output
-from archive.library.rows import Row
-from archive.wording import text
-from archive.wording.figures import METRIC_LABELS, change, quantity
+from archive.db.rows import Row
+from archive.text.figures import METRIC_LABELS, change, quantity
 
 if TYPE_CHECKING:
-    from archive.library.checking import CheckResult
+    from archive.analysis.check.queries import CheckResult
 
 _FINDINGS_SHOWN = 10
 

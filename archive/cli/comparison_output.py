@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+from archive import text
 from archive.cli import output, timing_output
 from archive.cli.output import Column
-from archive.library.rows import Row, Rows
-from archive.wording import text
+from archive.db.rows import Row, Rows
 
 if TYPE_CHECKING:
-    from archive.library.comparison import Comparison, SourceDiff, TensorDifferences
+    from archive.analysis.compare.comparison import Comparison, SourceDiff, TensorDifferences
 
 ALIGNMENT_COLUMNS = (
     Column("baseline", "baseline_op_name"),

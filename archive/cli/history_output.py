@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 from statistics import median
 
+from archive import text
+from archive.analysis.history import report as trend_wording
+from archive.analysis.history.trends import Change, ChangeKind, HistoryReport, Trend
 from archive.cli import output
-from archive.library import trend_wording
-from archive.library.trends import Change, ChangeKind, HistoryReport, Trend
-from archive.wording import text
-from archive.wording.figures import METRIC_LABELS, quantity
+from archive.text.figures import METRIC_LABELS, quantity
 
 _BARS, _PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
 _SPARKLINE_CELLS = 40

@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
+from archive import text
+from archive.db.rows import Row
 from archive.formats.text import storable
 from archive.ingest.problems import Problem
 from archive.ingest.report import IngestReport, Outcome, RunReport, Unapplied
-from archive.library.rows import Row
-from archive.wording import records, text
+from archive.text import record_counts
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,8 +22,8 @@ class Event:
 
 
 def of_run(run: RunReport) -> Event:
-    added = {kind: run.added[kind] for kind in records.NOUNS if kind in run.added}
-    gains = records.counts(added)
+    added = {kind: run.added[kind] for kind in record_counts.NOUNS if kind in run.added}
+    gains = record_counts.counts(added)
     facts = {"run": run.run, "run_id": run.run_id, **added}
     return Event("info", run.outcome.value, f"{run.run}: {gains}" if gains else run.run, facts)
 

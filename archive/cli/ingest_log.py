@@ -8,15 +8,15 @@ from typing import Self
 
 import typer
 
+from archive import text
 from archive.cli import ingest_events
 from archive.cli.failures import without_passwords
 from archive.cli.ingest_events import Event
 from archive.cli.output import notice
+from archive.db.rows import Rows
 from archive.errors import ArchiveError
 from archive.ingest.progress import Progress
 from archive.ingest.report import IngestReport, RunReport
-from archive.library.rows import Rows
-from archive.wording import text
 
 
 class IngestLog(Progress):

@@ -4,15 +4,14 @@ import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 
-from archive import Archive, UnavailableError
+from archive import Archive, UnavailableError, text
 from archive.cli import ingest_events
 from archive.cli.ingest_events import Event
 from archive.cli.output import notice, say
+from archive.db.rows import Rows
 from archive.ingest.progress import Progress
 from archive.ingest.report import IngestReport, RunReport
-from archive.library.rows import Rows
-from archive.wording import text
-from archive.wording.records import NOUNS
+from archive.text.record_counts import NOUNS
 
 _MOST_LISTED = 20
 

@@ -9,7 +9,7 @@ from archive.cli.output import Format, notice
 
 if TYPE_CHECKING:
     from archive import Archive
-    from archive.store.database import Database
+    from archive.db.database import Database
 
 _db: ContextVar[str | None] = ContextVar("db", default=None)
 _require_db: ContextVar[bool] = ContextVar("require_db", default=False)
@@ -83,7 +83,7 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first."
 
 def chosen_database() -> "Database":
     """The database that the command line or the environment names. It does not connect."""
-    from archive.store.database import Database
+    from archive.db.database import Database
 
     return Database.resolve(_db.get(), allow_private=not _require_db.get())
 

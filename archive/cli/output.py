@@ -15,12 +15,12 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
+from archive import text
 from archive.cli.tables import Column as Column
 from archive.cli.tables import fold, labelled_lines, lay_out
+from archive.db.rows import Rows
 from archive.errors import UsageError
-from archive.library.rows import Rows
-from archive.library.values import to_jsonable, to_text
-from archive.wording import text
+from archive.text.values import to_jsonable, to_text
 
 _LINES_PER_WRITE = 1000
 _FORMULA_STARTS = ("=", "+", "-", "@")

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
+from archive import text
 from archive.cli.output import notice
 from archive.ingest.progress import Progress
-from archive.wording import text
 
 
 class _ProgressBar(Progress):

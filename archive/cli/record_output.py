@@ -5,11 +5,11 @@ import sys
 from contextlib import redirect_stdout, suppress
 
 from archive import Archive, ArchiveError, Run
+from archive.analysis.faults.report import describe
 from archive.cli.output import notice, print_report
-from archive.library.fault_report import describe
-from archive.library.recording import Recorded
+from archive.db.database import Database
+from archive.record.recording import Recorded
 from archive.record.settings import PROFILE
-from archive.store.database import Database
 
 
 def tell(message: str) -> None:

@@ -7,8 +7,8 @@ from decimal import Decimal
 from itertools import zip_longest
 from typing import Any
 
-from archive.library.rows import Row, Rows
-from archive.wording import text
+from archive import text
+from archive.db.rows import Row, Rows
 
 _GAP = "  "
 # Folded narrower than this, a column is harder to read than one record below the other.

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from archive.errors import UsageError
-from archive.wording.parsing import parse_share
+from archive.parsing import parse_share
 
 
 def _fraction(text: str) -> float:

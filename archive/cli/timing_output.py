@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from archive import text
 from archive.cli import output
 from archive.cli.output import Column
-from archive.library.rows import Row, Rows
-from archive.wording import text
-from archive.wording.figures import METRIC_LABELS, change, quantity, why_unchanged
+from archive.db.rows import Row, Rows
+from archive.text.figures import METRIC_LABELS, change, quantity, why_unchanged
 
 if TYPE_CHECKING:
-    from archive.library.timing import TimeComparison
+    from archive.analysis.compare.timing import TimeComparison
 
 # With no op to name, these many of the largest movers show that the ops were looked at.
 _QUIET_OPS_SHOWN = 3

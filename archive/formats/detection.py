@@ -3,13 +3,13 @@
 import re
 from enum import StrEnum
 
-from archive.formats.checksums import masked_crc
+from archive.formats.captures.xspace import looks_like_xspace
 from archive.formats.endings import looks_like_ending
-from archive.formats.events import EVENT_FILE_VERSION, looks_like_event_file
-from archive.formats.framing import HEADER_BYTES, first_record
+from archive.formats.event_files.events import EVENT_FILE_VERSION, looks_like_event_file
 from archive.formats.limits import HEAD_BYTES
-from archive.formats.run_metadata import looks_like_run_metadata
-from archive.formats.xspace import looks_like_xspace
+from archive.formats.run_metadata.bare import looks_like_run_metadata
+from archive.formats.tfrecord.checksums import masked_crc
+from archive.formats.tfrecord.framing import HEADER_BYTES, first_record
 
 __all__ = ["HEAD_BYTES", "FileFormat", "detect"]
 

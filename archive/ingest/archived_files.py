@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from archive.formats.framing import Damage, DamageKind, read_records
+from archive.db.database import Connection
+from archive.files.listing import InputFile
 from archive.formats.text import storable
-from archive.ingest.locations import InputFile
+from archive.formats.tfrecord.framing import Damage, DamageKind, read_records
 from archive.ingest.writer import fingerprint
-from archive.store.database import Connection
 
 
 @dataclass(frozen=True, slots=True)

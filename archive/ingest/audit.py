@@ -7,12 +7,12 @@ from datetime import datetime
 
 from psycopg import sql
 
+from archive.db.database import Connection
 from archive.formats.text import storable
 from archive.ingest.naming import log_folder
 from archive.ingest.problems import Problem
 from archive.ingest.report import RECORD_KINDS, Copy, IngestReport, Outcome, RunReport
 from archive.ingest.scan import DUMP, Found, Root, recall
-from archive.store.database import Connection
 
 Totals = Mapping[int, Counter[str]]
 

@@ -12,13 +12,13 @@ from typing import Any, Self
 
 import psycopg
 
+from archive.db.database import Database
 from archive.errors import ArchiveError, UnavailableError, UsageError
+from archive.files.object_stores import is_url
 from archive.ingest.journal import Ticket
 from archive.ingest.progress import Progress
 from archive.ingest.scan import LogFolder
 from archive.ingest.workers import T, Task
-from archive.store.database import Database
-from archive.store.object_stores import is_url
 
 _CHECK_SECONDS = 2
 # Long enough for a cluster that starts its workers on demand.

@@ -7,13 +7,17 @@ from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
-from archive.derive import settle
+from archive.analysis.stages import settle
+from archive.db.database import Connection
+from archive.db.locks import run_lock
+from archive.db.partitions import ensure_partitions
+from archive.db.statistics import refresh_statistics
 from archive.formats.detection import FileFormat
 from archive.ingest.archived_files import archived_files
-from archive.ingest.dumps.file_sets import plan_dumps
-from archive.ingest.endings import plan_endings
-from archive.ingest.event_files import plan_event_files
-from archive.ingest.message_files import MessagePlanner
+from archive.ingest.importers.dumps.file_sets import plan_dumps
+from archive.ingest.importers.endings import plan_endings
+from archive.ingest.importers.event_files import plan_event_files
+from archive.ingest.importers.message_files import MessagePlanner
 from archive.ingest.options import IngestOptions
 from archive.ingest.plan import Plan, Task
 from archive.ingest.problems import (
@@ -29,10 +33,6 @@ from archive.ingest.report import IngestReport, Outcome, RunReport
 from archive.ingest.restoring import absorb_run, left_out, not_reread, not_restored, reread_run
 from archive.ingest.scan import DUMP, Found, LogFolder, remember
 from archive.ingest.writer import RunWriter
-from archive.store.database import Connection
-from archive.store.locks import run_lock
-from archive.store.partitions import ensure_partitions
-from archive.store.statistics import refresh_statistics
 
 _SPOOL_MEMORY_BYTES = 32 << 20
 # Below these, even a bad plan settles a run in less time than analysing takes.

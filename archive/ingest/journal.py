@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
+from archive.db.database import Connection
+from archive.db.ids import content_id
+from archive.files.redaction import logged_path, without_credentials
 from archive.formats.text import storable
 from archive.ingest.report import RECORD_KINDS, IngestReport, Outcome
-from archive.store.database import Connection
-from archive.store.ids import content_id
-from archive.store.logged import logged_path, without_credentials
 
 # The first key of the advisory lock that the view ingest_log looks for: "tfai".
 _ALIVE = 0x74666169

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from archive.db.database import Connection
 from archive.formats.errors import FormatError
 from archive.ingest.options import IngestOptions
 from archive.ingest.problems import Problem, from_failure, path_source, record_problems
 from archive.ingest.report import IngestReport, Outcome, Unapplied
 from archive.ingest.scan import Found, LogFolder, remember
 from archive.ingest.tag_sources import MAX_TAG_FILE_BYTES, parse_tag_file
-from archive.store.database import Connection
 
 _ADD_MISSING = """
     INSERT INTO run_tags

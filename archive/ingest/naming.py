@@ -5,9 +5,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection
 
+from archive.analysis.runs.names import is_reference
 from archive.formats.text import storable
 from archive.ingest.renaming import MAX_UNDATED_LENGTH
-from archive.store.names import is_reference
 
 # The folders that TensorFlow and Keras make inside the one that the user chose.
 _GENERIC_ENDING = re.compile(r"(/(events|train|validation|plugins/profile(/[^/]+)?))+$")

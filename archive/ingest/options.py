@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from archive.analysis.runs.names import check_name, check_tag
 from archive.errors import UsageError
 from archive.ingest.tag_sources import PathPattern
-from archive.store.names import check_name, check_tag
 
 
 @dataclass(frozen=True)

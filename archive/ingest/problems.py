@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import psycopg
 
+from archive.db.database import Connection
+from archive.db.ids import content_id
 from archive.formats.errors import FormatError, LimitError, UnfinishedError
-from archive.formats.framing import Damage, DamageKind
 from archive.formats.limits import MAX_RECORD_BYTES
 from archive.formats.text import storable
-from archive.store.database import Connection
-from archive.store.ids import content_id
+from archive.formats.tfrecord.framing import Damage, DamageKind
 
 # Failures that are one file's fault, and so must not stop the others.
 FILE_FAILURES = (OSError, FormatError, psycopg.DataError, psycopg.errors.ProgramLimitExceeded)

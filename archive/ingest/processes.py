@@ -11,11 +11,11 @@ from contextlib import suppress
 from multiprocessing.connection import Connection as Pipe
 from typing import Any, Self
 
+from archive.db.database import Database
 from archive.errors import UnavailableError
 from archive.ingest.progress import Progress
 from archive.ingest.scan import LogFolder
 from archive.ingest.workers import T, Task
-from archive.store.database import Database
 
 _PROGRESS_SECONDS = 0.2
 _WORKER_DIED = "A worker process died, perhaps for lack of memory"

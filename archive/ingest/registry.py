@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from archive.db.database import Connection
+from archive.db.locks import registry_transaction
 from archive.formats.text import storable
 from archive.ingest.renaming import Renamed, free_name, hand_over
-from archive.store.database import Connection
-from archive.store.locks import registry_transaction
 
 # Stands for a run that the user deleted. Real ids start at 1.
 DELETED = 0

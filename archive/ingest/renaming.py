@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain, count
 
-from archive.store.database import Connection
-from archive.store.locks import registry_transaction
-from archive.store.names import MAX_NAME_LENGTH
+from archive.analysis.runs.names import MAX_NAME_LENGTH
+from archive.db.database import Connection
+from archive.db.locks import registry_transaction
 
 # What a name that is taken gets appended, and the room that this needs.
 START_TIME = re.compile(r"-\d{8}T\d{6}(-\d+)?$")

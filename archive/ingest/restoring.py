@@ -8,18 +8,18 @@ from dataclasses import replace
 from psycopg import Rollback
 from psycopg.rows import dict_row
 
-from archive.formats.framing import Records, read_records
+from archive.db.locks import run_lock
+from archive.db.removal import drop_run
+from archive.db.run_tables import RECORDED_TABLES, delete_rows
+from archive.files.listing import InputFile
 from archive.formats.text import storable
+from archive.formats.tfrecord.framing import Records, read_records
 from archive.ingest.archived_files import ArchivedFile, archived_files
-from archive.ingest.locations import InputFile
 from archive.ingest.plan import Superseded
 from archive.ingest.problems import Problem
 from archive.ingest.renaming import START_TIME
 from archive.ingest.scan import DUMP, Found
 from archive.ingest.writer import RunWriter
-from archive.store.locks import run_lock
-from archive.store.removal import drop_run
-from archive.store.run_tables import RECORDED_TABLES, delete_rows
 
 
 def reread_run(

@@ -6,11 +6,17 @@ from dataclasses import dataclass, field, replace
 
 from psycopg import sql
 
+from archive.db.copy import unnest
+from archive.db.database import Connection
+from archive.db.ids import content_digest
+from archive.db.tables.runs import seen_files
+from archive.files.listing import Folder, InputFile, UnlistableError, Unlisted, walk
+from archive.files.redaction import logged_path
+from archive.files.temporary_names import is_temporary
 from archive.formats.detection import HEAD_BYTES, detect
-from archive.formats.events import looks_like_debug_metadata
-from archive.formats.framing import first_record
-from archive.ingest.exports import is_export
-from archive.ingest.locations import Folder, InputFile, UnlistableError, Unlisted, walk
+from archive.formats.event_files.events import looks_like_debug_metadata
+from archive.formats.tfrecord.framing import first_record
+from archive.ingest.importers.parquet import is_export
 from archive.ingest.naming import log_folder, name_folders
 from archive.ingest.options import IngestOptions
 from archive.ingest.problems import (
@@ -21,13 +27,7 @@ from archive.ingest.problems import (
     record_problems,
 )
 from archive.ingest.tag_sources import TAG_FILE_NAMES
-from archive.ingest.temporary_names import is_temporary
 from archive.ingest.vanished import review_problems
-from archive.store.copy import unnest
-from archive.store.database import Connection
-from archive.store.ids import content_digest
-from archive.store.logged import logged_path
-from archive.store.tables.runs import seen_files
 
 DUMP = "dump"
 # In the order of reading: each file's records refer to those of the files before it.

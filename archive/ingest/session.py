@@ -6,9 +6,9 @@ from typing import Self, TypeVar
 
 from psycopg.pq import TransactionStatus
 
+from archive.db.database import Connection, Database, translated_errors
 from archive.errors import UnavailableError
 from archive.ingest.progress import Progress
-from archive.store.database import Connection, Database, translated_errors
 
 T = TypeVar("T")
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from archive.analysis.runs.names import check_tag
 from archive.errors import UsageError
 from archive.formats.errors import FormatError
 from archive.formats.text import storable
-from archive.store.names import check_tag
 
 # In lower case, though any case is recognised.
 TAG_FILE_NAMES = ("tfarchive-tags.txt", "tfarchive-tags.json")

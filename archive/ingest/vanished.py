@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from archive.db.database import Connection
+from archive.db.ids import content_digest
+from archive.files.listing import Folder, Unlisted
+from archive.files.temporary_names import final_names, is_temporary
 from archive.formats.text import storable
-from archive.ingest.locations import Folder, Unlisted
 from archive.ingest.problems import path_source
-from archive.ingest.temporary_names import final_names, is_temporary
-from archive.store.database import Connection
-from archive.store.ids import content_digest
 
 
 def review_problems(connection: Connection, entries: Sequence[Folder | Unlisted]) -> None:

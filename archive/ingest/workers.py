@@ -8,6 +8,7 @@ from functools import partial
 from tempfile import TemporaryFile
 from typing import Protocol, TypeVar
 
+from archive.db.database import Connection, Database
 from archive.ingest.folder import ingest_folder, plan_folder
 from archive.ingest.options import IngestOptions
 from archive.ingest.plan import Plan
@@ -16,7 +17,6 @@ from archive.ingest.registry import DELETED, Claim, Registry
 from archive.ingest.report import IngestReport
 from archive.ingest.scan import LogFolder
 from archive.ingest.session import Session
-from archive.store.database import Connection, Database
 
 T = TypeVar("T")
 

@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 from psycopg import sql
 
+from archive.db.database import Connection
+from archive.db.ids import content_digest
+from archive.db.statistics import Summariser
 from archive.errors import UnavailableError
-from archive.formats.framing import Damage, Records, read_records
-from archive.formats.payloads import Payloads
+from archive.files.listing import InputFile
+from archive.files.temporary_names import final_names
 from archive.formats.text import storable
-from archive.ingest.locations import InputFile
+from archive.formats.tfrecord.framing import Damage, Records, read_records
+from archive.formats.tfrecord.payloads import Payloads
 from archive.ingest.options import IngestOptions
 from archive.ingest.problems import Problem, from_damage, record_problems
 from archive.ingest.progress import Progress
-from archive.ingest.temporary_names import final_names
-from archive.store.database import Connection
-from archive.store.ids import content_digest
-from archive.store.statistics import Summariser
 
 # Bounds the memory of a batch, and the work that an interruption can cost.
 BATCH_BYTES = 48 << 20

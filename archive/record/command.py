@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from archive.analysis.runs.names import is_reference
 from archive.errors import UsageError
-from archive.store.names import is_reference
 
 LAUNCHER = Path(__file__).resolve().parent / "launcher"
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from archive.derive.user_frames import user_paths
+from archive.analysis.tensors.user_frames import user_paths
 from archive.formats.endings import EndingFile, ProgramOutcome
 
 # The launcher writes into these. They are filled with blanks first, in case the disk fills.

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from archive.errors import UsageError
-from archive.formats.dtypes import DTYPES, Kind
+from archive.formats.tensors.dtypes import DTYPES, Kind
 
 PROFILE = "PROFILE"
 _HEALTH_MODES = ("FULL_HEALTH", "CONCISE_HEALTH", "CURT_HEALTH", "FULL_TENSOR")

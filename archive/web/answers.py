@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 
 from archive import Rows
 from archive.errors import UsageError
-from archive.library.values import to_jsonable
+from archive.text.values import to_jsonable
 from archive.web.parameters import (
     Limit,
     Offset,

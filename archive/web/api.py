@@ -11,10 +11,10 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
-from archive import Rows
+from archive import Rows, parsing
+from archive.analysis.compare import comparison_rows
+from archive.analysis.compare.thresholds import Thresholds
 from archive.errors import UnavailableError
-from archive.library import comparison_rows
-from archive.library.thresholds import Thresholds
 from archive.web.answers import Paged, refuse_unknown_parameters, send_object
 from archive.web.parameters import (
     Depth,
@@ -31,7 +31,6 @@ from archive.web.parameters import (
     tags_of,
 )
 from archive.web.pool import Borrowed
-from archive.wording import parsing
 
 DESCRIPTION = (
     "Read-only. A list is one array of objects, as from `--format json`, paged by `limit` and"

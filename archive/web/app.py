@@ -7,7 +7,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from archive.store.database import Database
+from archive.db.database import Database
 from archive.web import api, failures, pages
 from archive.web.access import Access
 from archive.web.guard import guard, head_as_get

@@ -6,8 +6,8 @@ from fastapi.responses import JSONResponse
 from psycopg.errors import QueryCanceled
 from starlette.exceptions import HTTPException
 
+from archive.db.failures import TimeLimitError
 from archive.errors import ArchiveError, UnavailableError, UnknownRunError
-from archive.store.failures import TimeLimitError
 from archive.web.rendering import page
 
 # The form of each page that has one, by route, and the page's title.

@@ -9,9 +9,9 @@ from typing import Any
 from urllib.parse import urlencode
 
 from archive import Archive
+from archive.analysis.faults.diagnosis import Origin
+from archive.analysis.tensors.addresses import TensorAddress
 from archive.errors import UnknownRunError
-from archive.library.addresses import TensorAddress
-from archive.library.diagnosis import Origin
 
 EPOCH = datetime.fromtimestamp(0, UTC)
 MICROSECOND = timedelta(microseconds=1)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from archive import Archive, Row, Rows
-from archive.library import fault_report
-from archive.library.comparison import Comparison, Part
-from archive.library.diagnosis import Diagnosis, Origin
-from archive.library.heat_maps import HeatMap
-from archive.library.neighbourhoods import Neighbourhood
-from archive.library.references import RunRef
+from archive.analysis.compare.comparison import Comparison, Part
+from archive.analysis.faults import report
+from archive.analysis.faults.diagnosis import Diagnosis, Origin
+from archive.analysis.runs.references import RunRef
+from archive.analysis.tensors.heat_maps import HeatMap
+from archive.analysis.tensors.neighbourhoods import Neighbourhood
 from archive.web import highlighting
 
 _MAP_ROWS = 40
@@ -50,8 +50,8 @@ class Overview:
     map_rows: int = _MAP_ROWS
 
     @property
-    def findings(self) -> list[fault_report.Entry]:
-        return fault_report.describe(self.diagnosis)
+    def findings(self) -> list[report.Entry]:
+        return report.describe(self.diagnosis)
 
     @property
     def origins_by_output(self) -> dict[tuple[int, int | None, str | None], Origin]:

@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal
 from fastapi import Query
 from pydantic import BeforeValidator, Field
 
-from archive import Archive, Rows
-from archive.library.filters import Steps
-from archive.wording import parsing
+from archive import Archive, Rows, parsing
+from archive.analysis.filters import Steps
 
 # A form sends its empty fields too.
 _BLANK_IS_NONE = BeforeValidator(lambda value: None if value == "" else value)

@@ -8,8 +8,9 @@ from typing import Any
 
 from markupsafe import Markup
 
-from archive.library.heat_maps import State, state_of
-from archive.wording import figures, text
+from archive import text
+from archive.analysis.tensors.heat_maps import State, state_of
+from archive.text import figures
 
 # Each state has a sign of its own, so that colour is never the only clue.
 STATES = {

@@ -15,8 +15,8 @@ from fastapi.concurrency import run_in_threadpool
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from archive import Archive, UnavailableError
-from archive.store.connections import ArchiveConnection
-from archive.store.database import Database
+from archive.db.connections import ArchiveConnection
+from archive.db.database import Database
 from archive.web.rendering import analysis_notice
 
 _MOST_REQUESTS = 8

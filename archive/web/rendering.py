@@ -10,12 +10,13 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from archive import Archive
-from archive.library import filters, trend_wording
-from archive.library.heat_maps import state_of
-from archive.library.tensors import tensor_name
+from archive import Archive, text
+from archive.analysis import filters
+from archive.analysis.history import report as trend_wording
+from archive.analysis.tensors.heat_maps import state_of
+from archive.analysis.tensors.queries import tensor_name
+from archive.text import figures, record_counts
 from archive.web import charts, highlighting, links, phrases
-from archive.wording import figures, records, text
 
 STATIC = Path(__file__).with_name("static")
 _LINKS = (
@@ -80,7 +81,7 @@ def environment(*, is_live: bool) -> Environment:
         code_place=text.code_place,
         describe_steps=filters.describe_steps,
         why_unchanged=figures.why_unchanged,
-        main_counts=records.main_counts,
+        main_counts=record_counts.main_counts,
         labels=phrases.labels,
         trend_wording=trend_wording,
     )

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from markupsafe import Markup
 
 from archive import Archive
-from archive.library.references import RunRef
+from archive.analysis.runs.references import RunRef
 from archive.web import overview
 from archive.web.rendering import STATIC, environment
 

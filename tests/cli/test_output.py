@@ -8,11 +8,10 @@ from decimal import Decimal
 
 import pytest
 
-from archive import Rows
+from archive import Rows, text
 from archive.cli import output
 from archive.cli.output import Column, Format
 from archive.cli.tables import lay_out
-from archive.wording import text
 
 HOSTILE = "[red]a\x1b[2J\x9b\u202eb\r\x07\x7f"
 

@@ -8,9 +8,8 @@ from importlib.metadata import version
 
 import pytest
 
-from archive import UsageError
+from archive import UsageError, parsing
 from archive.cli import failures
-from archive.wording import parsing
 from tests.support.cli import tfarchive
 
 PROGRAM = [sys.executable, "-m", "archive"]

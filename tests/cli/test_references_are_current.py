@@ -3,7 +3,7 @@
 import pytest
 
 from archive.cli.app import build_program, walk
-from archive.store.database import Database
+from archive.db.database import Database
 from scripts import cli_reference, sql_reference
 from scripts.references import DOCS
 

@@ -1,7 +1,7 @@
 import pytest
 
 from archive import Archive, UsageError
-from archive.store.database import Database
+from archive.db.database import Database
 from tests.support.cli import tfarchive
 from tests.support.runs import add_run
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from google.protobuf import json_format, text_format
 
+from archive.formats.captures.xspace import read_xspace
 from archive.formats.detection import HEAD_BYTES, FileFormat, detect
 from archive.formats.endings import EndingFile
 from archive.formats.errors import UnfinishedError
-from archive.formats.messages import RunMetadata, TensorProto
-from archive.formats.run_metadata import read_run_metadata
-from archive.formats.wire import encode_varint
-from archive.formats.xspace import read_xspace
+from archive.formats.protobuf.messages import RunMetadata, TensorProto
+from archive.formats.protobuf.wire import encode_varint
+from archive.formats.run_metadata.bare import read_run_metadata
 from tests.support.dumps import framed, payloads_of
 from tests.support.samples import SAMPLES, sample
 

@@ -1,15 +1,15 @@
 import pytest
 
 from archive.formats.errors import FormatError
-from archive.formats.events import (
+from archive.formats.event_files.events import (
     CarriedProfile,
     Carrier,
     EventDecoder,
     looks_like_debug_metadata,
     looks_like_event_file,
 )
-from archive.formats.messages import Event, RunMetadata
-from archive.formats.run_metadata import parse_whole
+from archive.formats.protobuf.messages import Event, RunMetadata
+from archive.formats.run_metadata.bare import parse_whole
 from tests.support.dumps import payloads_of
 from tests.support.samples import public, sample
 

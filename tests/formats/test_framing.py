@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from archive.formats.checksums import masked_crc
-from archive.formats.framing import (
+from archive.formats.tfrecord.checksums import masked_crc
+from archive.formats.tfrecord.framing import (
     Damage,
     DamageKind,
     Records,

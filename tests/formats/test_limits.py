@@ -9,8 +9,8 @@ import pytest
 
 from archive.formats import limits
 from archive.formats.errors import LimitError
-from archive.formats.run_metadata import read_run_metadata
-from archive.formats.wire import encode_varint
+from archive.formats.protobuf.wire import encode_varint
+from archive.formats.run_metadata.bare import read_run_metadata
 from tests.support.samples import sample
 
 TEXT_START = b'step_stats { dev_stats { device: "/cpu:0" } }\n'
@@ -19,10 +19,10 @@ TEXT_START = b'step_stats { dev_stats { device: "/cpu:0" } }\n'
 UNDER_A_CAP = """
 import os, resource, sys
 from archive.formats.errors import LimitError
-from archive.formats.messages import TensorProto
-from archive.formats.run_metadata import read_run_metadata
-from archive.formats.tensors import decode_tensor
-from archive.formats.xspace import read_xspace
+from archive.formats.protobuf.messages import TensorProto
+from archive.formats.run_metadata.bare import read_run_metadata
+from archive.formats.tensors.values import decode_tensor
+from archive.formats.captures.xspace import read_xspace
 
 with open("/proc/self/statm") as usage:
     cap = int(usage.read().split()[0]) * resource.getpagesize() + (64 << 20)

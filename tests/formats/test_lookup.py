@@ -3,8 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from archive.formats.lookup import MAX_KEY_BYTES, MISSING, BulkLookup
-from archive.formats.payloads import Payloads
+from archive.formats.dumps.lookup import MAX_KEY_BYTES, MISSING, BulkLookup
+from archive.formats.tfrecord.payloads import Payloads
 
 # Few letters, so that keys are often prefixes of each other or differ by trailing zeros.
 keys = st.lists(st.sampled_from([b"\0", b"a", b"abcdefgh"]), max_size=4).map(b"".join)

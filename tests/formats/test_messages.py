@@ -3,8 +3,8 @@ import runpy
 from google.protobuf import descriptor_pool
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 
-from archive.formats.dtypes import DTYPES
-from archive.formats.messages import DebugEvent, TensorProto
+from archive.formats.protobuf.messages import DebugEvent, TensorProto
+from archive.formats.tensors.dtypes import DTYPES
 from tests.support.samples import ROOT
 
 PROTOS = ROOT / "protos"

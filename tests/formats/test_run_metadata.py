@@ -9,8 +9,8 @@ from google.protobuf import json_format, text_format
 
 from archive.formats.detection import HEAD_BYTES, FileFormat, detect
 from archive.formats.errors import FormatError, UnfinishedError
-from archive.formats.messages import AttrValue, RunMetadata
-from archive.formats.run_metadata import message_digest, parse_whole, read_run_metadata
+from archive.formats.protobuf.messages import AttrValue, RunMetadata
+from archive.formats.run_metadata.bare import message_digest, parse_whole, read_run_metadata
 from tests.support.samples import expected, public, sample
 
 DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"

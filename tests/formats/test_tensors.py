@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from archive.formats import dtypes
-from archive.formats.dtypes import DTYPES, STRING, Kind, dtype_name
 from archive.formats.errors import FormatError, LimitError
-from archive.formats.messages import DebugEvent, TensorProto
-from archive.formats.tensors import decode_tensor, to_array, to_portable_array
-from archive.formats.wire import encode_varint
+from archive.formats.protobuf.messages import DebugEvent, TensorProto
+from archive.formats.protobuf.wire import encode_varint
+from archive.formats.tensors import dtypes
+from archive.formats.tensors.dtypes import DTYPES, STRING, Kind, dtype_name
+from archive.formats.tensors.values import decode_tensor, to_array, to_portable_array
 from tests.support.dumps import payloads_of
 from tests.support.samples import expected, sample
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from archive.formats.messages import DebugEvent
-from archive.formats.payloads import Payloads
-from archive.formats.summaries import VECTOR_LAYOUTS, Mode, TensorCollector
-from archive.formats.traces import NOT_A_TRACE, TraceDecoder
+from archive.formats.dumps.summaries import VECTOR_LAYOUTS, Mode, TensorCollector
+from archive.formats.dumps.traces import NOT_A_TRACE, TraceDecoder
+from archive.formats.protobuf.messages import DebugEvent
+from archive.formats.tfrecord.payloads import Payloads
 from tests.support.dumps import CPU, vector
 
 DEVICE = CPU.encode()
@@ -82,7 +82,7 @@ def test_a_repeated_op_is_not_parsed_again(mode, monkeypatch):
     length = len(VECTOR_LAYOUTS.get(mode, ()))
     decoder = TraceDecoder()
     decode(decoder, [trace(mode, vector([0] * length))])
-    monkeypatch.setattr("archive.formats.traces.DebugEvent", None)
+    monkeypatch.setattr("archive.formats.dumps.traces.DebugEvent", None)
 
     [row] = decode(decoder, [trace(mode, vector([1] * length), wall_time=9.0)])
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psycopg
 
-from archive.store.analysis import ANALYSIS_VERSION
-from archive.store.run_tables import RECORDED_TABLES
+from archive.db.analysis_version import ANALYSIS_VERSION
+from archive.db.run_tables import RECORDED_TABLES
 
 RECORDED = Path(__file__).with_name("analysis_results.json")
 HOW_TO_RECORD = f"run TFARCHIVE_RECORD_ANALYSIS=1 pytest tests/ingest/{Path(__file__).name}"

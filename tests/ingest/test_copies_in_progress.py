@@ -7,10 +7,10 @@ import shutil
 import pytest
 
 from archive import Archive
-from archive.formats.messages import RunMetadata
+from archive.files.temporary_names import is_temporary
+from archive.formats.protobuf.messages import RunMetadata
 from archive.ingest import scan
-from archive.ingest.dumps import file_sets
-from archive.ingest.temporary_names import is_temporary
+from archive.ingest.importers.dumps import file_sets
 from tests.support.digest import digest
 from tests.support.dumps import dump_file, record_offsets
 from tests.support.operation import damage, small_dump

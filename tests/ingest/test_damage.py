@@ -6,8 +6,8 @@ import os
 import numpy as np
 import pytest
 
-from archive.formats.messages import DebugEvent
-from archive.formats.summaries import Mode
+from archive.formats.dumps.summaries import Mode
+from archive.formats.protobuf.messages import DebugEvent
 from archive.ingest.progress import Progress
 from tests.support.cli import tfarchive
 from tests.support.dumps import Dump, dump_file, record_offsets, vector

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from archive.formats.messages import Event, RunMetadata
+from archive.formats.protobuf.messages import Event, RunMetadata
 from archive.ingest.naming import log_folder, name_folders
 from tests.support.digest import digest
 from tests.support.dumps import Dump, dump_file, framed, record_offsets

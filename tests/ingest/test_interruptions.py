@@ -20,11 +20,11 @@ import psycopg
 import pytest
 
 from archive import Archive, UnavailableError
-from archive.ingest.locations import InputFile
+from archive.db.database import Database
+from archive.db.server import PrivateServer
+from archive.files.listing import InputFile
 from archive.ingest.progress import Progress
 from archive.ingest.session import Session
-from archive.store.database import Database
-from archive.store.server import PrivateServer
 from tests.support.digest import digest
 from tests.support.dumps import dump_file
 from tests.support.samples import copy_of, sample

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from archive import Archive
-from archive.store.database import Database
+from archive.db.database import Database
 from tests.support.digest import digest
 from tests.support.dumps import Dump
 from tests.support.queries import rows_of

@@ -2,9 +2,9 @@
 
 import pytest
 
-from archive.derive.steps.eager_loop import Executed, find_loop
-from archive.derive.user_frames import user_paths
-from archive.formats.summaries import Mode
+from archive.analysis.tensors.steps.eager_loop import Executed, find_loop
+from archive.analysis.tensors.user_frames import user_paths
+from archive.formats.dumps.summaries import Mode
 from tests.support.dumps import Dump, health
 from tests.support.queries import column_of, rows_of
 

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from archive import Archive
-from archive.store.database import Database
-from archive.store.server.programs import find_programs
+from archive.db.database import Database
+from archive.db.server.programs import find_programs
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.samples import sample

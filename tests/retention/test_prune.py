@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from archive.store.run_tables import DETAIL_TABLES
+from archive.db.run_tables import DETAIL_TABLES
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.runs import add_run

@@ -3,10 +3,10 @@
 import pytest
 
 from archive import Archive
-from archive.derive.pruning import prune_run
-from archive.store import space
-from archive.store.database import Database
-from archive.store.partitions import ensure_partitions
+from archive.db.database import Database
+from archive.db.partitions import ensure_partitions
+from archive.retention import space
+from archive.retention.pruning import prune_run
 from tests.support.cli import tfarchive
 from tests.support.postgres import ON_CITUS, needs_one_snapshot
 from tests.support.runs import add_run

@@ -3,7 +3,7 @@
 import psycopg
 from psycopg import sql
 
-from archive.store.tables import TABLES
+from archive.db.tables import TABLES
 
 # Where and when something was ingested is no part of what was ingested.
 SKIPPED_TABLES = {"seen_files", "ingests"}

@@ -15,10 +15,10 @@ import uuid
 from itertools import count
 from pathlib import Path
 
-from archive.formats.checksums import masked_crc
-from archive.formats.framing import read_records
-from archive.formats.messages import DebugEvent
-from archive.formats.summaries import Mode
+from archive.formats.dumps.summaries import Mode
+from archive.formats.protobuf.messages import DebugEvent
+from archive.formats.tfrecord.checksums import masked_crc
+from archive.formats.tfrecord.framing import read_records
 
 SUFFIXES = (
     *("metadata", "source_files", "stack_frames"),

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from archive.store.urls import format_url, parse_url
+from archive.db.urls import format_url, parse_url
 from tests.support.operation import eventually
 from tests.support.relay import Relay
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from archive.store.database import Database
+from archive.db.database import Database
 from archive.web.access import Access
 
 # Unless a test gives an `access` of its own, servers have this token, and clients and tabs send it.

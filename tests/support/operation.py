@@ -6,7 +6,7 @@ import sys
 import time
 from contextlib import contextmanager
 
-from archive.store.database import Database
+from archive.db.database import Database
 from tests.support.dumps import Dump, dump_file, record_offsets
 
 PATIENCE_SECONDS = 90

@@ -14,11 +14,11 @@ import psycopg
 import pytest
 from psycopg import sql
 
-from archive.store import citus
-from archive.store.database import Database
-from archive.store.distribution import distribute
-from archive.store.server import PrivateServer
-from archive.store.urls import format_url, parse_url
+from archive.db import citus
+from archive.db.database import Database
+from archive.db.distribution import distribute
+from archive.db.server import PrivateServer
+from archive.db.urls import format_url, parse_url
 
 ON_CITUS = bool(os.environ.get("TFARCHIVE_TEST_CITUS"))
 

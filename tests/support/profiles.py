@@ -2,14 +2,14 @@
 
 import struct
 
-from archive.derive.profiles import settle_profiles
-from archive.formats.events import EventDecoder
-from archive.formats.messages import RunMetadata, XSpace
-from archive.formats.run_metadata import parse_whole, read_run_metadata
-from archive.formats.xspace import read_xspace
-from archive.ingest.profiles import ProfileSource, ProfileWriter
-from archive.store.ids import content_id
-from archive.store.partitions import ensure_partitions
+from archive.analysis.profiles.stage import settle_profiles
+from archive.db.ids import content_id
+from archive.db.partitions import ensure_partitions
+from archive.formats.captures.xspace import read_xspace
+from archive.formats.event_files.events import EventDecoder
+from archive.formats.protobuf.messages import RunMetadata, XSpace
+from archive.formats.run_metadata.bare import parse_whole, read_run_metadata
+from archive.ingest.importers.profiles import ProfileSource, ProfileWriter
 from tests.support.runs import add_run
 
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"

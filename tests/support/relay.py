@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psycopg
 
-from archive.store.urls import parse_url
+from archive.db.urls import parse_url
 
 
 class Relay:

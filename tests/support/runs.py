@@ -1,6 +1,6 @@
 """Runs without any data, for tests of names, tags and dates."""
 
-from archive.store.partitions import ensure_partitions
+from archive.db.partitions import ensure_partitions
 
 
 def add_run(connection, name, *, started_at=None, tags=None):

@@ -4,7 +4,7 @@ from itertools import count
 
 import numpy as np
 
-from archive.formats.messages import Event, RunMetadata
+from archive.formats.protobuf.messages import Event, RunMetadata
 from tests.support.dumps import framed
 from tests.support.profiles import CPU
 

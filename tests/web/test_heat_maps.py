@@ -2,9 +2,9 @@ from collections import defaultdict
 
 import pytest
 
-from archive.library import heat_maps
-from archive.library.heat_maps import State
-from archive.library.tensors import tensor_name
+from archive.analysis.tensors import heat_maps
+from archive.analysis.tensors.heat_maps import State
+from archive.analysis.tensors.queries import tensor_name
 from tests.support.dumps import Dump
 
 CLEAN_OR_UNKNOWN = {State.FINITE, State.UNCHECKED, State.ABSENT, State.UNREAD}

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from archive import parsing
 from archive.cli import check_output, options, output, threshold_options
 from archive.cli.commands import Section
 from archive.cli.output import Format
 from archive.errors import UsageError
-from archive.wording import parsing
 
 app = typer.Typer()
 SECTION = Section.COMPARE
@@ -65,7 +65,7 @@ def check(
     Exits 0 on a pass, 1 on a failure, and 3 when nothing can be judged or a part that was asked for
     lacks evidence. Step times from dumps count only with --only step.
     """
-    from archive.library.thresholds import Thresholds
+    from archive.analysis.compare.thresholds import Thresholds
 
     if (baseline is None) == (not baseline_tag):
         raise UsageError("Give either --baseline RUN or --baseline-tag KEY=VALUE.")

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
+from archive.analysis.compare.thresholds import Thresholds
 from archive.cli import comparison_output, options, output, timing_output
 from archive.cli import threshold_options as least
 from archive.cli.commands import Section
 from archive.cli.output import Format
 from archive.errors import UsageError
-from archive.library.thresholds import Thresholds
 
 app = typer.Typer()
 SECTION = Section.COMPARE
@@ -61,7 +61,7 @@ def compare(
     With one part chosen, --format gives that part's rows; otherwise it gives the conclusions.
     It exits 0 whatever differs: `check` is the gate.
     """
-    from archive.library import comparison_rows
+    from archive.analysis.compare import comparison_rows
 
     chosen = {"tensors": tensors, "time": time, "ops": ops, "source": source, "context": context}
     parts = [part for part, is_chosen in chosen.items() if is_chosen]

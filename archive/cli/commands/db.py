@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from archive import text
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Format
-from archive.library.rows import Rows
-from archive.wording import text
+from archive.db.rows import Rows
 
 SECTION = Section.MANAGE
 POSITION = 90
@@ -70,7 +70,7 @@ def shell(
     ] = None,
 ) -> None:
     """Open psql on the archive."""
-    from archive.store.administration import shell_command
+    from archive.db.status import shell_command
 
     psql = shell_command(options.chosen_database())
     os.execve(psql.arguments[0], [*psql.arguments, *(arguments or [])], psql.environment)

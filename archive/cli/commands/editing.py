@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
+from archive import parsing, text
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.commands.retention import print_reclaimed
 from archive.cli.output import Format
-from archive.library.rows import Rows
-from archive.wording import parsing, text
+from archive.db.rows import Rows
 
 app = typer.Typer()
 SECTION = Section.MANAGE
@@ -62,7 +62,7 @@ def delete(
     It refuses pinned runs. The files are not touched, and later scans pass over them unless
     ingest is given --restore.
     """
-    from archive.library.references import refuse_pinned
+    from archive.analysis.runs.references import refuse_pinned
 
     with options.open_archive() as archive:
         # All at once: `latest` would mean another run after the first deletion.

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from archive import parsing, text
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
-from archive.library.rows import Row, Rows
-from archive.wording import parsing, text
+from archive.db.rows import Row, Rows
 
 app = typer.Typer()
 SECTION = Section.READ

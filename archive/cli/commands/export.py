@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
+from archive import parsing, text
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
+from archive.db.rows import Rows
 from archive.errors import UsageError
-from archive.library.rows import Rows
-from archive.wording import parsing, text
 
 app = typer.Typer()
 SECTION = Section.SHARE

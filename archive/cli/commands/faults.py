@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from archive import text
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
-from archive.wording import text
 
 app = typer.Typer()
 SECTION = Section.COMPARE
@@ -32,7 +32,7 @@ def why(
     CSV have every row and column of nonfinite_origins. A fault does not change the exit code: use
     `check` for that.
     """
-    from archive.library.fault_report import describe
+    from archive.analysis.faults.report import describe
 
     with options.open_archive() as archive:
         found = archive.resolve(run)

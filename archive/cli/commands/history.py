@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from archive import parsing
 from archive.cli import history_output, options, output
 from archive.cli.commands import Section
 from archive.cli.output import Format
-from archive.wording import parsing
 
 app = typer.Typer()
 SECTION = Section.COMPARE

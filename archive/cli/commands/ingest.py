@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from archive import parsing
 from archive.cli import options
 from archive.cli.commands import Section
 from archive.cli.output import Format, print_rows
 from archive.cli.stopping import until_stopped
 from archive.errors import ExitCode, UsageError
-from archive.store.logged import logged_path
-from archive.wording import parsing
+from archive.files.redaction import logged_path
 
 if TYPE_CHECKING:
     from archive.ingest.report import IngestReport
-    from archive.library.ingesting import IngestChoices
+    from archive.ingest.requests import IngestChoices
 
 SECTION = Section.ADD
 POSITION = 10

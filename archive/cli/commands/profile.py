@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
+from archive import parsing, text
+from archive.analysis.filters import describe_steps
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
-from archive.library.filters import describe_steps
-from archive.library.rows import Row, Rows
-from archive.wording import parsing, text
+from archive.db.rows import Row, Rows
 
 app = typer.Typer()
 SECTION = Section.READ

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from archive import parsing
 from archive.cli import options
 from archive.cli.commands import Section
 from archive.errors import ExitCode
-from archive.wording import parsing
 
 SECTION = Section.ADD
 POSITION = 20

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from archive import parsing, text
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
+from archive.db.rows import Rows
 from archive.errors import ExitCode
-from archive.library.rows import Rows
-from archive.wording import parsing, text
 
 if TYPE_CHECKING:
-    from archive.store.space import Reclaimed
+    from archive.retention.space import Reclaimed
 
 app = typer.Typer()
 SECTION = Section.MANAGE
@@ -86,7 +86,7 @@ def prune(
 
 def _question(planned: Rows) -> str | None:
     """Asks whether to prune the runs of a dry run, and says how many could not come back."""
-    from archive.library.references import some_of
+    from archive.analysis.runs.references import some_of
 
     runs = [run for run in planned if run["outcome"] == "would_prune"]
     if not runs:

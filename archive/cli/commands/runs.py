@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
+from archive import parsing, text
+from archive.analysis.filters import describe_steps
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
-from archive.library.filters import describe_steps
-from archive.library.rows import Row, Rows
-from archive.wording import parsing, records, text
+from archive.db.rows import Row, Rows
+from archive.text import record_counts
 
 app = typer.Typer()
 SECTION = Section.READ
@@ -78,7 +79,7 @@ def _health(run: Row, verdict: str | None) -> str:
 def _holdings(run: Row) -> str:
     problems = [text.plural(run["problems"], "problem")] if run["problems"] else []
     states = [state for state, column in _STATES if run[column]]
-    return ", ".join([records.main_counts(run), *problems, *states])
+    return ", ".join([record_counts.main_counts(run), *problems, *states])
 
 
 @app.command()
@@ -107,7 +108,7 @@ def show(run: options.RunArgument, format: options.FormatOption = Format.TABLE) 
             ("devices", ", ".join(map(text.short_device, found["devices"])) or None),
             ("hosts", ", ".join(filter(None, found["hosts"])) or None),
             ("source", _some(found["user_files"])),
-            ("records", records.counts(found) or None),
+            ("records", record_counts.counts(found) or None),
             ("archived", f"{text.moment(found['archived_at'])} UTC from {found['location']}"),
             ("pinned", "pruning spares it" if found["is_pinned"] else None),
         ]

@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from archive import parsing, text
 from archive.cli import options
 from archive.cli.commands import Section
 from archive.cli.output import Format, print_report, print_rows
+from archive.db.rows import Row
 from archive.errors import ExitCode
-from archive.library.rows import Row
-from archive.wording import parsing, text
 
 if TYPE_CHECKING:
-    from archive.library.monitoring import IngestStatus
+    from archive.ingest.monitoring import IngestStatus
 
 SECTION = Section.ADD
 POSITION = 40

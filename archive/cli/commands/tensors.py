@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from archive import parsing, text
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
+from archive.db.rows import Row, Rows
 from archive.errors import UsageError
-from archive.library.rows import Row, Rows
-from archive.wording import parsing, text
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -103,7 +103,7 @@ def _print_list(rows: Rows, format: Format, called: list[list[str]]) -> None:
 
 
 def _columns(rows: Rows, needs_graph: bool) -> list[Column]:
-    from archive.library.tensors import tensor_name
+    from archive.analysis.tensors.queries import tensor_name
 
     ops = {(tensor["graph"], tensor["op_name"]) for tensor in rows}
     names_repeat = len(ops) > len({name for _, name in ops})
@@ -148,7 +148,7 @@ def _health(tensor: Row) -> str:
 def _print_values(archive: "Archive", rows: Rows) -> None:
     import numpy as np
 
-    from archive.library.tensors import tensor_name, why_no_value
+    from archive.analysis.tensors.queries import tensor_name, why_no_value
 
     if rows and "FULL_TENSOR" not in rows.column("mode"):
         raise UsageError(f"These tensors have no values: {why_no_value(rows[0])}.")
@@ -202,7 +202,7 @@ def _plain(value: Any) -> Any:
 def _save(archive: "Archive", rows: Rows, path: Path) -> None:
     import numpy as np
 
-    from archive.library.tensors import tensor_name
+    from archive.analysis.tensors.queries import tensor_name
 
     if not rows:
         raise UsageError(rows.notices[0])

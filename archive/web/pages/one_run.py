@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from archive.library.filters import step_bounds
+from archive.analysis.filters import step_bounds
 from archive.web import failures, highlighting, links, overview
 from archive.web.parameters import Depth, Microseconds, Number, Offset, OpId, StepRange, steps_of
 from archive.web.pool import Borrowed

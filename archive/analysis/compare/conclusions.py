@@ -1,0 +1,127 @@
+"""Puts each part of a comparison into words, for the command and the web page alike."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from archive.analysis.compare.comparison import (
+    Conclusion,
+    Coverage,
+    OpChanges,
+    Part,
+    TensorDifferences,
+)
+from archive.analysis.filters import describe_steps
+from archive.db.rows import Row, Rows
+
+_CHANGES_NAMED = 5
+_WEAK_EVIDENCE = {
+    "counts": "by their counts of NaN, inf, zero and negative elements, as far as recorded",
+    "finiteness": "only by whether they are finite",
+    "shapes": "only by their shapes",
+}
+_UNSEEN_INPUTS = {
+    "ReadVariableOp": "It reads a variable, so an earlier update or the initial value differed.",
+    "IteratorGetNext": "It is a batch from the input pipeline.",
+    "Placeholder": "It is an argument, so the difference came from the caller.",
+}
+
+
+def on_context(changes: Rows) -> Conclusion:
+    summaries = [row["summary"] for row in changes if row["aspect"] != "source"]
+    if not summaries:
+        return Conclusion(Part.CONTEXT, "No recorded version, tag or device differs.", False)
+    return Conclusion(Part.CONTEXT, f"Changed: {_listed(summaries)}.", True)
+
+
+def on_source(changes: Rows, *, is_recorded: bool) -> Conclusion:
+    if not is_recorded:
+        return Conclusion(Part.SOURCE, "Not compared: it takes two dumps that hold source.", False)
+    summaries = [row["summary"] for row in changes if row["aspect"] == "source"]
+    if not summaries:
+        return Conclusion(Part.SOURCE, "The recorded source is the same.", False)
+    return Conclusion(Part.SOURCE, f"Changed: {_listed(summaries)}.", True)
+
+
+def on_ops(ops: OpChanges) -> Conclusion:
+    counts = {"added": ops.added, "removed": ops.removed}
+    counts["changed in dtype, shape or device"] = ops.changed
+    changes = [f"{count:,} {what}" for what, count in counts.items() if count]
+    if not ops.matched:
+        text = "No op could be matched: the programs are unrelated, or were recorded differently."
+        return Conclusion(Part.OPS, text if changes else "Neither run has ops.", bool(changes))
+    rest = ", ".join(changes) or "none added, removed or changed"
+    return Conclusion(Part.OPS, f"{_counted(ops.matched, 'op')} matched; {rest}.", bool(changes))
+
+
+def on_agreement(tensors: TensorDifferences, coverage: Coverage) -> Conclusion:
+    """For when none of the compared outputs differs."""
+    pairs = _counted(tensors.compared, "pair")
+    if not tensors.compared:
+        text = tensors.notes[0]
+    elif set(coverage.evidence) == {"values"}:
+        text = f"All {pairs} of tensors that could be compared agree in value."
+    else:
+        text = f"No difference shows in {pairs} of tensors, which does not prove equal values."
+    return Conclusion(Part.TENSORS, text, False)
+
+
+def on_divergence(first: Row, added_upstream: str | None) -> Conclusion:
+    slot = "" if first["output_slot"] is None else f":{first['output_slot']}"
+    step = "" if first["step"] is None else f" at step {first['step']}"
+    text = f"The first to differ is {first['op_name']}{slot}{step}: {first['difference']}."
+    if added_upstream is None:
+        return Conclusion(Part.TENSORS, f"{text} {_on_inputs(first)}", True)
+    cause = f"It depends on {added_upstream}, an op that the baseline lacks."
+    return Conclusion(Part.TENSORS, f"{text} {cause}", True)
+
+
+def tensor_notes(coverage: Coverage, recorded: Mapping[str, int]) -> Iterator[str]:
+    """`recorded` has the number of tensors in each run, by name."""
+    compared, evidence = coverage.pairs, coverage.evidence
+    first, last = coverage.first_step, coverage.last_step
+    steps = "" if first is None or last is None else f", in {describe_steps(first, last)}"
+    yield (
+        f"Compared {_counted(compared, 'pair')} of tensors"
+        f" from {_counted(coverage.outputs, 'output')}{steps}."
+    )
+    if left := [f"{n - compared:,} of {name}" for name, n in recorded.items() if n > compared]:
+        yield (
+            f"Tensors not compared: {' and '.join(left)}. The other run lacks their op or step,"
+            " they are inside tf.data functions, or the debug modes record nothing in common."
+        )
+    weak = [
+        f"{_counted(evidence[kind], 'output')} {how}"
+        for kind, how in _WEAK_EVIDENCE.items()
+        if kind in evidence
+    ]
+    if weak:
+        yield (
+            f"Judged {'; '.join(weak)}. Equal counts do not prove equal values, so the runs may"
+            " part earlier than shown. Record both in FULL_TENSOR to compare values."
+        )
+    if "statistics" in evidence:
+        yield (
+            f"{_counted(evidence['statistics'], 'output')} had values that are not identical and"
+            " whose elements were not kept or cannot be read, so their statistics were compared."
+            " Tolerances of 0 list them all."
+        )
+
+
+def _on_inputs(first: Row) -> str:
+    if first["op_type"] == "Const":
+        return "It is a constant."
+    if first["inputs_agree"] is None:
+        return _UNSEEN_INPUTS.get(first["op_type"], "Not all of its inputs were recorded.")
+    if not first["inputs_agree"]:
+        return "An input comes from another op than in the baseline."
+    if first["evidence"] == "values":
+        return "Its inputs agree."
+    return "Its inputs agree as far as this debug mode shows."
+
+
+def _listed(summaries: Sequence[str]) -> str:
+    more = len(summaries) - _CHANGES_NAMED
+    return ", ".join(summaries[:_CHANGES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

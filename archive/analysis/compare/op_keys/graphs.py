@@ -1,0 +1,230 @@
+"""Reads a run's ops as graphs of one form, whether they were built, executed or timed.
+
+It reads only tables that pruning keeps, and one table a query, since they have no statistics yet.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from archive.analysis.compare.op_keys import names
+from archive.analysis.compare.op_keys.stacks import NO_STACK, Frame, Stack, read_stacks
+from archive.db.database import Connection
+
+_NUMBERED_GRAPH = re.compile(r" #(\d+)$")
+
+
+class Edge(NamedTuple):
+    other: int
+    # Which input of the consumer.
+    port: int
+
+
+@dataclass(slots=True)
+class Op:
+    op_id: int
+    name: str
+    type: str
+    # The user's frames inside the graph's function, outermost first.
+    frames: tuple[Frame, ...]
+    # The library functions that an eager op ran through.
+    route: int
+    # The elements of its outputs; None if they were not recorded.
+    size: int | None
+    # `other` indexes the graph's ops.
+    inputs: list[Edge] = field(default_factory=list)
+    consumers: list[Edge] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A function's graph, all of a run's eager ops and calls, or a lane of profiled ops."""
+
+    kind: str
+    name: str
+    # The user's line that first called the function.
+    caller: Frame | None
+    has_run: bool
+    ops: list[Op]
+
+
+class _Stored(NamedTuple):
+    op_id: int
+    kind: str
+    graph_id: str | None
+    graph: str
+    name: str
+    type: str | None
+    stack_id: int | None
+    position: int | None
+
+
+def read_graphs(connection: Connection, run_id: int) -> list[Graph]:
+    """Of graphs that share a name, those that ran come first, in the order they were built."""
+
+    def select(query: str) -> list[Any]:
+        return connection.execute(query, [run_id], binary=True).fetchall()
+
+    stored = [
+        _Stored(*row)
+        for row in select(
+            "SELECT op_id, kind, graph_id, graph, op_name, op_type, stack_id, position"
+            " FROM ops WHERE run_id = %s ORDER BY position, op_name, op_id"
+        )
+    ]
+    sets = select("SELECT set_id FROM file_sets WHERE run_id = %s ORDER BY wall_time, prefix")
+    set_order = {set_id: place for place, (set_id,) in enumerate(sets)}
+    built = select(
+        "SELECT graph_id, name, outer_graph_id, set_id, seq FROM debugged_graphs WHERE run_id = %s"
+    )
+    built.sort(key=lambda row: (set_order.get(row[3], 0), row[4]))
+    reader = _Reader(
+        read_stacks(connection, run_id),
+        _sizes(
+            select("SELECT op_id, position, element_count FROM outputs WHERE run_id = %s"),
+            select("SELECT op_id, slot, shape FROM profiled_outputs WHERE run_id = %s"),
+        ),
+    )
+    graphs = [
+        *reader.built(stored, {graph_id: (name, outer) for graph_id, name, outer, *_ in built}),
+        *reader.executed(stored, set_order),
+        *reader.profiled(stored),
+    ]
+    _link(
+        graphs,
+        select(
+            "SELECT op_id, position, input_op_id, coalesce(input_slot, 0) FROM op_inputs"
+            " WHERE run_id = %s AND NOT is_control ORDER BY op_id, position"
+        ),
+    )
+    graphs.sort(key=lambda graph: not graph.has_run)
+    _share_sizes(graphs)
+    return graphs
+
+
+def _sizes(traced: Iterable[Any], profiled: Iterable[Any]) -> dict[int, int | None]:
+    """Has every op that made a recorded tensor. An output on several devices counts once."""
+    known: defaultdict[int, dict[int, int]] = defaultdict(dict)
+    shaped = (
+        (op_id, slot, None if shape is None or -1 in shape else math.prod(shape))
+        for op_id, slot, shape in profiled
+    )
+    for op_id, slot, count in (*traced, *shaped):
+        slots = known[op_id]
+        if count is not None:
+            slots[slot] = max(count, slots.get(slot, 0))
+    return {op_id: sum(slots.values()) if slots else None for op_id, slots in known.items()}
+
+
+@dataclass(frozen=True)
+class _Reader:
+    stacks: Mapping[int | None, Stack]
+    sizes: Mapping[int, int | None]
+
+    def built(
+        self, stored: Sequence[_Stored], recorded: Mapping[str, tuple[str, str | None]]
+    ) -> Iterable[Graph]:
+        members: dict[str | None, list[_Stored]] = {graph_id: [] for graph_id in recorded}
+        for op in stored:
+            if op.kind == "graph":
+                members.setdefault(op.graph_id, []).append(op)
+        called = {op.graph_id for op in stored if op.kind == "call"}
+        callers = {graph_id: self._shared_frames(ops) for graph_id, ops in members.items()}
+        for graph_id, ops in members.items():
+            if not ops:
+                continue
+            # How the function came to be called says nothing about its ops.
+            outside = callers[_outermost_function(graph_id, recorded)]
+            yield Graph(
+                "graph",
+                names.stem(recorded.get(graph_id or "", ("", None))[0]),
+                outside[-1] if outside else None,
+                graph_id in called or any(op.op_id in self.sizes for op in ops),
+                [self._op(op, outside) for op in ops],
+            )
+
+    def executed(self, stored: Sequence[_Stored], set_order: Mapping[int, int]) -> Iterable[Graph]:
+        """Eager ops have no lasting edges, so the order of their first executions stands in."""
+        found = [op for op in stored if op.kind in ("eager", "call")]
+        found.sort(key=lambda op: set_order.get(self._stack(op).set_id or 0, 0))
+        ops = [self._op(op) for op in found]
+        for earlier, later in pairwise(range(len(ops))):
+            ops[later].inputs.append(Edge(earlier, 0))
+        if ops:
+            yield Graph("eager", "", None, True, ops)
+
+    def profiled(self, stored: Sequence[_Stored]) -> Iterable[Graph]:
+        """In order of name, since ops that run in parallel start in no fixed order."""
+        lanes: defaultdict[str, list[Op]] = defaultdict(list)
+        for op in stored:
+            if op.kind == "profiled":
+                lanes[_NUMBERED_GRAPH.sub("", op.graph)].append(self._op(op))
+        for name, ops in sorted(lanes.items()):
+            ops.sort(key=lambda op: (names.natural_order(op.name), op.type, op.op_id))
+            yield Graph("profiled", name, None, True, ops)
+
+    def _stack(self, op: _Stored) -> Stack:
+        return self.stacks.get(op.stack_id, NO_STACK)
+
+    def _op(self, op: _Stored, outside: tuple[Frame, ...] = ()) -> Op:
+        stack = self._stack(op)
+        is_inside = stack.frames[: len(outside)] == outside
+        return Op(
+            op.op_id,
+            op.name,
+            names.type_family(op.type or ""),
+            stack.frames[len(outside) :] if is_inside else stack.frames,
+            0 if op.kind == "graph" else stack.route,
+            self.sizes.get(op.op_id),
+        )
+
+    def _shared_frames(self, ops: Iterable[_Stored]) -> tuple[Frame, ...]:
+        stacks = {self._stack(op).frames for op in ops} - {()}
+        depth = 0
+        for frames in zip(*stacks, strict=False):
+            if len(set(frames)) > 1:
+                break
+            depth += 1
+        return min(stacks, default=())[:depth]
+
+
+def _outermost_function(
+    graph_id: str | None, recorded: Mapping[str, tuple[str, str | None]]
+) -> str | None:
+    for _ in recorded:  # A damaged dump can nest graphs in a circle.
+        outer = recorded.get(graph_id or "", ("", None))[1]
+        if outer is None or not recorded.get(outer, ("", None))[0]:
+            break
+        graph_id = outer
+    return graph_id
+
+
+def _link(graphs: Sequence[Graph], edges: Iterable[tuple[int, int, int, int]]) -> None:
+    inputs: defaultdict[int, dict[int, tuple[int, int]]] = defaultdict(dict)
+    for op_id, port, producer_id, slot in edges:
+        inputs[op_id][port] = (producer_id, slot)
+    for graph in graphs:
+        indexes = {op.op_id: index for index, op in enumerate(graph.ops)}
+        # Keras passes all gradients through one IdentityN, which would hide whose each one is.
+        bundles = {op.op_id: inputs[op.op_id] for op in graph.ops if op.type == "IdentityN"}
+        for index, op in enumerate(graph.ops):
+            for port, source in inputs.get(op.op_id, {}).items():
+                producer_id, _ = bundles.get(source[0], {}).get(source[1], source)
+                if producer_id in indexes:
+                    op.inputs.append(Edge(indexes[producer_id], port))
+            for producer, port in op.inputs:
+                graph.ops[producer].consumers.append(Edge(index, port))
+
+
+def _share_sizes(graphs: Sequence[Graph]) -> None:
+    """A function that creates variables is traced twice, and only the second trace runs."""
+    twins: dict[tuple[str, ...], Graph] = {}
+    for graph in graphs:
+        twin = twins.setdefault((graph.kind, graph.name, *(op.type for op in graph.ops)), graph)
+        if not graph.has_run:
+            for op, alike in zip(graph.ops, twin.ops, strict=True):
+                op.size = alike.size

@@ -1,0 +1,193 @@
+"""Hashes that say, each on other evidence, which op of a graph an op is.
+
+30_alignment.sql pairs the ops of two runs by them. Each list has an entry for each
+op, and 0 where the op has no such signature.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+
+from archive.analysis.compare.op_keys import names
+from archive.analysis.compare.op_keys.anchors import dissect, numbered
+from archive.analysis.compare.op_keys.graphs import Graph
+from archive.analysis.compare.op_keys.names import fingerprint
+
+_NEIGHBOURHOOD_DEPTH = 2
+
+
+class Signatures:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._ops = ops = graph.ops
+        self._label = label = cache(fingerprint)  # Most labels repeat, layer after layer.
+        stems = [op.type if graph.kind == "eager" else names.stem(op.name) for op in ops]
+        self.types = [label(op.type) for op in ops]
+        self.functions = [
+            label(op.type, stem, tuple(frame.function for frame in op.frames[-1:]))
+            for op, stem in zip(ops, stems, strict=True)
+        ]
+        self.lines = [
+            label(op.type, stem, tuple(frame[:2] for frame in op.frames[-1:]))
+            for op, stem in zip(ops, stems, strict=True)
+        ]
+        self.sites = [
+            label(op.type, stem, tuple(frame[:2] for frame in op.frames))
+            for op, stem in zip(ops, stems, strict=True)
+        ]
+        self.backbone, self.feeders, self.attachments = dissect(graph, self.sites)
+        self.site_counts = Counter(self.sites)
+
+    def structure(self, labels: Sequence[object]) -> int:
+        """Equal for graphs whose ops, taken in order, have equal labels and edges."""
+        edges = [[(edge.other, edge.port) for edge in op.inputs] for op in self._ops]
+        return fingerprint(self.graph.kind, list(labels), edges, self._numbering)
+
+    def features(self) -> tuple[list[int], list[int]]:
+        """The distinct lines and the distinct kinds of edge, by which graphs are found alike."""
+        links = {(self._ops[e.other].type, op.type) for op in self._ops for e in op.inputs}
+        return sorted(set(self.lines)), sorted(fingerprint(*link) for link in links)
+
+    def by_code(self) -> list[int]:
+        """In a dump all gradients share one line, so theirs says nothing."""
+        return [site if self.has_own_site(index) else 0 for index, site in enumerate(self.sites)]
+
+    def has_own_site(self, index: int) -> bool:
+        is_backward = index in self.attachments and index not in self.feeders
+        return self.graph.kind == "profiled" or not is_backward
+
+    def by_detail(self) -> list[int]:
+        return self._listed(self._details)
+
+    def by_size(self) -> list[int]:
+        sized = {i: each for i, each in self._sized.items() if self._ops[i].size is not None}
+        return self._listed(sized)
+
+    def by_width(self) -> list[int]:
+        """A layer's smallest variable, usually its bias, does not change with the batch."""
+        widths: dict[str, int] = {}
+        for index, (anchor, _) in self.attachments.items():
+            op, scope = self._ops[index], self._scope(anchor)
+            if op.type == "ReadVariableOp" and op.size and op.name.startswith(f"{scope}/"):
+                widths[scope] = min(op.size, widths.get(scope, op.size))
+        return self._listed(
+            {
+                index: self._label(detail, "width", widths[self._scope(index)])
+                for index, detail in self._details.items()
+                if self._scope(index) in widths
+            }
+        )
+
+    def by_counted_ancestry(self) -> list[int]:
+        """Holds only while no op like the ones on the way was added or removed."""
+        sites = [
+            (self.sites[index], self.site_counts[self.sites[index]]) for index in self.backbone
+        ]
+        return self._chained(dict(zip(self.backbone, sites, strict=True)), is_upstream=True)
+
+    def by_sized_ancestry(self) -> list[int]:
+        return self._chained(self._sized, is_upstream=True)
+
+    def by_sized_descendants(self) -> list[int]:
+        return self._chained(self._sized, is_upstream=False)
+
+    def by_ancestry(self) -> list[int]:
+        return self._chained(self.layered, is_upstream=True)
+
+    def by_neighbourhood(self) -> list[int]:
+        around = self.neighbourhoods({index: self.lines[index] for index in self.backbone})
+        linked = [index for index in sorted(around) if self._is_linked(index)]
+        placed = numbered(around[index] for index in linked)
+        return self._listed({i: fingerprint(*each) for i, each in zip(linked, placed, strict=True)})
+
+    def by_order(self) -> list[int]:
+        """The k-th of n, for ops that a line or a scope says something about."""
+        return [
+            fingerprint(line, self._numbering[index] if self._numbering else place, count)
+            if self.has_own_site(index)
+            and (self._ops[index].frames or self._scope(index) or not self._is_computed(index))
+            else 0
+            for index, (line, place, count) in enumerate(numbered(self.lines))
+        ]
+
+    def by_name(self) -> list[int]:
+        """Only for profiled ops without edges, of which nothing better is known."""
+        return [
+            fingerprint(op.type, op.name)
+            if self.graph.kind == "profiled" and not self._is_linked(index)
+            else 0
+            for index, op in enumerate(self._ops)
+        ]
+
+    def neighbourhoods(self, labels: Mapping[int, int]) -> dict[int, int]:
+        """Hashes each backbone op with what lies within two edges of it, up and down."""
+        above, below = labels, labels
+        for _ in range(_NEIGHBOURHOOD_DEPTH):
+            above = {i: self._label(labels[i], self._above(i, above)) for i in self.backbone}
+            below = {i: self._label(labels[i], self._below(i, below)) for i in self.backbone}
+        return {index: self._label(above[index], below[index]) for index in self.backbone}
+
+    @cached_property
+    def layered(self) -> dict[int, int]:
+        """The site, with the types in its scope: a Dense with an activation is not one without."""
+        contents: defaultdict[str, set[str]] = defaultdict(set)
+        for index in self.backbone:
+            if scope := self._scope(index):
+                contents[scope].add(self._ops[index].type)
+        layers = {scope: self._label(*sorted(types)) for scope, types in contents.items()}
+        return {i: self._label(self.sites[i], layers.get(self._scope(i))) for i in self.backbone}
+
+    @cached_property
+    def _details(self) -> dict[int, int]:
+        return {
+            index: self._label(
+                layered,
+                self._ops[index].route,
+                tuple(frame.exact_code for frame in self._ops[index].frames),
+            )
+            for index, layered in self.layered.items()
+        }
+
+    @cached_property
+    def _sized(self) -> dict[int, int]:
+        return {i: self._label(detail, self._ops[i].size) for i, detail in self._details.items()}
+
+    @cached_property
+    def _numbering(self) -> list[list[int]]:
+        """Profiled ops are sorted by name, which hides a gap in their counters. This shows it."""
+        if self.graph.kind != "profiled":
+            return []
+        firsts: dict[int, int] = {}
+        totals = [sum(names.counters(op.name)) for op in self._ops]
+        return [
+            [total - firsts.setdefault(line, total)]
+            for line, total in zip(self.lines, totals, strict=True)
+        ]
+
+    def _chained(self, labels: Mapping[int, object], *, is_upstream: bool) -> list[int]:
+        """Hashes each backbone op with all that it comes from, or with all that comes of it."""
+        hashes: dict[int, int] = {}
+        beside = self._above if is_upstream else self._below
+        for index in self.backbone if is_upstream else reversed(self.backbone):
+            hashes[index] = fingerprint(labels[index], beside(index, hashes))
+        return self._listed(hashes)
+
+    def _above(self, index: int, hashes: Mapping[int, int]) -> tuple[tuple[int, int], ...]:
+        inputs = self._ops[index].inputs
+        return tuple((port, hashes.get(other, self.lines[other])) for other, port in inputs)
+
+    def _below(self, index: int, hashes: Mapping[int, int]) -> tuple[tuple[int, int], ...]:
+        consumers = self._ops[index].consumers
+        return tuple(sorted((port, hashes[other]) for other, port in consumers if other in hashes))
+
+    def _scope(self, index: int) -> str:
+        return self._ops[index].name.rpartition("/")[0]
+
+    def _is_linked(self, index: int) -> bool:
+        return bool(self._ops[index].inputs or self._ops[index].consumers)
+
+    def _is_computed(self, index: int) -> bool:
+        return self._is_linked(index) and index not in self.feeders
+
+    def _listed(self, hashes: Mapping[int, int]) -> list[int]:
+        return [hashes.get(index, 0) for index in range(len(self._ops))]

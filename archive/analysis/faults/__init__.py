@@ -1,0 +1,1 @@
+"""Where inf or NaN began: `why` and `faults`."""

@@ -1,0 +1,73 @@
+"""Finds the forward op of a gradient op, whose own stack only points at `tape.gradient`."""
+
+import re
+from collections.abc import Iterable
+
+from archive.analysis.faults.origins.program import Graph, Op, Program
+from archive.db.database import Connection
+
+_PREFIX = re.compile(r"(.*/)?(gradient_tape|gradients(_\d+)?)/")
+_GRADIENT_OF = re.compile(r"(.+?)_grad(_\d+)?/")
+# Gradients that are built from ordinary ops: the forward type, by the type of the op that takes
+# the forward op's input, and of the one that takes its output.
+_TAKES_INPUT = {"Reciprocal": "Log", "Pow": "Pow"}
+_TAKES_OUTPUT = {"Mul": "Exp"}
+
+
+def eager_gradient_stacks(connection: Connection, run_id: int) -> set[int]:
+    """The stacks that pass through a tape's backward pass."""
+    rows = connection.execute(
+        """
+        SELECT stack_id FROM stacks WHERE run_id = %(run)s AND frame_ids && ARRAY(
+            SELECT frame_id FROM stack_frames
+            WHERE run_id = %(run)s AND function IN ('imperative_grad', '_gradient_function'))
+        """,
+        {"run": run_id},
+    )
+    return {stack_id for (stack_id,) in rows}
+
+
+def is_gradient(op: Op) -> bool:
+    return bool(_PREFIX.match(op.name))
+
+
+class ForwardOps:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._names: dict[Graph, dict[str, Op]] = {}
+
+    def of(self, op: Op) -> Op | None:
+        """None unless the name or the edges single one out."""
+        if not op.graph or not (prefix := _PREFIX.match(op.name)):
+            return None
+        inner = op.name[prefix.end() :]
+        named = _GRADIENT_OF.match(inner)
+        name = named[1] if named else inner.rpartition("/")[0]
+        for graph in self._forward_graphs(op.graph):
+            if graph not in self._names:
+                self._names[graph] = {each.name: each for each in graph.ops}
+            if name in self._names[graph]:
+                return self._names[graph][name]
+        inputs = filter(None, (self._program.ops.get(edge.op_id) for edge in op.inputs))
+        producers = [each for each in inputs if not is_gradient(each)]
+        siblings = [c for each in producers for c in each.consumers if not is_gradient(c)]
+        return by_neighbours(op, producers, siblings)
+
+    def _forward_graphs(self, graph: Graph) -> list[Graph]:
+        if graph.name.startswith("__backward_") and graph.outer:
+            return [graph.outer]
+        name = graph.name.rpartition("_grad_")[0]
+        return [each for each in self._program.graphs.values() if name and each.name == name] or [
+            graph
+        ]
+
+
+def by_neighbours(op: Op, producers: Iterable[Op], siblings: Iterable[Op]) -> Op | None:
+    """Given the forward ops that made its inputs, and those that took the same inputs."""
+    kind = op.type or ""
+    own = kind.removesuffix("Grad") if kind.endswith("Grad") else None
+    for ops, wanted in ((producers, _TAKES_OUTPUT), (siblings, _TAKES_INPUT)):
+        found = {each for each in ops if each.type and each.type == (own or wanted.get(kind))}
+        if len(found) == 1:
+            return found.pop()
+    return None

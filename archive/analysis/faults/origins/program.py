@@ -1,0 +1,219 @@
+"""A run's ops, graphs and recorded outputs, held in memory."""
+
+import re
+from bisect import bisect
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from archive.analysis.faults.origins import op_types
+from archive.db.database import Connection
+
+_BODY = re.compile(r"(^|_)(body|cond|true|false|branch\d+)_\d+(_|$)")
+
+
+class Role(Enum):
+    SESSION = auto()
+    FUNCTION = auto()
+    BODY = auto()
+    DATASET = auto()
+
+
+class Edge(NamedTuple):
+    op_id: int
+    op_name: str
+    slot: int
+
+
+@dataclass(eq=False, slots=True)
+class Graph:
+    name: str
+    role: Role = Role.FUNCTION
+    outer: "Graph | None" = None
+    # For a body, the loop or branch that runs it.
+    owner: "Op | None" = None
+    is_called: bool = False
+    function_id: int | None = None
+    # TensorFlow keeps no record of a nested call, nor of what is passed to it.
+    nested_calls: dict[int, str] = field(default_factory=dict)
+    ops: list["Op"] = field(default_factory=list)
+    arguments: dict["Op", int] = field(default_factory=dict)
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether it was built inside a function."""
+        return bool(self.outer and self.outer.outer)
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    op_id: int
+    kind: str
+    name: str
+    type: str | None
+    position: int
+    stack_id: int | None
+    # For a call, the graph that it runs.
+    graph: Graph | None
+    inputs: list[Edge] = field(default_factory=list)
+    consumers: list["Op"] = field(default_factory=list)
+    bodies: list[Graph] = field(default_factory=list)
+    outputs: list["Output"] = field(default_factory=list)
+    # The same op in each trace of its function, itself included.
+    twins: list["Op"] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Output:
+    """An op output whose health was recorded, with its rollup."""
+
+    op: Op
+    output_id: int
+    set_id: int
+    slot: int | None
+    position: int
+    device_id: int | None
+    dtype: str | None
+    size: int | None
+    first_seq: int
+    tensor_count: int
+    nonfinite_count: int
+    first_nonfinite_seq: int | None
+    first_nonfinite_step: int | None
+    totals: tuple[int | None, int | None, int | None]
+
+    @property
+    def was_finite_at_first(self) -> bool:
+        return self.first_nonfinite_seq != self.first_seq
+
+    @property
+    def place(self) -> tuple[int, int, int]:
+        """An order that does not depend on how the rows arrived."""
+        return self.op.position, self.position, self.first_seq
+
+
+class Program:
+    def __init__(self, connection: Connection, run_id: int) -> None:
+        self._connection, self._run_id = connection, run_id
+        self.graphs: dict[str, Graph] = defaultdict(lambda: Graph(""))
+        self.ops: dict[int, Op] = {}
+        self.outputs: dict[int, Output] = {}
+        self.caveats = {kind for (kind,) in self._rows("SELECT kind FROM caveats")}
+        self._load_graphs()
+        self._load_ops()
+        self._find_twins()
+        self._load_edges()
+        self._load_outputs()
+        self._find_owners()
+        self.callees = dict(self._guess_callees())
+
+    def _rows(self, select: str, more: str = "") -> list[tuple[Any, ...]]:
+        query = f"{select} WHERE run_id = %s {more}"
+        return self._connection.execute(query, [self._run_id], binary=True).fetchall()
+
+    def _load_graphs(self) -> None:
+        rows = self._rows(
+            "SELECT graph_id, name, outer_graph_id, function_id FROM debugged_graphs",
+            "ORDER BY set_id, seq",
+        )
+        for graph_id, name, outer_id, function_id in rows:
+            graph = self.graphs[graph_id]
+            graph.function_id = function_id
+            graph.name, graph.outer = name, self.graphs[outer_id] if outer_id else None
+            if name.startswith("Dataset_"):
+                graph.role = Role.DATASET
+            elif _BODY.search(name):
+                graph.role = Role.BODY
+            elif not outer_id and not name:
+                graph.role = Role.SESSION
+
+    def _load_ops(self) -> None:
+        rows = self._rows(
+            "SELECT op_id, kind, op_name, op_type, coalesce(position, 2147483647), stack_id,"
+            " graph_id FROM ops",
+            "AND kind <> 'profiled' ORDER BY position, op_name, op_id",
+        )
+        for *facts, graph_id in rows:
+            graph = self.graphs[graph_id] if graph_id else None
+            op = self.ops[facts[0]] = Op(*facts, graph)  # type: ignore[call-arg]
+            if graph and op.kind == "call":
+                graph.is_called = True
+            elif graph and op.kind == "graph":
+                graph.ops.append(op)
+                if op.type in op_types.PLACEHOLDERS:
+                    graph.arguments[op] = len(graph.arguments)
+
+    def _find_twins(self) -> None:
+        lines = {row[0]: row[1:] for row in self._rows("SELECT stack_id, file, line FROM stacks")}
+        alike: dict[object, list[Op]] = defaultdict(list)
+        for op in self.ops.values():
+            function_id = op.graph and op.kind == "graph" and op.graph.function_id
+            key = (function_id, op.name, op.type, lines.get(op.stack_id)) if function_id else op
+            op.twins = alike[key]
+            op.twins.append(op)
+
+    def _load_edges(self) -> None:
+        rows = self._rows(
+            "SELECT op_id, input_op_id, input_op_name, input_slot FROM op_inputs",
+            "AND NOT is_control ORDER BY op_id, position",
+        )
+        for op_id, *edge in rows:
+            if not (op := self.ops.get(op_id)) or not op.graph:
+                continue
+            op.inputs.append(Edge(*edge))
+            if producer := self.ops.get(edge[0]):
+                producer.consumers.append(op)
+            if producer.type in op_types.CALLS if producer else "PartitionedCall" in edge[1]:
+                op.graph.nested_calls[edge[0]] = edge[1]
+
+    def _load_outputs(self) -> None:
+        rows = self._rows(
+            "SELECT op_id, output_id, set_id, slot, position, device_id, dtype, element_count,"
+            " first_seq, tensor_count, nonfinite_count, first_nonfinite_seq, first_nonfinite_step,"
+            " neg_inf_total, pos_inf_total, nan_total FROM outputs",
+            "AND checked_count > 0 ORDER BY set_id, first_seq, position",
+        )
+        for row in rows:
+            if op := self.ops.get(row[0]):
+                output = Output(op, *row[1:-3], row[-3:])  # type: ignore[call-arg]
+                self.outputs[output.output_id] = output
+                op.outputs.append(output)
+
+    def _find_owners(self) -> None:
+        """A loop or branch does not name its bodies, but it is created right after them."""
+        owners = {
+            graph: [op for op in graph.ops if op.type in op_types.LOOPS | op_types.BRANCHES]
+            for graph in self.graphs.values()
+        }
+        for graph in self.graphs.values():
+            if graph.role is Role.BODY and graph.is_called:
+                graph.role = Role.FUNCTION
+            if graph.role is not Role.BODY or not graph.ops or not graph.outer:
+                continue
+            candidates = owners[graph.outer]
+            index = bisect(candidates, graph.ops[0].position, key=lambda op: op.position)
+            if index < len(candidates):
+                graph.owner = candidates[index]
+                graph.owner.bodies.append(graph)
+
+    def _guess_callees(self) -> Iterator[tuple[int, Graph]]:
+        """A function is built where it is first called, so equal counts pair off in order."""
+        built: dict[Graph, list[Graph]] = defaultdict(list)
+        for graph in self.graphs.values():
+            if graph.role is Role.FUNCTION and graph.outer and graph.ops:
+                built[graph.outer].append(graph)
+        for graph, callees in built.items():
+            names = graph.nested_calls
+            scopes = {name.rpartition("/")[0] for name in names.values()}
+            if len(names) == len(callees) and len(scopes) == 1:
+                in_order = sorted(names, key=lambda op_id: (len(names[op_id]), names[op_id]))
+                yield from zip(in_order, callees, strict=True)
+
+    def is_in_dataset(self, graph: Graph | None) -> bool:
+        for _ in self.graphs:  # Bounded, since a damaged dump could hold a cycle.
+            if graph is None or graph.role is Role.DATASET:
+                break
+            graph = graph.outer
+        return graph is not None and graph.role is Role.DATASET

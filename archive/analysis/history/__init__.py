@@ -1,0 +1,1 @@
+"""How figures move over the runs of a series, and where their level changed."""

@@ -1,0 +1,1 @@
+"""What takes the time and the memory in one run."""

@@ -1,0 +1,147 @@
+"""The rollups that comparisons, history and the gate read: figures for each run and each op."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from archive.analysis.profiles.op_samples import Step, op_rollup_rows, quantiles, sort_steps
+from archive.db.copy import Row, copy_rows
+from archive.db.database import Connection
+from archive.db.tables.rollups import op_figures, op_rollups, run_figures
+
+_STEP_METRICS = {
+    "step_time": "span_us",
+    "host_time": "host_us",
+    "kernel_time": "kernel_us",
+    "copy_time": "copy_us",
+    "peak_memory": "peak_bytes",
+    "allocated_memory": "allocated_bytes",
+}
+_DEBUGGER_OPS = ["DebugIdentityV2", "DebugNumericSummaryV2"]
+
+# The sums come back as numeric, which cannot overflow.
+_HEALTH = """
+    SELECT op_id, sum(checked_count), sum(nonfinite_count), sum(zero_total),
+        sum(element_total) FILTER (WHERE zero_total IS NOT NULL)
+    FROM outputs WHERE run_id = %s AND checked_count > 0 GROUP BY op_id
+"""
+_TIMES = """
+    SELECT op_id, min(samples), sum(time_us ORDER BY device_id), sum(p25 ORDER BY device_id),
+        sum(p75 ORDER BY device_id), sum(allocated_bytes ORDER BY device_id)
+    FROM op_rollups WHERE run_id = %s GROUP BY op_id
+"""
+
+
+def roll_up_timings(connection: Connection, run_id: int) -> None:
+    """Needs the ops' keys. A pruned run keeps the figures that came from its timing rows."""
+    if connection.execute("SELECT FROM timed_nodes WHERE run_id = %s LIMIT 1", [run_id]).rowcount:
+        _roll_up_profiles(connection, run_id)
+    health = {op_id: counts for op_id, *counts in connection.execute(_HEALTH, [run_id])}
+    connection.execute(
+        "DELETE FROM run_figures WHERE run_id = %s AND metric <> ALL(%s)",
+        [run_id, list(_STEP_METRICS)],
+    )
+    figures = [*_dump_step_time(connection, run_id), *_health_figures(list(health.values()))]
+    copy_rows(connection, run_figures, [(run_id, *figure) for figure in figures])
+    connection.execute("DELETE FROM op_figures WHERE run_id = %s", [run_id])
+    copy_rows(connection, op_figures, list(_op_figures(connection, run_id, health)))
+
+
+def _roll_up_profiles(connection: Connection, run_id: int) -> None:
+    connection.execute("DELETE FROM op_rollups WHERE run_id = %s", [run_id])
+    connection.execute("DELETE FROM run_figures WHERE run_id = %s", [run_id])
+    main, others = sort_steps(connection, run_id)
+    if not main:
+        return
+    figures = _step_figures(main, _time_basis(connection, run_id, main[0]))
+    copy_rows(connection, run_figures, [(run_id, *figure) for figure in figures])
+    copy_rows(connection, op_rollups, op_rollup_rows(connection, run_id, main, others))
+
+
+def _time_basis(connection: Connection, run_id: int, step: Step) -> str:
+    is_debugged = connection.execute(
+        "SELECT FROM ops WHERE run_id = %s AND kind = 'profiled' AND op_type = ANY(%s) LIMIT 1",
+        [run_id, _DEBUGGER_OPS],
+    ).rowcount
+    tracer = "the profiler" if step.is_capture else "RunMetadata"
+    return f"{tracer} with the debugger on" if is_debugged else tracer
+
+
+def _step_figures(steps: Sequence[Step], basis: str) -> Iterator[Row]:
+    for metric, field in _STEP_METRICS.items():
+        if values := [value for step in steps if (value := getattr(step, field)) is not None]:
+            yield _figure(metric, basis, values)
+
+
+def _figure(metric: str, basis: str, values: Sequence[float]) -> Row:
+    (found,) = quantiles(np.array([values], np.float64))
+    return metric, basis, found.median, len(values), found.p25, found.p75, found.deciles
+
+
+def _dump_step_time(connection: Connection, run_id: int) -> Iterator[Row]:
+    """The calls of the function that took the most time, without the first, which traces it.
+
+    Calls that trace it again are left out too, unless that is what most of its calls do.
+    """
+    functions = connection.execute(
+        """
+        SELECT CASE WHEN count(*) FILTER (WHERE is_tracing) * 2 > count(*)
+            THEN array_agg(time_us ORDER BY set_id, seq)
+            ELSE array_agg(time_us ORDER BY set_id, seq) FILTER (WHERE NOT is_tracing) END
+        FROM (
+            SELECT c.*, seq = min(seq) OVER (PARTITION BY set_id, op_type) AS is_tracing, CASE
+                WHEN previous_wall_time > 0 AND wall_time < 2e11 AND wall_time > previous_wall_time
+                THEN (wall_time - previous_wall_time) * 1e6
+            END AS time_us
+            FROM calls AS c JOIN ops USING (run_id, op_id) WHERE run_id = %s
+        ) AS timed
+        WHERE step > 0 AND time_us IS NOT NULL
+        GROUP BY function_id ORDER BY function_id
+        """,
+        [run_id],
+    ).fetchall()
+    if functions:
+        times = max((times for (times,) in functions), key=lambda t: len(t) * float(np.median(t)))
+        modes = connection.execute("SELECT DISTINCT mode FROM outputs WHERE run_id = %s", [run_id])
+        mode = " and ".join(sorted(mode for (mode,) in modes)) or "an unknown"
+        yield _figure("dump_step_time", f"a dump in {mode} mode", times)
+
+
+def _shares(counts: Sequence[Row]) -> tuple[float | None, float | None]:
+    """Of tensors that hold inf or NaN, and of elements that are zero."""
+    checked, nonfinite, zeros, elements = (sum(row[i] or 0 for row in counts) for i in range(4))
+    return (
+        float(nonfinite / checked) if checked else None,
+        float(zeros / elements) if elements else None,
+    )
+
+
+def _health_figures(counts: Sequence[Row]) -> Iterator[Row]:
+    checked = int(sum(row[0] for row in counts))
+    for metric, share in zip(("nonfinite_share", "zero_share"), _shares(counts), strict=True):
+        if share is not None:
+            yield metric, "a dump", share, checked, None, None, None
+
+
+def _op_figures(connection: Connection, run_id: int, health: dict[int, list[int]]) -> Iterator[Row]:
+    times = {op_id: figures for op_id, *figures in connection.execute(_TIMES, [run_id])}
+    by_key: defaultdict[str, list[Row]] = defaultdict(list)
+    for op_key, *op in connection.execute(
+        "SELECT coalesce(op_key, md5(graph || '/' || op_name)), op_id, graph, op_name, op_type"
+        " FROM ops WHERE run_id = %s ORDER BY position, op_id",
+        [run_id],
+    ):
+        if op[0] in times or op[0] in health:
+            by_key[op_key].append(op)
+    for op_key, ops in by_key.items():
+        timed = [times[op[0]] for op in ops if op[0] in times]
+        samples = min((row[0] for row in timed), default=None)
+        sums = [_known_sum([row[i] for row in timed]) for i in range(1, 5)]
+        shares = _shares([health[op[0]] for op in ops if op[0] in health])
+        yield run_id, op_key, *ops[0], samples, *sums, *shares
+
+
+def _known_sum(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None

@@ -1,0 +1,249 @@
+"""Works out what a run's data cannot show, and which setting would have captured it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from archive.db.copy import copy_rows
+from archive.db.database import Connection
+from archive.db.tables.runs import caveats
+from archive.formats.dumps.summaries import Mode, mode_name
+from archive.formats.endings import ProgramOutcome
+
+_DEFAULT_RING_SIZE = 1000
+_FILES_IN_A_SET = 6
+_HEALTH_MODES = {
+    mode.name
+    for mode in (Mode.CURT_HEALTH, Mode.CONCISE_HEALTH, Mode.FULL_HEALTH, Mode.FULL_TENSOR)
+}
+# Ops that yield floats whatever their input. One without health shows that a filter was on.
+_FLOAT_OPS = [
+    *("Conv2D", "Exp", "Log", "LogSoftmax", "Log1p", "RealDiv", "Rsqrt", "Sigmoid"),
+    *("Softmax", "SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits"),
+    *("Sqrt", "Tanh", "MatMul", "BiasAdd", "Relu"),
+]
+
+_USE_HEALTH = 'Pass tensor_debug_mode="FULL_HEALTH" to enable_dump_debug_info.'
+_NO_RING = "Pass circular_buffer_size=-1 to enable_dump_debug_info."
+_NO_FILTER = "Leave out op_regex and tensor_dtypes, and use FULL_TENSOR for complex numbers."
+_FLUSH = "If the job is still running, ingest again later; `tfarchive record` flushes regularly."
+_MAKE_ROOM = "If it lacked room, point TMPDIR or --keep at a larger disk, or use a smaller --mode."
+
+# What is left to say of a dump that breaks off, where its ending gives the cause.
+_CUT_SHORT = {
+    "unfinished_file": "The last record is cut off.",
+    "no_records": "No op had been recorded.",
+    "missing_traces": "Traces are missing for some calls.",
+    "unresolved_ops": "Some traced ops have no creation record, so no type or stack.",
+    "unfinished_call": "The last call did not return, so its later ops are missing.",
+}
+
+
+class Caveat(NamedTuple):
+    kind: str
+    detail: str
+    remedy: str | None
+    hides_faults: bool
+
+
+def find_caveats(connection: Connection, run_id: int) -> None:
+    run = _Run(connection, run_id)
+    found = [*_of_files(run), *_of_profiles(run)]
+    if run.value("SELECT count(*) FROM file_sets WHERE run_id = %(run)s"):
+        found += [*_of_health(run), *_of_lost_records(run), *_of_calls(run)]
+    for outcome, failure in run.rows(
+        "SELECT outcome, recording_failure FROM endings WHERE run_id = %(run)s"
+    ):
+        found = list(_knowing_the_ending(found, ProgramOutcome(outcome), failure))
+    connection.execute("DELETE FROM caveats WHERE run_id = %s", [run_id])
+    copy_rows(connection, caveats, [(run_id, *each) for each in found])
+
+
+class _Run(NamedTuple):
+    connection: Connection
+    run_id: int
+
+    def rows(self, query: str, **parameters: Any) -> list[tuple[Any, ...]]:
+        return self.connection.execute(query, {"run": self.run_id, **parameters}).fetchall()
+
+    def column(self, query: str, **parameters: Any) -> list[Any]:
+        return [row[0] for row in self.rows(query, **parameters)]
+
+    def value(self, query: str, **parameters: Any) -> Any:
+        return self.column(query, **parameters)[0]
+
+
+def _knowing_the_ending(
+    found: list[Caveat], outcome: ProgramOutcome, failure: str | None
+) -> Iterator[Caveat]:
+    """`record` knows why a dump breaks off, so nothing is guessed."""
+    if failure:
+        detail = f"Only part of the program was recorded: {failure}."
+        yield Caveat("recording_failed", detail, _MAKE_ROOM, hides_faults=True)
+        # That explains every gap, and their own remedies would mislead.
+        yield from (each for each in found if not each.hides_faults)
+        return
+    if outcome is ProgramOutcome.UNFINISHED:
+        detail = "The program is still running, or `tfarchive record` was killed with it."
+        yield Caveat("unfinished_recording", detail, None, hides_faults=True)
+    for each in found:
+        detail = _CUT_SHORT.get(each.kind, "")
+        yield each._replace(detail=detail, remedy=None) if detail else each
+
+
+def _of_files(run: _Run) -> Iterator[Caveat]:
+    if cut := run.column(
+        "SELECT DISTINCT kind FROM files WHERE run_id = %(run)s AND unread_bytes > 0 ORDER BY 1"
+    ):
+        detail = f"The job was killed or is still writing: a record is cut off in {', '.join(cut)}."
+        yield Caveat("unfinished_file", detail, _FLUSH, hides_faults=cut != ["events"])
+    if missing := run.value(
+        "SELECT (SELECT count(*) FROM file_sets WHERE run_id = %(run)s) * %(each)s - count(set_id)"
+        " FROM files WHERE run_id = %(run)s",
+        each=_FILES_IN_A_SET,
+    ):
+        detail = f"The dump lacks {missing} of its files."
+        remedy = "Copy all six tfdbg_events files of each prefix, and ingest again."
+        yield Caveat("missing_files", detail, remedy, hides_faults=True)
+
+
+def _of_health(run: _Run) -> Iterator[Caveat]:
+    executed = run.column("SELECT DISTINCT mode FROM executions WHERE run_id = %(run)s")
+    traced = run.column("SELECT DISTINCT mode FROM outputs WHERE run_id = %(run)s")
+    modes = {*map(mode_name, executed), *traced}
+    if not modes:
+        detail = (
+            "The dump has no executions or traces: the job has only just begun, or was killed"
+            " with its records still in the ring buffer."
+        )
+        yield Caveat("no_records", detail, _NO_RING, hides_faults=True)
+    elif blind := modes - _HEALTH_MODES:
+        detail = f"Recorded in {', '.join(sorted(blind))} mode, which says nothing of inf or NaN."
+        yield Caveat("no_health", detail, _USE_HEALTH, hides_faults=True)
+    elif not run.value(
+        "SELECT count(*) FROM outputs WHERE run_id = %(run)s AND checked_count > 0"
+        " AND (dtype IS NULL OR dtype ~ 'float|complex')"
+    ):
+        detail = "No floating-point tensor was recorded."
+        yield Caveat("filtered", detail, _NO_FILTER, hides_faults=True)
+    elif unseen := run.column(
+        """
+        SELECT DISTINCT op_type FROM ops
+        WHERE run_id = %(run)s AND op_type = ANY(%(types)s)
+            AND (kind = 'eager' OR kind = 'graph' AND graph_id IN (
+                SELECT graph_id FROM ops WHERE run_id = %(run)s AND kind = 'call'))
+            AND op_id NOT IN (
+                SELECT op_id FROM outputs WHERE run_id = %(run)s AND checked_count > 0)
+        ORDER BY 1
+        """,
+        types=_FLOAT_OPS,
+    ):
+        detail = f"Some ops ran and left no health, such as {', '.join(unseen[:3])}."
+        yield Caveat("filtered", detail, _NO_FILTER, hides_faults=True)
+    if left_out := run.value(
+        "SELECT count(*) FROM tensor_values WHERE run_id = %(run)s AND content IS NULL"
+    ):
+        detail = f"Values too large to keep have their statistics alone ({left_out:,} of them)."
+        remedy = "Delete the run, and ingest it with --restore and a greater --max-value-size."
+        yield Caveat("values_left_out", detail, remedy, hides_faults=False)
+
+
+def _of_lost_records(run: _Run) -> Iterator[Caveat]:
+    # An op of a called function is traced exactly once on each call.
+    [(compared, shortfall)] = run.rows(
+        """
+        WITH called AS MATERIALIZED (
+            SELECT set_id, graph_id, count(*) AS calls FROM calls JOIN ops USING (run_id, op_id)
+            WHERE run_id = %(run)s GROUP BY 1, 2
+        ), traced AS MATERIALIZED (
+            SELECT set_id, graph_id, min(traces) AS traces FROM (
+                SELECT set_id, graph_id, sum(tensor_count) AS traces
+                FROM outputs AS o JOIN ops USING (run_id, op_id)
+                WHERE run_id = %(run)s AND o.kind = 'graph' GROUP BY set_id, graph_id, op_id, slot
+            ) AS each_output GROUP BY 1, 2
+        )
+        SELECT count(*), sum(greatest(calls - traces, 0))
+        FROM called JOIN traced USING (set_id, graph_id)
+        """
+    )
+    counts = dict(
+        run.rows(
+            "SELECT kind, max(next_seq) FROM files WHERE run_id = %(run)s"
+            " AND kind IN ('execution', 'graph_execution_traces') GROUP BY kind"
+        )
+    )
+    executions, traces = counts.get("execution", 0), counts.get("graph_execution_traces", 0)
+    may_have_ring = not run.rows("SELECT FROM endings WHERE run_id = %(run)s")
+    if may_have_ring and executions == _DEFAULT_RING_SIZE and traces <= _DEFAULT_RING_SIZE:
+        detail = (
+            "Exactly 1,000 executions, the size of the default ring buffer: earlier ones were"
+            " probably dropped, and steps count from the first that was kept."
+        )
+        yield Caveat("ring_buffer", detail, _NO_RING, hides_faults=True)
+    elif may_have_ring and traces == _DEFAULT_RING_SIZE and (shortfall or not compared):
+        detail = (
+            "Exactly 1,000 traces, the size of the default ring buffer: earlier ones were"
+            " probably dropped."
+        )
+        yield Caveat("ring_buffer", detail, _NO_RING, hides_faults=True)
+    elif shortfall:
+        detail = f"Traces are missing for some calls ({shortfall:,} or more of them)."
+        remedy = f"{_NO_RING} If that is set, the job was killed or is still running."
+        yield Caveat("missing_traces", detail, remedy, hides_faults=True)
+    if unnamed := run.value(
+        "SELECT count(*) FROM ops WHERE run_id = %(run)s AND kind = 'graph' AND op_type IS NULL"
+    ):
+        detail = f"Some traced ops have no creation record, so no type or stack ({unnamed:,})."
+        yield Caveat("unresolved_ops", detail, _FLUSH, hides_faults=True)
+
+
+def _of_calls(run: _Run) -> Iterator[Caveat]:
+    in_tail = run.column(
+        """
+        SELECT DISTINCT graph_id IN (
+            SELECT graph_id FROM debugged_graphs WHERE run_id = %(run)s AND outer_graph_id IS NULL)
+        FROM outputs JOIN ops USING (run_id, op_id)
+        WHERE run_id = %(run)s AND tail_count > 0 AND last_step IS NOT NULL
+        """
+    )
+    if True in in_tail:
+        detail = "A Session records no calls, so a step here is an op's n-th execution."
+        yield Caveat("counted_steps", detail, None, hides_faults=False)
+    elif in_tail:
+        detail = "Traces follow the last recorded call: a call raised, or had not returned."
+        yield Caveat("unfinished_call", detail, None, hides_faults=True)
+    if untraced := run.column(
+        "SELECT DISTINCT op_type FROM ops WHERE run_id = %(run)s AND kind = 'call'"
+        " AND graph_id IS NULL AND op_type !~ '__(forward|backward)_' ORDER BY 1"
+    ):
+        detail = f"Only the results of {', '.join(untraced[:3])} were recorded, not the ops inside."
+        remedy = "Call enable_dump_debug_info before any tf.function is first called."
+        yield Caveat("untraced_function", detail, remedy, hides_faults=True)
+    if run.value(
+        "SELECT count(*) FROM problems AS p JOIN files AS f ON f.file_id = p.source_id"
+        " WHERE f.run_id = %(run)s AND f.kind = 'execution' AND p.byte_offset IS NOT NULL"
+    ):
+        detail = "Executions were lost to damage, so the steps after it may be numbered too low."
+        yield Caveat("uncertain_steps", detail, None, hides_faults=False)
+
+
+def _of_profiles(run: _Run) -> Iterator[Caveat]:
+    [(profiles, empty, timed)] = run.rows(
+        """
+        SELECT count(*), count(*) FILTER (WHERE node_stats = 0 AND profile_id NOT IN (
+                SELECT profile_id FROM graph_uses WHERE run_id = %(run)s
+                UNION SELECT profile_id FROM profile_costs WHERE run_id = %(run)s)),
+            count(*) FILTER (WHERE node_stats > 0)
+        FROM profiles WHERE run_id = %(run)s
+        """
+    )
+    if empty:
+        detail = f"Some RunMetadata records are empty ({empty:,} of {profiles:,})."
+        remedy = (
+            "Call tf.summary.trace_on before a function's first call, or give Session.run"
+            " RunOptions(trace_level=FULL_TRACE)."
+        )
+        yield Caveat("empty_profiles", detail, remedy, hides_faults=False)
+    if profiles > empty and not timed:
+        detail = "The RunMetadata holds no timings, which TensorFlow 2 never puts there."
+        remedy = "Take a capture with tf.profiler, or with `tfarchive record --mode profile`."
+        yield Caveat("no_timings", detail, remedy, hides_faults=False)

@@ -1,0 +1,146 @@
+"""Runs as a whole."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from psycopg.types.json import Jsonb
+
+from archive.analysis.runs.references import NO_RUNS, RunRef, resolve
+from archive.db.client import Client
+from archive.db.rows import Row, Rows
+from archive.errors import UnknownRunError, UsageError
+
+# The last two are verdicts of `why`, and tell runs with inf or NaN apart.
+HEALTHS = ("finite", "nonfinite", "unknown", "fault", "harmless")
+
+_RUNS = """
+    SELECT * FROM run_summary
+    WHERE (%(tags)s = '{}'::jsonb OR tags @> %(tags)s)
+        AND (%(health)s::text IS NULL OR health = %(health)s
+            OR %(health)s IN ('fault', 'harmless')
+                AND run_id IN (SELECT run_id FROM run_faults WHERE verdict = %(health)s))
+        AND coalesce(started_at, archived_at) >= coalesce(%(since)s::timestamptz, '-infinity')
+        AND coalesce(started_at, archived_at) < coalesce(%(until)s::timestamptz, 'infinity')
+        AND starts_with(run, %(prefix)s)
+    ORDER BY coalesce(started_at, archived_at) DESC, run_id DESC
+"""
+
+_SHOW = """
+    SELECT s.*, t.tensors, t.nonfinite_tensors, o.*,
+        ARRAY(SELECT name FROM devices WHERE run_id = %(id)s ORDER BY name) AS devices,
+        ARRAY(
+            SELECT host FROM source_files WHERE run_id = %(id)s
+            UNION SELECT host FROM profiles WHERE run_id = %(id)s AND host IS NOT NULL
+            ORDER BY 1
+        ) AS hosts,
+        ARRAY(
+            SELECT DISTINCT path FROM source_files
+            WHERE run_id = %(id)s AND owner = 'user' AND text_digest IS NOT NULL ORDER BY 1
+        ) AS user_files,
+        ARRAY(
+            SELECT to_json(g) FROM (
+                SELECT graph, outer_graph, ops, calls, first_trace FROM dump_graphs
+                WHERE run_id = %(id)s AND (ops > 0 OR calls > 0)
+                ORDER BY calls DESC, ops DESC, graph
+            ) AS g
+        ) AS graphs,
+        ARRAY(
+            SELECT to_json(n) FROM (
+                SELECT coalesce(g.first_trace, p.graph) AS graph,
+                    min(first_nonfinite_step) AS first_step, max(last_nonfinite_step) AS last_step
+                FROM outputs JOIN ops AS p USING (run_id, op_id)
+                LEFT JOIN _distinct_debugged_graphs AS g USING (run_id, graph_id)
+                WHERE run_id = %(id)s AND first_nonfinite_step IS NOT NULL
+                GROUP BY 1
+                ORDER BY min(first_nonfinite_seq) FILTER (WHERE p.kind = 'graph'), 1
+            ) AS n
+        ) AS nonfinite_graphs,
+        ARRAY(
+            SELECT to_json(c) FROM (
+                SELECT kind, detail, remedy, hides_faults FROM run_caveats
+                WHERE run_id = %(id)s ORDER BY hides_faults DESC, kind
+            ) AS c
+        ) AS caveats
+    FROM run_summary AS s
+    JOIN run_totals AS t USING (run_id)
+    CROSS JOIN (
+        SELECT
+            coalesce(sum(checked_count), 0)::bigint AS checked_tensors,
+            coalesce(array_agg(DISTINCT mode), '{}') AS modes,
+            min(first_step) AS first_step,
+            max(last_step) AS last_step,
+            min(first_nonfinite_step) AS first_nonfinite_step,
+            max(last_nonfinite_step) AS last_nonfinite_step
+        FROM outputs WHERE run_id = %(id)s
+    ) AS o
+    WHERE s.run_id = %(id)s
+"""
+
+_PROBLEMS = """
+    SELECT * FROM ingest_problems WHERE %(id)s::integer IS NULL OR run_id = %(id)s
+    ORDER BY file, byte_offset NULLS FIRST, kind
+"""
+
+
+def list_runs(
+    db: Client,
+    prefix: str = "",
+    *,
+    tags: Mapping[str, str] | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    health: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> Rows:
+    """Rows of `run_summary`, newest first, from `since` up to but excluding `until`.
+
+    A run whose files do not say when it started counts from when it was archived.
+    """
+    if health is not None and health not in HEALTHS:
+        raise UsageError(f"A run's health is one of {', '.join(HEALTHS)}, not {health!r}.")
+    params = {
+        "prefix": prefix,
+        "tags": Jsonb({key: str(value) for key, value in (tags or {}).items()}),
+        "since": since,
+        "until": until,
+        "health": health,
+    }
+    rows = db.query(_RUNS, params, limit, offset)
+    if rows or rows.hidden or offset:
+        return rows
+    total = db.value("SELECT count(*) FROM runs")
+    return rows.with_notices(f"No run matches; the archive has {total:,}." if total else NO_RUNS)
+
+
+def show_run(db: Client, run: RunRef) -> Row:
+    """The run's row of `run_summary`, with its tensor counts, devices, graphs and caveats."""
+    found = resolve(db, run)
+    row = db.row(_SHOW, {"id": found.run_id})
+    if row is None:
+        raise UnknownRunError(f"The run {found.name!r} has just been deleted.")
+    return row
+
+
+def called_graphs(db: Client, run: RunRef) -> list[str]:
+    """The graphs that were called, function by function. The most called comes first."""
+    return [graph for graphs in called_functions(db, run) for graph in graphs]
+
+
+def called_functions(db: Client, run: RunRef) -> list[list[str]]:
+    """The called graphs of each function, which counts its own steps; the most called first."""
+    found = db.query(
+        "SELECT array_agg(graph ORDER BY calls DESC, graph) AS graphs FROM dump_graphs"
+        " WHERE run_id = %s AND calls > 0"
+        " GROUP BY first_trace ORDER BY sum(calls) DESC, first_trace",
+        [resolve(db, run).run_id],
+    )
+    return found.column("graphs")
+
+
+def list_problems(
+    db: Client, run: RunRef | None = None, *, limit: int | None = None, offset: int = 0
+) -> Rows:
+    """Rows of `ingest_problems`, for one run or for the whole archive."""
+    run_id = None if run is None else resolve(db, run).run_id
+    return db.query(_PROBLEMS, {"id": run_id}, limit, offset)

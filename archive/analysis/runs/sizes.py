@@ -1,0 +1,41 @@
+"""Estimates the room that a run takes, without reading its millions of rows."""
+
+from archive.db.database import Connection
+from archive.db.run_tables import RECORDED_TABLES, for_each_table
+from archive.db.tables import Retention, is_large
+from archive.db.tables.runs import files
+from archive.db.tables.sizes import run_sizes
+
+# A row with its index entries, by column of run_totals, as measured on large runs.
+_BYTES_PER_COUNTED_ROW = {"tensors": 94, "executions": 250, "node_stats": 158}
+# Beside a row's own bytes: its pointer in the page, and an entry in the primary key.
+_ROW_OVERHEAD_BYTES = 45
+_VALUE_ROW_BYTES = 180
+
+# The rows of `files` hold paths, which would make the size depend on where the run was read.
+_MEASURED = [
+    table for table in RECORDED_TABLES if not is_large(table) and table not in (files, run_sizes)
+]
+
+
+def measure_size(connection: Connection, run_id: int) -> None:
+    sizes = for_each_table(
+        connection, run_id, _MEASURED, f"sum(pg_column_size(t.*) + {_ROW_OVERHEAD_BYTES})"
+    )
+    detail = sum(
+        sizes[table.name] for table in _MEASURED if table.info["retention"] is Retention.PRUNED
+    )
+    summary = sum(sizes.values()) - detail
+    counted = " + ".join(f"{name} * {size}" for name, size in _BYTES_PER_COUNTED_ROW.items())
+    [(values,)] = connection.execute(
+        "SELECT coalesce(sum(coalesce(pg_column_size(content), 0) + %s), 0)"
+        " FROM tensor_values WHERE run_id = %s",
+        [_VALUE_ROW_BYTES, run_id],
+        prepare=False,
+    )
+    connection.execute(
+        f"INSERT INTO run_sizes SELECT run_id, %s, %s + {counted} FROM run_totals WHERE run_id = %s"
+        " ON CONFLICT (run_id) DO UPDATE"
+        " SET (summary_bytes, detail_bytes) = (excluded.summary_bytes, excluded.detail_bytes)",
+        [summary, detail + values, run_id],
+    )

@@ -1,0 +1,62 @@
+"""Facts about a whole run that no single record gives.
+
+Each stage is a function of the run's stored rows alone, so the result does not depend on how, or
+in how many goes, those rows arrived. Stages run in order, and may read what earlier ones wrote.
+When a change alters what a stage gives, raise ANALYSIS_VERSION.
+"""
+
+from collections.abc import Callable
+
+from archive.analysis.compare.op_keys import assign_op_keys
+from archive.analysis.faults.origins import find_origins
+from archive.analysis.history.series import assign_series
+from archive.analysis.profiles.rollups import roll_up_timings
+from archive.analysis.profiles.stage import settle_profiles
+from archive.analysis.runs.caveats import find_caveats
+from archive.analysis.runs.sizes import measure_size
+from archive.analysis.tensors.labels import label_graphs, resolve_eager_devices
+from archive.analysis.tensors.steps import assign_steps
+from archive.analysis.tensors.user_frames import find_user_frames
+from archive.db import citus
+from archive.db.analysis_version import ANALYSIS_VERSION, IS_OUTDATED
+from archive.db.database import Connection
+
+_STAGES: tuple[Callable[[Connection, int], None], ...] = (
+    assign_steps,
+    find_user_frames,
+    label_graphs,
+    resolve_eager_devices,
+    settle_profiles,
+    find_caveats,
+    assign_op_keys,
+    find_origins,
+    roll_up_timings,
+    assign_series,
+    measure_size,
+)
+
+
+def settle(connection: Connection, run_id: int) -> None:
+    """Brings the derived facts up to date, if rows have arrived since. Hold the run's lock."""
+    with connection.transaction():
+        if _analyse_if(connection, run_id, f"NOT is_settled OR {IS_OUTDATED}"):
+            connection.execute("UPDATE runs SET is_settled = true WHERE run_id = %s", [run_id])
+
+
+def reanalyse(connection: Connection, run_id: int) -> bool:
+    """Derives a run's facts again if an older analysis gave them. Hold the run's lock."""
+    with connection.transaction():
+        return _analyse_if(connection, run_id, IS_OUTDATED)
+
+
+def _analyse_if(connection: Connection, run_id: int, condition: str) -> bool:
+    due = f"SELECT FROM runs WHERE run_id = %s AND ({condition})"
+    if not connection.execute(due, [run_id]).rowcount:
+        return False
+    citus.await_commits(connection, run_id)
+    for stage in _STAGES:
+        stage(connection, run_id)
+    connection.execute(
+        "UPDATE runs SET analysis_version = %s WHERE run_id = %s", [ANALYSIS_VERSION, run_id]
+    )
+    return True

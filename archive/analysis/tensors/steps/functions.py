@@ -1,0 +1,236 @@
+"""Works out which graphs are traces of one tf.function.
+
+A dump gives a graph a name, but no identity for its function. The stacks of its ops show whether
+it was a function's first trace. A later trace goes to the function of its name that it is most
+like: by the lines that it runs, then the variables that it takes, then the place of the call.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from archive.analysis.tensors.steps.call_ops import dispatch_frames
+from archive.db import ids
+from archive.db.database import Connection
+
+_TENSORFLOW = re.compile(r"(^|[/\\])tensorflow(_core)?[/\\]python[/\\]\w+[/\\]")
+_FORWARD = re.compile(r"__forward_(.*)_(\d{1,18})", re.DOTALL)
+_BACKWARD = re.compile(r"(?:__inference_)?__backward_(.*)_\d+_(\d{1,18})", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Functions:
+    of_graphs: Mapping[str, int]
+    # By file set and op type, for the calls that name no graph.
+    of_taped_calls: Mapping[tuple[int, str], int]
+
+    def of_call(self, set_id: int, op_type: str, graph_id: str | None) -> int:
+        known = self.of_graphs.get(graph_id or "") or self.of_taped_calls.get((set_id, op_type))
+        return known or ids.function_id(graph_id or op_type)
+
+
+@dataclass(eq=False)
+class _Trace:
+    graph_id: str
+    set_id: int
+    name: str
+    built_at: float
+    # Whether it began its function; None if no stack shows how it was traced.
+    is_first: bool | None = None
+    # Frames of the function itself, and of what that calls directly.
+    lines: set[int] = field(default_factory=set)
+    callees: set[int] = field(default_factory=set)
+    callers: set[tuple[int, ...]] = field(default_factory=set)
+    variables: set[int] = field(default_factory=set)
+
+
+class _FirstCall(NamedTuple):
+    set_id: int
+    seq: int
+    wall_time: float
+    op_type: str
+    graph_id: str | None
+    stack_id: int | None
+
+
+def find_functions(connection: Connection, run_id: int) -> Functions:
+    """A function's id is derived from the id of its first graph."""
+    graphs = connection.execute(
+        "SELECT graph_id, set_id, name, wall_time FROM debugged_graphs WHERE run_id = %s"
+        " ORDER BY set_id, seq",
+        [run_id],
+    )
+    traces: dict[str, _Trace] = {}
+    for row in graphs:
+        traces.setdefault(row[0], _Trace(*row))
+    namesakes: dict[tuple[int, str], list[_Trace]] = defaultdict(list)
+    for trace in traces.values():
+        namesakes[trace.set_id, trace.name].append(trace)
+    calls = _first_calls(connection, run_id)
+    repeated = [each for each in namesakes.values() if len(each) > 1 and each[0].name]
+    if in_doubt := {trace.graph_id: trace for each in repeated for trace in each}:
+        of_doubt = [call for call in calls if call.graph_id in in_doubt]
+        _read_stacks(connection, run_id, in_doubt, of_doubt)
+        _read_variables(connection, run_id, in_doubt, of_doubt)
+    of_graphs = {
+        trace.graph_id: ids.function_id(function[0].graph_id)
+        for each in namesakes.values()
+        for function in _group(each)
+        for trace in function
+    }
+    return Functions(of_graphs, _of_taped_calls(calls, namesakes, of_graphs))
+
+
+def _group(namesakes: Iterable[_Trace]) -> list[list[_Trace]]:
+    functions: list[list[_Trace]] = []
+    # Those that were retraced before another began, as the models of earlier folds are.
+    superseded: set[_Trace] = set()
+    for trace in namesakes:
+        candidates = [] if trace.is_first else functions
+        if trace.is_first is None:
+            candidates = [each for each in functions if _shares_caller(trace, each)]
+        if not candidates:
+            superseded.update(each[0] for each in functions if len(each) > 1)
+            functions.append([trace])
+            continue
+        # Functions that nothing tells apart are taken to be called in turn.
+        ranks = [(*_likeness(trace, f), f[0] not in superseded, -len(f)) for f in candidates]
+        candidates[ranks.index(max(ranks))].append(trace)
+    return functions
+
+
+def _likeness(trace: _Trace, function: Sequence[_Trace]) -> tuple[float, ...]:
+    # A function's first traces say what it is. Asking all would take quadratic time.
+    known = function[:8]
+    return (
+        any(trace.lines & each.lines for each in known),
+        max(_overlap(trace.variables, each.variables) for each in known),
+        _shares_caller(trace, known),
+        max(_overlap(trace.callees, each.callees) for each in known),
+    )
+
+
+def _shares_caller(trace: _Trace, function: Sequence[_Trace]) -> bool:
+    return any(trace.callers & each.callers for each in function)
+
+
+def _overlap(one: set[int], other: set[int]) -> float:
+    return len(one & other) / (len(one | other) or 1)
+
+
+def _first_calls(connection: Connection, run_id: int) -> list[_FirstCall]:
+    """The first call of each op, in order."""
+    rows = connection.execute(
+        "SELECT set_id, seq, wall_time, op_type, graph_id, stack_id FROM ops JOIN ("
+        "  SELECT op_id, set_id, min(seq) AS seq, min(wall_time) AS wall_time FROM calls"
+        "  WHERE run_id = %(run)s GROUP BY op_id, set_id"
+        ") AS firsts USING (op_id) WHERE run_id = %(run)s ORDER BY set_id, seq",
+        {"run": run_id},
+    )
+    return [_FirstCall(*row) for row in rows]
+
+
+def _read_stacks(
+    connection: Connection, run_id: int, traces: Mapping[str, _Trace], calls: Sequence[_FirstCall]
+) -> None:
+    frames = connection.execute(
+        "SELECT frame_id, function, path FROM stack_frames"
+        " JOIN source_files USING (run_id, set_id, file_index) WHERE run_id = %s",
+        [run_id],
+    )
+    in_tensorflow = {id_: function for id_, function, path in frames if _TENSORFLOW.search(path)}
+    tracing = {id_ for id_, name in in_tensorflow.items() if name == "func_graph_from_py_func"}
+    dispatch = dispatch_frames(connection, run_id)
+    beginning = {id_ for id_ in dispatch if in_tensorflow.get(id_) == "_initialize"}
+    built = connection.execute(
+        "SELECT DISTINCT graph_id, stack_id FROM ops"
+        " WHERE run_id = %s AND kind = 'graph' AND graph_id = ANY(%b::text[])",
+        [run_id, list(traces)],
+    ).fetchall()
+    stack_ids = {stack_id for _, stack_id in built} | {call.stack_id for call in calls}
+    stacks: dict[int | None, list[int]] = dict(
+        connection.execute(
+            "SELECT stack_id, frame_ids FROM stacks"
+            " WHERE run_id = %s AND stack_id = ANY(%b::bigint[])",
+            [run_id, list(stack_ids - {None})],
+            binary=True,
+        )
+    )
+
+    def own(frame_ids: Iterable[int]) -> tuple[int, ...]:
+        return tuple(each for each in frame_ids if each not in in_tensorflow)
+
+    # Ops of a nested function can be put into the graph around it, so the shallowest stacks count.
+    depths: dict[str, int] = {}
+    found = []
+    for graph_id, stack_id in built:
+        stack = stacks.get(stack_id, [])
+        if places := [place for place, each in enumerate(stack) if each in tracing]:
+            depths[graph_id] = min(len(places), depths.get(graph_id, len(places)))
+            found.append((graph_id, stack, [0, *places]))
+    for graph_id, stack, places in found:
+        trace, depth = traces[graph_id], depths[graph_id]
+        around, start = places[depth - 1 : depth + 1]
+        trace.is_first = bool(trace.is_first) or not beginning.isdisjoint(stack[around:start])
+        trace.callers.add(own(stack[:start]))
+        inside = own(stack[start:])
+        trace.lines.update(inside[:1])
+        trace.callees.update(inside[1:3])
+    for call in calls:
+        if place := own(stacks.get(call.stack_id, ())):
+            traces[call.graph_id or ""].callers.add(place)
+
+
+def _read_variables(
+    connection: Connection, run_id: int, traces: Mapping[str, _Trace], calls: Sequence[_FirstCall]
+) -> None:
+    """A call's inputs include the handles of the variables that its function uses."""
+    if not calls:
+        return
+    makers = connection.execute(
+        "SELECT op_id FROM ops WHERE run_id = %s AND kind = 'eager' AND op_type = 'VarHandleOp'",
+        [run_id],
+    ).fetchall()
+    if not makers:
+        return
+    handles = set(
+        connection.execute(
+            "SELECT set_id, output_tensor_ids[1] FROM executions"
+            " WHERE run_id = %s AND op_id = ANY(%b::bigint[])",
+            [run_id, [op_id for (op_id,) in makers]],
+        )
+    )
+    graph_ids = {(call.set_id, call.seq): call.graph_id for call in calls}
+    for set_id, seq, inputs in connection.execute(
+        "SELECT set_id, seq, input_tensor_ids FROM executions"
+        " WHERE run_id = %s AND set_id = ANY(%b::bigint[]) AND seq = ANY(%b::int[])",
+        [run_id, list({call.set_id for call in calls}), [call.seq for call in calls]],
+    ):
+        if graph_id := graph_ids.get((set_id, seq)):
+            traces[graph_id].variables.update(each for each in inputs if (set_id, each) in handles)
+
+
+def _of_taped_calls(
+    calls: Iterable[_FirstCall],
+    namesakes: Mapping[tuple[int, str], Sequence[_Trace]],
+    of_graphs: Mapping[str, int],
+) -> dict[tuple[int, str], int]:
+    """Under a gradient tape, a trace runs as `__forward_f_7`, and its gradient as a function
+    that is numbered right after that. The gradients of a function count apart from it."""
+    found: dict[tuple[int, str], int] = {}
+    forwards: dict[tuple[int, str], dict[int, int]] = defaultdict(dict)
+    for set_id, _, called_at, op_type, graph_id, _ in calls:
+        if graph_id or (set_id, op_type) in found:
+            continue
+        if forward := _FORWARD.fullmatch(op_type):
+            built = [t for t in namesakes.get((set_id, forward[1]), ()) if t.built_at <= called_at]
+            if built:
+                found[set_id, op_type] = function_id = of_graphs[built[-1].graph_id]
+                forwards[set_id, forward[1]][int(forward[2])] = function_id
+        elif backward := _BACKWARD.fullmatch(op_type):
+            numbered = forwards[set_id, backward[1]]
+            if earlier := [number for number in numbered if number < int(backward[2])]:
+                found[set_id, op_type] = ids.content_id("gradient", numbered[max(earlier)])
+    return found

@@ -1,0 +1,105 @@
+"""Corrects the steps of stored traces, when their calls or graphs arrive after them."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from archive.analysis.tensors.steps.rollups import UNKNOWN, recount_steps
+from archive.analysis.tensors.steps.trace_steps import TraceSteps
+from archive.db.copy import update_rows
+from archive.db.database import Connection
+from archive.db.tables.tensors import outputs
+
+_RESTEP_ROWS = 100_000
+
+
+def restep_traces(connection: Connection, run_id: int, set_id: int) -> None:
+    """Gives stored traces the steps they would have had if today's calls and graphs came first."""
+    scope = (connection, run_id, set_id)
+    [(stored_basis,)] = connection.execute(
+        "SELECT trace_step_basis FROM file_sets WHERE run_id = %s AND set_id = %s", scope[1:]
+    )
+    if stored_basis is None:
+        return
+    steps = TraceSteps(*scope)
+    stored = stored_ports(steps, *scope)
+    basis = steps.basis()
+    if basis == stored_basis:
+        return
+    is_tail_enough = basis[0] == stored_basis[0]
+    if is_tail_enough:
+        for _, port, total, in_tail in stored:
+            steps.recall(port, total - in_tail, 0)
+    with connection.transaction():
+        port_of_output = {output_id: port for output_id, port, _, _ in stored}
+        tail_counts, has_moved = _reassign(
+            connection, run_id, steps, port_of_output, is_tail_enough
+        )
+        counted = [(output_id, tail_counts[output_id]) for output_id in port_of_output]
+        update_rows(connection, outputs, run_id, ["output_id"], ["tail_count"], counted)
+        if has_moved:
+            recount_steps(*scope, "graph")
+        save_basis(steps, *scope)
+
+
+def _reassign(
+    connection: Connection,
+    run_id: int,
+    steps: TraceSteps,
+    port_of_output: Mapping[int, int],
+    tail_only: bool,
+) -> tuple[Counter[int], bool]:
+    """Returns how many traces of each output remain in the tail, and whether a step changed."""
+    scope = "run_id = %(run)s AND output_id = ANY(%(outputs)b::int[])"
+    if tail_only:
+        scope += " AND execution_seq IS NULL"
+    parameters = {"run": run_id, "outputs": list(port_of_output)}
+    tail_counts: Counter[int] = Counter()
+    has_moved = False
+    with connection.cursor("restep", binary=True) as stored:
+        stored.execute(
+            "SELECT wall_time, output_id, seq, coalesce(step, -1), coalesce(execution_seq, -1)"
+            f" FROM tensors WHERE {scope} ORDER BY seq",
+            parameters,
+        )
+        while rows := stored.fetchmany(_RESTEP_ROWS):
+            wall_times, output_ids, seqs, old_steps, old_calls = map(np.array, zip(*rows))  # noqa: B905
+            ports = np.array([port_of_output[each] for each in output_ids.tolist()])
+            new_steps, new_calls = steps.assign(ports, wall_times)
+            tail_counts.update(output_ids[new_calls == UNKNOWN].tolist())
+            has_moved |= bool((new_steps != old_steps).any())
+            differs = (new_steps != old_steps) | (new_calls != old_calls)
+            if differs.any():
+                changes = {"seqs": seqs, "steps": new_steps, "calls": new_calls}
+                connection.execute(
+                    "UPDATE tensors SET step = nullif(new_step, -1),"
+                    " execution_seq = nullif(new_call, -1)"
+                    " FROM unnest(%(seqs)b::int[], %(steps)b::int[], %(calls)b::int[])"
+                    f" AS given (at_seq, new_step, new_call) WHERE seq = at_seq AND {scope}",
+                    parameters | {name: each[differs].tolist() for name, each in changes.items()},
+                )
+    return tail_counts, has_moved
+
+
+def stored_ports(
+    steps: TraceSteps, connection: Connection, run_id: int, set_id: int
+) -> list[tuple[int, int, int, int]]:
+    """Each traced output's id, its port in `steps`, and its traces: in all, and in the tail."""
+    stored = connection.execute(
+        "SELECT output_id, graph_id, op_name, slot, tensor_count, tail_count"
+        " FROM outputs AS o JOIN ops USING (run_id, op_id)"
+        " WHERE run_id = %s AND set_id = %s AND o.kind = 'graph'",
+        [run_id, set_id],
+    )
+    return [
+        (output_id, steps.port(graph_id, op_name, slot), total, in_tail)
+        for output_id, graph_id, op_name, slot, total, in_tail in stored
+    ]
+
+
+def save_basis(steps: TraceSteps, connection: Connection, run_id: int, set_id: int) -> None:
+    connection.execute(
+        "UPDATE file_sets SET trace_step_basis = %s WHERE run_id = %s AND set_id = %s",
+        [steps.basis(), run_id, set_id],
+    )

@@ -1,0 +1,773 @@
+"""The Archive class: a short method for each question, which calls its topic's function."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, Unpack
+
+from archive.administration import (
+    database_status,
+    database_url,
+    distribute_archive,
+    grant_read,
+    stop_server,
+    upgrade_archive,
+)
+from archive.analysis.catching_up import catch_up, older_analysis_notice
+from archive.analysis.check.queries import CheckResult, check_run
+from archive.analysis.compare.comparison import Comparison, SourceDiff
+from archive.analysis.compare.queries import (
+    align_ops,
+    compare_context,
+    compare_ops,
+    compare_parts,
+    compare_source,
+    compare_tensors,
+)
+from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
+from archive.analysis.compare.timing import (
+    TimeComparison,
+    compare_runs,
+    compare_time,
+    compare_timings,
+)
+from archive.analysis.faults.diagnosis import Diagnosis, Origin
+from archive.analysis.faults.queries import (
+    diagnose,
+    fault_verdicts,
+    nonfinite_origins,
+    origin_address,
+    recurring_faults,
+)
+from archive.analysis.filters import Steps
+from archive.analysis.history.queries import series_history
+from archive.analysis.history.trends import HistoryReport
+from archive.analysis.profiles.queries import profile_run, typical_step
+from archive.analysis.profiles.step_times import step_times
+from archive.analysis.runs.editing import read_tags, rename_run, set_tags
+from archive.analysis.runs.queries import (
+    called_functions,
+    called_graphs,
+    list_problems,
+    list_runs,
+    show_run,
+)
+from archive.analysis.runs.references import Run, RunRef, resolve
+from archive.analysis.tensors.addresses import TensorAddress, is_seq_exact, run_keys, tensor_address
+from archive.analysis.tensors.executions import list_executions, op_stack
+from archive.analysis.tensors.heat_maps import HeatMap, heat_map
+from archive.analysis.tensors.neighbourhoods import Neighbourhood, neighbourhood
+from archive.analysis.tensors.queries import list_tensors, tensor_value
+from archive.analysis.tensors.sources import read_source, source_set, source_versions
+from archive.db.client import Client, Params
+from archive.db.database import Connection, Database
+from archive.db.rows import Row, Rows
+from archive.db.schema import Standing
+from archive.db.status import DatabaseStatus
+from archive.db.user_queries import run_user_query
+from archive.export.parquet.exporting import export_parquet
+from archive.export.queries import dot_graph, perfetto_trace
+from archive.ingest.monitoring import IngestStatus, ingest_status, list_ingests
+from archive.ingest.requests import IngestChoices, Location, caveats_of, ingest_paths, watch_paths
+from archive.record.recording import Recorded, record_program
+from archive.retention.requests import (
+    PruneReport,
+    Verdicts,
+    delete_run,
+    free_space,
+    pin_run,
+    prune_runs,
+    unpin_run,
+    verify_runs,
+)
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from archive.ingest.progress import Progress
+    from archive.ingest.report import IngestReport
+    from archive.ingest.watch import Poll
+    from archive.retention.space import Reclaimed
+
+
+class Archive:
+    """An archive of TensorFlow runs. It connects on first use; close it, or use `with`.
+
+    `db` is a PostgreSQL URL. Without one it is TFARCHIVE_DB, else the private server.
+    On connecting, it brings runs with an older analysis up to date, and tells `notify`. If it may
+    not write, it tells `notify` that they are older, or without one gives a warning.
+    """
+
+    def __init__(
+        self,
+        db: str | Database | None = None,
+        *,
+        require_db: bool = False,
+        home: Path | None = None,
+        read_only: bool = False,
+        notify: Callable[[str], None] | None = None,
+    ) -> None:
+        if not isinstance(db, Database):
+            db = Database.resolve(db, home=home, allow_private=not require_db)
+        self._db = Client(db, is_read_only=read_only, notify=notify, on_connect=catch_up)
+
+    @classmethod
+    def using(cls, connection: Connection) -> Self:
+        """Makes an archive on a connection from `Database.connect`, which the caller closes."""
+        archive = cls.__new__(cls)
+        archive._db = Client(connection)
+        return archive
+
+    @property
+    def database(self) -> Database:
+        """Where the archive is. Asking does not connect."""
+        return self._db.database
+
+    def close(self) -> None:
+        """Closes the connection. The next question opens a new one."""
+        self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Archive in {self._db.place}>"
+
+    # Runs
+
+    def resolve(self, run: RunRef, *, exact: bool = False) -> Run:
+        """Finds a run by name, id, `latest` or `latest~N`; unless `exact`, by a prefix too."""
+        return resolve(self._db, run, exact=exact)
+
+    def analysis_notice(self) -> str | None:
+        """Says which runs have an older analysis, if any has."""
+        return older_analysis_notice(self._db)
+
+    def runs(
+        self,
+        prefix: str = "",
+        *,
+        tags: Mapping[str, str] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        health: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Rows:
+        """Rows of `run_summary`, newest first, from `since` up to but excluding `until`.
+
+        A run whose files do not say when it started counts from when it was archived.
+        """
+        return list_runs(
+            self._db,
+            prefix,
+            tags=tags,
+            since=since,
+            until=until,
+            health=health,
+            limit=limit,
+            offset=offset,
+        )
+
+    def show(self, run: RunRef) -> Row:
+        """The run's row of `run_summary`, with its tensor counts, devices, graphs and caveats."""
+        return show_run(self._db, run)
+
+    def called_graphs(self, run: RunRef) -> list[str]:
+        """The graphs that were called, function by function. The most called comes first."""
+        return called_graphs(self._db, run)
+
+    def called_functions(self, run: RunRef) -> list[list[str]]:
+        """The called graphs of each function, which counts its own steps; the most called first."""
+        return called_functions(self._db, run)
+
+    def problems(
+        self, run: RunRef | None = None, *, limit: int | None = None, offset: int = 0
+    ) -> Rows:
+        """Rows of `ingest_problems`, for one run or for the whole archive."""
+        return list_problems(self._db, run, limit=limit, offset=offset)
+
+    def run_keys(self, runs: Iterable[int | str]) -> dict[int | str, str]:
+        """The keys of the runs with these ids or whole names, by id and by name.
+
+        A key, such as @3fa85f64a1b2, finds its run under any name and in any archive.
+        """
+        return run_keys(self._db, runs)
+
+    def is_seq_exact(self, run_id: int) -> bool:
+        """False if damage hid some records. Repairing it renumbers those after it."""
+        return is_seq_exact(self._db, run_id)
+
+    def tensor_address(
+        self, run_id: int, output_id: int, step: int | None, seq: int | None
+    ) -> TensorAddress | None:
+        """The lasting address of an output's tensor; None if the run has no such output."""
+        return tensor_address(self._db, run_id, output_id, step, seq)
+
+    def origin_address(self, run_id: int, origin: Origin) -> TensorAddress | None:
+        """The lasting address of the tensor that an origin describes."""
+        return origin_address(self._db, run_id, origin)
+
+    def tags(self, run: RunRef) -> dict[str, str]:
+        return read_tags(self._db, run)
+
+    def tag(
+        self, run: RunRef, tags: Mapping[str, str] | None = None, *, remove: Iterable[str] = ()
+    ) -> dict[str, str]:
+        """Sets and removes tags, all or none, and gives those that the run then has."""
+        return set_tags(self._db, run, tags, remove=remove)
+
+    def rename(self, run: RunRef, name: str) -> Run:
+        return rename_run(self._db, run, name)
+
+    # Tensors and executions
+
+    def tensors(
+        self,
+        run: RunRef,
+        *,
+        op: str | None = None,
+        op_type: str | None = None,
+        graph: str | None = None,
+        step: Steps = None,
+        device: str | None = None,
+        nonfinite: bool = False,
+        kind: str | None = None,
+        seq: int | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Rows:
+        """Rows of `tensor_health` by step and then as recorded; those without a step come first.
+
+        `op` is an op's name or `name:slot`, with or without `graph/` before it. It, `op_type` and
+        `graph` may contain `*`.
+        """
+        return list_tensors(
+            self._db,
+            run,
+            op=op,
+            op_type=op_type,
+            graph=graph,
+            step=step,
+            device=device,
+            nonfinite=nonfinite,
+            kind=kind,
+            seq=seq,
+            limit=limit,
+            offset=offset,
+        )
+
+    def value(self, tensor: Mapping[str, Any], *, portable: bool = False) -> "NDArray[Any]":
+        """The value of a row of `tensors`.
+
+        A `portable` array has a type that a .npy file can hold: bfloat16 becomes float32.
+        """
+        return tensor_value(self._db, tensor, portable=portable)
+
+    def executions(
+        self,
+        run: RunRef,
+        *,
+        op: str | None = None,
+        step: Steps = None,
+        device: str | None = None,
+        nonfinite: bool = False,
+        kind: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Rows:
+        """Rows of `execution_details`, as recorded.
+
+        `op` is an op's type or a called function's name, and may contain `*`.
+        """
+        return list_executions(
+            self._db,
+            run,
+            op=op,
+            step=step,
+            device=device,
+            nonfinite=nonfinite,
+            kind=kind,
+            limit=limit,
+            offset=offset,
+        )
+
+    def stack(
+        self,
+        run: RunRef,
+        op: str | None = None,
+        *,
+        graph: str | None = None,
+        execution: int | None = None,
+        set_id: int | None = None,
+    ) -> Rows:
+        """Rows of `op_stacks`, outermost first, for an op by name or an execution by its seq.
+
+        `graph` chooses between ops of one name, and `set_id` between the processes of a run.
+        """
+        return op_stack(self._db, run, op, graph=graph, execution=execution, set_id=set_id)
+
+    def source(self, run: RunRef, file: str, *, set_id: int | None = None) -> list[str] | None:
+        """A file's lines as they were when the program ran; None if the dump lacks its text.
+
+        `set_id` chooses the process whose copy it is.
+        """
+        return read_source(self._db, run, file, set_id=set_id)
+
+    def source_versions(self, run: RunRef, file: str) -> Rows:
+        """A row for each different text of the file, with the file sets that hold it."""
+        return source_versions(self._db, run, file)
+
+    def source_set(self, run: RunRef, op_id: int) -> int | None:
+        """The file set whose source an op's stack points into."""
+        return source_set(self._db, run, op_id)
+
+    def heat_map(
+        self,
+        run: RunRef,
+        *,
+        search: str = "",
+        only_nonfinite: bool | None = None,
+        first_step: int | None = None,
+        steps: int = 32,
+        focus_op_id: int | None = None,
+        focus_step: int | None = None,
+        limit: int = 40,
+        offset: int | None = None,
+    ) -> HeatMap:
+        """A page of op outputs over at most `steps` steps; fewer if the steps are large.
+
+        If any output ever held inf or NaN, only those are listed, in the order in which they
+        first did. Without `first_step` and `offset`, the map opens at the focus.
+        """
+        return heat_map(
+            self._db,
+            run,
+            search=search,
+            only_nonfinite=only_nonfinite,
+            first_step=first_step,
+            steps=steps,
+            focus_op_id=focus_op_id,
+            focus_step=focus_step,
+            limit=limit,
+            offset=offset,
+        )
+
+    def neighbourhood(
+        self,
+        run: RunRef,
+        *,
+        step: int | None,
+        output_id: int | None = None,
+        op_id: int | None = None,
+        slot: int | None = None,
+        seq: int | None = None,
+        output_key: str | None = None,
+        recorded_at: datetime | None = None,
+    ) -> Neighbourhood:
+        """One tensor of an output, which is named by its id, or by its op and slot or key.
+
+        With `seq` it is that record, whatever its step is by now. Otherwise it is the worst in
+        `step`, which is None for tensors without one. A `TensorAddress` has lasting arguments.
+        """
+        return neighbourhood(
+            self._db,
+            run,
+            step=step,
+            output_id=output_id,
+            op_id=op_id,
+            slot=slot,
+            seq=seq,
+            output_key=output_key,
+            recorded_at=recorded_at,
+        )
+
+    # Time and memory
+
+    def profile(
+        self,
+        run: RunRef,
+        *,
+        by: str = "op",
+        sort: str = "time",
+        step: Steps = None,
+        device: str | None = None,
+        depth: int = 1,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Rows:
+        """Time and memory by op, type, scope (`depth` levels of it) or device, largest first.
+
+        Each figure is summed within a profile, and is the median over the `profiles` that have it.
+        `share` is of the ops' summed time, or of their memory if that is the `sort`.
+        Without a `step`, warm-up is left out, and a large run is sampled with a notice.
+        """
+        return profile_run(
+            self._db,
+            run,
+            by=by,
+            sort=sort,
+            step=step,
+            device=device,
+            depth=depth,
+            limit=limit,
+            offset=offset,
+        )
+
+    def typical_step(self, run: RunRef, *, step: Steps = None) -> Row:
+        """Medians of whole steps: the run's own figures, or those of the steps asked for."""
+        return typical_step(self._db, run, step=step)
+
+    def step_times(self, run: RunRef, *, most: int = 300) -> Rows:
+        """`step` and `step_us` of each profile; of an even sample, if there are over `most`."""
+        return step_times(self._db, run, most=most)
+
+    # Faults
+
+    def why(
+        self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = 20
+    ) -> Diagnosis:
+        """Where inf or NaN began, with the evidence: at most `limit` origins of each verdict."""
+        return diagnose(self._db, run, baseline, limit=limit)
+
+    def nonfinite_origins(
+        self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = None
+    ) -> Rows:
+        """The rows of the SQL function. Their notices tell of a crash, and what the run hides."""
+        return nonfinite_origins(self._db, run, baseline, limit=limit)
+
+    def recurring_faults(
+        self,
+        *,
+        run: RunRef | None = None,
+        op_type: str | None = None,
+        min_runs: int = 1,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Rows:
+        """Faults by op type and line, the commonest first; with `run`, those that it has."""
+        return recurring_faults(
+            self._db, run=run, op_type=op_type, min_runs=min_runs, limit=limit, offset=offset
+        )
+
+    def fault_verdicts(self, run_ids: Iterable[int]) -> dict[int, str]:
+        """What `why` would conclude of each run: fault, crashed, harmless, finite or unknown."""
+        return fault_verdicts(self._db, run_ids)
+
+    # Comparing runs
+
+    def compare(
+        self,
+        baseline: RunRef,
+        run: RunRef,
+        parts: Iterable[str] | str | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        thresholds: Thresholds = DEFAULTS,
+        limit: int | None = None,
+    ) -> Comparison:
+        """One report on `parts`: context, source, ops, tensors and time, or by default all.
+
+        `limit` caps the rows of each part, and changes no count or conclusion.
+        """
+        return compare_parts(
+            self._db, baseline, run, parts, rtol=rtol, atol=atol, thresholds=thresholds, limit=limit
+        )
+
+    def align_ops(
+        self, baseline: RunRef, run: RunRef, *, limit: int | None = None, offset: int = 0
+    ) -> Rows:
+        """Each op of either run, with its counterpart and how that was found."""
+        return align_ops(self._db, baseline, run, limit=limit, offset=offset)
+
+    def compare_ops(
+        self, baseline: RunRef, run: RunRef, *, limit: int | None = None, offset: int = 0
+    ) -> Rows:
+        """The ops that were added or removed, or changed in dtype, shape or device."""
+        return compare_ops(self._db, baseline, run, limit=limit, offset=offset)
+
+    def compare_context(self, baseline: RunRef, run: RunRef) -> Rows:
+        """What differs in version, debug mode, tags, devices and source files."""
+        return compare_context(self._db, baseline, run)
+
+    def compare_source(self, baseline: RunRef, run: RunRef) -> tuple[SourceDiff, ...]:
+        """A diff for each of the user's files that differs, as the dumps recorded them."""
+        return compare_source(self._db, baseline, run)
+
+    def compare_tensors(
+        self,
+        baseline: RunRef,
+        run: RunRef,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        limit: int | None = None,
+    ) -> Rows:
+        """The outputs that differ, the first divergence first. `notices` say what was compared."""
+        return compare_tensors(self._db, baseline, run, rtol=rtol, atol=atol, limit=limit)
+
+    def compare_runs(
+        self, baseline: RunRef, run: RunRef, thresholds: Thresholds = DEFAULTS
+    ) -> Rows:
+        """Step time, its parts, any run-wide shift, memory and faults, each with a verdict."""
+        return compare_runs(self._db, baseline, run, thresholds)
+
+    def compare_timings(
+        self,
+        baseline: RunRef,
+        run: RunRef,
+        thresholds: Thresholds = DEFAULTS,
+        *,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Rows:
+        """Each op on each device: the slower ones first, by time gained."""
+        return compare_timings(self._db, baseline, run, thresholds, limit=limit, offset=offset)
+
+    def compare_time(
+        self,
+        baseline: RunRef,
+        run: RunRef,
+        thresholds: Thresholds = DEFAULTS,
+        *,
+        limit: int | None = None,
+    ) -> TimeComparison:
+        """Both of the above and a conclusion. `limit` never hides an op whose memory changed."""
+        return compare_time(self._db, baseline, run, thresholds, limit=limit)
+
+    def history(
+        self,
+        op: str | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        series: str | None = None,
+        run: RunRef | None = None,
+        metrics: Iterable[str] | None = None,
+        last: int | None = 250,
+        until: RunRef | None = None,
+    ) -> HistoryReport:
+        """The whole step, or the op with this name or key, over the `last` runs of each series.
+
+        `series`, or `run` for the series of that run, picks one. With `tags`, only runs that have
+        them count. `metrics` are time, memory, nonfinite and zeros, or those of change_points.
+        `until` leaves out the runs that started after that one.
+        """
+        return series_history(
+            self._db, op, tags=tags, series=series, run=run, metrics=metrics, last=last, until=until
+        )
+
+    def check(
+        self,
+        run: RunRef,
+        baseline: RunRef | None = None,
+        *,
+        baseline_tags: Mapping[str, str] | None = None,
+        last: int | None = None,
+        parts: Iterable[str] | None = None,
+        accept: Iterable[str] = (),
+        thresholds: Thresholds = DEFAULTS,
+    ) -> CheckResult:
+        """Against one run, or against the `last` earlier runs that have `baseline_tags`.
+
+        Of several runs, the baseline of each figure is those that are at its present level.
+        Unasked, it judges the parts that it can. Each of `parts` (health, step, ops, memory) must
+        be judged for a pass. `accept` has names of ops, with `*` for any text, that may get worse.
+        """
+        return check_run(
+            self._db,
+            run,
+            baseline,
+            baseline_tags=baseline_tags,
+            last=last,
+            parts=parts,
+            accept=accept,
+            thresholds=thresholds,
+        )
+
+    # The user's own SQL
+
+    def sql(
+        self, query: str, params: Params = None, *, limit: int | None = None, offset: int = 0
+    ) -> Rows:
+        """Runs one read-only query. `params` fill its `%s` or `%(name)s` placeholders."""
+        return run_user_query(self._db, query, params, limit=limit, offset=offset)
+
+    # Adding runs
+
+    def ingest(
+        self,
+        *paths: Location,
+        progress: "Progress | None" = None,
+        **choices: Unpack[IngestChoices],
+    ) -> "IngestReport":
+        """Archives whatever is new under the paths, and is safe to repeat after any failure.
+
+        Damaged input raises nothing: it is in the report, and the rest is archived. With `jobs`,
+        new processes import the main module, which needs the usual `__name__` guard.
+        """
+        return ingest_paths(self._db, *paths, progress=progress, **choices)
+
+    def watch(
+        self,
+        *paths: Location,
+        interval: float = 30,
+        progress: "Progress | None" = None,
+        **choices: Unpack[IngestChoices],
+    ) -> "Iterator[Poll]":
+        """Ingests without end, pausing `interval` seconds. Yields each report, or the failure."""
+        return watch_paths(self._db, *paths, interval=interval, progress=progress, **choices)
+
+    def caveats_of(self, run_ids: Iterable[int]) -> Rows:
+        """What the data of these runs cannot show."""
+        return caveats_of(self._db, run_ids)
+
+    def record(
+        self,
+        command: Sequence[str | os.PathLike[str]],
+        *,
+        name: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        mode: str = "FULL_HEALTH",
+        keep: str | os.PathLike[str] | None = None,
+        stop_on_fault: bool = False,
+        op_regex: str | None = None,
+        dtypes: Iterable[str] = (),
+        profile_calls: int = 500,
+        profile_seconds: float = 20,
+        notify: Callable[[str], None] = lambda message: None,
+    ) -> Recorded:
+        """Runs a Python command, such as ["python", "train.py"], and archives it as it goes.
+
+        Whatever is raised is raised before the program starts. The program shares this process's
+        streams and, if this is the main thread, is given its signals. `notify` hears of events as
+        they happen, on any thread.
+        """
+        return record_program(
+            self._db,
+            command,
+            name=name,
+            tags=tags,
+            mode=mode,
+            keep=keep,
+            stop_on_fault=stop_on_fault,
+            op_regex=op_regex,
+            dtypes=dtypes,
+            profile_calls=profile_calls,
+            profile_seconds=profile_seconds,
+            notify=notify,
+        )
+
+    def ingests(
+        self, path: str | os.PathLike[str] | None = None, *, limit: int | None = None
+    ) -> Rows:
+        """The log of ingests, newest first; with a path, of those that were given it."""
+        return list_ingests(self._db, path, limit=limit)
+
+    def status(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        max_age: timedelta | None = None,
+        strict: bool = False,
+    ) -> IngestStatus:
+        """Judges the last ingest. `strict` also minds old damage and a watcher without input."""
+        return ingest_status(self._db, path, max_age=max_age, strict=strict)
+
+    # Other tools
+
+    def perfetto_trace(self, run: RunRef, step: Steps = None) -> dict[str, Any]:
+        """The timeline of a step, or a range of steps, as a Chrome trace, ready for `json.dump`.
+
+        Without a `step` it is the one of median time; `otherData` says which.
+        """
+        return perfetto_trace(self._db, run, step)
+
+    def dot_graph(
+        self, run: RunRef, *, graph: str | None = None, op: str | None = None, depth: int = 2
+    ) -> str:
+        """A graph in Graphviz's DOT, or only what lies `depth` edges up and down from `op`.
+
+        Without a `graph` it is the largest, or the one that has the op.
+        """
+        return dot_graph(self._db, run, graph=graph, op=op, depth=depth)
+
+    def export_parquet(self, *runs: RunRef, output: str | os.PathLike[str]) -> Rows:
+        """Writes each run into a folder of its own under a path or URL, for `ingest` to restore.
+
+        Gives run, path, rows, size_bytes, is_pruned and is_settled.
+        """
+        return export_parquet(self._db, *runs, output=output)
+
+    # Retention
+
+    def prune(
+        self,
+        *runs: RunRef,
+        older_than: timedelta | None = None,
+        tags: Mapping[str, str] | None = None,
+        keep_last: int | None = None,
+        dry_run: bool = False,
+    ) -> PruneReport:
+        """Drops the detail of the runs that meet every given criterion, and frees its space.
+
+        `keep_last` spares that many of the newest runs with the tags. Pinned runs are spared.
+        """
+        return prune_runs(
+            self._db, *runs, older_than=older_than, tags=tags, keep_last=keep_last, dry_run=dry_run
+        )
+
+    def delete(self, run: RunRef, *, reclaim: bool = True) -> Run:
+        """Removes a run that is not pinned. Its files stay, and later scans pass over them.
+
+        To delete many, pass `reclaim=False` and call `reclaim_space` once at the end.
+        """
+        return delete_run(self._db, run, reclaim=reclaim)
+
+    def reclaim_space(self) -> "Reclaimed":
+        """Gives the room of whatever was pruned or deleted back to the file system."""
+        return free_space(self._db)
+
+    def pin(self, run: RunRef) -> Run:
+        """Protects the run from pruning and deleting."""
+        return pin_run(self._db, run)
+
+    def unpin(self, run: RunRef) -> Run:
+        return unpin_run(self._db, run)
+
+    def verify(self, *runs: RunRef, repair: bool = False) -> Verdicts:
+        """Recounts the runs, by default all. Only `repair` changes anything: derived facts.
+
+        The verdict is ok, mismatch, repaired, or partly_checked for the reason in `unchecked`.
+        """
+        return verify_runs(self._db, *runs, repair=repair)
+
+    # The database
+
+    def database_status(self) -> DatabaseStatus:
+        """The state of the server and the schema. It starts nothing and changes nothing."""
+        return database_status(self._db)
+
+    def database_url(self) -> str:
+        """A URL for psql and other clients, without any password. It starts the private server."""
+        return database_url(self._db)
+
+    def stop_server(self) -> bool:
+        """Stops the private server; False if it was not running."""
+        return stop_server(self._db)
+
+    def upgrade(self) -> Standing:
+        """Brings the schema and then the runs up to date, and says where the schema stood."""
+        return upgrade_archive(self._db)
+
+    def distribute(self, shards: int | None = None) -> bool:
+        """Shards the large tables by run over a Citus cluster; False if they were already."""
+        return distribute_archive(self._db, shards)
+
+    def grant_read(self, role: str) -> None:
+        """Lets an existing role read all that the archive holds or will hold, and change none."""
+        grant_read(self._db, role)

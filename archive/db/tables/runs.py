@@ -1,0 +1,166 @@
+"""Runs, what identifies them, and how far their files have been read."""
+
+import sqlalchemy as sa
+
+from archive.db.tables.base import Retention, metadata, run_id_key
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("run_id", sa.Integer, sa.Identity(), primary_key=True, comment="Never reused."),
+    sa.Column("name", sa.Text, nullable=False, unique=True, comment="Unique; may contain slashes."),
+    sa.Column("started_at", sa.DateTime(timezone=True), comment="When the program started, if its files say."),
+    sa.Column(
+        "archived_at", sa.DateTime(timezone=True), nullable=False, server_default=sa.func.now(), comment="When the run was first ingested."
+    ),
+    sa.Column("location", sa.Text, nullable=False, comment="The folder that the run was first ingested from."),
+    sa.Column("tensorflow_version", sa.Text, comment="As recorded; only dumps record it."),
+    sa.Column(
+        "is_settled",
+        sa.Boolean,
+        nullable=False,
+        server_default=sa.false(),
+        comment="False while rows have arrived that derived facts do not reflect yet.",
+    ),
+    sa.Column("is_pinned", sa.Boolean, nullable=False, server_default=sa.false(), comment="A pinned run is neither pruned nor deleted."),
+    sa.Column("pruned_at", sa.DateTime(timezone=True), comment="When the run's detail was dropped."),
+    sa.Column("analysis_version", sa.Integer, comment="The analysis that derived its facts; NULL before any."),
+    comment="One execution of a program.",
+)
+
+run_tags = sa.Table(
+    "run_tags",
+    metadata,
+    run_id_key(),
+    sa.Column("key", sa.Text, primary_key=True, comment="The tag's name."),
+    sa.Column("value", sa.Text, nullable=False, comment="The tag's value."),
+    comment="Labels that the user gave to runs.",
+    info={"retention": Retention.KEPT},
+)
+
+run_totals = sa.Table(
+    "run_totals",
+    metadata,
+    run_id_key(),
+    *(
+        sa.Column(name, sa.BigInteger, nullable=False, server_default=sa.text("0"), comment=comment)
+        for name, comment in (
+            ("executions", "Execution records."),
+            ("graph_traces", "GraphExecutionTrace records."),
+            ("graph_ops", "GraphOpCreation records."),
+            ("stack_frames", "StackFrameWithId records."),
+            ("source_files", "SourceFile records."),
+            ("profiles", "RunMetadata messages and profiled steps."),
+            ("node_stats", "Timing rows of the profiles."),
+            ("tensors", "Rows of the table tensors."),
+            ("nonfinite_tensors", "Those of them that hold inf or NaN."),
+        )
+    ),
+    comment="Counts for each run, committed together with the rows that they count.",
+    info={"retention": Retention.KEPT},
+)
+
+run_identities = sa.Table(
+    "run_identities",
+    metadata,
+    sa.Column("identity", sa.LargeBinary, primary_key=True, comment="A hash of content that belongs to one run alone."),
+    sa.Column(
+        "run_id",
+        sa.Integer,
+        sa.ForeignKey("runs.run_id", ondelete="SET NULL"),
+        comment="NULL once the run is deleted, which keeps it from coming back on the next scan.",
+    ),
+    sa.Index("run_identities_by_run", "run_id"),
+    comment="Recognises a run wherever its files are moved or copied.",
+)
+
+files = sa.Table(
+    "files",
+    metadata,
+    run_id_key(),
+    sa.Column("file_id", sa.BigInteger, primary_key=True, comment="Derived from the file's identity."),
+    sa.Column("kind", sa.Text, nullable=False, comment="A dump file's suffix, or events, run_metadata or xspace."),
+    sa.Column("set_id", sa.BigInteger, comment="For a dump file, its file set."),
+    sa.Column("name", sa.Text, nullable=False, comment="The file's name when it was first read."),
+    sa.Column("path", sa.Text, nullable=False, comment="Where it was last read."),
+    sa.Column("byte_offset", sa.BigInteger, nullable=False, server_default=sa.text("0"), comment="Everything before this is archived."),
+    sa.Column("next_seq", sa.Integer, nullable=False, server_default=sa.text("0"), comment="The position of the record at byte_offset."),
+    sa.Column(
+        "is_seq_exact",
+        sa.Boolean,
+        nullable=False,
+        server_default=sa.true(),
+        comment="False after damage that hid an unknown number of records.",
+    ),
+    sa.Column(
+        "unread_bytes", sa.BigInteger, nullable=False, server_default=sa.text("0"), comment="The size of the unfinished tail, if any."
+    ),
+    sa.Column("fingerprint", sa.LargeBinary, comment="A hash of the archived part's two ends, to notice rewriting."),
+    comment="Each input file, and how much of it is archived.",
+    info={"retention": Retention.KEPT},
+)
+
+seen_files = sa.Table(
+    "seen_files",
+    metadata,
+    sa.Column("path_digest", sa.LargeBinary, primary_key=True, comment="A hash of the path, which may be too long for an index."),
+    sa.Column("stamp", sa.Text, nullable=False, comment="Size and modification time, or an object's size and version."),
+    sa.Column("kind", sa.Text, comment="dump, events, run_metadata or xspace; NULL for any other file."),
+    sa.Column("run_id", sa.Integer, sa.ForeignKey("runs.run_id", ondelete="CASCADE"), comment="NULL for a file that added nothing."),
+    sa.Column("searched_bytes", sa.BigInteger, comment="How much of an event file is known to hold no RunMetadata."),
+    sa.Column("fingerprint", sa.LargeBinary, comment="A hash of that part's two ends."),
+    sa.Column("zero_ranges", sa.LargeBinary, comment="Where a file of one message held stretches of zeros, which may yet be filled in."),
+    sa.Index("seen_files_by_run", "run_id"),
+    comment="A cache that lets a scan pass over unchanged files without opening them.",
+)
+
+problems = sa.Table(
+    "problems",
+    metadata,
+    sa.Column(
+        "problem_id",
+        sa.BigInteger,
+        primary_key=True,
+        autoincrement=False,
+        comment="Derived from file, offset and kind, so it is recorded once.",
+    ),
+    sa.Column(
+        "run_id",
+        sa.Integer,
+        sa.ForeignKey("runs.run_id", ondelete="CASCADE"),
+        comment="NULL where the file could not be put down to a run.",
+    ),
+    sa.Column("source_id", sa.BigInteger, nullable=False, comment="The file_id; for a file that has none, derived from its path."),
+    sa.Column("file", sa.Text, nullable=False, comment="The file's path."),
+    sa.Column("byte_offset", sa.BigInteger, comment="Where the trouble starts; NULL if it is the whole file."),
+    sa.Column("kind", sa.Text, nullable=False, comment="A fixed name for the sort of trouble."),
+    sa.Column("detail", sa.Text, nullable=False, comment="What is wrong, and what was lost."),
+    sa.Column("found_at", sa.DateTime(timezone=True), nullable=False, server_default=sa.func.now(), comment="When it was first met."),
+    sa.Column("lost_bytes", sa.BigInteger, comment="The length of a damaged stretch that records follow; NULL if it is a single record."),
+    sa.Column("gone_at", sa.DateTime(timezone=True), comment="When a scan found the file gone; NULL while it is there."),
+    sa.Index("problems_by_run", "run_id"),
+    sa.Index("problems_by_source", "source_id"),
+    comment="Damaged or unreadable input.",
+)
+
+caveats = sa.Table(
+    "caveats",
+    metadata,
+    run_id_key(),
+    sa.Column("kind", sa.Text, primary_key=True, comment="A fixed name for the gap."),
+    sa.Column("detail", sa.Text, nullable=False, comment="What is missing."),
+    sa.Column("remedy", sa.Text, comment="The setting or action that would capture it."),
+    sa.Column("hides_faults", sa.Boolean, nullable=False, comment="Whether an inf or NaN could have gone unrecorded."),
+    comment="What a run's data cannot show. Derived.",
+    info={"retention": Retention.KEPT},
+)
+
+devices = sa.Table(
+    "devices",
+    metadata,
+    run_id_key(),
+    sa.Column("device_id", sa.BigInteger, primary_key=True, comment="Derived from the name."),
+    sa.Column("name", sa.Text, nullable=False, comment="The full name, such as /job:localhost/replica:0/task:0/device:CPU:0."),
+    comment="The devices that a run used.",
+    info={"retention": Retention.KEPT},
+)

@@ -1,0 +1,1 @@
+"""Runs in the formats of other tools: Parquet, Chrome traces and DOT."""

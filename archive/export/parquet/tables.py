@@ -1,0 +1,161 @@
+"""A run's rows of one table, to and from one Parquet file."""
+
+from collections.abc import Iterator
+from typing import IO, Any
+
+import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow.parquet as pq  # type: ignore[import-untyped]
+import sqlalchemy as sa
+from psycopg import sql
+
+from archive.db.copy import Row, copy_rows, type_names
+from archive.db.database import Connection
+from archive.db.run_tables import RUN_TABLES
+from archive.db.tables import is_large
+from archive.db.tables.dumps import source_texts
+from archive.db.tables.runs import problems, run_identities, runs
+from archive.formats.errors import FormatError
+
+EXPORTED_TABLES = [runs, run_identities, problems, source_texts, *RUN_TABLES]
+
+_ARROW_TYPES = {
+    "boolean": pa.bool_(),
+    "smallint": pa.int16(),
+    "integer": pa.int32(),
+    "bigint": pa.int64(),
+    "real": pa.float32(),
+    "double precision": pa.float64(),
+    "text": pa.string(),
+    "bytea": pa.binary(),
+    "timestamp with time zone": pa.timestamp("us", "UTC"),
+}
+# Numbers that creep upwards in the large tables. As differences, `seq` takes 0.01 bytes a row
+# instead of 1. Floats stay plain: splitting their bytes saves only 0.15, and not every engine
+# reads it.
+_RISING = {"seq", "step", "execution_seq", "output_id", "position", "start_ns", "scheduled_ns"}
+
+# Rows wait as Python objects for a batch, and as columns for a row group.
+_BATCH_ROWS = 8192
+_GROUP_ROWS = 16 * _BATCH_ROWS
+_GROUP_BYTES = 8 << 20
+
+
+def write_table(connection: Connection, table: sa.Table, run_id: int, sink: IO[bytes]) -> int:
+    """Streams the run's rows into `sink`, and returns their number."""
+    schema = arrow_schema(table)
+    rising = [name for name in schema.names if is_large(table) and name in _RISING]
+    repeating = [f.name for f in schema if f.name not in rising and _may_repeat(f.type)]
+    count = 0
+    with pq.ParquetWriter(
+        sink,
+        schema,
+        compression="zstd",
+        compression_level=3,
+        use_dictionary=repeating,
+        column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
+        write_statistics=[field.name for field in schema if field.type != pa.binary()],
+    ) as writer:
+        group: list[Any] = []
+        for batch in _batches(connection, table, run_id, schema):
+            count += batch.num_rows
+            group.append(batch)
+            rows = pa.Table.from_batches(group)
+            if rows.num_rows >= _GROUP_ROWS or rows.nbytes >= _GROUP_BYTES:
+                writer.write_table(rows)
+                group.clear()
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
+    return count
+
+
+def read_table(table: sa.Table, stream: IO[bytes]) -> Iterator[dict[str, list[Any]]]:
+    """Batches of columns. A column that an older release did not have is absent."""
+    known = arrow_schema(table)
+    try:
+        file = pq.ParquetFile(stream)
+        names = file.schema_arrow.names
+        if unknown := set(names) - set(known.names):
+            raise FormatError(f"the table {table.name} has no column {min(unknown)}")
+        schema = pa.schema([known.field(name) for name in names])
+        for index in range(file.num_row_groups):
+            group = file.read_row_group(index, use_threads=False).cast(schema)
+            for batch in group.to_batches(_BATCH_ROWS):
+                yield batch.to_pydict()
+    except (pa.ArrowException, ValueError) as error:
+        raise FormatError(f"{table.name}.parquet cannot be decoded ({error})") from None
+
+
+def load_table(connection: Connection, table: sa.Table, run_id: int, stream: IO[bytes]) -> None:
+    for columns in read_table(table, stream):
+        rows = ((run_id, *row) for row in zip(*columns.values(), strict=True))
+        copy_rows(connection, table, rows, ["run_id", *columns])
+
+
+def arrow_schema(table: sa.Table) -> Any:
+    """Without run_id, which means nothing outside its archive."""
+    fields = []
+    for name, type_name in _column_types(table).items():
+        element = _ARROW_TYPES[type_name.removesuffix("[]")]
+        arrow_type = pa.list_(element) if type_name.endswith("[]") else element
+        fields.append(pa.field(name, arrow_type, nullable=table.columns[name].nullable))
+    return pa.schema(fields)
+
+
+def has_rows(connection: Connection, table: sa.Table, run_id: int) -> bool:
+    query = sql.SQL("SELECT 1 FROM {} LIMIT 1").format(_rows_of(table, run_id))
+    return bool(connection.execute(query, prepare=False).rowcount)
+
+
+def _column_types(table: sa.Table) -> dict[str, str]:
+    return {name: kind for name, kind in type_names(table).items() if name != "run_id"}
+
+
+def _may_repeat(arrow_type: Any) -> bool:
+    return bool(pa.types.is_integer(arrow_type) or arrow_type == pa.string())
+
+
+def _rows_of(table: sa.Table, run_id: int) -> sql.Composed:
+    condition = "run_id = {run}"
+    if table is source_texts:
+        condition = "text_digest IN (SELECT text_digest FROM source_files WHERE run_id = {run})"
+    return sql.SQL("{table} WHERE " + condition).format(
+        table=sql.Identifier(table.name), run=run_id
+    )
+
+
+def _batches(connection: Connection, table: sa.Table, run_id: int, schema: Any) -> Iterator[Any]:
+    types = _column_types(table)
+    weights = [
+        sql.SQL("coalesce({}({}), 0)").format(
+            sql.SQL("pg_column_size" if each.endswith("[]") else "octet_length"),
+            sql.Identifier(name),
+        )
+        for name, each in types.items()
+        if each in ("text", "bytea") or each.endswith("[]")
+    ]
+    # A large table is read as it lies, in the order of recording, which compresses best.
+    key = () if is_large(table) else table.primary_key.columns.keys()
+    query = sql.SQL("COPY (SELECT {}, {} FROM {} {}) TO STDOUT (FORMAT BINARY)").format(
+        sql.SQL(", ").join(map(sql.Identifier, types)),
+        sql.SQL(" + ").join([sql.SQL("0::bigint"), *weights]),
+        _rows_of(table, run_id),
+        sql.SQL("ORDER BY ") + sql.SQL(", ").join(map(sql.Identifier, key)) if key else sql.SQL(""),
+    )
+    with connection.cursor() as cursor, cursor.copy(query) as copy:
+        copy.set_types([*types.values(), "bigint"])
+        rows: list[Row] = []
+        weight = 0
+        for row in copy.rows():
+            rows.append(row)
+            weight += row[-1]
+            if len(rows) == _BATCH_ROWS or weight >= _GROUP_BYTES:
+                yield _as_batch(rows, schema)
+                rows, weight = [], 0
+        if rows:
+            yield _as_batch(rows, schema)
+
+
+def _as_batch(rows: list[Row], schema: Any) -> Any:
+    *columns, _weights = zip(*rows, strict=True)
+    arrays = [pa.array(each, field.type) for each, field in zip(columns, schema, strict=True)]
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)

@@ -1,0 +1,1 @@
+"""Lists and reads files, in local folders and in object stores."""

@@ -1,0 +1,1 @@
+"""Profiler captures, which are XSpace messages."""

@@ -1,0 +1,1 @@
+"""TensorFlow's protobuf messages, in binary, text and JSON form."""

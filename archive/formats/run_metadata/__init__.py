@@ -1,0 +1,1 @@
+"""RunMetadata and its StepStats."""

@@ -1,0 +1,1 @@
+"""TensorProto values, their types and their statistics."""

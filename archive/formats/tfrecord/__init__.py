@@ -1,0 +1,1 @@
+"""TFRecord framing and checksums, as dumps and event files use them."""

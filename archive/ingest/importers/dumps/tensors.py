@@ -1,0 +1,113 @@
+"""Writes tensors, eager or traced, with their values and rollups."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from archive.analysis.tensors.steps.rollups import UNKNOWN
+from archive.db.copy import ColumnCopy, copy_columns, copy_rows, like_rows
+from archive.db.database import Connection
+from archive.db.tables.tensors import tensor_values, tensors
+from archive.formats.dumps.summaries import TensorCollector, TensorGroup
+from archive.formats.tensors.values import TensorValue
+from archive.ingest.importers.dumps.outputs import Outputs
+
+Columns = Mapping[str, NDArray[Any]]
+
+_NONFINITE_COUNTS = ("nan_count", "pos_inf_count", "neg_inf_count")
+_ALL_COLUMNS = tensors.columns.keys()
+
+
+class TensorWriter:
+    def __init__(self, connection: Connection, run_id: int, outputs: Outputs) -> None:
+        self._connection = connection
+        self._run_id = run_id
+        self._outputs = outputs
+        self._copy: _LazyCopy | None = None
+        self._counts: Counter[str] = Counter()
+
+    @contextmanager
+    def batch(self) -> Iterator[Counter[str]]:
+        """Inside, the connection is busy with COPY. Afterwards, the counts are complete."""
+        self._counts = Counter()
+        with _LazyCopy(self._connection, self._run_id) as self._copy:
+            yield self._counts
+        self._outputs.flush()
+
+    def write(self, collected: TensorCollector, records: Columns) -> None:
+        """`records` has each record's seq, wall_time, event_step, step and execution_seq."""
+        for group in collected.groups():
+            self._write_group(group, {name: each[group.record] for name, each in records.items()})
+        self._write_values(collected.values)
+
+    def _write_group(self, group: TensorGroup, rows: dict[str, NDArray[Any]]) -> None:
+        assert self._copy is not None
+        columns = {**group.columns(), **rows, "output_id": self._outputs.add(group, rows)}
+        is_nonfinite = columns.get("is_nonfinite", np.zeros(len(group.record), np.bool_))
+        self._counts.update(tensors=len(group.record), nonfinite_tensors=int(is_nonfinite.sum()))
+        is_null = {
+            ("step",): rows["step"] == UNKNOWN,
+            ("execution_seq",): rows["execution_seq"] == UNKNOWN,
+            ("event_step",): rows["event_step"] == 0,
+            _NONFINITE_COUNTS: ~is_nonfinite,
+        }
+        # Nearly every block of traces is uniform, and a slice spares copying its columns.
+        is_uniform = all(mask.all() or not mask.any() for mask in is_null.values())
+        for chosen in [slice(None)] if is_uniform else like_rows(*is_null.values()):
+            nulls = {name for names, mask in is_null.items() if mask[chosen][0] for name in names}
+            values = {
+                name: columns[name][chosen]
+                for name in _ALL_COLUMNS
+                if name in columns and name not in nulls
+            }
+            self._copy.write(len(values["seq"]), {"run_id": self._run_id, **values})
+
+    def _write_values(self, values: Mapping[bytes, TensorValue]) -> None:
+        if not values:
+            return
+        assert self._copy is not None
+        self._copy.close()
+        found = self._connection.execute(
+            "SELECT value_digest FROM tensor_values WHERE run_id = %s AND value_digest = ANY(%b)",
+            [self._run_id, list(values)],
+            prepare=False,
+        )
+        stored = {digest for (digest,) in found}
+        rows = (
+            (
+                *(self._run_id, value.digest, value.dtype, list(value.shape), value.byte_size),
+                *(value.minimum, value.maximum, value.mean, value.norm, value.content),
+            )
+            for value in values.values()
+            if value.digest not in stored
+        )
+        copy_rows(self._connection, tensor_values, rows)
+
+
+class _LazyCopy(ExitStack):
+    """A COPY into tensors that names only the columns in use, since even a NULL costs time."""
+
+    def __init__(self, connection: Connection, run_id: int) -> None:
+        super().__init__()
+        self._run_id = run_id
+        self._connection = connection
+        self._columns: set[str] = set()
+        self._open: ColumnCopy | None = None
+
+    def close(self) -> None:
+        """Frees the connection until the next write."""
+        self._open = None
+        super().close()
+
+    def write(self, count: int, values: Mapping[str, NDArray[Any] | int]) -> None:
+        if self._open is None or not self._columns.issuperset(values):
+            self.close()
+            self._columns.update(values)
+            columns = [name for name in _ALL_COLUMNS if name in self._columns]
+            copy = copy_columns(self._connection, tensors, columns, run_id=self._run_id)
+            self._open = self.enter_context(copy)
+        self._open.write(count, values)

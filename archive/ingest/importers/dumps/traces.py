@@ -1,0 +1,86 @@
+"""Loads a .graph_execution_traces file."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from archive.analysis.tensors.steps.rollups import UNKNOWN
+from archive.analysis.tensors.steps.trace_steps import TraceSteps
+from archive.analysis.tensors.steps.traces import save_basis, stored_ports
+from archive.db import ids
+from archive.formats.dumps.summaries import TensorCollector, mode_name
+from archive.formats.dumps.traces import NOT_A_TRACE, TraceBlock, TraceDecoder
+from archive.ingest.importers.dumps.outputs import Outputs, OutputSite
+from archive.ingest.importers.dumps.program import ProgramRows
+from archive.ingest.importers.dumps.tensors import TensorWriter
+from archive.ingest.overlap import one_ahead
+from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
+
+
+class TraceLoader:
+    """Expects `assign_steps` to have run since the set's calls or the run's graphs last grew."""
+
+    def __init__(self, writer: RunWriter, key: FileKey) -> None:
+        assert key.set_id is not None
+        self._scope = (writer.connection, writer.run_id, key.set_id)
+        self._max_value_bytes = writer.options.max_value_bytes
+        self._decoder = TraceDecoder()
+        self._program = ProgramRows(writer.connection, writer.run_id, key)
+        self._outputs = Outputs(*self._scope, "graph")
+        self._tensors = TensorWriter(writer.connection, writer.run_id, self._outputs)
+        self._steps = TraceSteps(*self._scope)
+        for _, port, total, in_tail in stored_ports(self._steps, *self._scope):
+            self._steps.recall(port, total - in_tail, in_tail)
+        self._port_of_site = np.zeros(0, np.int64)
+
+    def load(self, batch: Batch) -> Mapping[str, int]:
+        with self._tensors.batch() as counts:
+            blocks = map(self._decode, batch)
+            for chunk, block, collected in blocks:
+                self._store(batch, chunk, block, collected)
+                if collected.values:
+                    break
+            # Summaries stream into one COPY, but each block of values waits for the server.
+            for decoded in one_ahead(blocks):
+                self._store(batch, *decoded)
+        self._program.flush()
+        save_basis(self._steps, *self._scope)
+        return {**counts, "graph_traces": counts["tensors"]}
+
+    def _decode(self, chunk: Chunk) -> tuple[Chunk, TraceBlock, TensorCollector]:
+        collected = TensorCollector(self._max_value_bytes)
+        return chunk, self._decoder.decode(chunk.payloads, collected), collected
+
+    def _store(
+        self, batch: Batch, chunk: Chunk, block: TraceBlock, collected: TensorCollector
+    ) -> None:
+        self._register_new_sites()
+        is_trace = block.site != NOT_A_TRACE
+        steps, call_seqs = np.full((2, len(is_trace)), UNKNOWN)
+        steps[is_trace], call_seqs[is_trace] = self._steps.assign(
+            self._port_of_site[block.site[is_trace]], block.wall_time[is_trace]
+        )
+        records = {
+            "seq": chunk.first_seq + np.arange(len(is_trace)),
+            "wall_time": block.wall_time,
+            "event_step": block.event_step,
+            "step": steps,
+            "execution_seq": call_seqs,
+        }
+        self._tensors.write(collected, records)
+        for index in np.flatnonzero(~is_trace).tolist():
+            self._program.add_record(batch, chunk, index)
+        for index, reason in collected.failures.items():
+            self._program.keep_rejected(batch, chunk, index, reason)
+
+    def _register_new_sites(self) -> None:
+        ports = []
+        for site in self._decoder.sites[len(self._port_of_site) :]:
+            op_id = ids.graph_op_id(site.graph_id, site.op_name)
+            self._program.add_op(op_id, "graph", site.graph_id, site.op_name)
+            device_id = self._program.add_device(site.device) if site.device else None
+            mode = mode_name(site.mode)
+            self._outputs.add_site(OutputSite(op_id, site.slot, site.slot, device_id, mode))
+            ports.append(self._steps.port(site.graph_id, site.op_name, site.slot))
+        if ports:
+            self._port_of_site = np.append(self._port_of_site, ports)

@@ -1,0 +1,48 @@
+"""Rows that belong to a content-derived id, and are written only if the run lacks that id."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import sqlalchemy as sa
+from psycopg import sql
+
+from archive.db.copy import Row, copy_rows
+from archive.db.database import Connection
+
+
+class RowBatch:
+    """Takes tables whose first two columns are the run and such an id. Rows omit those two."""
+
+    def __init__(self) -> None:
+        self._groups: defaultdict[sa.Table, dict[int, Sequence[Row]]] = defaultdict(dict)
+        self.row_count = 0
+
+    def add(self, table: sa.Table, owner_id: int, rows: Sequence[Row]) -> None:
+        """`rows` are all that the table holds for the id."""
+        if rows and owner_id not in self._groups[table]:
+            self._groups[table][owner_id] = rows
+            self.row_count += len(rows)
+
+    def add_numbered(self, table: sa.Table, owner_id: int, rows: Iterable[Row]) -> None:
+        """For a table whose third column is the row's position."""
+        self.add(table, owner_id, [(position, *row) for position, row in enumerate(rows)])
+
+    def write(self, connection: Connection, run_id: int) -> None:
+        """The caller holds the run's lock, so nobody adds an id between look-up and COPY."""
+        for table, groups in self._groups.items():
+            stored = stored_ids(connection, table, run_id, groups)
+            rows = [
+                (run_id, owner_id, *row)
+                for owner_id, group in groups.items()
+                if owner_id not in stored
+                for row in group
+            ]
+            copy_rows(connection, table, rows)
+
+
+def stored_ids(
+    connection: Connection, table: sa.Table, run_id: int, ids: Iterable[int]
+) -> set[int]:
+    query = sql.SQL("SELECT DISTINCT {id} FROM {} WHERE run_id = %s AND {id} = ANY(%b::bigint[])")
+    named = query.format(sql.Identifier(table.name), id=sql.Identifier(table.columns.keys()[1]))
+    return {found for (found,) in connection.execute(named, [run_id, list(ids)], prepare=False)}

@@ -1,0 +1,179 @@
+"""Buffers a run's profiles, and writes them in the caller's transaction."""
+
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
+from itertools import filterfalse
+from operator import attrgetter
+
+import numpy as np
+
+from archive.db.copy import ColumnCopy, Row, copy_columns, like_rows
+from archive.db.database import Connection
+from archive.db.ids import device_id
+from archive.db.tables import profiles as tables
+from archive.db.tables.runs import devices
+from archive.formats.protobuf.messages import XSpace
+from archive.formats.run_metadata.lanes import RowKind
+from archive.formats.run_metadata.step_stats import UNKNOWN
+from archive.formats.text import storable
+from archive.formats.tfrecord.payloads import Ints
+from archive.ingest.importers.profiles.batch import RowBatch, stored_ids
+from archive.ingest.importers.profiles.captures import read_profiles
+from archive.ingest.importers.profiles.catalog import NodeCatalog
+from archive.ingest.importers.profiles.costs import CostReader
+from archive.ingest.importers.profiles.graphs import GraphReader
+from archive.ingest.importers.profiles.profile import Profile, ProfileSource, Timings
+from archive.ingest.importers.profiles.run_metadata import read_profile
+
+
+class ProfileWriter:
+    """It remembers what it has written, so throw it away if a transaction fails.
+
+    A profile that the run already has is passed over.
+    """
+
+    def __init__(self, connection: Connection, run_id: int) -> None:
+        self._connection = connection
+        self._run_id = run_id
+        self._nodes = NodeCatalog()
+        self._graphs = GraphReader()
+        self._costs = CostReader()
+        self._batch = RowBatch()
+        self._timings: dict[int, Timings] = {}
+        self._timing_rows = 0
+
+    @property
+    def pending_rows(self) -> int:
+        return self._batch.row_count + self._timing_rows
+
+    def decode(self, run_metadata: bytes, source: ProfileSource) -> Profile:
+        """Takes any RunMetadata that parses, an empty one too. What makes no sense becomes NULL.
+
+        After a FormatError the writer is as good as before.
+        """
+        return read_profile(run_metadata, source, self._nodes)
+
+    def add_run_metadata(self, serialised: bytes, source: ProfileSource) -> None:
+        self._add(self.decode(serialised, source))
+
+    def add_capture(self, serialised: bytes, source: ProfileSource) -> None:
+        """Adds a profile for each step of one host's capture."""
+        for profile in read_profiles(XSpace.FromString(serialised), source):
+            self._add(profile)
+
+    def flush(self) -> Counter[str]:
+        """Call it in a transaction that holds the run's lock. Returns what to add to its totals."""
+        if not self._timings:
+            return Counter()
+        stored = stored_ids(self._connection, tables.profiles, self._run_id, self._timings)
+        with copy_columns(self._connection, tables.node_stats) as copy:
+            counts = self._send_timings(copy, skipping=stored)
+        self._write_batch()
+        return counts
+
+    def stream(self, profiles: Iterator[Profile], max_pending_rows: int) -> Counter[str]:
+        """Adds and flushes profiles that the run lacks. The server takes in one profile's timings
+        while the next is decoded, so the iterator must leave the connection alone."""
+        counts: Counter[str] = Counter()
+        is_full = True
+        while is_full:
+            is_full = False
+            with copy_columns(self._connection, tables.node_stats) as copy:
+                for profile in profiles:
+                    self._add(profile)
+                    counts += self._send_timings(copy)
+                    if is_full := self.pending_rows > max_pending_rows:
+                        break
+            self._write_batch()
+        return counts
+
+    def _send_timings(self, copy: ColumnCopy, skipping: Container[int] = ()) -> Counter[str]:
+        new = {key: timings for key, timings in self._timings.items() if key not in skipping}
+        for profile_id, timings in new.items():
+            _copy_timings(copy, self._run_id, profile_id, timings)
+        self._timings, self._timing_rows = {}, 0
+        return Counter(profiles=len(new), node_stats=sum(len(t.nodes) for t in new.values()))
+
+    def _write_batch(self) -> None:
+        self._batch.write(self._connection, self._run_id)
+        self._batch = RowBatch()
+
+    def _add(self, profile: Profile) -> None:
+        profile_id, timings = profile.source.profile_id, profile.timings
+        if profile_id in self._timings:
+            return
+        self._timings[profile_id] = timings
+        self._timing_rows += len(timings.nodes)
+        self._batch.add(tables.profiles, profile_id, [_profile_row(profile)])
+        self._batch.add_numbered(tables.profile_threads, profile_id, profile.threads)
+        for name in profile.devices:
+            self._batch.add(devices, device_id(name), [(name,)])
+        for node in filterfalse(attrgetter("is_buffered"), timings.nodes):
+            node.add_to(self._batch)
+        for footprint in timings.footprints.distinct if timings.footprints else ():
+            if not footprint.is_buffered:
+                footprint.add_to(self._batch)
+        if profile.message is not None:
+            self._graphs.add(profile.message, profile_id, self._batch)
+            self._costs.add(profile.message.cost_graph, profile_id, self._batch)
+
+
+def _profile_row(profile: Profile) -> Row:
+    source, timings = profile.source, profile.timings
+    gpu_us: Sequence[float | None] = (None, None)
+    if profile.has_gpu_trace:
+        gpu_us = [timings.total_us(kind) or 0.0 for kind in (RowKind.KERNEL, RowKind.COPY)]
+    return (
+        source.file_id,
+        storable(source.file_name),
+        source.seq,
+        str(source.carrier),
+        profile.is_capture,
+        None if source.tag is None else storable(source.tag),
+        source.event_step,
+        source.wall_time,
+        profile.host,
+        profile.session_name,
+        profile.session_version,
+        len(timings.nodes),
+        timings.op_set_id(),
+        timings.footprint_set_id(),
+        profile.start_ns,
+        None if profile.span_ns is None else profile.span_ns / 1000,
+        timings.total_us(RowKind.HOST),
+        *gpu_us,
+        timings.allocated_bytes() if profile.has_memory_trace else None,
+        profile.peak_bytes,
+        None,  # The step, the position and the role depend on the run's other profiles.
+        None,
+        None,
+    )
+
+
+def _copy_timings(copy: ColumnCopy, run_id: int, profile_id: int, timings: Timings) -> None:
+    if not timings.nodes:
+        return
+    times = {
+        "start_ns": timings.times.start,
+        "duration_ns": timings.times.duration,
+        "nested_ns": timings.nested_ns,
+        "compute_start_ns": timings.times.compute_start,
+        "compute_end_ns": timings.times.compute_end,
+        "scheduled_ns": timings.times.scheduled,
+    }
+    node_ids = timings.summaries["node_id"]
+    first_readings = timings.reading_counts.cumsum() - timings.reading_counts
+    for rows in like_rows(timings.reading_counts, *(time == UNKNOWN for time in times.values())):
+        values: dict[str, Ints | int] = {
+            "run_id": run_id,
+            "position": rows,
+            "profile_id": profile_id,
+            "node_id": node_ids[rows],
+            "thread_id": timings.thread_ids[rows],
+        }
+        values |= {name: time[rows] for name, time in times.items() if time[rows[0]] != UNKNOWN}
+        if timings.footprints:
+            values["footprint_id"] = timings.footprints.ids[rows]
+        if width := timings.reading_counts[rows[0]]:
+            values["readings"] = timings.readings[first_readings[rows, None] + np.arange(width)]
+        copy.write(len(rows), values)

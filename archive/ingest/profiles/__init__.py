@@ -1,8 +1,0 @@
-"""RunMetadata messages and profiler captures, from message to rows."""
-
-from archive.formats.planes import capture_start
-from archive.ingest.profiles.profile import Profile, ProfileSource
-from archive.ingest.profiles.run_metadata import run_metadata_start
-from archive.ingest.profiles.writer import ProfileWriter
-
-__all__ = ["Profile", "ProfileSource", "ProfileWriter", "capture_start", "run_metadata_start"]

@@ -1,1 +1,0 @@
-"""The Archive class, and each topic's questions."""

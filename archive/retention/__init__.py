@@ -1,0 +1,1 @@
+"""Keeps the archive small and sound: prunes, deletes, pins and verifies runs."""

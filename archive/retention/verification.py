@@ -1,0 +1,255 @@
+"""Checks that what an archive says about a run is what the run's rows say."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from psycopg import sql
+from psycopg.rows import dict_row
+from psycopg.types.json import Jsonb
+
+from archive.analysis.stages import settle
+from archive.db import analysis_version
+from archive.db.database import Connection
+from archive.db.locks import run_lock
+from archive.db.run_tables import DETAIL_TABLES, RECORDED_TABLES, for_each_table
+from archive.db.tables import is_large
+from archive.errors import UsageError
+
+# By what is counted, then by column.
+Figures = Mapping[Any, Mapping[str, Any]]
+
+_STORED_TOTALS = "SELECT run_id AS key, * FROM run_totals WHERE run_id = {run}"
+_TOTALS_OF_SUMMARIES = """
+    SELECT {run} AS key,
+        (SELECT count(*) FROM op_creations WHERE run_id = {run}) AS graph_ops,
+        (SELECT count(*) FROM stack_frames WHERE run_id = {run}) AS stack_frames,
+        (SELECT count(*) FROM source_files WHERE run_id = {run}) AS source_files,
+        (SELECT count(*) FROM profiles WHERE run_id = {run}) AS profiles,
+        (SELECT coalesce(sum(node_stats), 0) FROM profiles WHERE run_id = {run}) AS node_stats,
+        coalesce(sum(tensor_count), 0) AS tensors,
+        coalesce(sum(nonfinite_count), 0) AS nonfinite_tensors,
+        coalesce(sum(tensor_count) FILTER (WHERE kind = 'graph'), 0) AS graph_traces
+    FROM outputs WHERE run_id = {run}
+"""
+_TOTALS_OF_EXECUTIONS = (
+    "SELECT {run} AS key, count(*) AS executions FROM executions WHERE run_id = {run}"
+)
+
+_STORED_OUTPUTS = "SELECT output_id AS key, * FROM outputs WHERE run_id = {run}"
+# A tensor whose elements were counted and are all finite does not store its three zeros.
+_RECOUNTED_OUTPUTS = """
+    SELECT output_id AS key,
+        min(seq) AS first_seq,
+        count(*) AS tensor_count,
+        count(is_nonfinite) AS checked_count,
+        count(*) FILTER (WHERE is_nonfinite) AS nonfinite_count,
+        count(*) - count(execution_seq) AS tail_count,
+        sum(element_count) AS element_total,
+        coalesce(sum(nan_count), 0) AS nan_total,
+        coalesce(sum(pos_inf_count), 0) AS pos_inf_total,
+        coalesce(sum(neg_inf_count), 0) AS neg_inf_total,
+        sum(zero_count) AS zero_total,
+        min(step) AS first_step,
+        max(step) AS last_step,
+        min(seq) FILTER (WHERE is_nonfinite) AS first_nonfinite_seq,
+        min(step) FILTER (WHERE is_nonfinite) AS first_nonfinite_step,
+        max(step) FILTER (WHERE is_nonfinite) AS last_nonfinite_step
+    FROM tensors WHERE run_id = {run} GROUP BY output_id
+"""
+
+_STORED_PROFILES = (
+    "SELECT profile_id AS key, * FROM profiles WHERE run_id = {run} AND node_stats > 0"
+)
+_NODES = "SELECT node_id AS key, kind FROM timed_nodes WHERE run_id = {run}"
+_FOOTPRINTS = "SELECT footprint_id AS key, allocated_bytes FROM footprints WHERE run_id = {run}"
+# Those two come as JSON objects, since the planner misjudges a join on a run it has not seen.
+_RECOUNTED_PROFILES = """
+    SELECT profile_id AS key,
+        count(*) AS node_stats,
+        sum(own_us) FILTER (WHERE kind = 'host') AS host_us,
+        coalesce(sum(own_us) FILTER (WHERE kind = 'kernel'), 0) AS kernel_us,
+        coalesce(sum(own_us) FILTER (WHERE kind = 'copy'), 0) AS copy_us,
+        coalesce(sum(allocated_bytes) FILTER (WHERE kind = 'host'), 0) AS allocated_bytes
+    FROM (
+        SELECT profile_id, {kinds}::jsonb ->> node_id::text AS kind,
+            ({sizes}::jsonb ->> footprint_id::text)::bigint AS allocated_bytes,
+            CASE WHEN duration_ns >= 0 THEN (duration_ns - coalesce(nested_ns, 0))::float8 / 1000
+            END AS own_us
+        FROM node_stats WHERE run_id = {run}
+    ) AS timed
+    GROUP BY profile_id
+"""
+
+_STORED_BODIES = """
+    SELECT graph_id AS key, node_count FROM graph_defs WHERE run_id = {run} AND node_count > 0
+    UNION SELECT body_id, node_count FROM function_defs WHERE run_id = {run} AND node_count > 0
+"""
+_RECOUNTED_BODIES = (
+    "SELECT body_id AS key, count(*) AS node_count FROM node_defs WHERE run_id = {run} GROUP BY 1"
+)
+
+_STORED_CALLS = "SELECT op_id AS key, count(*) FROM calls WHERE run_id = {run} GROUP BY 1"
+_RECOUNTED_CALLS = """
+    SELECT op_id AS key, count(*) FROM executions
+    WHERE run_id = {run} AND op_id IN (SELECT op_id FROM ops WHERE run_id = {run} AND kind = 'call')
+    GROUP BY 1
+"""
+
+# Whether these were measured at all is known from the input alone, so a 0 may be stored as NULL.
+_ZERO_OR_UNMEASURED = {
+    *("nan_total", "pos_inf_total", "neg_inf_total"),
+    *("kernel_us", "copy_us", "allocated_bytes"),
+}
+
+# The large tables have no foreign keys. Each of these is a table, its column, and their target.
+_REFERENCES = (
+    ("tensors", "value_digest", "tensor_values"),
+    ("node_stats", "node_id", "timed_nodes"),
+    ("node_stats", "footprint_id", "footprints"),
+    ("executions", "op_id", "ops"),
+    ("outputs", "op_id", "ops"),
+    ("op_creations", "op_id", "ops"),
+)
+_DANGLING = """
+    SELECT count(*) FROM (
+        SELECT {column} FROM {table} WHERE run_id = {run} AND {column} IS NOT NULL
+        EXCEPT SELECT {column} FROM {target} WHERE run_id = {run}
+    ) AS dangling
+"""
+
+_REPRODUCIBLE_TABLES = [
+    table
+    for table in RECORDED_TABLES
+    if table.info.get("is_reproducible", True) and not is_large(table)
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    run: str
+    mismatches: tuple[str, ...]
+    # What could not be checked, and why.
+    unchecked: str | None
+    # Whether the mismatches are all in derived facts, so that deriving them again mends them.
+    is_repairable: bool
+
+
+def verify_run(connection: Connection, run_id: int, *, repair: bool = False) -> Verification | None:
+    """Waits for an ingest of the run. None if the run is gone by then.
+
+    It changes nothing, unless `repair` has it keep the facts that it derives again. A run that is
+    pruned, unfinished or short of rows is never derived again: that would lose what it knows.
+    """
+    with run_lock(connection, run_id), connection.transaction(force_rollback=True) as transaction:
+        state = connection.execute(
+            "SELECT name, is_settled, pruned_at IS NOT NULL, analysis_version FROM runs"
+            " WHERE run_id = %s",
+            [run_id],
+        ).fetchone()
+        if state is None:
+            return None
+        name, is_settled, is_pruned, version = state
+        may_write = analysis_version.may_write(connection)
+        if repair and not may_write:
+            raise UsageError("Repairing needs the right to write to the archive.")
+        run = _Run(connection, run_id)
+        found = [*run.check_summaries(), *(run.check_pruned() if is_pruned else run.check_detail())]
+        unchecked = None
+        if is_pruned:
+            unchecked = "the detail, which is pruned"
+        elif not is_settled:
+            unchecked = "derived facts, since the ingest has not finished"
+        elif not may_write:
+            unchecked = "derived facts, since deriving them again needs the right to write"
+        elif version not in (None, analysis_version.ANALYSIS_VERSION):
+            unchecked = "derived facts, since another version of the analysis gave them"
+        elif found:
+            unchecked = "derived facts, since the rows that they rest on are in doubt"
+        else:
+            found += run.check_derived()
+        is_repairable = bool(found) and unchecked is None
+        transaction.force_rollback = not (repair and is_repairable)
+    return Verification(name, tuple(found), unchecked, is_repairable)
+
+
+@dataclass(frozen=True, slots=True)
+class _Run:
+    connection: Connection
+    run_id: int
+
+    def check_summaries(self) -> Iterator[str]:
+        stored = self._figures(_STORED_TOTALS)
+        return _differences("run_totals", stored, self._figures(_TOTALS_OF_SUMMARIES))
+
+    def check_pruned(self) -> Iterator[str]:
+        counts = for_each_table(self.connection, self.run_id, DETAIL_TABLES, "count(*)")
+        return (f"{name} has {n:,} rows of a pruned run" for name, n in counts.items() if n)
+
+    def check_detail(self) -> Iterator[str]:
+        nodes, footprints = self._figures(_NODES), self._figures(_FOOTPRINTS)
+        kinds = Jsonb({key: row["kind"] for key, row in nodes.items()})
+        sizes = Jsonb({key: row["allocated_bytes"] for key, row in footprints.items()})
+        for table, stored, recounted in (
+            ("run_totals", _STORED_TOTALS, _TOTALS_OF_EXECUTIONS),
+            ("outputs", _STORED_OUTPUTS, _RECOUNTED_OUTPUTS),
+            ("profiles", _STORED_PROFILES, _RECOUNTED_PROFILES),
+            ("graph_defs", _STORED_BODIES, _RECOUNTED_BODIES),
+            ("calls", _STORED_CALLS, _RECOUNTED_CALLS),
+        ):
+            yield from _differences(
+                table, self._figures(stored), self._figures(recounted, kinds=kinds, sizes=sizes)
+            )
+        for table, column, target in _REFERENCES:
+            names = {"table": table, "column": column, "target": target}
+            query = sql.SQL(_DANGLING).format(
+                run=self.run_id, **{key: sql.Identifier(name) for key, name in names.items()}
+            )
+            [(count,)] = self.connection.execute(query, prepare=False)
+            if count:
+                yield f"{target} lacks {count:,} of the rows that {table} refers to"
+
+    def check_derived(self) -> Iterator[str]:
+        """Derives everything again, for the caller to keep or roll back."""
+        before = self._table_hashes()
+        self.connection.execute(
+            "UPDATE runs SET is_settled = false WHERE run_id = %s", [self.run_id]
+        )
+        # Keys that look current would not be worked out again.
+        self.connection.execute("UPDATE ops SET op_key = NULL WHERE run_id = %s", [self.run_id])
+        settle(self.connection, self.run_id)
+        for table, hashed in self._table_hashes().items():
+            if hashed != before[table]:
+                yield f"{table} is not what the run's rows give"
+
+    def _table_hashes(self) -> dict[str, int]:
+        hashed = "sum(hashtextextended(ROW(t.*)::text, 0))"
+        return for_each_table(self.connection, self.run_id, _REPRODUCIBLE_TABLES, hashed)
+
+    def _figures(self, query: str, **values: object) -> Figures:
+        with self.connection.cursor(row_factory=dict_row) as cursor:
+            cursor.execute(sql.SQL(query).format(run=self.run_id, **values), prepare=False)
+            return {row.pop("key"): row for row in cursor}
+
+
+def _differences(table: str, stored: Figures, recounted: Figures) -> Iterator[str]:
+    """One line for each column that is wrong, however many rows it is wrong in."""
+    if missing := recounted.keys() - stored.keys():
+        yield f"{table} lacks {len(missing):,} of its rows"
+    if baseless := stored.keys() - recounted.keys():
+        yield f"nothing is left of what {len(baseless):,} of the rows of {table} count"
+    wrong: dict[str, list[str]] = {}
+    for key in sorted(stored.keys() & recounted.keys()):
+        for column, counted in recounted[key].items():
+            if not _agree(column, said := stored[key][column], counted):
+                wrong.setdefault(column, []).append(f"is {said}, but recounts as {counted}")
+    for column, (first, *others) in wrong.items():
+        more = f" (and is wrong in {len(others):,} more rows)" if others else ""
+        yield f"{table}.{column} {first}{more}".replace("None", "NULL")
+
+
+def _agree(column: str, said: Any, counted: Any) -> bool:
+    if said is None or counted is None:
+        return said is counted or (column in _ZERO_OR_UNMEASURED and counted == 0)
+    return math.isclose(said, counted) if isinstance(said, float) else bool(said == counted)

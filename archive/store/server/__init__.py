@@ -1,5 +1,0 @@
-"""The private PostgreSQL server, which tfarchive runs for a user who names no database."""
-
-from archive.store.server.lifecycle import PrivateServer, default_home
-
-__all__ = ["PrivateServer", "default_home"]
