@@ -11,7 +11,7 @@ from archive.analysis.compare.op_keys import assign_op_keys
 from archive.analysis.faults.origins import find_origins
 from archive.analysis.history.series import assign_series
 from archive.analysis.profiles.rollups import roll_up_timings
-from archive.analysis.profiles.stage import settle_profiles
+from archive.analysis.profiles.stage import analyse_profiles
 from archive.analysis.runs.caveats import find_caveats
 from archive.analysis.runs.sizes import measure_size
 from archive.analysis.tensors.labels import label_graphs, resolve_eager_devices
@@ -26,7 +26,7 @@ _STAGES: tuple[Callable[[Connection, int], None], ...] = (
     find_user_frames,
     label_graphs,
     resolve_eager_devices,
-    settle_profiles,
+    analyse_profiles,
     find_caveats,
     assign_op_keys,
     find_origins,
@@ -36,7 +36,7 @@ _STAGES: tuple[Callable[[Connection, int], None], ...] = (
 )
 
 
-def settle(connection: Connection, run_id: int) -> None:
+def analyse(connection: Connection, run_id: int) -> None:
     """Brings the derived facts up to date, if rows have arrived since. Hold the run's lock."""
     with connection.transaction():
         if _analyse_if(connection, run_id, f"NOT is_settled OR {IS_OUTDATED}"):

@@ -4,7 +4,7 @@ from typing import Any
 
 import psycopg
 
-# Raise it when a stage of archive/derive gives other results than it did.
+# Raise it when a stage of archive/analysis gives other results than it did.
 ANALYSIS_VERSION = 1
 
 # A condition on the table runs. A pruned run lacks the rows to derive from, and keeps what it has.

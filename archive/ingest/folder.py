@@ -1,4 +1,4 @@
-"""Ingests one log folder: identifies its inputs, reads them run by run, and settles each run."""
+"""Ingests one log folder: identifies its inputs, reads them run by run, and analyses each run."""
 
 from collections.abc import Container
 from contextlib import suppress
@@ -7,7 +7,7 @@ from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
-from archive.analysis.stages import settle
+from archive.analysis.stages import analyse
 from archive.db.database import Connection
 from archive.db.locks import run_lock
 from archive.db.partitions import ensure_partitions
@@ -35,7 +35,7 @@ from archive.ingest.scan import DUMP, Found, LogFolder, remember
 from archive.ingest.writer import RunWriter
 
 _SPOOL_MEMORY_BYTES = 32 << 20
-# Below these, even a bad plan settles a run in less time than analysing takes.
+# Below these, even a bad plan analyses a run in less time than analysing takes.
 _WORTH_ANALYSING = {"graph_ops": 1000, "executions": 5000, "node_stats": 5000, "tensors": 100_000}
 
 
@@ -203,7 +203,7 @@ class _FolderIngest:
             self._perform(task, writer)
         if any(writer.added[name] >= count for name, count in _WORTH_ANALYSING.items()):
             refresh_statistics(self._connection)
-        settle(self._connection, writer.run_id)
+        analyse(self._connection, writer.run_id)
 
     def _perform(self, task: Task, writer: RunWriter) -> None:
         if not task.files:

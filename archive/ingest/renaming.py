@@ -41,7 +41,7 @@ def free_name(connection: Connection, name: str, started_at: datetime) -> str:
 def give_to_newest(connection: Connection, name: str, run_ids: Collection[int]) -> list[Renamed]:
     """Gives the name to the newest of a log folder's runs, if that one is new to the archive.
 
-    A run is new until it is first settled, so an ingest that was cut short here is made good.
+    A run is new until it is first analysed, so an ingest that was cut short here is made good.
     """
     with registry_transaction(connection):
         holder = connection.execute("SELECT run_id FROM runs WHERE name = %s", [name]).fetchone()

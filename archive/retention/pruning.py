@@ -1,6 +1,6 @@
 """Reduces a run to what has been derived from it."""
 
-from archive.analysis.stages import reanalyse, settle
+from archive.analysis.stages import analyse, reanalyse
 from archive.db.database import Connection
 from archive.db.locks import run_lock
 from archive.db.removal import drop_detail
@@ -16,11 +16,11 @@ _UNFINISHED = """
 def prune_run(connection: Connection, run_id: int) -> bool:
     """Waits for an ingest of the run. False if the run is pinned, pruned or gone by then."""
     with run_lock(connection, run_id), connection.transaction() as transaction:
-        unsettled = connection.execute(
+        unanalysed = connection.execute(
             "SELECT FROM runs WHERE run_id = %s AND NOT is_settled AND pruned_at IS NULL", [run_id]
         )
-        if unsettled.rowcount:
-            settle(connection, run_id)
+        if unanalysed.rowcount:
+            analyse(connection, run_id)
             connection.execute(_UNFINISHED, [run_id])
         reanalyse(connection, run_id)
         is_pruned = drop_detail(connection, run_id)

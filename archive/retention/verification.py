@@ -9,7 +9,7 @@ from psycopg import sql
 from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
-from archive.analysis.stages import settle
+from archive.analysis.stages import analyse
 from archive.db import analysis_version
 from archive.db.database import Connection
 from archive.db.locks import run_lock
@@ -218,7 +218,7 @@ class _Run:
         )
         # Keys that look current would not be worked out again.
         self.connection.execute("UPDATE ops SET op_key = NULL WHERE run_id = %s", [self.run_id])
-        settle(self.connection, self.run_id)
+        analyse(self.connection, self.run_id)
         for table, hashed in self._table_hashes().items():
             if hashed != before[table]:
                 yield f"{table} is not what the run's rows give"

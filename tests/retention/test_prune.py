@@ -119,7 +119,7 @@ def test_a_pruned_run_is_shown_as_smaller_by_its_detail(stocked):
     )
 
 
-def test_an_interrupted_run_is_settled_first_and_never_called_finite(stocked, sql):
+def test_an_interrupted_run_is_analysed_first_and_never_called_finite(stocked, sql):
     run_id = stocked.resolve("mode_full_tensor").run_id
     sql.execute("UPDATE runs SET is_settled = false WHERE run_id = %s", [run_id])
     sql.execute("UPDATE source_files SET owner = NULL WHERE run_id = %s", [run_id])

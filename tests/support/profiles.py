@@ -2,7 +2,7 @@
 
 import struct
 
-from archive.analysis.profiles.stage import settle_profiles
+from archive.analysis.profiles.stage import analyse_profiles
 from archive.db.ids import content_id
 from archive.db.partitions import ensure_partitions
 from archive.formats.captures.xspace import read_xspace
@@ -95,7 +95,7 @@ class StoredRun:
             add(message.SerializeToString(), place)
         with self.connection.transaction():
             self.added = writer.flush()
-            settle_profiles(self.connection, self.run_id)
+            analyse_profiles(self.connection, self.run_id)
         return self
 
     def rows(self, columns, relation, rest=""):

@@ -24,7 +24,7 @@ def assign_series(connection: Connection, run_id: int) -> None:
     sketch = _sketch(connection, run_id)
     if sketch is None:
         return
-    # Held to the end of the transaction, so that runs that settle together see each other.
+    # Held to the end of the transaction, so that runs that analyse together see each other.
     connection.execute("SELECT pg_advisory_xact_lock(%s)", [content_id("tfarchive programs")])
     (former,) = connection.execute(
         "INSERT INTO run_programs VALUES (%s, %s, '')"

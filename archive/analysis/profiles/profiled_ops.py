@@ -28,7 +28,7 @@ class _Op(NamedTuple):
     type: str | None
 
 
-def settle_profiled_ops(connection: Connection, run_id: int) -> None:
+def analyse_profiled_ops(connection: Connection, run_id: int) -> None:
     """Needs the profiles' positions. It leaves alone a run whose detail has been pruned."""
     labels = _labels_in_order_of_first_run(connection, run_id)
     if not labels:

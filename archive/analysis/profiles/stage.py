@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from archive.analysis.profiles.profiled_ops import settle_profiled_ops
+from archive.analysis.profiles.profiled_ops import analyse_profiled_ops
 from archive.db.copy import update_rows
 from archive.db.database import Connection
 from archive.db.tables.profiles import profiles
@@ -47,7 +47,7 @@ class _Profile(NamedTuple):
     seq: int
 
 
-def settle_profiles(connection: Connection, run_id: int) -> None:
+def analyse_profiles(connection: Connection, run_id: int) -> None:
     """The result depends on the run's rows alone, not on how or in which order they arrived."""
     found = [_Profile(*row) for row in connection.execute(_PROFILES, [run_id])]
     if not found:
@@ -56,7 +56,7 @@ def settle_profiles(connection: Connection, run_id: int) -> None:
     found.sort(key=lambda p: (p.time is None, p.time, steps[p.profile_id] or 0, *_file_order(p)))
     rows = [(p.profile_id, steps[p.profile_id], position) for position, p in enumerate(found)]
     update_rows(connection, profiles, run_id, ["profile_id"], ["step", "position"], rows)
-    settle_profiled_ops(connection, run_id)
+    analyse_profiled_ops(connection, run_id)
 
 
 def _file_order(profile: _Profile) -> tuple[str, int, str, int]:

@@ -42,7 +42,7 @@ def test_faults_lists_the_lines_of_a_run(samples_url):
     assert "train.py:38" in tfarchive("faults", "train_broken", db=samples_url).stdout
 
 
-def test_an_unsettled_run_says_so(archive, connection):
+def test_an_unanalysed_run_says_so(archive, connection):
     archive.ingest(sample("train_healthy"))
     connection.execute("UPDATE runs SET is_settled = false")
     diagnosis = archive.why("train_healthy")

@@ -258,6 +258,6 @@ def _store_set(writer: RunWriter, file_set: _FileSet) -> int:
 
 def _restep(writer: RunWriter) -> None:
     """Traces take their steps from the calls, so those are put right first."""
-    unsettled = "SELECT FROM runs WHERE run_id = %s AND NOT is_settled"
-    if writer.connection.execute(unsettled, [writer.run_id]).rowcount:
+    unanalysed = "SELECT FROM runs WHERE run_id = %s AND NOT is_settled"
+    if writer.connection.execute(unanalysed, [writer.run_id]).rowcount:
         assign_steps(writer.connection, writer.run_id)
