@@ -36,4 +36,4 @@ def run_id_key() -> sa.Column[int]:
 
 def is_large(table: sa.Table) -> bool:
     """Whether the table is bulk loaded, and partitioned by ranges of run ids."""
-    return "postgresql_partition_by" in table.kwargs
+    return bool(table.dialect_options["postgresql"]["partition_by"])
