@@ -1,11 +1,19 @@
 """Looking after the database that holds the archive."""
 
-from archive.analysis.catching_up import catch_up
-from archive.db import schema, sharing, status
+from archive.analysis.runs.references import some_of
+from archive.db import sharing, status
+from archive.db.analysis_version import may_write, outdated_runs
 from archive.db.client import Client
 from archive.db.database import translated_errors
+from archive.db.schema import SchemaState
 from archive.db.status import DatabaseStatus
-from archive.errors import UsageError
+from archive.errors import ArchiveError, ExitCode, UsageError
+
+
+class OutdatedRunsError(ArchiveError):
+    """An upgrade left some runs with an older analysis."""
+
+    exit_code = ExitCode.FINDING
 
 
 def database_status(db: Client) -> DatabaseStatus:
@@ -28,15 +36,21 @@ def stop_server(db: Client) -> bool:
     return db.database.server.stop()
 
 
-def upgrade_archive(db: Client) -> schema.Standing:
-    """Brings the schema and then the runs up to date, and says where the schema stood."""
+def upgrade_archive(db: Client) -> SchemaState:
+    """Brings the schema and then the runs up to date, and returns the schema's earlier state."""
+    from archive.analysis.reanalysis import reanalyse_runs  # Imports SQLAlchemy.
+
     if db.is_read_only:
         raise UsageError("An archive that was opened read-only cannot be upgraded.")
-    with translated_errors(), db.database.connect_unchecked() as connection:
-        standing = schema.upgrade(connection)
+    state = db.database.upgrade()
     with translated_errors(), db.database.connect() as connection:
-        catch_up(Client(connection, notify=db.notify))
-    return standing
+        reanalyse_runs(connection, db.notify)
+        if names := list(outdated_runs(connection).values()):
+            cause = "" if may_write(connection) else ", because this role may not write"
+            raise OutdatedRunsError(
+                f"The schema is up to date, but the analysis of {some_of(names)} is not{cause}."
+            )
+    return state
 
 
 def distribute_archive(db: Client, shards: int | None = None) -> bool:

@@ -63,7 +63,7 @@ from archive.analysis.tensors.sources import read_source, source_set, source_ver
 from archive.db.client import Client, Params
 from archive.db.database import Connection, Database
 from archive.db.rows import Row, Rows
-from archive.db.schema import Standing
+from archive.db.schema import SchemaState
 from archive.db.status import DatabaseStatus
 from archive.db.user_queries import run_user_query
 from archive.export.parquet.exporting import export_parquet
@@ -83,6 +83,7 @@ from archive.retention.requests import (
 )
 
 if TYPE_CHECKING:
+    import sqlalchemy as sa
     from numpy.typing import NDArray
 
     from archive.ingest.progress import Progress
@@ -124,8 +125,23 @@ class Archive:
         """Where the archive is. Asking does not connect."""
         return self._db.database
 
+    @property
+    def engine(self) -> "sa.Engine":
+        """A SQLAlchemy engine on the archive, for `pandas.read_sql` and your own Core queries.
+
+        Views and tables need no schema prefix. It can write, unless the archive is `read_only`.
+        """
+        return self._db.engine
+
+    @property
+    def metadata(self) -> "sa.MetaData":
+        """The archive's tables as SQLAlchemy declares them, by names such as `tfarchive.runs`."""
+        from archive.db.tables import metadata  # SQLAlchemy is slow to import.
+
+        return metadata
+
     def close(self) -> None:
-        """Closes the connection. The next question opens a new one."""
+        """Closes the connections, the engine's too. The next question opens a new one."""
         self._db.close()
 
     def __enter__(self) -> Self:
@@ -760,8 +776,11 @@ class Archive:
         """Stops the private server; False if it was not running."""
         return stop_server(self._db)
 
-    def upgrade(self) -> Standing:
-        """Brings the schema and then the runs up to date, and says where the schema stood."""
+    def upgrade(self) -> SchemaState:
+        """Brings the schema and then the runs up to date, and returns the schema's earlier state.
+
+        It raises an `ArchiveError` if a run could not be brought up to date.
+        """
         return upgrade_archive(self._db)
 
     def distribute(self, shards: int | None = None) -> bool:

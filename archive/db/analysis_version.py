@@ -1,8 +1,6 @@
 """The version of the analysis, which each run records so that it is redone when that changes."""
 
-from typing import Any
-
-import psycopg
+from archive.db.connections import Connection
 
 # Raise it when a stage of archive/analysis gives other results than it did.
 ANALYSIS_VERSION = 1
@@ -18,14 +16,14 @@ VERSION_DEFINITION = (
 )
 
 
-def outdated_runs(connection: psycopg.Connection[Any]) -> dict[int, str]:
+def outdated_runs(connection: Connection) -> dict[int, str]:
     """The name of each run that has an older analysis, by id. The newest comes first."""
     query = f"SELECT run_id, name FROM runs WHERE {IS_OUTDATED} ORDER BY run_id DESC"
     with connection.transaction():
         return dict(connection.execute(query, prepare=False).fetchall())
 
 
-def may_write(connection: psycopg.Connection[Any]) -> bool:
+def may_write(connection: Connection) -> bool:
     with connection.transaction():
         [(is_allowed,)] = connection.execute(
             "SELECT has_table_privilege('runs', 'UPDATE')"

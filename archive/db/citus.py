@@ -4,11 +4,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
-import psycopg
 from psycopg import errors
 
+from archive.db.connections import Connection
 from archive.errors import UnavailableError
 
 # By default, Citus looks for commits that a failure left unfinished once a minute.
@@ -56,16 +55,16 @@ class Layout:
     workers: list[str]
 
 
-def is_installed(connection: psycopg.Connection[Any]) -> bool:
+def is_installed(connection: Connection) -> bool:
     return bool(connection.execute("SELECT FROM pg_extension WHERE extname = 'citus'").rowcount)
 
 
-def workers(connection: psycopg.Connection[Any]) -> list[tuple[str, int]]:
+def workers(connection: Connection) -> list[tuple[str, int]]:
     query = "SELECT node_name, node_port FROM citus_get_active_worker_nodes() ORDER BY 1, 2"
     return connection.execute(query).fetchall()
 
 
-def layout(connection: psycopg.Connection[Any]) -> Layout | None:
+def layout(connection: Connection) -> Layout | None:
     """None unless the archive is distributed. It asks no worker."""
     if not is_installed(connection):
         return None
@@ -77,7 +76,7 @@ def layout(connection: psycopg.Connection[Any]) -> Layout | None:
     return Layout(shards, holders) if shards else None
 
 
-def size_on_workers(connection: psycopg.Connection[Any]) -> int:
+def size_on_workers(connection: Connection) -> int:
     [(size,)] = connection.execute(
         "SELECT sum(citus_total_relation_size(oid)) FROM pg_class"
         " JOIN pg_dist_partition ON logicalrelid = oid"
@@ -86,7 +85,7 @@ def size_on_workers(connection: psycopg.Connection[Any]) -> int:
     return int(size)
 
 
-def prepare_for_ddl(connection: psycopg.Connection[Any]) -> None:
+def prepare_for_ddl(connection: Connection) -> None:
     """For a transaction that changes tables and functions."""
     if layout(connection):
         # Citus can do both in one transaction only over a single link to each worker.
@@ -97,7 +96,7 @@ def prepare_for_ddl(connection: psycopg.Connection[Any]) -> None:
 
 
 @contextmanager
-def defining(connection: psycopg.Connection[Any]) -> Iterator[None]:
+def defining(connection: Connection) -> Iterator[None]:
     """Views and functions are made on the coordinator, and then the workers get what they need.
 
     Left to itself, Citus refuses to replace a function that a user's view calls, taking that for
@@ -115,7 +114,7 @@ def defining(connection: psycopg.Connection[Any]) -> Iterator[None]:
             connection.execute(definition)
 
 
-def distribute_new_tables(connection: psycopg.Connection[Any]) -> None:
+def distribute_new_tables(connection: Connection) -> None:
     """Shards every large table as `tensors` is, so that a run lies on one worker."""
     if layout(connection):
         for (table,) in connection.execute(_UNDISTRIBUTED_LARGE_TABLES).fetchall():
@@ -125,18 +124,18 @@ def distribute_new_tables(connection: psycopg.Connection[Any]) -> None:
             drop_local_rows(connection, table)
 
 
-def drop_local_rows(connection: psycopg.Connection[Any], table: str) -> None:
+def drop_local_rows(connection: Connection, table: str) -> None:
     """Distributing copies the rows, and leaves the originals taking up room."""
     connection.execute("SELECT truncate_local_data_after_distributing_table(%s)", [table])
 
 
-def run_on_workers(connection: psycopg.Connection[Any], statement: str) -> None:
+def run_on_workers(connection: Connection, statement: str) -> None:
     """On each worker that can be reached."""
     if layout(connection):
         connection.execute("SELECT run_command_on_workers(%s)", [statement])
 
 
-def await_commits(connection: psycopg.Connection[Any], run_id: int) -> None:
+def await_commits(connection: Connection, run_id: int) -> None:
     """Returns when the run's worker shows all that the coordinator has committed.
 
     A failure between the two phases of a commit leaves a batch's offset visible and its rows not,
@@ -153,7 +152,7 @@ def await_commits(connection: psycopg.Connection[Any], run_id: int) -> None:
         awaited &= _unfinished_commits(connection, run_id)
 
 
-def _unfinished_commits(connection: psycopg.Connection[Any], run_id: int) -> set[str]:
+def _unfinished_commits(connection: Connection, run_id: int) -> set[str]:
     names = set()
     for has_answered, answer in connection.execute(_UNFINISHED_COMMITS, [run_id]):
         if not has_answered:

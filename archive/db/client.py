@@ -1,8 +1,9 @@
 """The connection that every question is asked on, and the ways to query it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import psycopg
 from psycopg.pq import TransactionStatus
@@ -13,6 +14,9 @@ from archive.db.failures import reason
 from archive.db.rows import Row, Rows
 from archive.db.server import PrivateServer
 from archive.errors import UsageError
+
+if TYPE_CHECKING:
+    import sqlalchemy as sa
 
 Statement = str | SQL | Composed
 Params = Sequence[Any] | Mapping[str, Any] | None
@@ -58,13 +62,33 @@ class Client:
         """The private server, if that is where the archive is."""
         return self._database.server if self._database else None
 
+    @cached_property
+    def engine(self) -> "sa.Engine":
+        """A SQLAlchemy engine, whose connections are prepared as this client's own is."""
+        from archive.db.engine import create_engine  # SQLAlchemy is slow to import.
+
+        database = self.database
+
+        def connect() -> Connection:
+            with ExitStack() as on_failure:
+                connection = on_failure.enter_context(database.connect(read_only=self.is_read_only))
+                self._on_connect(
+                    Client(connection, is_read_only=self.is_read_only, notify=self.notify)
+                )
+                on_failure.pop_all()
+            return connection
+
+        return create_engine(connect, pool_pre_ping=True)
+
     def close(self) -> None:
+        if "engine" in vars(self):
+            self.engine.dispose()
         if self._database is not None and self._open is not None:
             self._open.close()
 
     @contextmanager
     def connected(self) -> Iterator[Connection]:
-        """The autocommit connection, opened anew if it was lost, with its errors translated."""
+        """Yields the autocommit connection, reopened if it was lost, and translates its errors."""
         if self._open is None or (self._open.closed and self._database is not None):
             self._open = self.database.connect(read_only=self.is_read_only)
             self._on_connect(self)
@@ -81,14 +105,14 @@ class Client:
 
     @contextmanager
     def making_room(self) -> Iterator[Connection]:
-        """The connection, with the room that it takes to remove rows. It does not nest."""
+        """Yields the connection, with the disk space to remove rows. It does not nest."""
         server = self.server
         with server.making_room() if server else nullcontext(), self.connected() as connection:
             yield connection
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
-        """Queries inside see one state of the archive, whatever is being ingested. It nests."""
+        """Lets the queries inside see one state of the archive, despite any ingest. It nests."""
         with self.connected() as connection:
             if connection.info.transaction_status is not TransactionStatus.IDLE:
                 yield connection
@@ -107,7 +131,7 @@ class Client:
         limit: int | None = None,
         offset: int = 0,
     ) -> Rows:
-        """The statement's rows. It runs once, to its end, so that `hidden` is exact."""
+        """Fetches the statement's rows. It runs once, to its end, so that `hidden` is exact."""
         check_page(limit, offset)
         if limit is None and not offset:
             with self.connected() as connection:
@@ -135,7 +159,7 @@ def check_page(limit: int | None, offset: int) -> None:
 def fetch_page(
     connection: Connection, statement: Statement, params: Params, limit: int | None, offset: int
 ) -> Rows:
-    """Needs a transaction. The server counts the rows outside the page without sending them."""
+    """Fetches a page of rows, in the open transaction. The rest are counted, and not sent."""
     with connection.cursor("page", scrollable=False) as cursor:
         cursor.execute(statement, params)
         if offset:

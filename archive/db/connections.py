@@ -19,7 +19,9 @@ from archive.errors import UsageError
 
 T = TypeVar("T")
 
-Patience = Callable[[float], bool]
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+KeepWaiting = Callable[[float], bool]
 """Given the seconds for which the server has been silent, says whether to wait on."""
 
 _SETTINGS = {
@@ -53,8 +55,10 @@ class NoAnswer(psycopg.OperationalError):
     """The server was silent for too long, and the connection has been closed."""
 
 
-class ArchiveConnection(psycopg.Connection[tuple[Any, ...]]):
-    patience: Patience | None = None
+class ArchiveConnection(Connection):
+    """A connection that carries our settings, and gives up when `keep_waiting` says so."""
+
+    keep_waiting: KeepWaiting | None = None
     _settings: Mapping[str, str] = _SETTINGS
     _is_scoped = False
     """Whether settings are applied to each transaction, and not to the session."""
@@ -91,6 +95,12 @@ class ArchiveConnection(psycopg.Connection[tuple[Any, ...]]):
                 self._set_for_session()
         return not self._is_scoped
 
+    def cursor(self, *args: Any, **kwargs: Any) -> Any:
+        """Makes a cursor. Without autocommit, its transaction gets our settings first."""
+        if self._is_scoped and not self.autocommit and self._is_idle():
+            psycopg.Cursor(self).execute(_set_commands("LOCAL", self._settings))
+        return super().cursor(*args, **kwargs)
+
     @contextmanager
     def transaction(
         self, savepoint_name: str | None = None, force_rollback: bool = False
@@ -107,9 +117,9 @@ class ArchiveConnection(psycopg.Connection[tuple[Any, ...]]):
             raise error.__context__ or error from None
 
     def wait(self, gen: Generator[Any, Any, T], *args: Any, **kwargs: Any) -> T:
-        """psycopg waits here for every answer of the server, and has no time limit of its own."""
+        """Waits for an answer of the server. psycopg has no time limit of its own for that."""
         try:
-            watched = _while_patient(gen, self.patience) if self.patience else gen
+            watched = _with_timeout(gen, self.keep_waiting) if self.keep_waiting else gen
             return super().wait(watched, *args, **kwargs)
         except NoAnswer:
             self.pgconn.finish()
@@ -126,7 +136,7 @@ class ArchiveConnection(psycopg.Connection[tuple[Any, ...]]):
         return int(pid)
 
     def _shares_backends(self) -> bool:
-        """Takes turns with a second client, since a pooler does not tell its mode.
+        """Detects transaction mode by taking turns with a second client: a pooler does not tell.
 
         In session mode, each of the two keeps a backend of its own. If the pool is full, the second
         goes on waiting while the first is answered, which transaction mode would not allow.
@@ -143,7 +153,7 @@ class ArchiveConnection(psycopg.Connection[tuple[Any, ...]]):
 
         ours.add(self._backend_pid())
         with suppress(NoAnswer, errors.ConnectionTimeout), self._open_another() as other:
-            other.patience = overtake
+            other.keep_waiting = overtake
             for _ in range(_PROBE_ROUNDS):
                 ours.add(self._backend_pid())
                 theirs.add(other._backend_pid())
@@ -154,13 +164,13 @@ class ArchiveConnection(psycopg.Connection[tuple[Any, ...]]):
         return is_mixed()
 
 
-def has_own_session(connection: psycopg.Connection[Any]) -> bool:
-    """False behind a pooler in transaction mode. Ask between transactions."""
+def has_own_session(connection: Connection) -> bool:
+    """Whether no pooler in transaction mode shares the session. Ask between transactions."""
     return not isinstance(connection, ArchiveConnection) or connection.has_own_session()
 
 
-def require_own_session(connection: psycopg.Connection[Any]) -> None:
-    """Comes before any lock or setting that outlasts a transaction."""
+def require_own_session(connection: Connection) -> None:
+    """Refuses a shared session. Call it before any lock or setting that outlasts a transaction."""
     if not has_own_session(connection):
         raise UsageError(
             "This needs locks that outlast a transaction, and the database is behind a pooler in"
@@ -193,14 +203,16 @@ class _ScopedCursor(psycopg.Cursor[Any]):
 
 
 def _set_commands(scope: str, settings: Mapping[str, str]) -> sql.Composed:
-    """Unlike set_config(), SET takes no snapshot, so SET TRANSACTION can still follow."""
+    """Builds SET commands, which SET TRANSACTION can follow: set_config() takes a snapshot."""
     command = sql.SQL(f"SET {scope} {{}} = {{}}")
     return sql.SQL("; ").join(
         command.format(sql.Identifier(name), value) for name, value in settings.items()
     )
 
 
-def _while_patient(operation: Generator[Any, Any, T], patience: Patience) -> Generator[Any, Any, T]:
+def _with_timeout(
+    operation: Generator[Any, Any, T], keep_waiting: KeepWaiting
+) -> Generator[Any, Any, T]:
     """Relays one of psycopg's operations, which is resumed ten times a second while it waits."""
     heard_at = time.monotonic()
     try:
@@ -208,7 +220,7 @@ def _while_patient(operation: Generator[Any, Any, T], patience: Patience) -> Gen
         while True:
             if ready := (yield awaited):
                 heard_at = time.monotonic()
-            elif not patience(time.monotonic() - heard_at):
+            elif not keep_waiting(time.monotonic() - heard_at):
                 raise NoAnswer(f"it gave no answer for {time.monotonic() - heard_at:.0f} s")
             awaited = operation.send(ready)
     except StopIteration as end:

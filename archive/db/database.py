@@ -11,17 +11,15 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 from psycopg.errors import ConnectionTimeout
 
-from archive.db import schema
-from archive.db.connections import ArchiveConnection, Patience, require_own_session
+from archive.db.connections import ArchiveConnection, Connection, KeepWaiting, require_own_session
 from archive.db.failures import translated_errors
+from archive.db.schema import ExpectedSchema, SchemaState, expected_schema, schema_state
 from archive.db.server import PrivateServer, default_home
 from archive.db.server.programs import OLDEST_NAME, OLDEST_VERSION
 from archive.db.urls import format_url, parse_url, without_secrets
 from archive.errors import UsageError
 
 __all__ = ["Connection", "Database", "translated_errors"]
-
-Connection = psycopg.Connection[tuple[Any, ...]]
 
 # A lost connection is raised anyway, and psycopg's remarks on it would spoil a JSON log.
 logging.getLogger("psycopg").addHandler(logging.NullHandler())
@@ -46,7 +44,7 @@ class Database:
     def resolve(
         cls, url: str | None = None, *, home: Path | None = None, allow_private: bool = True
     ) -> Self:
-        """`url`, else TFARCHIVE_DB, else the private server in `home` or TFARCHIVE_HOME."""
+        """Chooses `url`, else TFARCHIVE_DB, else the private server in `home` or TFARCHIVE_HOME."""
         source = "The database URL" if url is not None else "TFARCHIVE_DB"
         url = url if url is not None else os.environ.get("TFARCHIVE_DB")
         if url is not None:
@@ -73,7 +71,7 @@ class Database:
 
     @property
     def conninfo(self) -> str:
-        """For libpq. It may hold a password, so never show it."""
+        """The connection string for libpq. It may hold a password, so never show it."""
         return self._target if isinstance(self._target, str) else self._target.conninfo()
 
     @property
@@ -93,17 +91,20 @@ class Database:
         read_only: bool = False,
         own_session: bool = False,
         statement_seconds: float | None = None,
-        patience: Patience | None = None,
+        keep_waiting: KeepWaiting | None = None,
     ) -> ArchiveConnection:
-        """An autocommit connection to an archive whose schema suits this code.
+        """Opens an autocommit connection to an archive whose schema suits this code.
 
         `own_session` refuses a pooler in transaction mode at once, for work that will need locks.
         """
-        connection = self.connect_unchecked(patience)
+        connection = self.connect_unchecked(keep_waiting)
         try:
             if own_session:
                 require_own_session(connection)
-            schema.ensure_usable(connection, may_upgrade=self.is_private)
+            if schema_state(connection).needs_upgrade(may_upgrade=self.is_private):
+                connection.close()  # A pooler may have no second one for the upgrade.
+                self.upgrade(only_if_empty=not self.is_private)
+                connection = self.connect(own_session=own_session, keep_waiting=keep_waiting)
             if read_only:
                 connection.apply(default_transaction_read_only="on")
                 connection.read_only = True
@@ -114,12 +115,22 @@ class Database:
             raise
         return connection
 
+    @translated_errors()
+    def upgrade(
+        self, expected: ExpectedSchema | None = None, *, only_if_empty: bool = False
+    ) -> SchemaState:
+        """Brings the schema up to date, wholly or not at all, and returns its earlier state."""
+        from archive.db.migration import upgrade_schema  # SQLAlchemy is slow to import.
+
+        expected = expected or expected_schema()
+        return upgrade_schema(self.connect_unchecked, expected, only_if_empty=only_if_empty)
+
     def naming_a_full_disk(self) -> AbstractContextManager[None]:
         """Gives the private server's full disk as the cause of a failure inside, if it is full."""
         return self.server.disk.named_if_full() if self.server else nullcontext()
 
     def connect_to_add(self) -> Connection:
-        """A session of its own for ingest, refused while the private server's disk is full."""
+        """Opens a session for ingest, which is refused while the private server's disk is full."""
         connection = self.connect(own_session=True)
         if self.server and self.server.disk.lacks_room():
             connection.close()
@@ -127,12 +138,12 @@ class Database:
         return connection
 
     @translated_errors()
-    def connect_unchecked(self, patience: Patience | None = None) -> ArchiveConnection:
-        """A connection whatever the state of the schema, for inspecting or upgrading it."""
+    def connect_unchecked(self, keep_waiting: KeepWaiting | None = None) -> ArchiveConnection:
+        """Opens a connection whatever the state of the schema, for inspecting or upgrading it."""
         connection = self.server.connect(self._open) if self.server else self._open()
         try:
             _check_server(connection)
-            connection.patience = patience
+            connection.keep_waiting = keep_waiting
             connection.set_up(self._open)
         except BaseException:
             connection.close()
@@ -174,5 +185,5 @@ def _check_server(connection: Connection) -> None:
 
 
 def _is_switched_on(variable: str) -> bool:
-    """Anything but a plain no counts as yes, so that a misspelt safeguard still guards."""
+    """Reads a switch. All but a plain no is yes, so that a misspelt safeguard still guards."""
     return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 
 from psycopg import sql
 
-from archive.db import citus, schema
+from archive.db import citus
 from archive.db.database import Connection
-from archive.db.locks import brief_lock_waits
+from archive.db.locks import brief_lock_waits, schema_lock
+from archive.db.migration import apply_definitions
 from archive.db.partitions import LARGE_TABLES
+from archive.db.schema import SchemaState, expected_schema, schema_state
 from archive.db.sharing import act_as_owner
 from archive.db.statistics import refresh_statistics
 from archive.errors import UsageError
@@ -18,7 +20,7 @@ MAX_SHARDS = 64_000
 
 
 def distribute(connection: Connection, shards: int | None = None) -> bool:
-    """False if it was done before. The rows move wholly or not at all, and it can be repeated."""
+    """Shards the large tables, wholly or not at all; False if they were already."""
     if shards is not None and not 1 <= shards <= MAX_SHARDS:
         raise UsageError(f"The number of shards must be between 1 and {MAX_SHARDS:,}.")
     _require_cluster(connection)
@@ -34,7 +36,7 @@ def distribute(connection: Connection, shards: int | None = None) -> bool:
     # Sends the workers the functions that views call. In the transaction above, Citus would
     # wait for its own locks.
     with _changing_schema(connection):
-        schema.define(connection, schema.own_blueprint())
+        apply_definitions(connection, expected_schema())
     refresh_statistics(connection)
     connection.execute(sql.SQL("ANALYZE {}").format(_large_tables()))
     return before is None
@@ -43,11 +45,10 @@ def distribute(connection: Connection, shards: int | None = None) -> bool:
 @contextmanager
 def _changing_schema(connection: Connection) -> Iterator[None]:
     with connection.transaction():
-        connection.execute("SELECT pg_advisory_xact_lock(%s)", [schema.UPGRADE_LOCK])
+        schema_lock(connection)
         if not act_as_owner(connection):
             raise UsageError("Only the role that owns the archive can distribute it.")
-        standing = schema.own_blueprint().standing_of(schema.installed(connection))
-        if standing is not schema.Standing.CURRENT:
+        if schema_state(connection) is not SchemaState.CURRENT:
             raise UsageError("Only the tfarchive that last upgraded the archive can distribute it.")
         connection.execute("SET LOCAL citus.multi_shard_modify_mode = 'sequential'")
         with brief_lock_waits(connection):

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import psycopg
 
 from archive.db import citus
-from archive.db.connections import require_own_session
+from archive.db.connections import Connection, require_own_session
 from archive.errors import UnavailableError
 
 # First keys of PostgreSQL's two-key advisory locks: "tfa" and one more byte.
@@ -15,12 +14,15 @@ _RUN = 0x74666172
 _REGISTRY = 0x74666167
 _SOURCE_TEXTS = 0x74666174
 
+# In the one-key space of advisory locks: "tfaschem".
+SCHEMA_LOCK = 0x7466_6173_6368_656D
+
 _LOCK_TIMEOUT = "30s"
 
 
 @contextmanager
-def run_lock(connection: psycopg.Connection[Any], run_id: int) -> Iterator[None]:
-    """Held across transactions by whoever adds to a run or takes from it.
+def run_lock(connection: Connection, run_id: int) -> Iterator[None]:
+    """Locks a run, across transactions, for whoever adds to it or takes from it.
 
     The server releases it with the connection, so a writer that lost its lock cannot write.
     """
@@ -35,15 +37,15 @@ def run_lock(connection: psycopg.Connection[Any], run_id: int) -> Iterator[None]
 
 
 @contextmanager
-def registry_transaction(connection: psycopg.Connection[Any]) -> Iterator[None]:
-    """A short transaction in which nobody else names, identifies or removes a run."""
+def registry_transaction(connection: Connection) -> Iterator[None]:
+    """Opens a short transaction in which nobody else names, identifies or removes a run."""
     with connection.transaction():
         connection.execute("SELECT pg_advisory_xact_lock(%s, 0)", [_REGISTRY])
         yield
 
 
 @contextmanager
-def brief_lock_waits(connection: psycopg.Connection[Any]) -> Iterator[None]:
+def brief_lock_waits(connection: Connection) -> Iterator[None]:
     """Limits waits for locks until the transaction ends, since later queries queue behind them.
 
     The limit is ours and not the server's, so reaching it is worth a retry.
@@ -57,6 +59,11 @@ def brief_lock_waits(connection: psycopg.Connection[Any]) -> Iterator[None]:
         ) from error
 
 
-def source_text_lock(connection: psycopg.Connection[Any]) -> None:
-    """Source texts are shared between runs, so a transaction adds or removes them alone."""
+def schema_lock(connection: Connection) -> None:
+    """Keeps anybody else from changing the schema until the transaction ends."""
+    connection.execute("SELECT pg_advisory_xact_lock(%s)", [SCHEMA_LOCK])
+
+
+def source_text_lock(connection: Connection) -> None:
+    """Locks the source texts, which runs share, until the transaction ends."""
     connection.execute("SELECT pg_advisory_xact_lock(%s, 0)", [_SOURCE_TEXTS])

@@ -1,10 +1,8 @@
 """Partitions of the large tables, each for a range of run ids."""
 
-from typing import Any
-
-import psycopg
 from psycopg import sql
 
+from archive.db.connections import Connection
 from archive.db.locks import brief_lock_waits, registry_transaction
 from archive.db.tables import TABLES, is_large
 
@@ -18,7 +16,7 @@ def partition_name(table: str, run_id: int) -> str:
     return f"{table}_p{run_id // RUNS_PER_PARTITION}"
 
 
-def ensure_partitions(connection: psycopg.Connection[Any], run_id: int) -> None:
+def ensure_partitions(connection: Connection, run_id: int) -> None:
     """Makes room for a run. Attaching a finished table, unlike creating one in place, lets
     readers go on."""
     if not _missing(connection, run_id):
@@ -36,7 +34,7 @@ def ensure_partitions(connection: psycopg.Connection[Any], run_id: int) -> None:
             connection.execute(sql.SQL(attach).format(first, first + RUNS_PER_PARTITION, **names))
 
 
-def _missing(connection: psycopg.Connection[Any], run_id: int) -> list[str]:
+def _missing(connection: Connection, run_id: int) -> list[str]:
     wanted = {partition_name(table, run_id): table for table in LARGE_TABLES}
     present = connection.execute(
         "SELECT relname FROM pg_class"

@@ -1,10 +1,8 @@
 """The role that owns the archive, and roles that may read all of it and change nothing."""
 
-from typing import Any
-
-import psycopg
 from psycopg import sql
 
+from archive.db.connections import Connection
 from archive.errors import UsageError
 
 # Default privileges cover what the owner makes later: partitions, and whatever an upgrade adds.
@@ -35,7 +33,7 @@ _OWNER_IF_MEMBER = """
 """
 
 
-def grant_read(connection: psycopg.Connection[Any], role: str) -> None:
+def grant_read(connection: Connection, role: str) -> None:
     """Functions run with their caller's rights, so executing one gives no way to write."""
     if not connection.execute("SELECT 1 FROM pg_roles WHERE rolname = %s", [role]).fetchone():
         name = sql.Identifier(role).as_string(connection)
@@ -50,7 +48,7 @@ def grant_read(connection: psycopg.Connection[Any], role: str) -> None:
         _let_connect(connection, role)
 
 
-def act_as_owner(connection: psycopg.Connection[Any]) -> bool:
+def act_as_owner(connection: Connection) -> bool:
     """Takes on the owner's role until the transaction ends; False if that is not allowed.
 
     What an administrator made under their own name, the owner could not use.
@@ -61,12 +59,12 @@ def act_as_owner(connection: psycopg.Connection[Any]) -> bool:
     return owner is not None
 
 
-def readers(connection: psycopg.Connection[Any]) -> list[str]:
+def readers(connection: Connection) -> list[str]:
     """The roles that `grant_read` was called for, and that still have access."""
     return [role for (role,) in connection.execute(_READERS)]
 
 
-def _let_connect(connection: psycopg.Connection[Any], role: str) -> None:
+def _let_connect(connection: Connection, role: str) -> None:
     def may_connect() -> bool:
         query = "SELECT has_database_privilege(%s, current_database(), 'CONNECT')"
         return connection.execute(query, [role]).fetchone() == (True,)

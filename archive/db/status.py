@@ -4,8 +4,9 @@ import os
 import shutil
 from dataclasses import dataclass
 
-from archive.db import citus, schema
+from archive.db import citus
 from archive.db.database import Database, translated_errors
+from archive.db.schema import expected_schema, installed_schema
 from archive.db.server.programs import find_programs
 from archive.db.sharing import readers
 from archive.db.urls import format_url, parse_url, without_secrets
@@ -26,7 +27,7 @@ class DatabaseStatus:
     """`running`, `stopped` or `not created`."""
     postgresql: str | None = None
     schema: str | None = None
-    """A value of `Standing`."""
+    """A value of `SchemaState`."""
     revision: str | None = None
     size_bytes: int | None = None
     readers: list[str] | None = None
@@ -51,7 +52,7 @@ def inspect(database: Database) -> DatabaseStatus:
         state = "stopped" if database.server.data.exists() else "not created"
         return DatabaseStatus(database.display, state, is_disk_full=is_disk_full)
     with database.connect_unchecked() as connection:
-        installed = schema.installed(connection)
+        installed = installed_schema(connection)
         major, minor = divmod(connection.info.server_version, 10_000)
         [(size_bytes,)] = connection.execute(_SIZE)
         if layout := citus.layout(connection):
@@ -60,7 +61,7 @@ def inspect(database: Database) -> DatabaseStatus:
             database.display,
             "running",
             postgresql=f"{major}.{minor}",
-            schema=schema.own_blueprint().standing_of(installed).value,
+            schema=expected_schema().state_of(installed).value,
             revision=installed.revision if installed else None,
             size_bytes=size_bytes,
             readers=readers(connection),

@@ -18,10 +18,9 @@ from psycopg import errors, sql
 
 from archive.db.connections import require_own_session
 from archive.db.database import Connection
-from archive.db.locks import run_lock
+from archive.db.locks import SCHEMA_LOCK, run_lock
 from archive.db.partitions import RUNS_PER_PARTITION, partition_name
 from archive.db.run_tables import RUN_TABLES
-from archive.db.schema import UPGRADE_LOCK
 from archive.db.sharing import act_as_owner
 from archive.db.statistics import refresh_statistics
 from archive.db.tables import is_large
@@ -236,12 +235,12 @@ def _without_writers(connection: Connection, run_ids: range) -> Iterator[None]:
     with ExitStack() as locks:
         for run_id in run_ids:
             locks.enter_context(run_lock(connection, run_id))
-        connection.execute("SELECT pg_advisory_lock_shared(%s)", [UPGRADE_LOCK])
+        connection.execute("SELECT pg_advisory_lock_shared(%s)", [SCHEMA_LOCK])
         try:
             yield
         finally:
             if not connection.closed:
-                connection.execute("SELECT pg_advisory_unlock_shared(%s)", [UPGRADE_LOCK])
+                connection.execute("SELECT pg_advisory_unlock_shared(%s)", [SCHEMA_LOCK])
 
 
 def _outwait_older_transactions(connection: Connection) -> bool:

@@ -74,7 +74,7 @@ class ArchivePool:
 
     def _connect(self) -> ArchiveConnection:
         connection = self._database.connect(
-            read_only=True, statement_seconds=self.query_seconds, patience=self._may_yet_answer
+            read_only=True, statement_seconds=self.query_seconds, keep_waiting=self._may_yet_answer
         )
         self._trusted.add(connection)
         return connection
@@ -93,13 +93,13 @@ class ArchivePool:
 
     def _works(self, connection: ArchiveConnection) -> bool:
         """One dead connection suggests an outage, so no time is spent on trying the others."""
-        connection.patience = lambda silent_seconds: silent_seconds < _ANSWER_SECONDS
+        connection.keep_waiting = lambda silent_seconds: silent_seconds < _ANSWER_SECONDS
         try:
             connection.execute("")
         except psycopg.Error:
             self._trusted = WeakSet()
             return False
-        connection.patience = self._may_yet_answer
+        connection.keep_waiting = self._may_yet_answer
         return True
 
     def _may_yet_answer(self, silent_seconds: float) -> bool:

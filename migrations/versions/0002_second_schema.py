@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
+import sqlalchemy as sa
 from alembic import op
 
 revision = "0002"
 down_revision = "0001"
 
+SCRIPTS = Path(__file__).parents[1] / "sql" / revision
+
 
 def upgrade() -> None:
-    for script in sorted((Path(__file__).parents[1] / "sql" / revision).glob("[0-9]*.sql")):
-        op.get_bind().exec_driver_sql(
-            script.read_text(encoding="utf-8"), execution_options={"no_parameters": True}
-        )
+    for script in sorted(SCRIPTS.glob("*.sql")):
+        op.execute(sa.text(script.read_text(encoding="utf-8").replace(":", r"\:")))

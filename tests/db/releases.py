@@ -6,7 +6,7 @@ from dataclasses import replace
 from psycopg import sql
 
 from archive.db.partitions import ensure_partitions
-from archive.db.schema import own_blueprint
+from archive.db.schema import expected_schema
 
 _NEXT_REVISION = """
 from alembic import op
@@ -20,13 +20,13 @@ def upgrade():
 """
 
 
-def with_definition(blueprint, text):
-    return replace(blueprint, definitions=(*blueprint.definitions, ("99_next.sql", text.encode())))
+def with_definition(expected, text):
+    return replace(expected, definitions=(*expected.definitions, ("99_next.sql", text.encode())))
 
 
 def next_release(folder):
     """Today's schema with one more column, table and view."""
-    today = own_blueprint()
+    today = expected_schema()
     migrations = shutil.copytree(today.migrations, folder / "100% migrations")
     script = _NEXT_REVISION.format(head=today.revisions[-1])
     (migrations / "versions" / "9000_next.py").write_text(script)

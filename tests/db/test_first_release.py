@@ -8,7 +8,7 @@ import pytest
 from psycopg import sql
 
 from archive import Archive
-from archive.db import schema, sharing
+from archive.db import sharing
 from archive.db.database import Database
 from archive.db.locks import run_lock
 from archive.db.run_tables import RUN_TABLES
@@ -64,8 +64,7 @@ def old_url(postgres):
 @pytest.fixture(scope="module")
 def waiting_template(postgres, old_url):
     url = postgres.copy_database(old_url)
-    with Database.resolve(url).connect_unchecked() as connection:
-        schema.upgrade(connection)
+    Database.resolve(url).upgrade()
     return url
 
 
@@ -99,7 +98,8 @@ def test_plain_sql_gets_todays_steps_after_the_upgrade(old_url, upgraded_url):
 def test_nothing_is_lost_and_a_pruned_run_keeps_what_it_has(old_url, upgraded_url):
     old_tables = query(old_url, "SELECT tablename FROM pg_tables WHERE schemaname = 'tfarchive'")
     # The label of a run's program depends on the runs around it.
-    of_runs = [t.name for t in RUN_TABLES if (t.name,) in old_tables and t.is_reproducible]
+    reproducible = [t.name for t in RUN_TABLES if t.info.get("is_reproducible", True)]
+    of_runs = [name for name in reproducible if (name,) in old_tables]
     is_pruned = f"run_id = (SELECT run_id FROM tfarchive.runs WHERE name = '{PRUNED}')"
 
     for choice in ((KEPT_TABLES,), (of_runs, is_pruned)):
@@ -214,6 +214,8 @@ def test_a_run_that_cannot_be_analysed_stops_nothing_else(waiting_url):
     assert result.code == 0
     assert "varying could not be brought up to date" in result.stderr
     assert ("renamed",) not in query(waiting_url, OUTDATED)
+    upgrade = tfarchive("db", "upgrade", db=waiting_url)
+    assert (upgrade.code, "the analysis of varying is not" in upgrade.stderr) == (1, True)
 
 
 def test_whoever_cannot_write_is_told_of_the_older_analysis(postgres, waiting_url):
@@ -226,8 +228,13 @@ def test_whoever_cannot_write_is_told_of_the_older_analysis(postgres, waiting_ur
 
     assert "step 3" in result.stdout
     assert "from an older analysis" in result.stderr
-    with Archive(waiting_url, read_only=True) as archive, pytest.warns(match="older analysis"):
-        assert len(rows_of(archive, OUTDATED)) == WHOLE_RUNS
+    upgrade = tfarchive("db", "upgrade", db=url)
+    assert (upgrade.code, "may not write" in upgrade.stderr) == (1, True)
+    with Archive(waiting_url, read_only=True) as archive:
+        with pytest.warns(match="older analysis"):
+            assert len(rows_of(archive, OUTDATED)) == WHOLE_RUNS
+        with pytest.warns(match="older analysis"):
+            archive.engine.connect().close()
     with web_client(waiting_url) as web:
         assert "from an older analysis" in web.get("/faults").text
         assert "from an older analysis" in web.get("/api/runs").headers["X-Notices"]

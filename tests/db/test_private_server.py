@@ -153,7 +153,7 @@ def test_the_private_archive_upgrades_itself(awkward):
         connection.execute(
             "CREATE OR REPLACE VIEW _definitions AS SELECT 'old' AS digest, '0.0.1' AS release"
         )
-    assert ask(awkward, "SELECT digest FROM _definitions") == (schema.own_blueprint().digest,)
+    assert ask(awkward, "SELECT digest FROM _definitions") == (schema.expected_schema().digest,)
 
 
 def test_a_server_that_cannot_start_says_why(awkward):

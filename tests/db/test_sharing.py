@@ -3,7 +3,6 @@ from contextlib import suppress
 import pytest
 from psycopg import errors, sql
 
-from archive.db import schema
 from archive.db.database import Database
 from archive.db.sharing import grant_read, readers
 from archive.errors import UsageError
@@ -32,11 +31,11 @@ def test_a_role_reads_nothing_until_it_is_granted(postgres, db_url, connection, 
 
 
 def test_a_reader_reads_everything_and_changes_nothing_also_after_an_upgrade(
-    connection, role, as_role, tmp_path
+    db_url, connection, role, as_role, tmp_path
 ):
     add_run(connection, "before", 1)
     grant_read(connection, role)
-    schema.upgrade(connection, next_release(tmp_path))
+    Database.resolve(db_url).upgrade(next_release(tmp_path))
     add_run(connection, "in a later partition", 1000)
 
     with as_role.connect_unchecked() as reader:
@@ -75,7 +74,7 @@ def test_a_reader_can_neither_share_nor_upgrade(postgres, connection, role, as_r
         with pytest.raises(UsageError, match="Only the role that owns"):
             grant_read(reader, postgres.create_role())
         with pytest.raises(UsageError, match="Only the role that owns"):
-            schema.upgrade(reader, next_release(tmp_path))
+            as_role.upgrade(next_release(tmp_path))
 
 
 @pytest.mark.parametrize("name", ["public", 'no "such" role'])

@@ -94,6 +94,7 @@ def upgrade() -> None:
     """Bring the schema up to date, and then the analysis of the stored runs.
 
     The schema changes wholly or not at all. If the rest is interrupted, the next command goes on.
+    It exits with 1 if a run could not be brought up to date.
     """
     with options.open_archive() as archive:
         outcome = _UPGRADE_OUTCOMES.get(archive.upgrade().value, "Nothing to upgrade in")

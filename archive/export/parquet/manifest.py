@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import IO, Any, Self
 
 from archive.db.database import Connection
-from archive.db.schema import own_blueprint
+from archive.db.schema import expected_schema
 from archive.formats.errors import FormatError
 
 # Spark passes over names that begin with an underscore.
@@ -80,7 +80,7 @@ class Manifest:
                 )
             if fields.pop("sha256") != _checksum(fields):
                 raise FormatError(f"{MANIFEST_NAME} fails its checksum")
-            if fields["schema_revision"] not in own_blueprint().revisions:
+            if fields["schema_revision"] not in expected_schema().revisions:
                 raise NewerExportError("its tables are from a newer tfarchive, so install that")
             return cls(
                 fields["run"],

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from psycopg.rows import dict_row
 
 from archive.db.database import Connection
-from archive.db.schema import own_blueprint
+from archive.db.schema import expected_schema
 from archive.errors import UnavailableError, UnknownRunError, UsageError
 from archive.export.parquet.destinations import Destination, destination
 from archive.export.parquet.manifest import (
@@ -59,7 +59,7 @@ def export_run(connection: Connection, run_id: int, output: str) -> ExportedRun:
             }
             if not extent.is_pruned:
                 _require_all_rows(connection, run_id, tables)
-            revision = own_blueprint().revisions[-1]
+            revision = expected_schema().revisions[-1]
             manifest = Manifest(name, revision, identities, extent, tables).to_bytes()
             with place.create(MANIFEST_NAME) as stream:
                 stream.write(manifest)

@@ -1,7 +1,6 @@
 from psycopg import sql
 
 from archive import Archive
-from archive.db import schema
 from archive.db.database import Database
 from archive.db.partitions import LARGE_TABLES, RUNS_PER_PARTITION
 from tests.db.releases import next_release, relations, with_definition
@@ -102,8 +101,7 @@ def test_a_later_migration_can_change_and_add_large_tables(full_url, tmp_path):
         "CREATE FUNCTION _twice(x float8) RETURNS float8 LANGUAGE sql IMMUTABLE RETURN 2 * x;"
         " CREATE VIEW spreads AS SELECT name, _twice(spread) FROM tensors JOIN runs USING (run_id)",
     )
-    with Database.resolve(full_url).connect() as connection:
-        schema.upgrade(connection, later)
+    Database.resolve(full_url).upgrade(later)
     assert query(full_url, "SELECT DISTINCT _twice FROM spreads") == [(2,)]
     assert query(full_url, "SELECT count(DISTINCT colocationid) FROM pg_dist_partition") == [(1,)]
     assert query(
