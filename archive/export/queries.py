@@ -4,7 +4,7 @@ from typing import Any
 
 from archive.analysis import filters
 from archive.analysis.filters import Steps
-from archive.analysis.profiles.op_samples import Role
+from archive.analysis.profiles.roles import Role
 from archive.analysis.runs.references import Run, RunRef, resolve, some_of, suggestion
 from archive.db.client import Client
 from archive.db.rows import Row, Rows

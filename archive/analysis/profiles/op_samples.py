@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from enum import StrEnum
 from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from archive.analysis.profiles.roles import Role
 from archive.db.copy import Row, update_rows
 from archive.db.database import Connection
 from archive.db.tables.profiles import profiles
@@ -51,14 +51,6 @@ _PACKED_ROWS = """
     WHERE run_id = %s AND profile_id = ANY(%s)
     GROUP BY profile_id
 """
-
-
-class Role(StrEnum):
-    """What a profiled step counts as."""
-
-    TYPICAL = "typical"
-    WARM_UP = "warm_up"
-    OTHER = "other"
 
 
 class Step(NamedTuple):

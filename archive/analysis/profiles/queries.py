@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from archive.analysis import filters
 from archive.analysis.filters import Steps
-from archive.analysis.profiles.op_samples import Role
+from archive.analysis.profiles.roles import Role
 from archive.analysis.runs.references import Run, RunRef, resolve, some_of
 from archive.db.client import Client
 from archive.db.rows import Row, Rows
