@@ -91,9 +91,7 @@ def test_the_engine_shows_no_password(db_url, connection):
         Archive.using(connection).engine.connect()
 
 
-@pytest.mark.parametrize(
-    "command", [["runs"], ["show", "train_broken"], ["why", "train_broken"]]
-)
+@pytest.mark.parametrize("command", [["runs"], ["show", "train_broken"], ["why", "train_broken"]])
 def test_reading_commands_do_not_import_sqlalchemy(samples_url, command):
     program = [sys.executable, "-X", "importtime", "-c", "from archive.cli import main; main()"]
     done = subprocess.run([*program, *command, "--db", samples_url], capture_output=True, text=True)
