@@ -20,6 +20,7 @@ from archive.cli.tables import Column as Column
 from archive.cli.tables import fold, labelled_lines, lay_out
 from archive.db.rows import Rows
 from archive.errors import UsageError
+from archive.text.lines import Line
 from archive.text.values import to_jsonable, to_text
 
 _LINES_PER_WRITE = 1000
@@ -56,6 +57,12 @@ def notice(message: str) -> None:
         sys.stdout.flush()  # Keeps the order when both go to one place.
     finally:
         print(text.inert(message, keep="\n"), file=sys.stderr, flush=True)
+
+
+def print_lines(lines: Iterable[Line]) -> None:
+    """Prints a report: labels on the left, and their parts beside them."""
+    pairs = [(text.inert(line.label), text.inert(line.text)) for line in lines]
+    _write(labelled_lines(pairs, _terminal_width()))
 
 
 def print_report(pairs: Iterable[tuple[str, object]]) -> None:
