@@ -3,8 +3,8 @@
 from archive.db.database import Connection
 from archive.db.run_tables import RECORDED_TABLES, for_each_table
 from archive.db.tables import Retention, is_large
+from archive.db.tables.rollups import run_sizes
 from archive.db.tables.runs import files
-from archive.db.tables.sizes import run_sizes
 
 # A row with its index entries, by column of run_totals, as measured on large runs.
 _BYTES_PER_COUNTED_ROW = {"tensors": 94, "executions": 250, "node_stats": 158}

@@ -1,26 +1,9 @@
 """The tables, one topic a module, all in one `metadata`."""
 
-from archive.db.tables import dumps, endings, graphs, ingests, names, ops, origins, profiles, rollups, runs, signatures, sizes, tensors
+# Importing a topic adds its tables.
+from archive.db.tables import dumps, graphs, ops, origins, profiles, rollups, runs, tensors  # noqa: F401
 from archive.db.tables.base import Retention, is_large, metadata
 
-__all__ = [
-    "TABLES",
-    "Retention",
-    "dumps",
-    "endings",
-    "graphs",
-    "ingests",
-    "is_large",
-    "metadata",
-    "names",
-    "ops",
-    "origins",
-    "profiles",
-    "rollups",
-    "runs",
-    "signatures",
-    "sizes",
-    "tensors",
-]
+__all__ = ["TABLES", "Retention", "is_large", "metadata"]
 
 TABLES = sorted(metadata.tables.values(), key=lambda table: (not is_large(table), table.name))

@@ -11,6 +11,7 @@ from archive.db.tables.base import Retention, metadata, run_id_key
 
 
 def event_columns() -> list[sa.Column[Any]]:
+    """Makes the columns of the fields that every DebugEvent has."""
     return [
         sa.Column("wall_time", sa.Double, nullable=False, comment="When the record was made, in Unix seconds."),
         sa.Column("event_step", sa.BigInteger, comment="DebugEvent.step, which TensorFlow leaves unset."),
@@ -18,6 +19,7 @@ def event_columns() -> list[sa.Column[Any]]:
 
 
 def record_columns() -> list[sa.Column[Any]]:
+    """Makes the columns of a table that has a row for each record of a dump file."""
     return [
         sa.Column("set_id", sa.BigInteger, primary_key=True, comment="The file set."),
         sa.Column("seq", sa.Integer, primary_key=True, comment="The record's position in its file, from 0."),

@@ -80,3 +80,13 @@ run_programs = sa.Table(
     comment="Which program each run that has ops is a run of. Derived.",
     info={"retention": Retention.KEPT, "is_reproducible": False},
 )
+
+run_sizes = sa.Table(
+    "run_sizes",
+    metadata,
+    run_id_key(),
+    sa.Column("summary_bytes", sa.BigInteger, nullable=False, comment="What pruning keeps."),
+    sa.Column("detail_bytes", sa.BigInteger, nullable=False, comment="What pruning drops, or has dropped."),
+    comment="An estimate of each run's share of the tables and their indexes. Derived.",
+    info={"retention": Retention.KEPT, "is_reproducible": False, "is_incidental": True},
+)

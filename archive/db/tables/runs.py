@@ -1,4 +1,4 @@
-"""Runs, what identifies them, and how far their files have been read."""
+"""Runs, what identifies them, how they ended, and the log of reading their files."""
 
 import sqlalchemy as sa
 
@@ -163,4 +163,63 @@ devices = sa.Table(
     sa.Column("name", sa.Text, nullable=False, comment="The full name, such as /job:localhost/replica:0/task:0/device:CPU:0."),
     comment="The devices that a run used.",
     info={"retention": Retention.KEPT},
+)
+
+endings = sa.Table(
+    "endings",
+    metadata,
+    run_id_key(),
+    sa.Column("outcome", sa.Text, nullable=False, comment="finished, crashed, stopped or unfinished."),
+    sa.Column("ended_at", sa.DateTime(timezone=True), comment="When the program ended."),
+    sa.Column("exit_code", sa.Integer, comment="As a shell gives it: 128 and the number, for a signal."),
+    sa.Column("signal", sa.Text, comment="The signal that killed the program."),
+    sa.Column("exception_type", sa.Text, comment="The class of the exception that nothing caught."),
+    sa.Column("message", sa.Text, comment="Its message, without the stack that TensorFlow puts there."),
+    sa.Column("thread", sa.Text, comment="The thread that it ended; NULL for the main one."),
+    sa.Column("file", sa.Text, comment="The user's innermost file in its traceback."),
+    sa.Column("line", sa.Integer, comment="The line in that file, from 1."),
+    sa.Column("function", sa.Text, comment="The function of that line."),
+    sa.Column("code", sa.Text, comment="The text of that line."),
+    sa.Column("traceback", sa.Text, comment="The frames and the whole message; of a long one, both ends."),
+    sa.Column("recording_failure", sa.Text, comment="Why part of the program went unrecorded."),
+    comment="How the program ended, for each run that `record` made.",
+    info={"retention": Retention.KEPT},
+)
+
+former_names = sa.Table(
+    "former_names",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True, comment="The name, which a new run may take."),
+    comment="The names of deleted and renamed runs. They are never read as a prefix of another.",
+    info={"is_incidental": True},
+)
+
+ingests = sa.Table(
+    "ingests",
+    metadata,
+    sa.Column("ingest_id", sa.BigInteger, sa.Identity(), primary_key=True, comment="Rises with time."),
+    sa.Column("source_id", sa.BigInteger, nullable=False, comment="Derived from the paths, whatever their order."),
+    sa.Column("paths", sa.ARRAY(sa.Text), nullable=False, comment="The absolute paths or URLs that were given."),
+    sa.Column("host", sa.Text, nullable=False, comment="The machine that it ran on."),
+    sa.Column("is_watch", sa.Boolean, nullable=False, comment="Whether it was one poll of a watcher."),
+    sa.Column("started_at", sa.DateTime(timezone=True), nullable=False, server_default=sa.func.now(), comment="When it began."),
+    sa.Column("finished_at", sa.DateTime(timezone=True), comment="NULL while it runs, and for ever if it was killed."),
+    sa.Column("outcome", sa.Text, comment="ok, problems, waiting, nothing, failed or stopped."),
+    sa.Column("detail", sa.Text, comment="Why it failed, or what it did not find."),
+    sa.Column("new_runs", sa.Integer, comment="Runs that it created."),
+    sa.Column("extended_runs", sa.Integer, comment="Runs that it added to."),
+    sa.Column("unchanged_runs", sa.Integer, comment="Runs that it found with nothing new."),
+    sa.Column("records", sa.BigInteger, comment="Input records that it archived."),
+    sa.Column("new_problems", sa.Integer, comment="Problems that it was the first to report."),
+    sa.Column("repeats", sa.BigInteger, nullable=False, server_default=sa.text("1"), comment="How many ingests in a row this stands for."),
+    sa.Column(
+        "first_started_at",
+        sa.DateTime(timezone=True),
+        nullable=False,
+        server_default=sa.func.now(),
+        comment="When the first of them began.",
+    ),
+    sa.Index("ingests_by_source", "source_id", "ingest_id"),
+    comment="Each ingest. Those that add nothing and end like the one before share a row.",
+    info={"is_incidental": True},
 )

@@ -103,7 +103,8 @@ tensors = sa.Table(
     # Rows arrive by run and step, so block ranges find them. A B-tree would double COPY's time.
     sa.Index(
         "tensors_by_step",
-        *("run_id", "step"),
+        "run_id",
+        "step",
         postgresql_using="brin",
         # Several spans for each range: parallel ingests, and functions, mix unrelated steps.
         postgresql_ops={"step": "int4_minmax_multi_ops(values_per_range = 8)"},

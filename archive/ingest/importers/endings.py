@@ -7,7 +7,7 @@ from functools import partial
 from archive.db.copy import copy_rows
 from archive.db.database import Connection
 from archive.db.ids import content_digest, content_id
-from archive.db.tables.endings import endings
+from archive.db.tables.runs import endings
 from archive.formats.detection import FileFormat
 from archive.formats.endings import MAX_ENDING_BYTES, EndingFile, ProgramOutcome
 from archive.formats.text import storable

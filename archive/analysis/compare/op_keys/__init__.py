@@ -10,8 +10,7 @@ from archive.analysis.compare.op_keys.signatures import Signatures
 from archive.db.analysis_version import ANALYSIS_VERSION
 from archive.db.copy import Row, copy_rows, update_rows
 from archive.db.database import Connection
-from archive.db.tables.ops import ops
-from archive.db.tables.signatures import graph_signatures
+from archive.db.tables.ops import graph_signatures, ops
 
 # Covers all that read_graphs reads. The tables that are only counted are only appended to.
 _BASIS = """
