@@ -68,8 +68,14 @@ from archive.db.status import DatabaseStatus
 from archive.db.user_queries import run_user_query
 from archive.export.parquet.exporting import export_parquet
 from archive.export.queries import dot_graph, perfetto_trace
+from archive.ingest.entry_points import (
+    IngestChoices,
+    Location,
+    caveats_of,
+    ingest_paths,
+    watch_paths,
+)
 from archive.ingest.monitoring import IngestStatus, ingest_status, list_ingests
-from archive.ingest.requests import IngestChoices, Location, caveats_of, ingest_paths, watch_paths
 from archive.record.recording import Recorded, record_program
 from archive.retention.requests import (
     PruneReport,

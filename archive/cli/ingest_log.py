@@ -9,12 +9,12 @@ from typing import Self
 import typer
 
 from archive import text
-from archive.cli import ingest_events
 from archive.cli.failures import without_passwords
-from archive.cli.ingest_events import Event
 from archive.cli.output import notice
 from archive.db.rows import Rows
 from archive.errors import ArchiveError
+from archive.ingest import messages
+from archive.ingest.messages import Event
 from archive.ingest.progress import Progress
 from archive.ingest.report import IngestReport, RunReport
 
@@ -49,7 +49,7 @@ class IngestLog(Progress):
             notice(text.inert(f"{time} {event.level.upper():<7} {event.name}: {message}"))
 
     def ingested(self, run: RunReport) -> None:
-        self.write(ingest_events.of_run(run))
+        self.write(messages.of_run(run))
 
     def retrying(self, reason: str) -> None:
         # One outage is one line, however its symptoms vary.
@@ -67,9 +67,9 @@ class IngestLog(Progress):
         if self._failures:
             self.write(Event("info", "recovered", "Ingesting works again."))
             self._failures.clear()
-        self.write(*map(ingest_events.of_problem, report.problems))
+        self.write(*map(messages.of_problem, report.problems))
         fresh = [row for row in caveats if self._is_news((row["run_id"], row["kind"]))]
-        self.write(*ingest_events.of_caveats(fresh))
+        self.write(*messages.of_caveats(fresh))
         omissions = IngestReport(
             waiting=[each for each in report.waiting if self._is_news(("waiting", each))],
             deleted=[each for each in report.deleted if self._is_news(("deleted", each))],
@@ -79,11 +79,11 @@ class IngestLog(Progress):
             unmatched=[each for each in report.unmatched if self._is_news(("unmatched", each))],
             unapplied=[each for each in report.unapplied if self._is_news(each)],
         )
-        self.write(*ingest_events.of_omissions(omissions))
+        self.write(*messages.of_omissions(omissions))
 
     def summarised(self, report: IngestReport, database: str) -> None:
-        self.write(*ingest_events.of_known_problems(report))
-        self.write(ingest_events.of_totals(report, database))
+        self.write(*messages.of_known_problems(report))
+        self.write(messages.of_totals(report, database))
 
     def polled(self, report: IngestReport, caveats: Rows, database: str) -> None:
         self.reported(report, caveats)

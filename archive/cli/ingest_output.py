@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 from archive import Archive, UnavailableError, text
-from archive.cli import ingest_events
-from archive.cli.ingest_events import Event
 from archive.cli.output import notice, say
 from archive.db.rows import Rows
+from archive.ingest import messages
+from archive.ingest.messages import Event
 from archive.ingest.progress import Progress
 from archive.ingest.report import IngestReport, RunReport
 from archive.text.record_counts import NOUNS
@@ -50,20 +50,20 @@ def new_caveats(archive: Archive, report: IngestReport) -> Rows:
 def print_summary(report: IngestReport, database: str) -> None:
     for run in report.runs:
         if run.has_changed or len(report.runs) == 1:
-            event = ingest_events.of_run(run)
+            event = messages.of_run(run)
             say(f"{event.name:<9} {event.message}")
     if report.runs or report.problems:
-        say(ingest_events.of_totals(report, database).message)
+        say(messages.of_totals(report, database).message)
 
 
 def print_findings(report: IngestReport, caveats: Rows) -> None:
     """Problems, gaps and what was left alone. These are notices, so they go to stderr."""
-    _notify(map(ingest_events.of_problem, report.problems[:_MOST_LISTED]))
+    _notify(map(messages.of_problem, report.problems[:_MOST_LISTED]))
     if (unlisted := len(report.problems) - _MOST_LISTED) > 0:
         notice(f"{text.plural(unlisted, 'more problem')} in the view ingest_problems.")
-    _notify(ingest_events.of_known_problems(report))
-    _notify(ingest_events.of_caveats(caveats))
-    _notify(ingest_events.of_omissions(report))
+    _notify(messages.of_known_problems(report))
+    _notify(messages.of_caveats(caveats))
+    _notify(messages.of_omissions(report))
 
 
 def _notify(events: Iterable[Event]) -> None:

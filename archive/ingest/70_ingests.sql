@@ -1,4 +1,4 @@
--- What each ingest did. A live one holds an advisory lock on its id (archive/ingest/journal.py),
+-- What each ingest did. A live one holds an advisory lock on its id (archive/ingest/log_entry.py),
 -- which the server frees when the process dies: that tells running from interrupted.
 
 CREATE OR REPLACE VIEW ingest_log AS

@@ -15,7 +15,7 @@ import psycopg
 from archive.db.database import Database
 from archive.errors import ArchiveError, UnavailableError, UsageError
 from archive.files.object_stores import is_url
-from archive.ingest.journal import Ticket
+from archive.ingest.log_entry import Ticket
 from archive.ingest.progress import Progress
 from archive.ingest.scan import LogFolder
 from archive.ingest.workers import T, Task

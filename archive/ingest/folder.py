@@ -14,12 +14,12 @@ from archive.db.partitions import ensure_partitions
 from archive.db.statistics import refresh_statistics
 from archive.formats.detection import FileFormat
 from archive.ingest.archived_files import archived_files
-from archive.ingest.importers.dumps.file_sets import plan_dumps
+from archive.ingest.importer import Plan, Task
+from archive.ingest.importers.dumps.importer import plan_dumps
 from archive.ingest.importers.endings import plan_endings
 from archive.ingest.importers.event_files import plan_event_files
 from archive.ingest.importers.message_files import MessagePlanner
 from archive.ingest.options import IngestOptions
-from archive.ingest.plan import Plan, Task
 from archive.ingest.problems import (
     clear_moved_problems,
     clear_path_problems,

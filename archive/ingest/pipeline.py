@@ -15,18 +15,18 @@ from archive.db.database import Connection, Database
 from archive.db.statistics import refresh_statistics
 from archive.errors import ArchiveError, UsageError
 from archive.files.listing import UnlistableError
-from archive.ingest.audit import audit, find_copies, read_totals, recount
 from archive.ingest.cluster import Cluster
 from archive.ingest.importers.parquet import ingest_export
-from archive.ingest.journal import Ending, Journal
-from archive.ingest.labels import Labels, apply_labels, label_export, read_labels
+from archive.ingest.log_entry import Ending, Journal
 from archive.ingest.options import IngestOptions
 from archive.ingest.processes import Processes
 from archive.ingest.progress import Progress
 from archive.ingest.renaming import Renamed, hand_over
 from archive.ingest.report import IngestReport, Outcome, RunReport
+from archive.ingest.reporting import audit, find_copies, read_totals, recount
 from archive.ingest.scan import LogFolder, Scan, scan
 from archive.ingest.session import Session
+from archive.ingest.tagging import Labels, apply_labels, label_export, read_labels
 from archive.ingest.workers import Job, Workers, spread
 
 

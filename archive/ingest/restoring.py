@@ -15,7 +15,7 @@ from archive.files.listing import InputFile
 from archive.formats.text import storable
 from archive.formats.tfrecord.framing import Records, read_records
 from archive.ingest.archived_files import ArchivedFile, archived_files
-from archive.ingest.plan import Superseded
+from archive.ingest.importer import Superseded
 from archive.ingest.problems import Problem
 from archive.ingest.renaming import START_TIME
 from archive.ingest.scan import DUMP, Found

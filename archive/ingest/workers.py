@@ -10,8 +10,8 @@ from typing import Protocol, TypeVar
 
 from archive.db.database import Connection, Database
 from archive.ingest.folder import ingest_folder, plan_folder
+from archive.ingest.importer import Plan
 from archive.ingest.options import IngestOptions
-from archive.ingest.plan import Plan
 from archive.ingest.progress import Progress
 from archive.ingest.registry import DELETED, Claim, Registry
 from archive.ingest.report import IngestReport

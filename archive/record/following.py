@@ -10,8 +10,8 @@ from archive.analysis.faults.queries import diagnose
 from archive.analysis.runs.references import Run, resolve
 from archive.db.client import Client
 from archive.errors import UnavailableError
+from archive.ingest.entry_points import IngestChoices, caveats_of, ingest_paths
 from archive.ingest.report import IngestReport
-from archive.ingest.requests import IngestChoices, caveats_of, ingest_paths
 from archive.record.folder import DumpFolder
 from archive.record.settings import PROFILE, Settings
 from archive.record.supervisor import Supervisor

@@ -10,7 +10,7 @@ from archive import Archive
 from archive.files.temporary_names import is_temporary
 from archive.formats.protobuf.messages import RunMetadata
 from archive.ingest import scan
-from archive.ingest.importers.dumps import file_sets
+from archive.ingest.importers.dumps import importer as dump_importer
 from tests.support.digest import digest
 from tests.support.dumps import dump_file, record_offsets
 from tests.support.operation import damage, small_dump
@@ -92,7 +92,7 @@ def test_blocks_that_are_filled_in_any_order_give_the_clean_archive(
 def test_a_mended_run_keeps_its_id_name_tags_and_pin(
     archive, db_url, clean, tmp_path, monkeypatch, name, pattern, start, end, is_pruned
 ):
-    monkeypatch.setattr(file_sets, "PATIENCE_SECONDS", -1)
+    monkeypatch.setattr(dump_importer, "PATIENCE_SECONDS", -1)
     folder = copy_of(name, tmp_path / "run")
     (folder / "eager_run_metadata.pb").unlink(missing_ok=True)
     [path] = folder.glob(pattern)
@@ -119,7 +119,7 @@ def test_a_mended_run_keeps_its_id_name_tags_and_pin(
 def test_workers_whose_metadata_comes_last_end_as_one_run(
     archive, db_url, clean, tmp_path, monkeypatch, hosts
 ):
-    monkeypatch.setattr(file_sets, "PATIENCE_SECONDS", -1)
+    monkeypatch.setattr(dump_importer, "PATIENCE_SECONDS", -1)
     for steps, host in enumerate("ab", 2):
         small_dump(tmp_path / "run", steps=steps, run_id="shared", host=host, script=host)
     wholes = {path: blank(path, 0, 999) for path in tmp_path.glob(f"run/*.[{hosts}].metadata")}

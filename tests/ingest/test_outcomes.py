@@ -11,7 +11,7 @@ import pytest
 from archive import Archive, UsageError
 from archive.files.redaction import logged_path
 from archive.formats.protobuf.messages import Event
-from archive.ingest.importers.dumps import file_sets
+from archive.ingest.importers.dumps import importer as dump_importer
 from archive.ingest.progress import Progress
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
@@ -64,7 +64,7 @@ def test_a_dump_that_stays_without_metadata_is_a_problem_until_it_gets_it(
     record = metadata.read_bytes()
     metadata.unlink() if left is None else metadata.write_bytes(left)
     assert archive.ingest(tmp_path).waiting == [str(metadata)]
-    monkeypatch.setattr(file_sets, "PATIENCE_SECONDS", -60)
+    monkeypatch.setattr(dump_importer, "PATIENCE_SECONDS", -60)
 
     assert [tfarchive("ingest", tmp_path, db=db_url).code for _ in range(2)] == [1, 0]
     assert archive.problems().column("kind") == ["no_metadata"]
@@ -74,7 +74,7 @@ def test_a_dump_that_stays_without_metadata_is_a_problem_until_it_gets_it(
 
 
 def test_removing_an_archived_dumps_metadata_is_no_problem(archive, tmp_path, monkeypatch):
-    monkeypatch.setattr(file_sets, "PATIENCE_SECONDS", -60)
+    monkeypatch.setattr(dump_importer, "PATIENCE_SECONDS", -60)
     archive.ingest(folder := small_dump(tmp_path / "run"))
     dump_file(folder, "metadata").unlink()
     report = archive.ingest(small_dump(folder, started=1_800_000_000))

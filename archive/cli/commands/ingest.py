@@ -15,8 +15,8 @@ from archive.errors import ExitCode, UsageError
 from archive.files.redaction import logged_path
 
 if TYPE_CHECKING:
+    from archive.ingest.entry_points import IngestChoices
     from archive.ingest.report import IngestReport
-    from archive.ingest.requests import IngestChoices
 
 SECTION = Section.ADD
 POSITION = 10
@@ -187,8 +187,8 @@ def _watch(
     log_format: LogFormat | None,
 ) -> None:
     from archive.cli import ingest_output
-    from archive.cli.ingest_events import Event
     from archive.cli.ingest_log import IngestLog
+    from archive.ingest.messages import Event
 
     if format is Format.CSV:
         raise UsageError("--watch has no CSV; use --format jsonl or --log-format json.")

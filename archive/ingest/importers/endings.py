@@ -11,7 +11,7 @@ from archive.db.tables.runs import endings
 from archive.formats.detection import FileFormat
 from archive.formats.endings import MAX_ENDING_BYTES, EndingFile, ProgramOutcome
 from archive.formats.text import storable
-from archive.ingest.plan import Plan, Task
+from archive.ingest.importer import Plan, Task
 from archive.ingest.registry import DELETED, Claim, Registry, add_missing_tags, as_moment
 from archive.ingest.scan import Found, LogFolder
 from archive.ingest.writer import FileKey, RunWriter

@@ -16,8 +16,8 @@ from archive.formats.protobuf.messages import Event
 from archive.formats.text import storable
 from archive.formats.tfrecord.framing import Damage, Records, read_records
 from archive.ingest.archived_files import archived_files
+from archive.ingest.importer import Plan, Superseded, Task
 from archive.ingest.importers.profiles import Profile, ProfileSource, ProfileWriter
-from archive.ingest.plan import Plan, Superseded, Task
 from archive.ingest.problems import Problem, from_damage
 from archive.ingest.registry import Claim, Registry, as_moment
 from archive.ingest.scan import Found

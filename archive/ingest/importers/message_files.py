@@ -15,13 +15,13 @@ from archive.formats.limits import MAX_UNFRAMED_BYTES, check_size
 from archive.formats.run_metadata.bare import message_digest, read_run_metadata
 from archive.formats.text import storable
 from archive.formats.zeros import with_zeros, zero_ranges
+from archive.ingest.importer import Plan, Superseded, Task
 from archive.ingest.importers.profiles import (
     ProfileSource,
     ProfileWriter,
     capture_start,
     run_metadata_start,
 )
-from archive.ingest.plan import Plan, Superseded, Task
 from archive.ingest.problems import from_failure
 from archive.ingest.registry import DELETED, Claim, Registry
 from archive.ingest.scan import Found

@@ -13,8 +13,8 @@ from archive.formats.run_metadata.lanes import Lane, LaneRole, RowKind
 from archive.formats.run_metadata.node_names import describes_copy, label_op_type, launching_op
 from archive.formats.run_metadata.step_stats import Times, TracedStep, parse_row, split_label
 from archive.formats.text import storable
-from archive.ingest.importers.profiles.footprints import Footprint, Footprints, describe_footprint
 from archive.ingest.importers.profiles.nodes import PROFILE_GRAPH, Op, TimedNode
+from archive.ingest.importers.profiles.sizes import Footprint, Footprints, describe_footprint
 
 # Sizes that never repeat make new footprints without end, and new nodes of GPU copies, whose labels
 # hold a size. Either takes about 1 kB.

@@ -14,13 +14,13 @@ from archive.formats.protobuf.messages import RunMetadata
 from archive.formats.run_metadata.lanes import RowKind
 from archive.formats.run_metadata.step_stats import UNKNOWN, Times
 from archive.formats.tfrecord.payloads import Ints
-from archive.ingest.importers.profiles.footprints import Footprints
 from archive.ingest.importers.profiles.nodes import (
     COUNTED_KINDS,
     KIND_NUMBERS,
     NODE_SUMMARY,
     TimedNode,
 )
+from archive.ingest.importers.profiles.sizes import Footprints
 
 
 @dataclass(frozen=True)

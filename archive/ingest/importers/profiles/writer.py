@@ -17,13 +17,13 @@ from archive.formats.run_metadata.lanes import RowKind
 from archive.formats.run_metadata.step_stats import UNKNOWN
 from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints
+from archive.ingest.importers.captures import read_profiles
 from archive.ingest.importers.profiles.batch import RowBatch, stored_ids
-from archive.ingest.importers.profiles.captures import read_profiles
 from archive.ingest.importers.profiles.catalog import NodeCatalog
 from archive.ingest.importers.profiles.costs import CostReader
 from archive.ingest.importers.profiles.graphs import GraphReader
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource, Timings
-from archive.ingest.importers.profiles.run_metadata import read_profile
+from archive.ingest.importers.run_metadata import read_profile
 
 
 class ProfileWriter:

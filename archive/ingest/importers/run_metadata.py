@@ -12,9 +12,9 @@ from archive.formats.run_metadata.step_stats import UNKNOWN, AllocatorUse, Times
 from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints
 from archive.ingest.importers.profiles.catalog import GPU_ROLES, NodeCatalog
-from archive.ingest.importers.profiles.footprints import Footprints
 from archive.ingest.importers.profiles.nodes import fitting
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource, Thread, Timings
+from archive.ingest.importers.profiles.sizes import Footprints
 
 # A GPU row that starts further than this from the executors' rows is on another clock.
 _CLOCK_TOLERANCE_NS = 600 * 10**9

@@ -17,10 +17,10 @@ from archive.formats.detection import HEAD_BYTES
 from archive.formats.protobuf.messages import DebugEvent
 from archive.formats.text import storable
 from archive.formats.tfrecord.framing import Damage, first_record, read_records
+from archive.ingest.importer import Plan, Superseded, Task
 from archive.ingest.importers.dumps.executions import ExecutionLoader
 from archive.ingest.importers.dumps.program import ProgramRows
 from archive.ingest.importers.dumps.traces import TraceLoader
-from archive.ingest.plan import Plan, Superseded, Task
 from archive.ingest.problems import Problem
 from archive.ingest.registry import DELETED, Claim, Registry
 from archive.ingest.restoring import has_outgrown
