@@ -11,7 +11,8 @@ from scripts import markdown
 _INTRODUCTION = """# Command reference
 
 `python -m scripts.references` generates this page from the commands' help.
-[Reading runs](reading.md) explains run references, output formats and exit codes."""
+Other pages explain [run references](getting-data-in.md#names),
+[output formats](formats.md#command-output) and [exit codes](ci.md#exit-codes)."""
 
 
 def page(program: Program) -> str:

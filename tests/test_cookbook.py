@@ -1,27 +1,34 @@
-"""Every query of the cookbook gives the result that stands under it."""
-
-import re
+"""Every recipe of docs/sql.md gives the result that stands under it."""
 
 import pytest
 
 from archive import Archive
 from tests.support.cli import tfarchive
-from tests.support.samples import ROOT
+from tests.support.manual import DOCS, EXAMPLE_RUNS, blocks, parse, sections
 
-PAGE = (ROOT / "docs" / "cookbook.md").read_text(encoding="utf-8")
-RECIPES = re.findall(r"```sql\n(.*?)```(?:\n\n```csv\n(.*?)```)?", PAGE, re.DOTALL)
+RECIPES = sections(sections(parse(DOCS / "sql.md"), 2)["Recipes"], 3)
 
 
 @pytest.fixture(scope="module")
 def examples_url(make_database):
     url = make_database()
     with Archive(url) as archive:
-        archive.ingest(ROOT / "examples" / "runs")
+        archive.ingest(EXAMPLE_RUNS)
     return url
 
 
-@pytest.mark.parametrize(("query", "shown"), RECIPES, ids=map(str, range(len(RECIPES))))
-def test_a_recipe_gives_what_the_page_shows(examples_url, query, shown):
-    result = tfarchive("sql", query, "--format", "csv", db=examples_url)
+def test_every_query_of_the_page_is_in_a_recipe():
+    on_page = (DOCS / "sql.md").read_text(encoding="utf-8").lower().count("```sql")
+    in_recipes = sum(b.language == "sql" for tokens in RECIPES.values() for b in blocks(tokens))
+    assert on_page == in_recipes > 0
 
-    assert (result.code, result.stdout) == (0, shown)
+
+@pytest.mark.parametrize("title", RECIPES)
+def test_a_recipe_gives_what_the_page_shows(examples_url, title):
+    found = blocks(RECIPES[title])
+    assert found, "the recipe has no query"
+    for query, shown in zip(found[::2], found[1::2], strict=True):
+        assert (query.language, shown.language) == ("sql", "csv")
+        result = tfarchive("sql", query.text, "--format", "csv", db=examples_url)
+        assert (result.code, result.stdout) == (0, shown.text)
+        assert result.csv, "the recipe finds nothing"

@@ -10,4 +10,5 @@ if [ -z "${TFARCHIVE_TEST_TENSORFLOW:-}" ]; then
     "$TFARCHIVE_TEST_TENSORFLOW" -m pip install --quiet --disable-pip-version-check --no-compile \
         'tensorflow-cpu==2.22.*'
 fi
-.venv/bin/python -m pytest --numprocesses 2 tests/record/test_with_tensorflow.py
+.venv/bin/python -m pytest --numprocesses 2 tests/record/test_with_tensorflow.py \
+    tests/cli/test_documented_examples.py::test_the_tutorials_script_is_recorded_as_shown

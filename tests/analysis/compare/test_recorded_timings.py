@@ -1,13 +1,11 @@
 """Verdicts on runs of real TensorFlow, ours and other people's."""
 
-import re
-import shlex
 from statistics import median
 
 import pytest
 
 from tests.support.cli import tfarchive
-from tests.support.samples import ROOT, public
+from tests.support.samples import public
 from tests.support.timed_runs import alarms, figures
 
 
@@ -106,16 +104,3 @@ def test_unpinned_memory_is_put_down_to_copies_and_cpu_work(runs):
     assert figures(runs.archive, *pair)["run_wide_shift"]["verdict"] == "unchanged"
     result = tfarchive("check", pair[1], "--baseline", pair[0], db=runs.url)
     assert (result.code, "through CPU work and copies" in result.stdout) == (1, True)
-
-
-@pytest.mark.parametrize("page", ["timing.md", "history.md", "check.md"])
-def test_the_manuals_examples_work(recorded, recorded_url, page):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    blocks = re.findall(r"```(sql|sh)\n(.*?)```", text, re.DOTALL)
-    assert blocks
-    for language, block in blocks:
-        if language == "sql":
-            assert all(recorded.sql(query) for query in block.split(";")[:-1])
-        for line in block.splitlines() if language == "sh" else ():
-            result = tfarchive(*shlex.split(line, comments=True)[1:], db=recorded_url)
-            assert result.code == 0, (line, result.stderr)
