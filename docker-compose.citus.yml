@@ -1,4 +1,4 @@
-# A Citus coordinator with two workers, on one machine, to try sharding on; see docs/citus.md.
+# A Citus coordinator with two workers, on one machine, to try sharding on; see docs/operating.md.
 
 x-node: &node
   image: citusdata/citus:14.0.0

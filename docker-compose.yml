@@ -1,4 +1,4 @@
-# A shared archive for a team. Copy .env.example to .env and fill it in; see docs/database.md.
+# A shared archive for a team. Copy .env.example to .env and fill it in; see docs/operating.md.
 name: tfarchive
 include: [docker-compose.citus.yml]
 
@@ -41,7 +41,7 @@ services:
     stop_grace_period: 1m
     restart: unless-stopped
 
-  # The archive in a browser; see docs/web.md.
+  # The archive in a browser; see docs/pages.md.
   web:
     <<: *tfarchive
     command: [serve, --host, 0.0.0.0, --port, "8000"]

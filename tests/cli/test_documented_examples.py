@@ -7,12 +7,12 @@ import shlex
 import subprocess
 import sys
 from itertools import pairwise
+from typing import get_args
 
 import duckdb
 import pytest
 
 from archive import Archive
-from archive.ingest.requests import IngestChoices
 from tests.support.cli import tfarchive
 from tests.support.manual import (
     DOCS,
@@ -147,6 +147,15 @@ def documented_calls():
     return [s.content for cell in first_cells for s in cell.children if s.type == "code_inline"]
 
 
+def parameters(method):
+    for parameter in inspect.signature(method).parameters.values():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            [typed_dict] = get_args(parameter.annotation)
+            yield from typed_dict.__annotations__
+        else:
+            yield parameter.name
+
+
 def test_the_manual_names_every_method():
     documented = {call.partition("(")[0] for call in documented_calls()}
     assert documented == {name for name in dir(Archive) if not name.startswith("_")}
@@ -156,7 +165,4 @@ def test_the_manual_names_only_real_parameters():
     for call in documented_calls():
         name, _, shown = call.partition("(")
         if shown:
-            real = set(inspect.signature(getattr(Archive, name)).parameters)
-            if "choices" in real:
-                real |= set(IngestChoices.__annotations__)
-            assert set(re.findall(r"\w+", shown)) <= real, call
+            assert set(re.findall(r"\w+", shown)) <= set(parameters(getattr(Archive, name))), call

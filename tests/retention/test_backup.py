@@ -1,4 +1,4 @@
-"""The commands of docs/retention.md."""
+"""The commands of docs/operating.md."""
 
 import subprocess
 

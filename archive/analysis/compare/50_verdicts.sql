@@ -1,4 +1,4 @@
--- The statistics behind every verdict on time and memory. docs/timing.md explains them.
+-- The statistics behind every verdict on time and memory. docs/comparing.md explains them.
 -- Times are compared as logarithms of ratios, so that errors are relative and slower mirrors faster.
 
 -- The default of each threshold, for every function that takes it. History looks at every run of a

@@ -1,5 +1,5 @@
 -- Cuts a series of runs into stretches that are level or drift. History reports what lies between
--- them, and the gate takes its baseline from the last. docs/history.md explains the method.
+-- them, and the gate takes its baseline from the last. docs/comparing.md explains the method.
 
 CREATE OR REPLACE FUNCTION _op_figure(
     metric text, time_us double precision, bytes double precision, nonfinite double precision, zero double precision

@@ -1,4 +1,4 @@
-"""Runs as folders of Parquet files. docs/parquet.md describes the format."""
+"""Runs as folders of Parquet files. docs/formats.md describes the format."""
 
 from importlib.util import find_spec
 

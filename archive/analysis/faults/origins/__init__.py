@@ -1,6 +1,6 @@
 """Traces each inf and NaN of a run back to where it began, and forward to where it ended.
 
-docs/faults.md explains the method. The results are rollups, so they outlast pruning.
+docs/finding-a-fault.md explains the method. The results are rollups, so they outlast pruning.
 """
 
 from collections import defaultdict

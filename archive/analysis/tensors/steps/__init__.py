@@ -1,4 +1,4 @@
-"""Infers the steps of a dump, which TensorFlow does not record. docs/dumps.md gives the rules.
+"""Infers the steps of a dump, which TensorFlow does not record (docs/finding-a-fault.md).
 
 The loaders store the steps that they can tell from what has arrived. This stage corrects those
 that later records contradict, so that they end as they would have in one ingest.

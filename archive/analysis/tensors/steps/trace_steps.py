@@ -1,4 +1,4 @@
-"""Infers the step of each trace. docs/dumps.md explains the rules and their limits.
+"""Infers the step of each trace. docs/finding-a-fault.md explains the rules and their limits.
 
 A trace belongs to the first call that returned after it. Beyond the last recorded call lies the
 tail: a call that raised or is still running, or everything under a Session. There, steps are
