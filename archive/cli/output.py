@@ -17,7 +17,7 @@ from typing import BinaryIO
 
 from archive import text
 from archive.cli.tables import Column as Column
-from archive.cli.tables import fold, labelled_lines, lay_out
+from archive.cli.tables import labelled_lines, lay_out, wrapped
 from archive.db.rows import Rows
 from archive.errors import UsageError
 from archive.text.lines import Line
@@ -48,8 +48,7 @@ def say(line: str = "") -> None:
 
 def paragraph(prose: str) -> None:
     """Prose of the result, wrapped on a terminal."""
-    width = _terminal_width()
-    _write(fold(text.inert(prose), width) if width else [text.inert(prose)])
+    _write(wrapped(prose, _terminal_width()))
 
 
 def notice(message: str) -> None:

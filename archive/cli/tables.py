@@ -1,10 +1,11 @@
-"""Lays rows out in aligned columns. No value is ever cut: a narrow terminal folds it."""
+"""Lays rows out in aligned columns. No value is ever cut: a narrow terminal folds it.
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+Every `room` is a terminal's width, or None for a pipe, which gets one line a row however long.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import zip_longest
 from typing import Any
 
 from archive import text
@@ -13,12 +14,11 @@ from archive.db.rows import Row, Rows
 _GAP = "  "
 # Folded narrower than this, a column is harder to read than one record below the other.
 _NARROWEST_FOLD = 16
-_PIECE = re.compile(r"[^ /]*[ /]|[^ /]+")
 
 
 @dataclass(frozen=True)
 class Column:
-    """`source` is a column's name (by default the heading) or a function of the row.
+    """A column of a table. `source` is a name (by default the heading) or a function of the row.
 
     Numbers align to the right, whatever `render` makes of them. An `optional` column is left out
     when no row has a value for it. A narrow terminal gives up `minor` columns, the last first.
@@ -36,12 +36,15 @@ class Column:
         return rows.column(self.source or self.heading)
 
 
-@dataclass(eq=False)
 class _Cells:
-    texts: list[str]  # The heading first.
-    is_numeric: bool
-    width: int
-    is_minor: bool
+    """The text of one column, made inert."""
+
+    def __init__(self, texts: Iterable[str], *, folds: bool, is_numeric: bool = False) -> None:
+        self.texts = list(map(text.inert, texts))
+        self.folds = folds
+        self.is_numeric = is_numeric
+        self.width = max(map(text.width, self.texts), default=0)
+        self.least_width = min(self.width, _NARROWEST_FOLD) if folds else self.width
 
     def pad(self, cell: str) -> str:
         padding = " " * (self.width - text.width(cell))
@@ -51,31 +54,27 @@ class _Cells:
 def lay_out(
     rows: Rows, columns: Sequence[Column], room: int | None
 ) -> tuple[Iterator[str], list[str]]:
-    """The lines, and the headings of the columns that there was no room for.
-
-    `room` is the terminal's width, or None for one line a row however long.
-    """
-    table = [cells for column in columns if (cells := _render(column, rows))]
-    if room is None:
-        return _grid(table, folds=False), []
-    minor = [cells for cells in table if cells.is_minor]
+    """Gives a table's lines, and the headings of the columns that there was no room for."""
+    table = {cells: column for column in columns if (cells := _render(column, rows))}
+    minor = [cells for cells, column in table.items() if column.minor]
     for kept in reversed(range(len(minor) + 1)):
-        narrower = [cells for cells in table if cells not in minor[kept:]]
-        if _fit(narrower, room):
-            return _grid(narrower, folds=True), [cells.texts[0] for cells in minor[kept:]]
-    return _records(table, room), []
+        shown = [cells for cells in table if cells not in minor[kept:]]
+        if room is None or _least_width(shown) <= room:
+            left_out = [table[cells].heading for cells in minor[kept:]]
+            return _grid(shown, room, has_headings=True), left_out
+    headings, *records = zip(*(cells.texts for cells in table), strict=True)
+    pairs = [pair for record in records for pair in [("", ""), *zip(headings, record, strict=True)]]
+    return labelled_lines(pairs[1:], room), []
 
 
-def _grid(table: list[_Cells], *, folds: bool) -> Iterator[str]:
-    for index, row in enumerate(zip(*(cells.texts for cells in table), strict=True)):
-        lines: Any = [row]
-        if folds:
-            folded = (fold(cell, cells.width) for cell, cells in zip(row, table, strict=True))
-            lines = zip_longest(*folded, fillvalue="")
-        for line in lines:
-            yield _GAP.join(map(_Cells.pad, table, line)).rstrip()
-        if index == 0:
-            yield _GAP.join("-" * cells.width for cells in table)
+def labelled_lines(pairs: Sequence[tuple[str, str]], room: int | None) -> Iterator[str]:
+    """Puts labels on the left and values beside them."""
+    labels = _Cells((label for label, _ in pairs), folds=False)
+    return _grid([labels, _Cells((value for _, value in pairs), folds=True)], room)
+
+
+def wrapped(prose: str, room: int | None) -> Iterator[str]:
+    return _grid([_Cells([prose], folds=True)], room)
 
 
 def _render(column: Column, rows: Rows) -> _Cells | None:
@@ -83,48 +82,44 @@ def _render(column: Column, rows: Rows) -> _Cells | None:
     if column.optional and all(value in (None, "", {}) for value in values):
         return None
     kinds = set(map(type, values)) - {type(None)}
-    texts = [text.inert(cell) for cell in (column.heading, *map(column.render, values))]
     is_numeric = bool(kinds) and kinds <= {int, float, Decimal}
-    return _Cells(texts, is_numeric, max(map(text.width, texts)), column.minor)
+    texts = (column.heading, *map(column.render, values))
+    return _Cells(texts, folds=not is_numeric, is_numeric=is_numeric)
 
 
-def _fit(table: list[_Cells], room: int) -> bool:
-    """Narrows the widest columns of text until the table fits, if it can."""
-    room -= len(_GAP) * (len(table) - 1)
-    for cap in range(max(room, _NARROWEST_FOLD), _NARROWEST_FOLD - 1, -1):
-        widths = [cells.width if cells.is_numeric else min(cells.width, cap) for cells in table]
-        if sum(widths) <= room:
-            for cells, width in zip(table, widths, strict=True):
-                cells.width = width
-            return True
-    return False
+def _least_width(table: list[_Cells]) -> int:
+    return sum(cells.least_width + len(_GAP) for cells in table) - len(_GAP)
 
 
-def _records(table: list[_Cells], room: int) -> Iterator[str]:
-    headings, *rows = zip(*(cells.texts for cells in table), strict=True)
-    for index, row in enumerate(rows):
-        if index:
-            yield ""
-        yield from labelled_lines(list(zip(headings, row, strict=True)), room)
+def _grid(table: list[_Cells], room: int | None, *, has_headings: bool = False) -> Iterator[str]:
+    """Has Rich fold a table that is too wide. One that fits is only padded, 100 times as fast."""
+    if room is None or sum(cells.width + len(_GAP) for cells in table) - len(_GAP) <= room:
+        lines = _padded(table, has_headings)
+    else:
+        lines = _folded(table, has_headings, max(room, _least_width(table)))
+    return map(str.rstrip, lines)
 
 
-def labelled_lines(pairs: Sequence[tuple[str, str]], room: int | None) -> Iterator[str]:
-    indent = max((text.width(label) for label, _ in pairs), default=0) + len(_GAP)
-    for label, value in pairs:
-        lines = [value] if room is None else fold(value, max(room - indent, _NARROWEST_FOLD))
-        for index, line in enumerate(lines):
-            start = "" if index else label
-            yield f"{start}{' ' * (indent - text.width(start))}{line}".rstrip()
+def _padded(table: list[_Cells], has_headings: bool) -> Iterator[str]:
+    for index, row in enumerate(zip(*(cells.texts for cells in table), strict=True)):
+        yield _GAP.join(map(_Cells.pad, table, row))
+        if has_headings and index == 0:
+            yield _GAP.join("-" * cells.width for cells in table)
 
 
-def fold(cell: str, width: int) -> list[str]:
-    """Breaks after a space or a slash where it can, and anywhere where it must."""
-    if text.width(cell) <= width:
-        return [cell]
-    lines = [""]
-    for piece in _PIECE.findall(cell):
-        for part in [piece] if text.width(piece.rstrip()) <= width else piece:
-            if lines[-1] and text.width(lines[-1] + part.rstrip()) > width:
-                lines.append("")
-            lines[-1] += part
-    return [line.rstrip() for line in lines]
+def _folded(table: list[_Cells], has_headings: bool, width: int) -> Iterator[str]:
+    from rich.console import Console
+    from rich.rule import Rule
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table.grid(padding=(0, len(_GAP), 0, 0))
+    for cells in table:
+        justify: Any = "right" if cells.is_numeric else "left"
+        grid.add_column(justify=justify, no_wrap=not cells.folds, overflow="fold")
+    for index, row in enumerate(zip(*(cells.texts for cells in table), strict=True)):
+        grid.add_row(*map(Text, row))  # A Text is never read as markup.
+        if has_headings and index == 0:
+            grid.add_row(*[Rule(characters="-")] * len(table))
+    for line in Console(width=width).render_lines(grid):
+        yield "".join(segment.text for segment in line)

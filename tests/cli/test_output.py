@@ -2,7 +2,9 @@ import csv
 import io
 import json
 import math
+import random
 import sys
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -85,6 +87,19 @@ def test_a_long_value_is_whole_in_a_pipe_and_folded_on_a_terminal():
     folded = lines(rows, 80)
     assert max(map(len, folded)) <= 80
     assert "".join(line.split()[0] for line in folded[2:]) == name
+
+
+def test_folding_cuts_nothing_and_reads_no_markup():
+    choices = random.Random(0)
+    pieces = ["[red]", "[/]", ":smile:", "損失", "\\", "a/b", " ", "x" * 30]
+    for _ in range(100):
+        values = ["".join(choices.choices(pieces, k=choices.randint(1, 12))) for _ in range(3)]
+        row = (values[0], 10**12, *values[1:])
+        room = choices.randint(20, 120)
+        folded = lines(Rows(["A", "B", "C", "D"], [row]), room)
+        assert all(text.width(line) <= room and line == line.rstrip() for line in folded)
+        printed = Counter(filter(lambda character: character not in "ABCD- ", "".join(folded)))
+        assert printed == Counter("".join(map(str, row)).replace(" ", ""))
 
 
 def test_too_many_columns_for_the_terminal_become_records():

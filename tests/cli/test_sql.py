@@ -62,12 +62,19 @@ def test_a_query_leaves_the_session_as_it_was(url):
 
 
 @pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 )
 def test_a_file_is_read_however_it_was_saved(url, tmp_path, encoding):
     path = tmp_path / "my query.sql"
     path.write_bytes(QUERY.encode(encoding))
     assert tfarchive("sql", "-f", path, "--format", "json", db=url).json == [{"text": "100% ü;"}]
+
+
+def test_a_file_in_a_legacy_encoding_is_refused_and_not_guessed_at(url, tmp_path):
+    (tmp_path / "q.sql").write_bytes(QUERY.encode("cp1252"))
+    result = tfarchive("sql", tmp_path / "q.sql", db=url)
+    assert (result.code, result.stdout) == (2, "")
+    assert "not valid UTF-8 at byte 5: save it as UTF-8" in result.stderr
 
 
 def test_a_query_comes_as_an_argument_a_path_or_stdin(url, tmp_path):

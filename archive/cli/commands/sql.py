@@ -1,6 +1,7 @@
 """The user's own queries."""
 
-import codecs
+import io
+import json
 import re
 import sys
 from pathlib import Path
@@ -18,11 +19,6 @@ SECTION = Section.SHARE
 POSITION = 10
 
 _QUERY = re.compile(r"\W*(select|with|values|table|explain|show)\s|.*\n", re.IGNORECASE)
-# UTF-32's little-endian mark begins with UTF-16's.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 
 
 # Without the setting, a query that opens with a `--` comment would be taken for an option.
@@ -64,14 +60,11 @@ def _read(query: str | None, file: Path | None) -> str:
 
 
 def _decode(content: bytes) -> str:
-    """As editors and shells save text: with any byte-order mark, and any line ending."""
-    unmarked = {0: "utf-16-be", 1: "utf-16-le"}.get(content.find(b"\0", 0, 2), "utf-8-sig")
-    encoding = next((name for marks, name in _MARKS if content.startswith(marks)), unmarked)
+    """Reads UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, with any line ending."""
     try:
-        query = content.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8-sig":
-            raise UsageError("The query is not readable text: save it as UTF-8.") from None
-        output.notice("The query is not UTF-8, so it is read as Windows-1252.")
-        query = content.decode("cp1252", errors="replace")
-    return query.replace("\r\n", "\n").replace("\r", "\n")
+        return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+    except UnicodeDecodeError as error:
+        raise UsageError(
+            f"The query is not valid {error.encoding.upper()} at byte {error.start:,}:"
+            " save it as UTF-8."
+        ) from None
