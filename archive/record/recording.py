@@ -14,7 +14,7 @@ from archive.formats.endings import EndingFile
 
 if TYPE_CHECKING:
     from archive.record.folder import DumpFolder
-    from archive.record.following import Follower
+    from archive.record.live_ingest import Follower
     from archive.record.settings import Settings
     from archive.record.supervisor import Supervisor
 
@@ -64,7 +64,7 @@ def record_program(
     from archive.analysis.catching_up import catch_up
     from archive.record.command import PythonCommand
     from archive.record.folder import DumpFolder
-    from archive.record.following import Follower
+    from archive.record.live_ingest import Follower
     from archive.record.provenance import git_tags
     from archive.record.settings import Settings
     from archive.record.signals import SignalRelay

@@ -121,6 +121,6 @@ class _ImportWatcher:
         package = sys.modules["_tfarchive"] = type(sys)("_tfarchive")
         package.__path__ = [_HERE]
         try:
-            __import__("_tfarchive._tfarchive_session", fromlist=["begin"]).begin(self._control)
+            __import__("_tfarchive._tfarchive_hooks", fromlist=["begin"]).begin(self._control)
         except Exception as error:
             report(self._control, "failed", f"{type(error).__name__}: {error}")
