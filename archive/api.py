@@ -76,7 +76,8 @@ from archive.ingest.entry_points import (
     watch_paths,
 )
 from archive.ingest.monitoring import IngestStatus, ingest_status, list_ingests
-from archive.record.recording import Recorded, record_program
+from archive.record.report import Recorded
+from archive.record.settings import Mode, Settings
 from archive.retention.requests import (
     PruneReport,
     Verdicts,
@@ -654,13 +655,13 @@ class Archive:
         *,
         name: str | None = None,
         tags: Mapping[str, str] | None = None,
-        mode: str = "FULL_HEALTH",
+        mode: str = Settings.mode,
         keep: str | os.PathLike[str] | None = None,
         stop_on_fault: bool = False,
         op_regex: str | None = None,
         dtypes: Iterable[str] = (),
-        profile_calls: int = 500,
-        profile_seconds: float = 20,
+        profile_calls: int = Settings.profile_calls,
+        profile_seconds: float = Settings.profile_seconds,
         notify: Callable[[str], None] = lambda message: None,
     ) -> Recorded:
         """Runs a Python command, such as ["python", "train.py"], and archives it as it goes.
@@ -669,19 +670,18 @@ class Archive:
         streams and, if this is the main thread, is given its signals. `notify` hears of events as
         they happen, on any thread.
         """
-        return record_program(
-            self._db,
-            command,
-            name=name,
-            tags=tags,
-            mode=mode,
-            keep=keep,
-            stop_on_fault=stop_on_fault,
+        from archive.record.recording import record_program  # Imports NumPy.
+
+        settings = Settings(
+            mode=Mode.parse(mode),
             op_regex=op_regex,
-            dtypes=dtypes,
+            dtypes=(dtypes,) if isinstance(dtypes, str) else tuple(dtypes),
+            stop_on_fault=stop_on_fault,
             profile_calls=profile_calls,
             profile_seconds=profile_seconds,
-            notify=notify,
+        )
+        return record_program(
+            self._db, command, settings, name=name, tags=tags or {}, keep=keep, notify=notify
         )
 
     def ingests(

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
@@ -18,14 +19,21 @@ _PYTHON_SHEBANG = re.compile(rb"#![^\n]*\bpython")
 # Short options, then perhaps one that takes a value, which is the rest of the word or the next one.
 _OPTIONS = re.compile(r"-(?P<flags>[^cmWX]*)(?:(?P<valued>[cmWX])(?P<value>.*))?", re.DOTALL)
 _SKIPS_SITECUSTOMIZE = frozenset("EIS")
-_SCRIPT = "--"
+
+
+class TargetKind(StrEnum):
+    """What Python is to run, as the option that says so."""
+
+    CODE = "-c"
+    MODULE = "-m"
+    SCRIPT = "--"
 
 
 @dataclass(frozen=True)
 class PythonCommand:
     words: tuple[str, ...]
-    # `-c`, `-m` or `--`, with the code, the module or the script.
-    kind: str
+    kind: TargetKind
+    # The code, the module's name or the script's path; `-` is standard input.
     target: str
     # The same command by way of a launcher script, if its options leave no other way in.
     isolated: tuple[str, ...] | None = None
@@ -43,7 +51,7 @@ class PythonCommand:
             return cls._of_interpreter(words)
         with Path(program).open("rb") as file:
             if _PYTHON_SHEBANG.match(file.read(512)):
-                return cls(words, _SCRIPT, program)
+                return cls(words, TargetKind.SCRIPT, program)
         raise UsageError(
             f"{words[0]!r} is not Python. Record the interpreter itself, with any wrapper outside:"
             " WRAPPER tfarchive record -- python train.py"
@@ -51,48 +59,50 @@ class PythonCommand:
 
     @classmethod
     def _of_interpreter(cls, words: tuple[str, ...]) -> Self:
+        """Reads Python's own options, to find what it will run."""
         options: list[str] = []
-        flags, kind, rest = "", _SCRIPT, list(words[1:])
-        while kind == _SCRIPT and rest and rest[0].startswith("-") and rest[0] != "-":
+        flags, kind, rest = "", TargetKind.SCRIPT, list(words[1:])
+        while kind is TargetKind.SCRIPT and rest and rest[0].startswith("-") and rest[0] != "-":
             word = rest.pop(0)
             if word == "--":
                 break
             if word.startswith("--"):
-                options += [word, *_take(rest, word == "--check-hash-based-pycs")]
+                options += [word, *_pop_if(rest, word == "--check-hash-based-pycs")]
             elif (found := _OPTIONS.fullmatch(word)) and found["valued"] in ("c", "m"):
                 flags += found["flags"]
                 options += [f"-{found['flags']}"] if found["flags"] else []
-                kind = f"-{found['valued']}"
+                kind = TargetKind(f"-{found['valued']}")
                 rest[:0] = [found["value"]] if found["value"] else []
             elif found:
                 flags += found["flags"]
-                options += [word, *_take(rest, found["value"] == "")]
+                options += [word, *_pop_if(rest, found["value"] == "")]
         if not rest:
             raise UsageError("The command names no script, -m module or -c code for Python to run.")
-        if kind == _SCRIPT and rest[0] != "-" and not Path(rest[0]).exists():
+        if kind is TargetKind.SCRIPT and rest[0] != "-" and not Path(rest[0]).exists():
             raise UsageError(f"There is no script {rest[0]!r}.")
         if _SKIPS_SITECUSTOMIZE.isdisjoint(flags):
             return cls(words, kind, rest[0])
-        if (kind, rest[0]) == (_SCRIPT, "-"):
+        if (kind, rest[0]) == (TargetKind.SCRIPT, "-"):
             raise UsageError("A program on standard input cannot be recorded under -E, -I or -S.")
         launcher = str(LAUNCHER / "_tfarchive_isolated.py")
         return cls(words, kind, rest[0], (words[0], *options, launcher, kind, *rest))
 
     @property
     def script(self) -> Path | None:
-        return Path(self.target).resolve() if self.kind == _SCRIPT and self.target != "-" else None
+        is_file = self.kind is TargetKind.SCRIPT and self.target != "-"
+        return Path(self.target).resolve() if is_file else None
 
     @property
     def run_name(self) -> str:
         if self.script is None:
-            title = self.target if self.kind == "-m" else "python"
+            title = self.target if self.kind is TargetKind.MODULE else "python"
         else:
             title = self.script.parent.name if self.script.stem == "__main__" else self.script.stem
         title = "".join(character if character.isprintable() else "_" for character in title)
         return f"{title}.py" if is_reference(title) or not title.strip() else title
 
     def environment(self, control: Path) -> dict[str, str]:
-        """The launcher takes the additions out again before the program starts."""
+        """Our environment, with what loads the launcher, which takes that out again."""
         environment = {**os.environ, "TFARCHIVE_RECORDING": str(control)}
         if not self.isolated:
             paths = filter(None, [str(LAUNCHER), os.environ.get("PYTHONPATH")])
@@ -100,5 +110,5 @@ class PythonCommand:
         return environment
 
 
-def _take(words: list[str], is_wanted: bool) -> list[str]:
+def _pop_if(words: list[str], is_wanted: bool) -> list[str]:
     return [words.pop(0)] if is_wanted and words else []

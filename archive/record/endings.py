@@ -5,9 +5,8 @@ import linecache
 import re
 import signal
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from archive.analysis.tensors.user_frames import user_paths
 from archive.formats.endings import EndingFile, ProgramOutcome
@@ -31,7 +30,8 @@ _STACK_IN_MESSAGE = re.compile(
 )
 
 
-class _Frame(NamedTuple):
+@dataclass(frozen=True)
+class _Frame:
     file: str
     line: int
     function: str
@@ -41,35 +41,35 @@ class _Frame(NamedTuple):
         return _clipped(linecache.getline(self.file, self.line).strip(), _MESSAGE_BYTES)
 
 
-class Raised(NamedTuple):
+@dataclass(frozen=True)
+class UncaughtException:
     type: str
     message: str
     thread: str | None
-    # Outermost first: each a file, a line and a function.
-    frames: list[tuple[str, int, str]]
+    frames: list[_Frame]  # Outermost first.
 
 
-def read_exception(control: Path, returncode: int) -> Raised | None:
-    """The one that ended the program, or else the first that ended a thread."""
+def read_exception(control: Path, returncode: int) -> UncaughtException | None:
+    """Reads the exception that ended the program, or else the first that ended a thread."""
     # Test runners leave their last failure where Python leaves an uncaught exception.
     for name in EXCEPTION_FILES if returncode else EXCEPTION_FILES[1:]:
         try:
-            return Raised(
-                *ast.literal_eval((control / name).read_text().partition("\n")[0].strip())
-            )
+            line = (control / name).read_text().partition("\n")[0].strip()
+            kind, message, thread, frames = ast.literal_eval(line)
         except (OSError, SyntaxError):
             continue
+        return UncaughtException(kind, message, thread, [_Frame(*each) for each in frames])
     return None
 
 
-def conclude(
-    begun: EndingFile, returncode: int, raised: Raised | None, was_stopped: bool
+def completed_ending(
+    unfinished: EndingFile, returncode: int, raised: UncaughtException | None, was_stopped: bool
 ) -> EndingFile:
-    """`returncode` is the exit code, or minus the signal that killed the program."""
+    """Fills in how the program ended. `returncode` is negative for a signal."""
     outcome = ProgramOutcome.CRASHED if returncode or raised else ProgramOutcome.FINISHED
     names = {number.value: number.name for number in signal.Signals}
     ending = replace(
-        begun,
+        unfinished,
         outcome=ProgramOutcome.STOPPED if was_stopped else outcome,
         ended_at=time.time(),
         exit_code=returncode if returncode >= 0 else 128 - returncode,
@@ -78,12 +78,11 @@ def conclude(
     return _with_exception(ending, raised) if raised else ending
 
 
-def _with_exception(ending: EndingFile, raised: Raised) -> EndingFile:
+def _with_exception(ending: EndingFile, raised: UncaughtException) -> EndingFile:
     linecache.checkcache()
-    frames = [_Frame(*each) for each in raised.frames]
     listed = "".join(
         f'  File "{each.file}", line {each.line}, in {each.function}\n    {each.code}\n'
-        for each in frames
+        for each in raised.frames
     )
     message = " ".join(_STACK_IN_MESSAGE.sub("", raised.message).split())
     ending = replace(
@@ -94,7 +93,7 @@ def _with_exception(ending: EndingFile, raised: Raised) -> EndingFile:
         traceback=_clipped(f"{listed}{raised.type}: {raised.message}", _TRACEBACK_BYTES),
     )
     quoted = _FRAME_IN_MESSAGE.findall(raised.message)
-    frames += [_Frame(file, int(line), function) for file, line, function in quoted]
+    frames = raised.frames + [_Frame(file, int(line), function) for file, line, function in quoted]
     own = user_paths({each.file for each in frames})
     if frame := next((each for each in reversed(frames) if each.file in own), None):
         file, function = (_clipped(each, _MESSAGE_BYTES) for each in (frame.file, frame.function))
@@ -104,7 +103,7 @@ def _with_exception(ending: EndingFile, raised: Raised) -> EndingFile:
 
 
 def _clipped(text: str, most_bytes: int) -> str:
-    """Valid text, with both ends of what is too long."""
+    """Makes the text valid UTF-8, and leaves out its middle if it is too long."""
     encoded = text.encode(errors="backslashreplace")
     if len(encoded) > most_bytes:
         encoded = encoded[: most_bytes // 2] + b" ... " + encoded[-most_bytes // 2 :]

@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
+from enum import StrEnum, auto
 from pathlib import Path
 
 from archive.record.settings import Settings
@@ -28,7 +29,22 @@ _CAPTURE_ENDINGS = {
 }
 
 
+class Event(StrEnum):
+    """The first word of a line in the launcher's file of events. A detail follows it."""
+
+    STARTED = auto()
+    MISSING = auto()  # The interpreter has no TensorFlow.
+    IMPORTING = auto()
+    RECORDING = auto()
+    CAPTURED = auto()
+    XLA = auto()
+    AUTO_JIT = auto()
+    FAILED = auto()
+
+
 class LauncherEvents:
+    """The events so far. Only the first of each kind counts."""
+
     def __init__(self, path: Path, settings: Settings, folder: Path) -> None:
         self._folder = folder
         self._path = path
@@ -37,7 +53,7 @@ class LauncherEvents:
         self._details: dict[str, str] = {}
         path.touch()
 
-    def __contains__(self, event: str) -> bool:
+    def __contains__(self, event: Event) -> bool:
         return event in self._details
 
     def read(self) -> Iterator[str]:
@@ -53,49 +69,49 @@ class LauncherEvents:
             event, _, detail = line.decode(errors="replace").rstrip("\n").partition(" ")
             if event not in self._details:
                 self._details[event] = detail
-                if message := self._describe(event, detail):
+                if message := self.describe(event):
                     yield message
-
-    def xla_reminder(self) -> str | None:
-        return self._describe("xla", self._details["xla"]) if "xla" in self else None
 
     @property
     def failure(self) -> str | None:
         """Why part of the program went unrecorded."""
-        detail = self._details.get("failed")
+        detail = self._details.get(Event.FAILED)
         for number, cause in _WRITE_FAILURES.items():
             if detail and os.strerror(number) in detail:
                 return cause.format(folder=self._folder.parent)
         return detail
 
     def why_nothing_was_recorded(self) -> str:
-        if "failed" in self:
+        if Event.FAILED in self:
             return f"recording failed ({self.failure})."
-        if "recording" in self:
+        if Event.RECORDING in self:
             return (
                 "the program's main process ran no TensorFlow op, or was killed before its data"
                 " was saved. Worker processes are not recorded."
             )
-        if "importing" in self:
+        if Event.IMPORTING in self:
             return "the program's import of TensorFlow failed or was interrupted."
-        if "missing" in self:
+        if Event.MISSING in self:
             return (
-                f"TensorFlow is not installed for {self._details['started']}. Name the"
+                f"TensorFlow is not installed for {self._details[Event.STARTED]}. Name the"
                 " interpreter that has it: tfarchive record -- /path/to/python train.py"
             )
-        if "started" in self:
+        if Event.STARTED in self:
             return "the program's main process never imported TensorFlow."
         return "Python did not start, or a wrapper started it without PYTHONPATH."
 
-    def _describe(self, event: str, detail: str) -> str | None:
+    def describe(self, event: str) -> str | None:
+        """What the user should hear of an event, if it has happened."""
+        if (detail := self._details.get(event)) is None:
+            return None
         match event:
-            case "xla":
+            case Event.XLA:
                 return _XLA.format(detail=detail or "a function")
-            case "auto_jit":
+            case Event.AUTO_JIT:
                 return _AUTO_JIT.format(detail=detail)
-            case "failed":
+            case Event.FAILED:
                 return f"Recording failed, and the program goes on: {self.failure}"
-            case "captured" if detail in _CAPTURE_ENDINGS:
+            case Event.CAPTURED if detail in _CAPTURE_ENDINGS:
                 ending = _CAPTURE_ENDINGS[detail].format(settings=self._settings)
                 return f"The capture ended {ending}; the program goes on."
         return None

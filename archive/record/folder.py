@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import time
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
@@ -21,13 +21,16 @@ _RESERVE = ".tfarchive-reserve"
 
 
 class DumpFolder:
-    """`keep` itself if it is empty, else a new folder in it; without `keep`, a temporary one."""
+    """The folder that one recording writes into.
+
+    It is `keep` if that is empty, else a new folder in it; without `keep`, a temporary one.
+    """
 
     def __init__(self, keep: Path | None) -> None:
-        self._lock: int | None = None
+        self._lock = ExitStack()
         self._is_temporary = keep is None
-        self._stands_alone = False
-        self.begun = EndingFile(uuid.uuid4().hex, time.time())
+        self._has_failed = False
+        self.unfinished = EndingFile(uuid.uuid4().hex, time.time())
         try:
             if keep is None:
                 self.path = Path(tempfile.mkdtemp(prefix="tfarchive-record-")).resolve()
@@ -41,7 +44,7 @@ class DumpFolder:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._release()
+        self._lock.close()
         with suppress(OSError):
             (self.path / _RESERVE).unlink(missing_ok=True)
             if not self.sources():
@@ -52,13 +55,13 @@ class DumpFolder:
     def begin(self) -> None:
         """Notes that the program has not ended, which stands if `record` is killed with it."""
         try:
-            (self.path / ENDING_FILE_NAME).write_bytes(self.begun.encode())
+            (self.path / ENDING_FILE_NAME).write_bytes(self.unfinished.encode())
             (self.path / _RESERVE).write_bytes(b" " * RESERVED_BYTES)
         except OSError as error:
             raise UsageError(f"Cannot record into {self.path}: {error.strerror}.") from error
 
     def end(self, ending: EndingFile) -> None:
-        """Raises OSError."""
+        """Writes how the program ended into the reserved room. Raises OSError."""
         self.path.mkdir(exist_ok=True)  # Long jobs outlive the files of some temporary folders.
         (self.path / _RESERVE).touch()
         with (self.path / _RESERVE).open("r+b") as file:
@@ -66,7 +69,7 @@ class DumpFolder:
             file.truncate()
         (self.path / _RESERVE).replace(self.path / ENDING_FILE_NAME)
         # A failure is a run even without data, or the run before would pass for the latest.
-        self._stands_alone = bool(
+        self._has_failed = bool(
             ending.outcome is not ProgramOutcome.FINISHED or ending.recording_failure
         )
         if not self.sources():
@@ -83,21 +86,12 @@ class DumpFolder:
         dumps = sorted(self.path.glob("tfdbg_events.*"))
         captures = sorted(self.path.glob(_CAPTURES))
         endings = list(self.path.glob(ENDING_FILE_NAME))
-        if not dumps and not captures and not (endings and self._stands_alone):
+        if not dumps and not captures and not (endings and self._has_failed):
             return []
-        if set(self.path.iterdir()) <= {
-            *dumps,
-            *endings,
-            self.path / "plugins",
-            self.path / _RESERVE,
-        }:
+        ours = {*dumps, *endings, self.path / "plugins", self.path / _RESERVE}
+        if set(self.path.iterdir()) <= ours:
             return [self.path]
         return [path for path in dumps if path.suffix == ".metadata"] + captures + endings
-
-    def _release(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
@@ -105,10 +99,11 @@ class DumpFolder:
     def _claim(self, keep: Path) -> Path:
         keep.mkdir(parents=True, exist_ok=True)
         # The lock is for jobs that start together: a folder stays empty until TensorFlow is loaded.
-        self._lock = os.open(keep, os.O_RDONLY)
+        descriptor = os.open(keep, os.O_RDONLY)
+        self._lock.callback(os.close, descriptor)
         with suppress(OSError):
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if os.access(keep, os.W_OK) and not any(keep.iterdir()):
                 return keep
-        self._release()
+        self._lock.close()
         return Path(tempfile.mkdtemp(prefix=f"{datetime.now(UTC):%Y%m%dT%H%M%S}-", dir=keep))

@@ -5,15 +5,18 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 
+from archive.analysis.catching_up import catch_up
 from archive.analysis.faults.diagnosis import Diagnosis, Origin
 from archive.analysis.faults.queries import diagnose
 from archive.analysis.runs.references import Run, resolve
 from archive.db.client import Client
+from archive.db.database import Database
 from archive.errors import UnavailableError
 from archive.ingest.entry_points import IngestChoices, caveats_of, ingest_paths
 from archive.ingest.report import IngestReport
+from archive.record.events import Event
 from archive.record.folder import DumpFolder
-from archive.record.settings import PROFILE, Settings
+from archive.record.settings import Mode
 from archive.record.supervisor import Supervisor
 
 # Twice the time between the launcher's flushes, so that every look is behind a new one.
@@ -23,43 +26,42 @@ _PAUSE_PER_BUSY_SECOND = 4
 _LONGEST_PAUSE_SECONDS = 60
 
 
-class Follower(threading.Thread):
-    """A thread, so that a database that hangs never holds up a signal."""
+class LiveIngest(threading.Thread):
+    """Ingests the folder over and over, in a thread, so that a hung database delays no signal."""
 
     def __init__(
         self,
-        db: Client,
+        database: Database,
         folder: DumpFolder,
         supervisor: Supervisor,
-        settings: Settings,
         name: str,
         is_name_given: bool,
         tags: Mapping[str, str],
         notify: Callable[[str], None],
     ) -> None:
-        super().__init__(name="tfarchive follower", daemon=True)
-        self._db = db
+        super().__init__(name="tfarchive ingest", daemon=True)
+        self._db = Client(database, on_connect=catch_up)
         self._folder = folder
         self._supervisor = supervisor
-        self._settings = settings
+        self._settings = supervisor.settings
         self._naming: IngestChoices = {"name": name} if is_name_given else {"default_name": name}
         self._notify = notify
         self._finishing = threading.Event()
-        self._faults = FaultWatch()
-        self.tags = dict(tags)
-        self.report = IngestReport()
+        self._faults = FaultDetector()
+        self._tags = dict(tags)
+        self._report = IngestReport()
         self.archived: Run | None = None
         # Why the latest attempt failed.
         self.failure: Exception | None = None
         self.is_complete = False
-        self.caveat_kinds: list[str] = []
+        self._caveat_kinds: list[str] = []
 
     def connect(self) -> None:
-        """A refusal is raised, since waiting will not mend it. An outage is borne."""
+        """Tries the database. Only a refusal is raised: an outage may pass."""
         try:
             self._db.database.connect(own_session=True).close()
         except UnavailableError as error:
-            self._failed(error)
+            self._note_failure(error)
 
     def finish(self) -> None:
         """Asks for one last ingest."""
@@ -71,23 +73,37 @@ class Follower(threading.Thread):
             while not self._finishing.wait(pause):
                 started = time.monotonic()
                 # A capture is one message, and looks damaged until it is whole.
-                if self._settings.mode != PROFILE or "captured" in self._supervisor.events:
-                    self._attempt(self._catch_up)
+                is_profile = self._settings.mode is Mode.PROFILE
+                if not is_profile or Event.CAPTURED in self._supervisor.events:
+                    self._attempt(self._ingest_and_watch)
                 pause = (time.monotonic() - started) * _PAUSE_PER_BUSY_SECOND
-                if self._faults.is_in_doubt and self.failure is None:
+                if self._faults.is_unconfirmed and self.failure is None:
                     pause = 0
                 pause = min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
             self.is_complete = self._attempt(self._ingest)
+
+    def what_is_missing(self) -> str | None:
+        """Why the archive holds less than the files do, after the last ingest."""
+        run, report = self.archived, self._report
+        if report.deleted or (run and run.pruned_at):
+            return "The run was deleted or pruned while it was being recorded."
+        if report.problems or report.known_problems:
+            return "Some of the files are damaged: see the view ingest_problems."
+        if run is None or report.waiting:
+            return "The dump has no whole metadata record, and cannot be archived without one."
+        if "values_left_out" in self._caveat_kinds:
+            return "Some values were too large for the archive."
+        return None
 
     def _attempt(self, work: Callable[[], None]) -> bool:
         try:
             work()
         except Exception as error:  # Not even a bug of ours may cost the training or its dump.
-            self._failed(error)
+            self._note_failure(error)
             return False
         return True
 
-    def _failed(self, error: Exception) -> None:
+    def _note_failure(self, error: Exception) -> None:
         if self.failure is None and not self._finishing.is_set():
             unwatched = " No fault can stop it meanwhile." if self._settings.stop_on_fault else ""
             self._notify(
@@ -96,14 +112,14 @@ class Follower(threading.Thread):
             )
         self.failure = error
 
-    def _catch_up(self) -> None:
+    def _ingest_and_watch(self) -> None:
         self._ingest()
         if not self._settings.stop_on_fault or self.archived is None:
             return
         # Without its ops' records, any tensor looks like a result.
-        if "unresolved_ops" in self.caveat_kinds:
+        if "unresolved_ops" in self._caveat_kinds:
             return
-        if self._faults.is_sure(diagnose(self._db, self.archived)):
+        if self._faults.confirms(diagnose(self._db, self.archived)):
             self._supervisor.stop()
 
     def _ingest(self) -> None:
@@ -116,38 +132,41 @@ class Follower(threading.Thread):
         # Retries are for the last chance, unless the database is known to be away.
         retries = None if self._finishing.is_set() and self.failure is None else 0
         latest = ingest_paths(
-            self._db, *sources, **self._naming | {"tags": self.tags, "retries": retries}
+            self._db, *sources, **self._naming | {"tags": self._tags, "retries": retries}
         )
         for each in latest.renamed:
             self._notify(f"The earlier run {each.former_name} is now {each.name}.")
-        self.report = latest
+        self._report = latest
         is_news = self.archived is None or self.failure is not None
         self.failure = None
         self.archived = resolve(self._db, latest.runs[0].run_id) if latest.runs else None
-        self.caveat_kinds = caveats_of(self._db, [r.run_id for r in latest.runs]).column("kind")
+        self._caveat_kinds = caveats_of(self._db, [r.run_id for r in latest.runs]).column("kind")
         if is_news and self.archived and not self._finishing.is_set():
             self._notify(f"Archiving as {self.archived.name}.")
 
 
-class FaultWatch:
+class FaultDetector:
     """Tells a fault from what only looks like one because the rest is not written yet."""
 
     def __init__(self) -> None:
         self._last_seen: set[tuple[int, int | None]] = set()
         # A fault has been seen once, so the second look should come soon.
-        self.is_in_doubt = False
+        self.is_unconfirmed = False
 
-    def is_sure(self, diagnosis: Diagnosis) -> bool:
-        """It takes two looks: a call's record can reach the disk before the last of its traces."""
+    def confirms(self, diagnosis: Diagnosis) -> bool:
+        """Whether a fault is still there at a second look.
+
+        One look is not enough: a call's record can reach the disk before the last of its traces.
+        """
         seen = {(each.op_id, each.seq) for each in diagnosis.faults if not _may_be_a_mask(each)}
         is_confirmed = bool(seen & self._last_seen)
-        self.is_in_doubt = bool(seen) and not self._last_seen
+        self.is_unconfirmed = bool(seen) and not self._last_seen
         self._last_seen = seen
         return is_confirmed
 
 
 def _may_be_a_mask(fault: Origin) -> bool:
-    """Its step has not ended, or it is an eager -inf that no op has taken so far."""
+    """Whether its step has not ended, or it is an eager -inf that no op has taken so far."""
     kinds = fault.spread[-1].kinds if fault.spread else fault.kinds
     is_waiting = fault.fate == "result" and fault.graph == "(eager)" and kinds == ["-inf"]
     return fault.fate == "unfinished" or is_waiting

@@ -7,7 +7,7 @@ _GIT_TIMEOUT_SECONDS = 30
 
 
 def git_tags(script: Path | None) -> dict[str, str]:
-    """Of the script's repository, else the working directory's. What is unknown is left out."""
+    """Gives `commit` and `dirty`, where known, of the script's repository or else the current."""
     folders = [script if script.is_dir() else script.parent] if script else []
     for folder in (*folders, Path()):
         if commit := _git(folder, "rev-parse", "--verify", "HEAD"):

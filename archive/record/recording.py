@@ -1,89 +1,43 @@
-"""Running a program, and archiving what TensorFlow does in it."""
+"""Runs a program, and archives what TensorFlow does in it."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from archive.analysis.runs.names import check_name, check_tag
-from archive.analysis.runs.references import Run
 from archive.db.client import Client
 from archive.errors import UsageError
 from archive.formats.endings import EndingFile
-
-if TYPE_CHECKING:
-    from archive.record.folder import DumpFolder
-    from archive.record.live_ingest import Follower
-    from archive.record.settings import Settings
-    from archive.record.supervisor import Supervisor
-
-
-@dataclass(frozen=True)
-class Recorded:
-    """How a recording ended."""
-
-    settings: "Settings"
-    # The program's exit code, or minus the signal that killed it.
-    returncode: int
-    # None if nothing reached the archive.
-    run: Run | None
-    was_stopped: bool
-    # Where the files are; None if they were removed.
-    folder: Path | None
-    # What `tfarchive ingest` must be given, if the archive is still behind the files.
-    ingest_arguments: list[str] | None
-    # What went wrong, as sentences.
-    warnings: list[str]
-    # Why part of the program went unrecorded, such as a full disk.
-    recording_failure: str | None = None
+from archive.record.command import PythonCommand
+from archive.record.endings import completed_ending
+from archive.record.events import Event
+from archive.record.folder import DumpFolder
+from archive.record.live_ingest import LiveIngest
+from archive.record.provenance import git_tags
+from archive.record.report import Recorded
+from archive.record.settings import Settings
+from archive.record.signals import SignalRelay
+from archive.record.supervisor import Supervisor
 
 
 def record_program(
     db: Client,
     command: Sequence[str | os.PathLike[str]],
+    settings: Settings,
     *,
-    name: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    mode: str = "FULL_HEALTH",
-    keep: str | os.PathLike[str] | None = None,
-    stop_on_fault: bool = False,
-    op_regex: str | None = None,
-    dtypes: Iterable[str] = (),
-    profile_calls: int = 500,
-    profile_seconds: float = 20,
-    notify: Callable[[str], None] = lambda message: None,
+    name: str | None,
+    tags: Mapping[str, str],
+    keep: str | os.PathLike[str] | None,
+    notify: Callable[[str], None],
 ) -> Recorded:
-    """Runs a Python command, such as ["python", "train.py"], and archives it as it goes.
-
-    Whatever is raised is raised before the program starts. The program shares this process's
-    streams and, if this is the main thread, is given its signals. `notify` hears of events as
-    they happen, on any thread.
-    """
-    # Readers should not pay for importing these.
-    from archive.analysis.catching_up import catch_up
-    from archive.record.command import PythonCommand
-    from archive.record.folder import DumpFolder
-    from archive.record.live_ingest import Follower
-    from archive.record.provenance import git_tags
-    from archive.record.settings import Settings
-    from archive.record.signals import SignalRelay
-    from archive.record.supervisor import Supervisor
-
+    """Runs a Python command under the launcher, and archives its files as they grow."""
     if db.is_read_only:
         raise UsageError("This archive was opened read-only.")
-    settings = Settings(
-        mode.upper().replace("-", "_"),
-        op_regex,
-        (dtypes,) if isinstance(dtypes, str) else tuple(dtypes),
-        stop_on_fault,
-        profile_calls,
-        profile_seconds,
-    )
     program = PythonCommand.parse(command)
     is_name_given = name is not None
     name = program.run_name if name is None else name
-    tags = {**git_tags(program.script), **settings.filter_tags, **(tags or {})}
+    tags = {**git_tags(program.script), **settings.filter_tags, **tags}
     check_name(name)
     for key, value in tags.items():
         check_tag(key, value)
@@ -91,71 +45,55 @@ def record_program(
     with DumpFolder(None if keep is None else Path(keep)) as folder:
         folder.begin()
         supervisor = Supervisor(program, settings, folder.path, notify)
-        own_db = Client(db.database, on_connect=catch_up)
-        follower = Follower(own_db, folder, supervisor, settings, name, is_name_given, tags, notify)
-        follower.connect()
+        ingest = LiveIngest(db.database, folder, supervisor, name, is_name_given, tags, notify)
+        ingest.connect()
         with SignalRelay() as relay:
-            follower.start()
+            ingest.start()
             try:
                 returncode = supervisor.run(relay)
-                ending = _conclude(folder, supervisor, returncode)
+                ending = _ending(folder, supervisor, returncode)
                 failure = ending.recording_failure
                 try:
                     folder.end(ending)
                 except OSError as error:
                     failure = f"how the program ended could not be noted: {error.strerror}"
             finally:
-                follower.finish()
-            while follower.is_alive() and not relay.is_told_to_end:
-                follower.join(0.05)
+                ingest.finish()
+            while ingest.is_alive() and not relay.is_told_to_end:
+                ingest.join(0.05)
 
-        warnings = list(filter(None, [supervisor.events.xla_reminder()]))
-        sources, arguments = folder.sources(), None
+        warnings = list(filter(None, [supervisor.events.describe(Event.XLA)]))
         if not ending.has_data:
-            reason = supervisor.events.why_nothing_was_recorded()
-            warnings.append(f"Nothing was recorded: {reason}")
+            warnings.append(f"Nothing was recorded: {supervisor.events.why_nothing_was_recorded()}")
         elif failure:
             warnings.append(f"Only part of the program was recorded: {failure}.")
-        if sources and not follower.is_complete:
-            warnings.append(str(follower.failure or "Archiving was interrupted."))
-            labels = (f"--tag={key}={value}" for key, value in follower.tags.items())
-            arguments = [*map(str, sources), f"--name={name}", *labels]
-        elif sources and (loss := _what_is_missing(follower)):
-            warnings.append(loss)
+        sources, arguments = folder.sources(), None
+        if sources and not ingest.is_complete:
+            warnings.append(str(ingest.failure or "Archiving was interrupted."))
+            tag_options = (f"--tag={key}={value}" for key, value in tags.items())
+            arguments = [*map(str, sources), f"--name={name}", *tag_options]
+        elif sources and (missing := ingest.what_is_missing()):
+            warnings.append(missing)
         elif keep is None:
             folder.remove()
-    kept = folder.path if sources and folder.path.exists() else None
     return Recorded(
-        settings,
-        returncode,
-        follower.archived,
-        supervisor.was_stopped,
-        kept,
-        arguments,
-        warnings,
-        failure,
+        settings=settings,
+        returncode=returncode,
+        run=ingest.archived,
+        was_stopped=supervisor.was_stopped,
+        folder=folder.path if sources and folder.path.exists() else None,
+        ingest_arguments=arguments,
+        warnings=warnings,
+        recording_failure=failure,
     )
 
 
-def _conclude(folder: "DumpFolder", supervisor: "Supervisor", returncode: int) -> EndingFile:
-    from archive.record.endings import conclude
-
+def _ending(folder: DumpFolder, supervisor: Supervisor, returncode: int) -> EndingFile:
     events = supervisor.events
     # A capture that was cut short cannot be read at all.
-    has_capture = "captured" in events and not events.failure and folder.has_capture()
-    ending = conclude(folder.begun, returncode, supervisor.raised, supervisor.was_stopped)
-    has_data = folder.has_dump() or has_capture
-    return replace(ending, has_data=has_data, recording_failure=events.failure)
-
-
-def _what_is_missing(follower: "Follower") -> str | None:
-    run, report = follower.archived, follower.report
-    if report.deleted or (run and run.pruned_at):
-        return "The run was deleted or pruned while it was being recorded."
-    if report.problems or report.known_problems:
-        return "Some of the files are damaged: see the view ingest_problems."
-    if run is None or report.waiting:
-        return "The dump has no whole metadata record, and cannot be archived without one."
-    if "values_left_out" in follower.caveat_kinds:
-        return "Some values were too large for the archive."
-    return None
+    has_capture = Event.CAPTURED in events and not events.failure and folder.has_capture()
+    return replace(
+        completed_ending(folder.unfinished, returncode, supervisor.raised, supervisor.was_stopped),
+        has_data=folder.has_dump() or has_capture,
+        recording_failure=events.failure,
+    )

@@ -2,24 +2,36 @@
 
 import re
 from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
 
 from archive.errors import UsageError
-from archive.formats.tensors.dtypes import DTYPES, Kind
 
-PROFILE = "PROFILE"
-_HEALTH_MODES = ("FULL_HEALTH", "CONCISE_HEALTH", "CURT_HEALTH", "FULL_TENSOR")
-MODES = (*_HEALTH_MODES, "SHAPE", "NO_TENSOR", PROFILE)
 
-_DTYPE_NAMES = [
-    dtype.name
-    for dtype in DTYPES.values()
-    if dtype.kind is not Kind.OPAQUE and not dtype.name.endswith("_ref")
-]
+class Mode(StrEnum):
+    """One of the debugger's modes, by TensorFlow's name for it, or the profiler."""
+
+    FULL_HEALTH = "FULL_HEALTH"
+    CONCISE_HEALTH = "CONCISE_HEALTH"
+    CURT_HEALTH = "CURT_HEALTH"
+    FULL_TENSOR = "FULL_TENSOR"
+    SHAPE = "SHAPE"
+    NO_TENSOR = "NO_TENSOR"
+    PROFILE = "PROFILE"
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        try:
+            return cls(name.upper().replace("-", "_"))
+        except ValueError:
+            raise UsageError(f"The mode must be one of {', '.join(cls).lower()}.") from None
 
 
 @dataclass(frozen=True)
 class Settings:
-    mode: str = "FULL_HEALTH"
+    """What to record. `Archive.record` and the command take their defaults from here."""
+
+    mode: Mode = Mode.FULL_HEALTH
     op_regex: str | None = None
     dtypes: tuple[str, ...] = ()
     stop_on_fault: bool = False
@@ -28,18 +40,17 @@ class Settings:
     profile_seconds: float = 20
 
     def __post_init__(self) -> None:
-        if self.mode not in MODES:
-            raise UsageError(f"The mode must be one of {', '.join(MODES).lower()}.")
-        if self.stop_on_fault and not self.shows_health:
+        if self.stop_on_fault and self.mode in (Mode.SHAPE, Mode.NO_TENSOR, Mode.PROFILE):
             raise UsageError(f"The mode {self.mode.lower()} cannot show a fault to stop on.")
-        if self.mode == PROFILE and (self.op_regex or self.dtypes):
+        is_profile = self.mode is Mode.PROFILE
+        if is_profile and (self.op_regex or self.dtypes):
             raise UsageError("The profiler takes no filter by op or dtype.")
         limits = (self.profile_calls, self.profile_seconds)
-        if self.mode != PROFILE and limits != (Settings.profile_calls, Settings.profile_seconds):
+        if not is_profile and limits != (Settings.profile_calls, Settings.profile_seconds):
             raise UsageError("The limits of a profile need --mode profile.")
         if not all(limit > 0 for limit in limits):
             raise UsageError("The limits of a profile must be above 0.")
-        if unknown := [name for name in self.dtypes if name not in _DTYPE_NAMES]:
+        if unknown := [name for name in self.dtypes if not _is_dtype(name)]:
             raise UsageError(f"{unknown[0]!r} is not a dtype such as float32, bfloat16 or int64.")
         try:
             re.compile(self.op_regex or "")
@@ -47,11 +58,14 @@ class Settings:
             raise UsageError(f"{self.op_regex!r} is not a regular expression: {error}.") from None
 
     @property
-    def shows_health(self) -> bool:
-        return self.mode in _HEALTH_MODES
-
-    @property
     def filter_tags(self) -> dict[str, str]:
-        """A dump does not say what was filtered out of it, so the run's tags do."""
+        """The filters as tags for the run, since a dump does not say what was left out of it."""
         filters = {"op_regex": self.op_regex, "dtypes": ",".join(self.dtypes)}
         return {key: value for key, value in filters.items() if value}
+
+
+def _is_dtype(name: str) -> bool:
+    from archive.formats.tensors.dtypes import DTYPES, Kind  # Every command imports this module.
+
+    names = {dtype.name for dtype in DTYPES.values() if dtype.kind is not Kind.OPAQUE}
+    return name in names and not name.endswith("_ref")

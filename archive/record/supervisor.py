@@ -12,7 +12,12 @@ from pathlib import Path
 
 from archive.errors import UsageError
 from archive.record.command import PythonCommand
-from archive.record.endings import EXCEPTION_FILES, RESERVED_BYTES, Raised, read_exception
+from archive.record.endings import (
+    EXCEPTION_FILES,
+    RESERVED_BYTES,
+    UncaughtException,
+    read_exception,
+)
 from archive.record.events import LauncherEvents
 from archive.record.settings import Settings
 from archive.record.signals import SignalRelay
@@ -32,11 +37,12 @@ class Supervisor:
         folder: Path,
         notify: Callable[[str], None],
     ) -> None:
+        self.settings = settings
         self._command = command
         self._notify = notify
         self._stop = threading.Event()
         self.was_stopped = False
-        self.raised: Raised | None = None
+        self.raised: UncaughtException | None = None
         try:
             self._control = tempfile.TemporaryDirectory(prefix="tfarchive-launcher-")
             control = Path(self._control.name)
@@ -53,7 +59,7 @@ class Supervisor:
         self._stop.set()
 
     def run(self, relay: SignalRelay) -> int:
-        """Gives the program's exit code, or minus the signal that killed it."""
+        """Runs the program, and gives its exit code, or minus the signal that killed it."""
         with self._control as control:
             program = self._start(Path(control))
             try:

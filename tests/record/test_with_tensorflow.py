@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from archive.record.settings import MODES
+from archive.record.settings import Mode
 from tests.record.harness import finish, outage, record, recording, suggested_command, wait_for
 from tests.support.cli import tfarchive
 from tests.support.samples import ROOT, sample
@@ -57,7 +57,7 @@ def test_a_program_that_raises_keeps_its_traceback_and_its_last_call(archive, db
     assert "circular_buffer_size" not in result.stderr
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", Mode)
 def test_ordinary_programs_work_and_save_nothing_of_ours(archive, db_url, tmp_path, mode):
     result = record(db_url, "--mode", mode, PYTHON, PROGRAMS / "ordinary.py", "saved", cwd=tmp_path)
     assert "FAILED" not in result.stdout, result.stdout

@@ -1,19 +1,26 @@
 """`tfarchive record`."""
 
+import resource
+import signal
+import sys
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from archive import parsing
-from archive.cli import options
+from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.errors import ExitCode
+from archive.record.settings import Settings
 
 SECTION = Section.ADD
 POSITION = 20
 
 app = typer.Typer()
+
+_DEFAULT_MODE = Settings.mode.lower()
 
 Command = Annotated[
     list[str],
@@ -68,13 +75,13 @@ def record(
     command: Command,
     name: Name = None,
     tag: Tags = None,
-    mode: Mode = "full_health",
+    mode: Mode = _DEFAULT_MODE,
     keep: Keep = None,
     stop_on_fault: StopOnFault = False,
     op_regex: OpRegex = None,
     dtype: Dtypes = None,
-    profile_calls: ProfileCalls = 500,
-    profile_seconds: ProfileSeconds = 20,
+    profile_calls: ProfileCalls = Settings.profile_calls,
+    profile_seconds: ProfileSeconds = Settings.profile_seconds,
 ) -> None:
     """Run a TensorFlow program, and archive it as it goes.
 
@@ -83,7 +90,8 @@ def record(
     this command writes to stderr alone. If the program succeeds but recording fails, as on a full
     disk, the exit code is 4.
     """
-    from archive.cli import record_output
+    from archive.analysis.faults.report import describe
+    from archive.record.report import describe_recording
 
     with options.open_archive() as archive:
         recorded = archive.record(
@@ -97,9 +105,16 @@ def record(
             dtypes=[each.strip() for given in dtype or () for each in given.split(",")],
             profile_calls=profile_calls,
             profile_seconds=profile_seconds,
-            notify=record_output.tell,
+            notify=_tell,
         )
-        has_fault = record_output.print_ending(archive, recorded)
+        has_fault = False
+        for part in describe_recording(recorded, archive.database, archive.why):
+            if isinstance(part, str):
+                _tell(part)
+            else:
+                has_fault = part.verdict == "fault"
+                with redirect_stdout(sys.stderr), suppress(OSError):  # Stdout is the program's.
+                    output.print_report(describe(part))
     # A short job may end before it can be stopped, and the verdict should not hang on that.
     if recorded.was_stopped or (stop_on_fault and has_fault and recorded.returncode == 0):
         raise typer.Exit(ExitCode.FINDING)
@@ -110,11 +125,13 @@ def record(
     raise typer.Exit(recorded.returncode)
 
 
-def _die_of(number: int) -> None:
-    """As the program did: a shell's loop ends on a death by Ctrl-C, and not on the code 130."""
-    import resource
-    import signal
+def _tell(message: str) -> None:
+    with suppress(OSError):  # A closed terminal is no reason to end the program.
+        output.notice(f"tfarchive: {message}")
 
+
+def _die_of(number: int) -> None:
+    """Dies of the program's signal: a shell's loop ends on a death by Ctrl-C, not on code 130."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would overwrite the program's.
     if number != signal.SIGKILL:
         signal.signal(number, signal.SIG_DFL)

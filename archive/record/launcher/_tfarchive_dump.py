@@ -8,35 +8,37 @@ import os
 import resource
 import tempfile
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ._tfarchive_probes import SessionProbes, adding_probes, keep_probes_out_of_gradients
+from ._tfarchive_probes import (
+    SessionProbes,
+    adding_probes,
+    keep_probes_out_of_gradients,
+    tensorflow,
+)
 from ._tfarchive_saving import strip_what_is_saved
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 # The debugger's summary op has no kernel for these, and would raise in the program.
 _NARROW_FLOATS = ("float8", "float6", "float4")
 
 
 class Dump:
-    def __init__(self, settings: dict[str, Any], tell: Callable[..., None]) -> None:
+    def __init__(self, settings: dict[str, Any], report: Callable[..., None]) -> None:
         self._settings = settings
-        self._tell = tell
-        self._is_abandoned = False
+        self._report = report
+        self._is_disabled = False
         self._graphs: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._control_flow = import_module("tensorflow.python.ops.control_flow_util")
-        self._config = import_module("tensorflow.python.framework.config")
+        self._control_flow = tensorflow("ops.control_flow_util")
+        self._config = tensorflow("framework.config")
 
         # First, so that nothing is recorded with a TensorFlow whose saving cannot be kept clean.
         strip_what_is_saved()
         keep_probes_out_of_gradients()
 
-        dumping = import_module("tensorflow.python.debug.lib.dumping_callback")
+        dumping = tensorflow("debug.lib.dumping_callback")
         silenced = logging.root.manager.disable
         logging.disable(max(silenced, logging.INFO))
         try:
@@ -45,7 +47,7 @@ class Dump:
                 tensor_debug_mode=settings["mode"],
                 circular_buffer_size=-1,
                 op_regex=settings["op_regex"],
-                tensor_dtypes=self._wants,
+                tensor_dtypes=self._is_recorded_dtype,
             )
         finally:
             logging.disable(silenced)
@@ -58,14 +60,14 @@ class Dump:
     def on_op(
         self, op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any, graph: Any
     ) -> None:
-        if self._is_abandoned:
+        if self._is_disabled:
             return
         if graph is None:
             self._write_op(op_type, inputs, attrs, outputs, op_name=op_name)
             return
         if graph not in self._graphs:
             self._graphs.add(graph)
-            self._look_for_xla(graph)
+            self._report_xla(graph)
         if not _is_saved_with_iterators(graph):
             self._session_probes.order(graph, op_type, op_name, inputs)
             with adding_probes(graph, outputs):
@@ -79,9 +81,9 @@ class Dump:
 
     tick = save
 
-    def abandon(self) -> None:
-        """A forked child shares the files and copies their buffers, and must write nothing."""
-        self._is_abandoned = True
+    def disable_in_child(self) -> None:
+        """Keeps a forked child, which shares the files and copies their buffers, from writing."""
+        self._is_disabled = True
         with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
             files = [path.stat() for path in Path(self._settings["folder"]).glob("tfdbg_events.*")]
             for descriptor in [int(path.name) for path in Path("/dev/fd").iterdir()]:
@@ -89,25 +91,25 @@ class Dump:
                     if any(os.path.samestat(os.fstat(descriptor), file) for file in files):
                         os.dup2(nowhere.fileno(), descriptor, inheritable=False)
 
-    def _wants(self, dtype: Any) -> bool:
+    def _is_recorded_dtype(self, dtype: Any) -> bool:
         if dtype._is_ref_dtype:  # A variable itself, which may not have a value yet.
             return False
         if self._settings["mode"] != "FULL_TENSOR" and dtype.name.startswith(_NARROW_FLOATS):
             return False
         return not self._settings["dtypes"] or dtype.base_dtype.name in self._settings["dtypes"]
 
-    def _look_for_xla(self, graph: Any) -> None:
+    def _report_xla(self, graph: Any) -> None:
         flags = dict(flag.partition("=")[::2] for flag in os.getenv("TF_XLA_FLAGS", "").split())
         if self._control_flow.GraphOrParentsInXlaContext(graph):
-            self._tell("xla", getattr(graph, "name", ""))
+            self._report("xla", getattr(graph, "name", ""))
         elif flags.get("--tf_xla_auto_jit", "0") not in ("0", "-1"):
-            self._tell("auto_jit", "TF_XLA_FLAGS")
+            self._report("auto_jit", "TF_XLA_FLAGS")
         elif self._config.get_optimizer_jit():
-            self._tell("auto_jit", "tf.config.optimizer.set_jit")
+            self._report("auto_jit", "tf.config.optimizer.set_jit")
 
 
 def _require_room(folder: Path) -> None:
-    """TensorFlow drops what it cannot write and says nothing, so this raises in its place."""
+    """Raises if the folder can take no more: TensorFlow silently drops what it cannot write."""
     limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
     if any(0 <= limit <= path.stat().st_size for path in folder.glob("tfdbg_events.*")):
         raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
@@ -116,7 +118,10 @@ def _require_room(folder: Path) -> None:
 
 
 def _is_saved_with_iterators(graph: Any) -> bool:
-    """A dataset that `map` gives as an element goes into checkpoints whole, by way of C++ alone."""
+    """Whether the graph is of a dataset that `map` gives as an element.
+
+    Such a dataset goes into checkpoints whole, by way of C++ alone, so it must get no probes.
+    """
     names = []
     while graph is not None:
         names.append(getattr(graph, "name", ""))

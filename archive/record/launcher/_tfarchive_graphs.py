@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from ._tfarchive_probes import is_probe
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
 
 # TensorFlow picks the first of each pair because a probe has state.
 _WITHOUT_STATE = {
@@ -81,7 +79,7 @@ def _strip_nodes(nodes: Any) -> bool:
         return False
 
     def awaited(edge: str) -> Iterator[str]:
-        """Ops with state run in a chain, which must stay whole when probes leave it."""
+        """Follows a control edge past probes, so that ops with state keep their order."""
         waiting, seen = [edge], set()
         while waiting:
             edge = waiting.pop()

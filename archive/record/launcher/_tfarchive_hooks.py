@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import faulthandler
 import functools
@@ -11,48 +12,46 @@ import select
 import signal
 import sys
 import threading
-from importlib import import_module
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._tfarchive_dump import Dump
+from ._tfarchive_probes import tensorflow, wrap
 from ._tfarchive_profile import Profile
-from ._tfarchive_startup import report, report_uncaught
+from ._tfarchive_startup import report_event, report_uncaught
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-TICK_SECONDS = 0.5
+_TICK_SECONDS = 0.5
 
 
 def begin(control: str) -> None:
     settings = json.loads(Path(control, "settings").read_bytes())
-    told = set()
+    reported = set()
 
-    def tell(event: str, detail: str = "") -> None:
-        if event not in told:
-            told.add(event)
-            report(control, event, detail)
+    def report(event: str, detail: str = "") -> None:
+        if event not in reported:
+            reported.add(event)
+            report_event(control, event, detail)
 
-    recorder = (Profile if settings["mode"] == "PROFILE" else Dump)(settings, tell)
-    _Session(recorder, tell, control).start()
-    tell("recording")
+    recorder = (Profile if settings["mode"] == "PROFILE" else Dump)(settings, report)
+    _ProcessHooks(recorder, report, control).install()
+    report("recording")
 
 
-class _Session:
-    def __init__(self, recorder: Dump | Profile, tell: Callable[..., None], control: str) -> None:
+class _ProcessHooks:
+    def __init__(self, recorder: Dump | Profile, report: Callable[..., None], control: str) -> None:
         self._control = control
         self._recorder = recorder
-        self._tell = tell
+        self._report = report
         self._pid = os.getpid()
-        self._op_callbacks = import_module("tensorflow.python.framework.op_callbacks")
+        self._op_callbacks = tensorflow("framework.op_callbacks")
 
-    def start(self) -> None:
-        self._follow_threads()
+    def install(self) -> None:
+        self._attach_to_threads()
         self._catch_sigterm()
-        self._save_before_sudden_ends()
+        self._save_before_abrupt_exits()
         atexit.register(self._prepare_to_end)
-        os.register_at_fork(after_in_child=self._leave_to_parent)
+        os.register_at_fork(after_in_child=self._disable_in_child)
 
     def _prepare_to_end(self) -> None:
         self._attempt(self._recorder.save)
@@ -64,7 +63,7 @@ class _Session:
             try:
                 action()
             except Exception as error:
-                self._tell("failed", f"{type(error).__name__}: {error}")
+                self._report("failed", f"{type(error).__name__}: {error}")
 
     def _attach(self) -> None:
         self._op_callbacks.add_op_callback(self._on_op)
@@ -81,12 +80,12 @@ class _Session:
         try:
             self._recorder.on_op(op_type, inputs, attrs, outputs, op_name, graph)
         except Exception as error:  # It spoils the recording, and must not end the program.
-            self._tell("failed", f"{type(error).__name__}: {error}")
+            self._report("failed", f"{type(error).__name__}: {error}")
         # TensorFlow gives a tuple, and uses what comes back where the op itself returns a list.
         return outputs if graph is None or outputs is None else list(outputs)
 
-    def _follow_threads(self) -> None:
-        """TensorFlow keeps op callbacks by thread, and only a thread can add its own."""
+    def _attach_to_threads(self) -> None:
+        """Has every thread add the op callback, which TensorFlow keeps for each separately."""
         profiler = getattr(threading, "_profile_hook", None)
 
         def on_thread_start(*_: object) -> None:
@@ -99,40 +98,39 @@ class _Session:
         # Threads that are running already are met when they first make a tensor or call a function.
         earlier = {thread.ident for thread in threading.enumerate()} - {threading.get_ident()}
         if earlier:
-            context = import_module("tensorflow.python.eager.context").Context
-            initialize = context.ensure_initialized
 
-            def ensure_initialized(instance: object) -> None:
+            def ensure_initialized(initialize: Any, context: object) -> None:
                 if threading.get_ident() in earlier:
                     earlier.remove(threading.get_ident())
                     self._attach()
-                initialize(instance)
+                initialize(context)
 
-            context.ensure_initialized = ensure_initialized
+            wrap(tensorflow("eager.context").Context, "ensure_initialized", ensure_initialized)
 
     def _catch_sigterm(self) -> None:
-        """A Python handler would wait for TensorFlow to return, and the program would see it.
+        """Has SIGTERM wake our thread, through faulthandler's handler and a pipe.
 
-        faulthandler's is in C, and writes to a pipe. A handler of the program's simply replaces it.
+        A Python handler would wait for TensorFlow to return, and the program would see it. This one
+        is in C, and a handler of the program's simply replaces it.
         """
-        alarm, bell = os.pipe()
-        os.set_blocking(bell, False)
+        read_end, write_end = os.pipe()
+        os.set_blocking(write_end, False)
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            faulthandler.register(signal.SIGTERM, bell, all_threads=True)
+            faulthandler.register(signal.SIGTERM, write_end, all_threads=True)
         # Not through `threading`, whose list of threads some programs wait to see empty.
-        import_module("_thread").start_new_thread(self._keep_watch, (alarm,))
+        _thread.start_new_thread(self._tick_until_sigterm, (read_end,))
 
-    def _keep_watch(self, alarm: int) -> None:
+    def _tick_until_sigterm(self, read_end: int) -> None:
         poll = select.poll()
-        poll.register(alarm, select.POLLIN)
-        while not (events := poll.poll(TICK_SECONDS * 1000)) or events[0][1] != select.POLLIN:
+        poll.register(read_end, select.POLLIN)
+        while not (events := poll.poll(_TICK_SECONDS * 1000)) or events[0][1] != select.POLLIN:
             if events:  # The program closed every descriptor.
-                poll.unregister(alarm)
+                poll.unregister(read_end)
             self._attempt(self._recorder.tick)
         self._prepare_to_end()
         os.kill(self._pid, signal.SIGTERM)
 
-    def _save_before_sudden_ends(self) -> None:
+    def _save_before_abrupt_exits(self) -> None:
         def is_fatal(number: int) -> bool:
             endings = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
             return number == signal.SIGKILL or (
@@ -145,20 +143,17 @@ class _Session:
         self._save_before(signal, "raise_signal", is_fatal)
 
     def _save_before(self, module: Any, name: str, is_the_end: Callable[..., bool]) -> None:
-        original = getattr(module, name)
-
-        @functools.wraps(original)
-        def saving(*arguments: Any, **keywords: Any) -> Any:
+        def saving(original: Any, *arguments: Any, **keywords: Any) -> Any:
             if is_the_end(*arguments):
                 self._prepare_to_end()
             return original(*arguments, **keywords)
 
-        saving.__module__ = module.__name__  # Where pickle looks for it.
-        setattr(module, name, saving)
+        wrap(module, name, saving)
+        getattr(module, name).__module__ = module.__name__  # Where pickle looks for it.
 
-    def _leave_to_parent(self) -> None:
+    def _disable_in_child(self) -> None:
         _release_sigterm()
-        self._recorder.abandon()
+        self._recorder.disable_in_child()
 
 
 def _release_sigterm() -> None:

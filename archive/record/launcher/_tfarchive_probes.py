@@ -7,19 +7,17 @@ graph that the program made.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
 
 SCOPE = "tfarchive_probe/"
 
 
 def is_probe(name: str) -> bool:
-    """Inlining and importing put more scopes in front."""
+    """Whether the name is a probe's. Inlining and importing put more scopes in front."""
     return SCOPE in name
 
 
@@ -40,7 +38,10 @@ def tensorflow(module: str) -> Any:
 
 @contextmanager
 def adding_probes(graph: Any, tensors: Any) -> Iterator[None]:
-    """A gradient puts some ops into the forward loop, and their probes must be there too."""
+    """Puts new ops into the probes' scope, and into the branch or loop of their tensors.
+
+    A gradient puts some ops into the forward loop, and their probes must be there too.
+    """
     context = graph._get_control_flow_context()
     if tensors:
         graph._set_control_flow_context(tensors[0].op._get_control_flow_context())
@@ -52,7 +53,7 @@ def adding_probes(graph: Any, tensors: Any) -> Iterator[None]:
 
 
 def keep_probes_out_of_gradients() -> None:
-    """The gradient of a branch or loop would make an output of every tensor in it."""
+    """Hides probes from the gradient of a branch or loop, which would make outputs of them."""
 
     def without_probes(original: Any, graph: Any) -> list[Any]:
         return [tensor for tensor in original(graph) if not is_probe(tensor.name)]
@@ -73,10 +74,10 @@ class SessionProbes:
         self._probes: WeakKeyDictionary[Any, dict[str, str]] = WeakKeyDictionary()
         # For each session, the probes that each request passes.
         self._targets: WeakKeyDictionary[Any, dict[Any, list[Any]]] = WeakKeyDictionary()
-        callback._process_v1_graph_mode_tensor = self._note
+        callback._process_v1_graph_mode_tensor = self._note_probe
         wrap(tensorflow("client.session").BaseSession, "_do_run", self._run)
 
-    def _note(self, op_type: str, tensor: Any, probe: Any, mode: Any) -> Any:
+    def _note_probe(self, op_type: str, tensor: Any, probe: Any, mode: Any) -> Any:
         self._probes.setdefault(tensor.graph, {})[tensor.name] = probe.op.name
         # These lists of a branch's or loop's tensors are saved with the graph.
         context = probe.op._get_control_flow_context()

@@ -5,21 +5,20 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from ._tfarchive_probes import tensorflow
 
 # Where a Python thread waits while TensorFlow runs a function or a Session.
 _WAITING_FOR_TENSORFLOW = ("quick_execute", "_call_tf_sessionrun")
 
 
 class Profile:
-    def __init__(self, settings: dict[str, Any], tell: Callable[..., None]) -> None:
+    def __init__(self, settings: dict[str, Any], report: Callable[..., None]) -> None:
         self._settings = settings
-        self._tell = tell
-        self._profiler: Any = import_module("tensorflow.python.profiler.profiler_v2")
+        self._report = report
+        self._profiler: Any = tensorflow("profiler.profiler_v2")
         self._lock = threading.RLock()
         self._session: Any = None
         self._is_over = False
@@ -28,7 +27,7 @@ class Profile:
         self._busy_seconds = 0.0
         self._last_tick = time.monotonic()
         self._new_session = self._profiler._pywrap_profiler.ProfilerSession
-        self._profiler._pywrap_profiler.ProfilerSession = self._give_way
+        self._profiler._pywrap_profiler.ProfilerSession = self._session_for_program
 
     def on_op(
         self, op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any, graph: Any
@@ -45,7 +44,7 @@ class Profile:
                 self._end("calls")
 
     def tick(self) -> None:
-        """Time counts only while ops run, so that loading data does not use the capture up."""
+        """Ends the capture when its time is up. Time counts only while ops run."""
         now = time.monotonic()
         elapsed, self._last_tick = now - self._last_tick, now
         if self._session is None:
@@ -60,7 +59,7 @@ class Profile:
     def save(self) -> None:
         self._end("exit")
 
-    def abandon(self) -> None:
+    def disable_in_child(self) -> None:
         self._is_over = True
         self._profiler._pywrap_profiler.ProfilerSession = self._new_session
 
@@ -74,7 +73,7 @@ class Profile:
                 self._session = session
             except Exception as error:
                 self._is_over = True
-                self._tell("failed", f"{type(error).__name__}: {error}")
+                self._report("failed", f"{type(error).__name__}: {error}")
 
     def _end(self, cause: str) -> None:
         with self._lock:
@@ -84,11 +83,11 @@ class Profile:
             session, self._session = self._session, None
             try:
                 session.export_to_tb()
-                self._tell("captured", cause)
+                self._report("captured", cause)
             except Exception as error:
-                self._tell("failed", f"{type(error).__name__}: {error}")
+                self._report("failed", f"{type(error).__name__}: {error}")
 
-    def _give_way(self) -> Any:
-        """TensorFlow allows one profiler at a time, and the program's own comes first."""
+    def _session_for_program(self) -> Any:
+        """Ends our capture when the program starts its own: TensorFlow allows one at a time."""
         self._end("program")
         return self._new_session()

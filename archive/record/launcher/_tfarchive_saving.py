@@ -53,14 +53,14 @@ def _as_graph_def(original: Any, *arguments: Any, **keywords: Any) -> Any:
 
 
 def _create_meta_graph_def(original: Any, *arguments: Any, **keywords: Any) -> Any:
-    """An export of one scope, or without devices, puts its graph together op by op."""
+    """Strips an export of one scope, or without devices, which is put together op by op."""
     if keywords.get("graph_def") is not None:
         _strip(keywords["graph_def"])
     return original(*arguments, **keywords)
 
 
 def _import_graph_def(original: Any, graph: Any, *arguments: Any, **keywords: Any) -> Any:
-    """A function that comes back stripped may not share its name with the one that has probes."""
+    """Renames stripped functions on import, if their originals with probes are registered."""
     context = tensorflow("eager.context").context()
     target = tensorflow("framework.ops").get_default_graph()
 
@@ -157,7 +157,7 @@ def _serialize_dataset(
 
 
 def _dataset_has_state(graph: Any) -> bool:
-    """As tf.data judges it, which excuses assertions and its own ops."""
+    """Whether tf.data would find state. It excuses assertions and its own ops."""
     return any(
         _has_state(node.op)
         and node.op not in ("Assert", "If", "While")
@@ -168,7 +168,7 @@ def _dataset_has_state(graph: Any) -> bool:
 
 
 def _with_stripped_dataset(original: Any, dataset: Any, *arguments: Any, **keywords: Any) -> Any:
-    """A snapshot is filed under a hash of its dataset's graph, and a service is sent the graph."""
+    """Strips a dataset for a snapshot, which hashes its graph, or a service, which is sent it."""
     if _is_eager():
         datasets = tensorflow("ops.gen_dataset_ops")
         graph = _parse(datasets.dataset_to_graph_v2.__wrapped__(dataset, _IGNORE_STATE))
@@ -183,7 +183,7 @@ def _with_stripped_dataset(original: Any, dataset: Any, *arguments: Any, **keywo
 def _serialize_iterator(
     original: Any, iterator: Any, external_state_policy: int = 0, name: Any = None
 ) -> Any:
-    """tf.data refuses to checkpoint a function with state, but a probe has none worth saving."""
+    """Lets tf.data checkpoint a function whose only state is its probes."""
     if _is_eager() and external_state_policy == _REFUSE_STATE:
         try:
             return original(iterator, external_state_policy, name)

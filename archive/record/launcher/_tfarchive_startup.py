@@ -1,4 +1,4 @@
-"""Covers the launcher's tracks, and waits for the program to import TensorFlow.
+"""Takes the launcher out of the environment, and waits for the program to import TensorFlow.
 
 It imports only what Python has built in or loaded: the program may have modules of other names.
 """
@@ -27,11 +27,11 @@ def install() -> None:
     sys.path.remove(_HERE)
     sys.meta_path.insert(0, _ImportWatcher(control))
     _watch_for_exceptions(control)
-    report(control, "started", sys.executable)
+    report_event(control, "started", sys.executable)
 
 
-def report(control: str, event: str, detail: str = "") -> None:
-    """Tells the supervisor, by a file: a pipe would be one more descriptor for the program."""
+def report_event(control: str, event: str, detail: str = "") -> None:
+    """Tells the supervisor of an Event, by a file: the program would see a pipe's descriptor."""
     line = f"{event} {' '.join(detail.splitlines())[:_DETAIL_LENGTH]}\n"
     try:
         with open(os.path.join(control, "events"), "ab") as events:
@@ -41,7 +41,7 @@ def report(control: str, event: str, detail: str = "") -> None:
 
 
 def report_uncaught(control: str) -> None:
-    """Python leaves the exception in `sys`, whichever hook the program has for showing it."""
+    """Reports the uncaught exception, which Python leaves in `sys` whatever hook showed it."""
     if (error := getattr(sys, "last_value", None)) is not None:
         _report_exception(os.path.join(control, "exception"), error, None)
 
@@ -66,7 +66,7 @@ def _watch_for_exceptions(control: str) -> None:
 
 
 def _report_exception(path: str, error: BaseException, thread: "str | None") -> None:
-    """Writes over the file's blanks, since there may be no room for more."""
+    """Writes the exception over the file's blanks, since the disk may be full."""
     frames, link = [], error.__traceback__
     while link:
         code = link.tb_frame.f_code
@@ -89,6 +89,8 @@ def _report_exception(path: str, error: BaseException, thread: "str | None") -> 
 
 
 class _ImportWatcher:
+    """An import hook that begins the recording once TensorFlow has been imported."""
+
     def __init__(self, control: str) -> None:
         self._control = control
         self._pid = os.getpid()
@@ -102,13 +104,13 @@ class _ImportWatcher:
         )
         spec = next(filter(None, found), None)
         if spec is None or spec.loader is None:
-            report(self._control, "missing")
+            report_event(self._control, "missing")
             return spec
         loader, execute = spec.loader, spec.loader.exec_module
 
         def execute_and_record(module):  # type: ignore[no-untyped-def]
             del loader.exec_module
-            report(self._control, "importing")
+            report_event(self._control, "importing")
             execute(module)
             sys.meta_path.remove(self)
             self._begin()
@@ -123,4 +125,4 @@ class _ImportWatcher:
         try:
             __import__("_tfarchive._tfarchive_hooks", fromlist=["begin"]).begin(self._control)
         except Exception as error:
-            report(self._control, "failed", f"{type(error).__name__}: {error}")
+            report_event(self._control, "failed", f"{type(error).__name__}: {error}")
