@@ -6,6 +6,7 @@ from typing import Any
 from typer.core import TyperGroup
 
 from archive.cli.app import SHARED_OPTIONS, AnyCommand, Program, children
+from archive.cli.commands import Section
 from scripts import markdown
 
 _INTRODUCTION = """# Command reference
@@ -18,16 +19,17 @@ Other pages explain [run references](getting-data-in.md#names),
 def page(program: Program) -> str:
     context = program.make_context("tfarchive", [], resilient_parsing=True)
     blocks = [_INTRODUCTION]
-    for section, commands in program.sections().items():
+    for section in Section:
         index = [
-            (markdown.link(str(c.name)), markdown.first_sentence(c.help or "")) for c in commands
+            (markdown.link(str(command.name)), markdown.first_sentence(command.help or ""))
+            for command in program.commands_in(section)
         ]
         blocks.append(markdown.table([section, ""], index))
     blocks.append("Every command takes these, before or after its name:")
     blocks.append(_parameters([p for p in program.params if p.name in SHARED_OPTIONS], context))
-    for section, commands in program.sections().items():
+    for section in Section:
         blocks.append(f"## {section}")
-        for command in commands:
+        for command in program.commands_in(section):
             blocks.extend(_entry(command, context))
     return markdown.document(blocks)
 
@@ -42,8 +44,7 @@ def _entry(command: AnyCommand, parent: Any) -> Iterator[str]:
     yield _parameters([p for p in command.params if p.name not in SHARED_OPTIONS], context)
     if isinstance(command, TyperGroup):
         for child in children(command):
-            if not child.hidden:
-                yield from _entry(child, context)
+            yield from _entry(child, context)
 
 
 def _parameters(parameters: list[Any], context: Any) -> str:

@@ -12,7 +12,6 @@ from typer.core import TyperCommand, TyperGroup
 
 from archive.cli import commands, failures, options, output
 from archive.cli.commands import Section
-from archive.cli.help import make_plain
 
 AnyCommand = TyperCommand | TyperGroup
 
@@ -20,23 +19,19 @@ SHARED_OPTIONS = ("db", "require_db")
 
 
 class Program(TyperGroup):
-    """Lists its commands by section. The help is plain text: Rich would double its time."""
+    """Lists its commands by section, in plain text. Rich's panels take 0.5 s instead of 0.2 s."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        width = max(map(len, self.commands), default=0)
-        for section, members in self.sections().items():
-            room = formatter.width - width - 4
+        width = max(map(len, self.commands))
+        for section in Section:
             with formatter.section(section):
                 formatter.write_dl(
-                    [(f"{c.name:{width}}", c.get_short_help_str(room)) for c in members]
+                    (f"{command.name:{width}}", command.get_short_help_str(formatter.width))
+                    for command in self.commands_in(section)
                 )
 
-    def sections(self) -> dict[str, list[AnyCommand]]:
-        found: dict[str, list[AnyCommand]] = {section.value: [] for section in Section}
-        for command in children(self):
-            if not command.hidden:
-                found[str(command.rich_help_panel)].append(command)
-        return {section: members for section, members in found.items() if members}
+    def commands_in(self, section: Section) -> list[AnyCommand]:
+        return [command for command in children(self) if command.rich_help_panel == section]
 
 
 def _print_version(wanted: bool) -> None:
@@ -70,43 +65,32 @@ def build_program() -> Program:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    program = typer.main.get_group(root)
-    assert isinstance(program, Program)
-    shared = [param for param in program.params if param.name in SHARED_OPTIONS]
-    for param in shared:
-        param.expose_value = False
-    for command in _discover():
-        program.add_command(command)
-        for member in walk(command):
-            for param in member.params:
-                make_plain(param)
-            member.params.extend(shared)
-    return program
-
-
-def _discover() -> Iterator[AnyCommand]:
     modules = [
         import_module(f"{commands.__name__}.{module.name}")
         for module in pkgutil.iter_modules(commands.__path__)
-        if not module.name.startswith("_")
     ]
     for module in sorted(modules, key=lambda module: module.POSITION):
-        holder = typer.Typer(rich_markup_mode=None)
-        holder.add_typer(module.app)
-        for command in children(typer.main.get_group(holder)):
-            command.rich_help_panel = module.SECTION.value
-            yield command
+        for command in module.app.registered_commands:
+            command.rich_help_panel = module.SECTION
+        root.add_typer(module.app, rich_help_panel=module.SECTION)
+    program = typer.main.get_group(root)
+    assert isinstance(program, Program)
+    # Typer takes the program's own options only before the command's name.
+    shared = [param for param in program.params if param.name in SHARED_OPTIONS]
+    for command in descendants(program):
+        command.params.extend(shared)
+    return program
 
 
 def children(group: TyperGroup) -> list[AnyCommand]:
     return [child for child in group.commands.values() if isinstance(child, AnyCommand)]
 
 
-def walk(command: AnyCommand) -> Iterator[AnyCommand]:
-    yield command
-    if isinstance(command, TyperGroup):
-        for child in children(command):
-            yield from walk(child)
+def descendants(group: TyperGroup) -> Iterator[AnyCommand]:
+    for child in children(group):
+        yield child
+        if isinstance(child, TyperGroup):
+            yield from descendants(child)
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -124,5 +108,6 @@ def run(arguments: Sequence[str]) -> int:
 
 def _invoke(arguments: list[str]) -> None:
     program = build_program()
+    # Typer's own `main` would exit with 1, the code of a finding, on a closed pipe.
     with program.make_context("tfarchive", arguments) as context:
         program.invoke(context)

@@ -32,6 +32,7 @@ Db = Annotated[
         "--db",
         metavar="URL",
         callback=_remember_db,
+        expose_value=False,
         help="The PostgreSQL database. Default: TFARCHIVE_DB, else a private server.",
     ),
 ]
@@ -40,6 +41,7 @@ RequireDb = Annotated[
     typer.Option(
         "--require-db",
         callback=_remember_require_db,
+        expose_value=False,
         help="Fail rather than use the private server. Also TFARCHIVE_REQUIRE_DB=1.",
     ),
 ]
@@ -95,7 +97,7 @@ def open_archive() -> "Archive":
 
 
 def row_limit(limit: int | None, format: Format, *, table_default: int | None = None) -> int | None:
-    """Unasked, only a table is cut short: a program that reads JSON or CSV expects every row."""
+    """The most rows to print. By default only a table is cut short: programs expect every row."""
     if limit is None:
         return table_default if format is Format.TABLE else None
     return limit or None

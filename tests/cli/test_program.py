@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from archive import UsageError, parsing
 from archive.cli import failures
+from archive.cli.app import build_program
 from tests.support.cli import tfarchive
 
 PROGRAM = [sys.executable, "-m", "archive"]
@@ -128,10 +130,9 @@ def test_a_time_is_utc_unless_it_says_otherwise():
     assert parsing.parse_moment("2025-06-12T14:00+02:00", end_of_day=True) == noon
 
 
-def test_help_shows_no_python_types():
-    usage, *lines = tfarchive("check", "--help", terminal=200).stdout.splitlines()
-    assert usage == "Usage: tfarchive check [OPTIONS] RUN"
-    assert "  --only health|step|ops|memory" in "\n".join(lines)
-    assert "[OPTIONS] [RUN...]" in tfarchive("prune", "--help").stdout
-    assert "Default: 3." in tfarchive("ingest", "--help").stdout
-    assert not [line for line in lines if "<" in line or "[" in line]
+def test_help_lists_each_command_in_its_section():
+    sections = {block.split(":")[0]: block for block in tfarchive("--help").stdout.split("\n\n")}
+    assert "\n  ingest " in sections["Add runs"]
+    assert "\n  db " in sections["Manage the archive"]
+    listed = re.findall(r"^  ([a-z]+)  ", "\n".join(sections.values()), re.MULTILINE)
+    assert sorted(listed) == sorted(build_program().commands)

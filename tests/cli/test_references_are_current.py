@@ -2,7 +2,7 @@
 
 import pytest
 
-from archive.cli.app import build_program, walk
+from archive.cli.app import build_program, descendants
 from archive.db.database import Database
 from scripts import cli_reference, sql_reference
 from scripts.references import DOCS
@@ -26,7 +26,8 @@ def test_every_public_object_and_column_has_a_comment(catalog):
 
 
 def test_every_command_and_option_has_help():
-    commands = list(walk(build_program()))
+    program = build_program()
+    commands = [program, *descendants(program)]
     assert "status" in {command.name for command in commands}
     bare = [command.name for command in commands if not command.help]
     bare += [f"{c.name} {p.name}" for c in commands for p in c.params if not (p.help or p.hidden)]
