@@ -60,8 +60,7 @@ def notice(message: str) -> None:
 
 def print_lines(lines: Iterable[Line]) -> None:
     """Prints a report: labels on the left, and their parts beside them."""
-    pairs = [(text.inert(line.label), text.inert(line.text)) for line in lines]
-    _write(labelled_lines(pairs, _terminal_width()))
+    _write(labelled_lines([(line.label, line.text) for line in lines], _terminal_width()))
 
 
 def print_report(pairs: Iterable[tuple[str, object]]) -> None:
@@ -70,7 +69,7 @@ def print_report(pairs: Iterable[tuple[str, object]]) -> None:
     A list takes a line for each item. A label whose value is None or an empty list is left out.
     """
     lines = [
-        (text.inert("" if index else label), text.inert(text.cell(item)))
+        ("" if index else label, text.cell(item))
         for label, value in pairs
         if value is not None
         for index, item in enumerate(value if isinstance(value, list) else [value])
