@@ -1,6 +1,7 @@
 -- The gate's part `health`.
 
--- Whatever the parts and the baseline: a program that failed fails, and one that is not all there cannot pass.
+-- How the program ended, which counts whatever the parts and the baseline: one that failed fails, and
+-- one that was not recorded to its end cannot pass.
 CREATE OR REPLACE FUNCTION _check_ending(id integer)
 RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 BEGIN
@@ -13,7 +14,8 @@ BEGIN
 END
 $$;
 
--- A fault is new unless the latest baseline with a dump has it: one that comes back is new again.
+-- The run's new faults. One is new unless the latest baseline with a dump has it, so a fault that
+-- comes back is new again.
 CREATE OR REPLACE FUNCTION _check_health(baseline_ids integer[], id integer, accepted text[])
 RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE

@@ -1,4 +1,4 @@
--- FULL_TENSOR values, element by element. The small functions are single expressions, so that the
+-- Decodes the elements of FULL_TENSOR values. The small functions are single expressions, so that the
 -- planner inlines them. PostgreSQL raises an error on overflow and underflow, and they avoid both.
 
 -- By TensorFlow's DataType number. A complex element is two floats.
@@ -64,34 +64,6 @@ RETURN CASE
     ELSE bits
 END;
 
--- Two NaNs are equal, and so are two infinities of one sign.
-CREATE OR REPLACE FUNCTION _abs_error(old double precision, new double precision) RETURNS double precision
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE
-    WHEN old = new THEN 0
-    WHEN abs(old) >= 'Infinity' OR abs(new) >= 'Infinity' THEN 'Infinity'
-    WHEN (old < 0) <> (new < 0) AND abs(old) >= float8 '1.7976931348623155e308' - abs(new) THEN 'Infinity'
-    ELSE abs(old - new)
-END;
-
-CREATE OR REPLACE FUNCTION _rel_error(error double precision, old double precision) RETURNS double precision
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE
-    WHEN error <= 0 THEN 0
-    WHEN error = 'Infinity' THEN 'Infinity'
-    WHEN error > least(abs(old), 1) * float8 '1e308' THEN 'Infinity'
-    ELSE error / abs(old)
-END;
-
-CREATE OR REPLACE FUNCTION _figure(value double precision) RETURNS text
-LANGUAGE sql STABLE PARALLEL SAFE
-RETURN CASE
-    WHEN abs(value) >= 'Infinity' THEN replace(value::text, 'Infinity', 'inf')
-    WHEN value = 0 OR abs(value) BETWEEN 1e-3 AND 1e6 THEN trim_scale(to_char(value, '9.99EEEE')::numeric)::text
-    ELSE btrim(to_char(value, '9.99EEEE'))
-END;
-
-
 CREATE OR REPLACE FUNCTION tensor_elements(run text, value_digest bytea) RETURNS SETOF tensor_element
 LANGUAGE plpgsql STABLE STRICT
 SET search_path = tfarchive SET plan_cache_mode = force_custom_plan SET jit = off AS $$
@@ -135,87 +107,3 @@ COMMENT ON COLUMN tensor_element.position IS 'The element''s place in row-major 
 COMMENT ON COLUMN tensor_element.indexes IS 'Its index along each axis, from 0.';
 COMMENT ON COLUMN tensor_element.value IS 'Its value; the real part of a complex number. Integers beyond 2^53 are rounded.';
 COMMENT ON COLUMN tensor_element.imaginary IS 'The imaginary part of a complex number, else NULL.';
-
-
--- A statistic that moved further than any element may move proves that some element did.
-CREATE OR REPLACE FUNCTION _compare_statistics(
-    old tensor_values, new tensor_values, elements bigint, rtol double precision, atol double precision
-) RETURNS text
-LANGUAGE sql STABLE
-RETURN (
-    SELECT string_agg(format('%s moved by %s', name, _figure(_abs_error(old_value, new_value))), ', ')
-    FROM (
-        VALUES ('minimum', old.minimum, new.minimum, float8 '1'), ('maximum', old.maximum, new.maximum, 1),
-            ('mean', old.mean, new.mean, 1), ('norm', old.norm, new.norm, sqrt(elements))
-    ) AS statistic (name, old_value, new_value, scale)
-    WHERE old_value IS NOT NULL AND new_value IS NOT NULL
-        AND _abs_error(old_value, new_value)::numeric > scale::numeric * (atol::numeric + CASE
-            WHEN rtol = 0 THEN 0
-            ELSE rtol::numeric * coalesce(greatest(abs(old.minimum), abs(old.maximum)), old.norm)::numeric
-        END)
-);
-
-
--- How two unequal values of one shape differ; difference is NULL if they agree within the tolerances.
--- Tolerances are for floats: other values must be equal.
-CREATE OR REPLACE FUNCTION _compare_values(
-    baseline_id integer, old_digest bytea, id integer, new_digest bytea, elements bigint,
-    rtol double precision, atol double precision
-) RETURNS _value_difference
-LANGUAGE plpgsql STABLE SET search_path = tfarchive SET jit = off AS $$
-DECLARE
-    old tensor_values;
-    new tensor_values;
-    was _number_layouts;
-    now _number_layouts;
-    old_content bytea;
-    new_content bytea;
-    is_float boolean;
-    result _value_difference;
-BEGIN
-    SELECT * INTO old FROM tensor_values WHERE run_id = baseline_id AND value_digest = old_digest;
-    SELECT * INTO new FROM tensor_values WHERE run_id = id AND value_digest = new_digest;
-    SELECT * INTO was FROM _number_layouts WHERE dtype = old.dtype % 100;
-    SELECT * INTO now FROM _number_layouts WHERE dtype = new.dtype % 100;
-    is_float := was.exponent_bits IS NOT NULL AND now.exponent_bits IS NOT NULL;
-    IF old.content IS NULL OR new.content IS NULL OR (was.parts = now.parts) IS NOT TRUE THEN
-        result.difference := coalesce(
-            _compare_statistics(old, new, elements, rtol, atol),
-            CASE WHEN NOT is_float OR (rtol, atol) = (0, 0) THEN 'the values are not identical' END
-        );
-        RETURN result;
-    END IF;
-    old_content := old.content || '';  -- Decompressed once, and not for each element.
-    new_content := new.content || '';
-    SELECT max(error), max(_rel_error(error, old_value)), count(DISTINCT n / now.parts) FILTER (
-            WHERE CASE
-                WHEN is_float THEN error = 'Infinity' OR _rel_error(error - atol, old_value) > rtol
-                ELSE error > 0 OR old.dtype = new.dtype
-            END
-        )
-    INTO result.max_abs_error, result.max_rel_error, result.differing_elements
-    FROM (
-        SELECT n, old_value, _abs_error(old_value, new_value) AS error
-        FROM (
-            SELECT n,
-                _number(old_bits, was.width, was.is_signed, was.exponent_bits, was.fraction_bits) AS old_value,
-                _number(new_bits, now.width, now.is_signed, now.exponent_bits, now.fraction_bits) AS new_value
-            FROM (
-                SELECT n, _bits(old_content, n, was.width) AS old_bits, _bits(new_content, n, now.width) AS new_bits
-                FROM (SELECT generate_series(0, length(new_content) / now.width - 1)) AS numbers (n)
-                OFFSET 0
-            ) AS encoded
-            WHERE old_bits <> new_bits OR old.dtype <> new.dtype
-            OFFSET 0
-        ) AS decoded
-        OFFSET 0
-    ) AS errors;
-    IF result.differing_elements > 0 THEN
-        result.difference := format(
-            '%s of %s elements, by up to %s (relative %s)', result.differing_elements, elements,
-            _figure(result.max_abs_error), _figure(result.max_rel_error)
-        );
-    END IF;
-    RETURN result;
-END
-$$;

@@ -1,4 +1,11 @@
--- Where the tensors of two runs part ways.
+-- Pairs each tensor of one run with its counterpart in the other, and compares the pairs one by one.
+
+-- The outputs whose tensors can be paired. A negative slot stands in for one that is unknown.
+-- Dataset functions, which have no steps, run on many threads: their order pairs nothing.
+CREATE OR REPLACE VIEW _pairable_outputs AS
+SELECT run_id, output_id, op_id, coalesce(slot, -1 - position) AS slot, mode, dtype, first_step, last_step
+FROM outputs
+WHERE NOT (kind = 'graph' AND first_step IS NULL);
 
 -- Why no tensor of one run can be paired with one of the other, or NULL.
 CREATE OR REPLACE FUNCTION _tensor_obstacle(baseline_id integer, id integer) RETURNS text
@@ -38,70 +45,10 @@ BEGIN
 END
 $$;
 
-
-CREATE OR REPLACE FUNCTION _count_change(what text, old bigint, new bigint) RETURNS text
-LANGUAGE sql STABLE PARALLEL SAFE
-RETURN CASE WHEN old <> new THEN format('%s %s instead of %s', new, what, old) END;
-
-CREATE OR REPLACE FUNCTION _bad_count(is_nonfinite boolean, stored bigint) RETURNS bigint
-LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN NOT is_nonfinite THEN 0 ELSE stored END;
-
--- What the two summaries show to differ. Values are compared elsewhere, with tolerances, so the
--- counts that rounding can change are left out where both sides have one.
-CREATE OR REPLACE FUNCTION _compare_summaries(old tensors, new tensors) RETURNS text
-LANGUAGE sql STABLE PARALLEL SAFE
-RETURN coalesce(
-    CASE
-        WHEN old.shape <> new.shape AND -1 <> ALL(old.shape || new.shape)
-            THEN format('shape %s instead of %s', _shape_label(new.shape), _shape_label(old.shape))
-        WHEN old.element_count <> new.element_count OR old.rank <> new.rank THEN format(
-            '%s instead of %s', _size_label(new.element_count, new.rank), _size_label(old.element_count, old.rank)
-        )
-    END,
-    nullif(concat_ws(', ',
-        _count_change('NaN', _bad_count(old.is_nonfinite, old.nan_count), _bad_count(new.is_nonfinite, new.nan_count)),
-        _count_change('+inf', _bad_count(old.is_nonfinite, old.pos_inf_count), _bad_count(new.is_nonfinite, new.pos_inf_count)),
-        _count_change('-inf', _bad_count(old.is_nonfinite, old.neg_inf_count), _bad_count(new.is_nonfinite, new.neg_inf_count)),
-        CASE WHEN old.value_digest IS NULL OR new.value_digest IS NULL THEN nullif(concat_ws(', ',
-            _count_change('zero', old.zero_count, new.zero_count),
-            _count_change('negative', old.negative_count, new.negative_count)
-        ), '') END
-    ), ''),
-    CASE
-        WHEN new.is_nonfinite AND NOT old.is_nonfinite THEN 'inf or NaN, where the baseline is finite'
-        WHEN old.is_nonfinite AND NOT new.is_nonfinite THEN 'finite, where the baseline has inf or NaN'
-    END
-);
-
-
--- The first of an output's suspect pairs that really differs. Without one, evidence says whether
--- some had to be judged by their statistics.
-CREATE OR REPLACE FUNCTION _first_difference(
-    olds tensors[], news tensors[], rtol double precision, atol double precision,
-    OUT old tensors, OUT new tensors, OUT measured _value_difference, OUT evidence text
-)
-LANGUAGE plpgsql STABLE STRICT SET search_path = tfarchive AS $$
-BEGIN
-    FOR i IN 1..cardinality(news) LOOP
-        old := olds[i];
-        new := news[i];
-        measured := NULL;
-        IF old.value_digest <> new.value_digest AND old.shape = new.shape THEN
-            measured := _compare_values(
-                old.run_id, old.value_digest, new.run_id, new.value_digest, new.element_count, rtol, atol
-            );
-            IF measured.differing_elements IS NULL THEN
-                evidence := 'statistics';
-            ELSIF measured.difference IS NOT NULL THEN
-                evidence := NULL;
-            END IF;
-        END IF;
-        measured.difference := nullif(concat_ws('; ', _compare_summaries(old, new), measured.difference), '');
-        EXIT WHEN measured.difference IS NOT NULL;
-    END LOOP;
-END
-$$;
+-- The reason to give when a comparison of tensors has no row at all.
+CREATE OR REPLACE FUNCTION _why_nothing_compared(baseline_id integer, id integer) RETURNS text
+LANGUAGE sql STABLE
+RETURN coalesce(_tensor_obstacle(baseline_id, id), 'no matched op has comparable tensors in a step of both runs');
 
 
 -- One row for each output that both runs recorded of the given pairs of ops, which have no
@@ -127,6 +74,7 @@ DECLARE
             'ring_buffer', 'missing_traces', 'damaged', 'unfinished_file', 'unfinished_call', 'ingest_unfinished'
         )
     );
+    weakest_first CONSTANT text[] := '{shapes, finiteness, counts, values}';
     each_output record;
     first record;
 BEGIN
@@ -135,16 +83,14 @@ BEGIN
     END IF;
     FOR each_output IN
         WITH streams AS MATERIALIZED (
-            SELECT side.is_baseline, o.output_id, o.dtype,
-                side.pair * 4294967296 + coalesce(o.slot, -1 - o.position) AS stream
+            SELECT side.is_baseline, o.output_id, o.dtype, side.pair * 4294967296 + o.slot AS stream
             FROM (
                 SELECT true, baseline_id, * FROM unnest(baseline_op_ids) WITH ORDINALITY
                 UNION ALL
                 SELECT false, id, * FROM unnest(op_ids) WITH ORDINALITY
             ) AS side (is_baseline, run_id, op_id, pair)
-            JOIN outputs AS o USING (run_id, op_id)
-            -- Dataset functions, which have no steps, run on many threads: their order pairs nothing.
-            WHERE o.run_id IN (baseline_id, id) AND NOT (o.kind = 'graph' AND o.first_step IS NULL)
+            JOIN _pairable_outputs AS o USING (run_id, op_id)
+            WHERE o.run_id IN (baseline_id, id)
         ), numbered AS NOT MATERIALIZED (
             SELECT t.*, t::tensors AS tensor, s.is_baseline, s.stream, s.dtype, coalesce(t.step, -1) AS at_step,
                 row_number() OVER in_step AS turn, count(*) OVER in_step AS turns
@@ -158,19 +104,13 @@ BEGIN
         ), paired AS (
             SELECT r.stream, r.step, r.seq, r.output_id, b.output_id AS baseline_output_id,
                 b.tensor AS old, r.tensor AS new,
-                CASE
-                    WHEN b.value_digest IS NOT NULL AND r.value_digest IS NOT NULL THEN 4
-                    WHEN b.is_nonfinite IS NULL OR r.is_nonfinite IS NULL
-                        THEN CASE WHEN b.element_count + r.element_count IS NOT NULL THEN 1 END
-                    WHEN b.element_count + r.element_count IS NULL THEN 2
-                    ELSE 3
-                END AS strength,
+                array_position(weakest_first, _evidence(
+                    b.value_digest IS NOT NULL AND r.value_digest IS NOT NULL,
+                    b.is_nonfinite IS NOT NULL AND r.is_nonfinite IS NOT NULL,
+                    b.element_count IS NOT NULL AND r.element_count IS NOT NULL
+                )) AS strength,
                 b.value_digest <> r.value_digest AS has_other_value,
-                b.element_count <> r.element_count OR b.rank <> r.rank OR b.is_nonfinite <> r.is_nonfinite
-                    OR b.nan_count <> r.nan_count OR b.pos_inf_count <> r.pos_inf_count
-                    OR b.neg_inf_count <> r.neg_inf_count OR b.zero_count <> r.zero_count
-                    OR b.negative_count <> r.negative_count
-                    OR (b.shape <> r.shape AND -1 <> ALL(b.shape || r.shape)) AS has_other_summary,
+                _compare_summaries(b.tensor, r.tensor) IS NOT NULL AS has_other_summary,
                 CASE
                     WHEN b.dtype <> r.dtype THEN format('%s instead of %s', r.dtype, b.dtype)
                     WHEN b.turns <> r.turns AND r.turn = least(b.turns, r.turns) AND r.step IS NOT NULL
@@ -179,6 +119,7 @@ BEGIN
             FROM (SELECT * FROM numbered WHERE run_id = baseline_id AND is_baseline) AS b
             JOIN (SELECT * FROM numbered WHERE run_id = id AND NOT is_baseline) AS r USING (stream, at_step, turn)
             WHERE is_whole OR b.turns = r.turns
+            OFFSET 0  -- Or each use of a column would compute it again.
         ), marked AS (
             -- Other counts are a difference for certain, so only an output's first such pair matters.
             SELECT *,
@@ -191,7 +132,7 @@ BEGIN
         )
         SELECT min(output_id) AS output_id, min(baseline_output_id) AS baseline_output_id, count(*) AS compared,
             min(step) AS first_step, max(step) AS last_step,
-            (ARRAY['shapes', 'finiteness', 'counts', 'values'])[min(strength)] AS evidence,
+            weakest_first[min(strength)] AS evidence,
             array_agg(old ORDER BY step, seq) FILTER (WHERE is_suspect AND is_needed) AS olds,
             array_agg(new ORDER BY step, seq) FILTER (WHERE is_suspect AND is_needed) AS news,
             min(remark) FILTER (WHERE is_needed) AS remark,

@@ -2,11 +2,12 @@
 --
 -- Each output's tensors are read once, into an array of hashes. Where both runs made the output in
 -- the same steps and recorded it alike, the n-th hashes belong to the n-th pair, and only the first
--- pair that differs is fetched. All other outputs go pair by pair.
+-- pair that differs is fetched. All other outputs go pair by pair. The hashes judge nothing, but must
+-- cover every column that 34_tensor_difference.sql reads.
 
 -- The tensors of each output in order of step and record; -1 stands for no step. `evidence` is what
 -- all of them record, and NULL if that varies.
-CREATE OR REPLACE FUNCTION _fingerprints(id integer, from_step integer, to_step integer)
+CREATE OR REPLACE FUNCTION _tensor_hashes(id integer, from_step integer, to_step integer)
 RETURNS TABLE (output_id integer, evidence text, steps integer[], seqs integer[], hashes bigint[])
 LANGUAGE plpgsql STABLE ROWS 5000
 SET search_path = tfarchive SET jit = off SET work_mem = '64MB' SET plan_cache_mode = force_custom_plan
@@ -25,11 +26,9 @@ BEGIN
     WITH stored AS (
         SELECT output_id,
             CASE
-                WHEN count(value_digest) > 0 THEN CASE count(value_digest) WHEN count(*) THEN 'values' END
-                WHEN count(is_nonfinite) = count(*)
-                    THEN CASE count(element_count) WHEN count(*) THEN 'counts' WHEN 0 THEN 'finiteness' END
-                WHEN count(is_nonfinite) = 0
-                    THEN CASE count(element_count) WHEN count(*) THEN 'shapes' WHEN 0 THEN 'nothing' END
+                WHEN count(value_digest) = count(*) OR count(value_digest) = 0
+                    AND count(is_nonfinite) IN (0, count(*)) AND count(element_count) IN (0, count(*))
+                THEN _evidence(count(value_digest) > 0, count(is_nonfinite) > 0, count(element_count) > 0)
             END AS evidence,
             array_agg(coalesce(step, -1)) AS steps, array_agg(seq) AS seqs,
             -- The counts go in as seeds, of which all 64 bits are used. Hashing a row takes far longer.
@@ -98,11 +97,9 @@ SET work_mem = '64MB' SET plan_cache_mode = force_custom_plan AS $$
 BEGIN
     RETURN QUERY
     WITH baseline_outputs AS MATERIALIZED (
-        SELECT p.op_id AS new_op_id, o.op_id, coalesce(o.slot, -1 - o.position) AS slot, o.output_id, o.mode, o.dtype,
-            o.first_step, o.last_step
+        SELECT p.op_id AS new_op_id, o.*
         FROM unnest(baseline_op_ids, op_ids) AS p (baseline_op_id, op_id)
-        JOIN outputs AS o ON o.run_id = baseline_id AND o.op_id = p.baseline_op_id
-        WHERE NOT (o.kind = 'graph' AND o.first_step IS NULL)
+        JOIN _pairable_outputs AS o ON o.run_id = baseline_id AND o.op_id = p.baseline_op_id
     ), streams AS MATERIALIZED (
         -- An op's slot has several outputs if it changed its device, mode or dtype.
         SELECT min(b.op_id) AS baseline_op_id, r.op_id, min(b.output_id) AS baseline_output_id,
@@ -110,8 +107,7 @@ BEGIN
             count(*) = 1 AND bool_and(b.mode = r.mode AND (b.dtype <> r.dtype) IS NOT TRUE) AS is_alike,
             min(greatest(b.first_step, r.first_step)) AS from_step, max(least(b.last_step, r.last_step)) AS to_step
         FROM baseline_outputs AS b
-        JOIN outputs AS r ON r.run_id = id AND r.op_id = b.new_op_id AND coalesce(r.slot, -1 - r.position) = b.slot
-        WHERE NOT (r.kind = 'graph' AND r.first_step IS NULL)
+        JOIN _pairable_outputs AS r ON r.run_id = id AND r.op_id = b.new_op_id AND r.slot = b.slot
         GROUP BY r.op_id, b.slot
     ), span AS (
         SELECT min(from_step) AS from_step, max(to_step) AS to_step FROM streams WHERE is_alike
@@ -122,9 +118,9 @@ BEGIN
             b.hashes[b_first:b_last] AS old_hashes,
             r.steps[r_first:r_last] AS steps, r.seqs[r_first:r_last] AS seqs, r.hashes[r_first:r_last] AS hashes
         FROM streams AS s
-        JOIN _fingerprints(baseline_id, (SELECT from_step FROM span), (SELECT to_step FROM span)) AS b
+        JOIN _tensor_hashes(baseline_id, (SELECT from_step FROM span), (SELECT to_step FROM span)) AS b
             ON b.output_id = s.baseline_output_id
-        JOIN _fingerprints(id, (SELECT from_step FROM span), (SELECT to_step FROM span)) AS r
+        JOIN _tensor_hashes(id, (SELECT from_step FROM span), (SELECT to_step FROM span)) AS r
             ON r.output_id = s.output_id
         CROSS JOIN LATERAL (
             SELECT width_bucket(r.steps[1] - 1, b.steps) + 1, width_bucket(r.steps[cardinality(r.steps)], b.steps),
@@ -133,7 +129,7 @@ BEGIN
         -- As a plain equality, the planner could join the runs by evidence alone, in quadratic time.
         WHERE s.is_alike AND (b.evidence = r.evidence) IS TRUE
         OFFSET 0
-    ), settled AS MATERIALIZED (
+    ), decided AS MATERIALIZED (
         SELECT output_id, baseline_output_id, evidence, cardinality(steps) AS compared,
             steps[width_bucket(-1, steps) + 1] AS first_step, nullif(steps[cardinality(steps)], -1) AS last_step,
             steps[turn] AS step, old_seqs[turn] AS old_seq, seqs[turn] AS seq
@@ -150,20 +146,20 @@ BEGIN
     ), wanted AS (
         SELECT array_agg(baseline_output_id) AS old_ids, array_agg(old_seq) AS old_seqs,
             array_agg(output_id) AS ids, array_agg(seq) AS seqs, array_agg(step) AS steps
-        FROM settled WHERE seq IS NOT NULL
+        FROM decided WHERE seq IS NOT NULL
     ), rest AS (
         SELECT array_agg(baseline_op_id) AS baseline_op_ids, array_agg(op_id) AS op_ids,
             min(from_step) AS from_step, max(to_step) AS to_step
         FROM (
             SELECT baseline_op_id, op_id, min(from_step) AS from_step, max(to_step) AS to_step
-            FROM streams LEFT JOIN settled USING (output_id)
-            WHERE settled.compared IS NULL
+            FROM streams LEFT JOIN decided USING (output_id)
+            WHERE decided.compared IS NULL
             GROUP BY baseline_op_id, op_id
-        ) AS unsettled
+        ) AS undecided
     )
     SELECT s.output_id, s.baseline_output_id, s.compared::bigint, s.first_step, s.last_step, s.evidence, b.tensor, r.tensor,
         CASE WHEN s.seq IS NOT NULL THEN (_compare_summaries(b.tensor, r.tensor), NULL, NULL, NULL)::_value_difference END
-    FROM settled AS s
+    FROM decided AS s
     LEFT JOIN (SELECT _tensors_at(baseline_id, old_ids, old_seqs, steps) FROM wanted) AS b (tensor)
         ON (b.tensor).output_id = s.baseline_output_id
     LEFT JOIN (SELECT _tensors_at(id, ids, seqs, steps) FROM wanted) AS r (tensor)
@@ -175,6 +171,6 @@ BEGIN
         SELECT _compare_pair_by_pair(baseline_id, id, rest.baseline_op_ids, rest.op_ids, from_step, to_step, rtol, atol)
         FROM rest
     ) AS slow (c)
-    WHERE (c).output_id NOT IN (SELECT output_id FROM settled);
+    WHERE (c).output_id NOT IN (SELECT output_id FROM decided);
 END
 $$;

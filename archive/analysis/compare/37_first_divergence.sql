@@ -153,18 +153,17 @@ SET jit = off SET work_mem = '64MB' AS $$
 DECLARE
     baseline_id CONSTANT integer := _run_id(baseline);
     id CONSTANT integer := _run_id(run);
-    obstacle CONSTANT text := _tensor_obstacle(baseline_id, id);
     baseline_op_ids bigint[];
     op_ids bigint[];
     found_row tensor_difference;
     has_compared boolean := false;
 BEGIN
-    rtol := coalesce(rtol, 1e-5);
-    atol := coalesce(atol, 1e-8);
+    rtol := coalesce(rtol, _default('rtol'));
+    atol := coalesce(atol, _default('atol'));
     IF least(rtol, atol) < 0 OR greatest(rtol, atol) >= 'Infinity' THEN
         RAISE 'A tolerance must be a finite number, and not negative.';
     END IF;
-    IF obstacle IS NULL THEN
+    IF _tensor_obstacle(baseline_id, id) IS NULL THEN
         SELECT array_agg(m.baseline_op_id), array_agg(m.op_id) INTO baseline_op_ids, op_ids
         FROM unnest(ARRAY['graph', 'eager']) AS kind, _align_ops(baseline_id, id, kind) AS m;
     END IF;
@@ -266,8 +265,7 @@ BEGIN
         RETURN NEXT found_row;
     END LOOP;
     IF NOT has_compared THEN
-        RAISE WARNING 'No tensors were compared: %.',
-            coalesce(obstacle, 'no matched op has comparable tensors in a step of both runs');
+        RAISE WARNING 'No tensors were compared: %.', _why_nothing_compared(baseline_id, id);
     END IF;
 END
 $$;

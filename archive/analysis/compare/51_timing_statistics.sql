@@ -1,26 +1,12 @@
--- The statistics behind every verdict on time and memory. docs/comparing.md explains them.
+-- Medians, their errors and the run-wide shift, on which 52_slowdown_verdict.sql rests.
 -- Times are compared as logarithms of ratios, so that errors are relative and slower mirrors faster.
-
--- The default of each threshold, for every function that takes it. History looks at every run of a
--- series, so its min_score, here min_level_score, is stricter than that of one comparison.
-CREATE OR REPLACE FUNCTION _default(threshold text) RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE threshold
-    WHEN 'min_change' THEN 0.17
-    WHEN 'min_step_change' THEN 0.1
-    WHEN 'min_memory_change' THEN 0.1
-    WHEN 'min_share' THEN 0.01
-    WHEN 'min_samples' THEN 4
-    WHEN 'min_score' THEN 3
-    WHEN 'min_level_score' THEN 4
-    WHEN 'run_noise' THEN 0.035
-END;
 
 -- By how much equal runs are taken to differ in a figure. The debugger makes them differ more.
 CREATE OR REPLACE FUNCTION _run_noise(figure text, run_noise double precision) RETURNS double precision
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN run_noise * CASE figure WHEN 'dump_step_time' THEN 3 ELSE 1 END;
 
--- Clocks tick in microseconds, so less than one tells nothing.
+-- The change between two times. Clocks tick in microseconds, so less than one counts as one.
 CREATE OR REPLACE FUNCTION _log_ratio(baseline_us double precision, run_us double precision)
 RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN baseline_us + run_us IS NOT NULL THEN ln(greatest(run_us, 1) / greatest(baseline_us, 1)) END;
@@ -47,34 +33,6 @@ CREATE OR REPLACE FUNCTION _median(numbers double precision[]) RETURNS double pr
 LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
 BEGIN
     RETURN (SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY n) FROM unnest(numbers) AS n);
-END
-$$;
-
-CREATE OR REPLACE FUNCTION _time_verdict(log_ratio double precision, threshold double precision)
-RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN log_ratio > threshold THEN 'slower' WHEN log_ratio < -threshold THEN 'faster' ELSE 'unchanged' END;
-
--- Byte counts repeat exactly, so one step is evidence. Where they vary, the middle halves must part.
--- Less than a page is no finding, however small the program.
-CREATE OR REPLACE FUNCTION _memory_verdict(
-    baseline double precision, baseline_p25 double precision, baseline_p75 double precision,
-    run double precision, run_p25 double precision, run_p75 double precision,
-    min_change double precision, min_bytes double precision
-) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE
-    WHEN baseline + run IS NULL THEN NULL
-    WHEN abs(run - baseline) < greatest(min_bytes, 4096) THEN 'unchanged'
-    WHEN run > baseline * (1 + min_change) AND run_p25 > baseline_p75 THEN 'grown'
-    WHEN baseline > run * (1 + min_change) AND baseline_p25 > run_p75 THEN 'shrunk'
-    ELSE 'unchanged'
-END;
-
-CREATE OR REPLACE FUNCTION _require_thresholds(VARIADIC thresholds double precision[]) RETURNS void
-LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
-BEGIN
-    IF (0 <= ALL (thresholds) AND 1e9 > ALL (thresholds)) IS NOT TRUE THEN
-        RAISE 'A threshold must be a finite number, and not negative';
-    END IF;
 END
 $$;
 
@@ -113,7 +71,7 @@ $$;
 -- What the ops' changes in time have in common, and how widely they scatter around that.
 --
 -- The shift is the median change by time, else the median change by op, else none. One of under 10%
--- is the machine's ordinary mood. A larger one counts only if most of the ops followed it, to within
+-- is any machine's ordinary noise. A larger one counts only if most of the ops followed it, to within
 -- a factor of two, and little of the time stayed as it was: otherwise some of the ops changed, and
 -- they are to be named.
 CREATE OR REPLACE FUNCTION _shift_between(baseline_ids integer[], id integer, min_samples integer)
@@ -176,26 +134,15 @@ BEGIN
 END
 $$;
 
--- An op's change beyond the shift. One that a run-wide shift passed by has not changed either.
+-- The factor by which a run-wide shift multiplies every op's time; 1 without one.
+CREATE OR REPLACE FUNCTION _shift_factor(shift _shift) RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN (shift).is_run_wide THEN exp((shift).log_ratio) ELSE 1 END;
+
+-- An op's change beyond the shift. One that did not follow a run-wide shift has not changed either.
 CREATE OR REPLACE FUNCTION _beyond_shift(log_ratio double precision, shift _shift) RETURNS double precision
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN log_ratio - CASE
     WHEN (shift).is_run_wide
         THEN greatest(least((shift).log_ratio, 0), least(greatest((shift).log_ratio, 0), log_ratio))
     ELSE (shift).log_ratio
-END;
-
--- The verdict on an op's time, beyond the shift. `error` is that of the difference, and relative.
-CREATE OR REPLACE FUNCTION _op_verdict(
-    baseline_us double precision, run_us double precision, has_samples boolean, error double precision, shift _shift,
-    min_change double precision, min_us double precision, min_score double precision
-) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE
-    WHEN NOT has_samples THEN 'too_few_samples'
-    WHEN abs(run_us - baseline_us * CASE WHEN (shift).is_run_wide THEN exp((shift).log_ratio) ELSE 1 END) < min_us
-        THEN 'unchanged'
-    ELSE _time_verdict(
-        _beyond_shift(_log_ratio(baseline_us, run_us), shift),
-        greatest(ln(1 + min_change), min_score * greatest(error, (shift).scatter))
-    )
 END;

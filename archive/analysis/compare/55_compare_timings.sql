@@ -5,23 +5,21 @@ SELECT t.*, o.op_key, o.graph, o.op_name, o.op_type
 FROM op_rollups AS t
 JOIN ops AS o USING (run_id, op_id);
 
--- Against several baselines, an op is matched with the first, and followed from there by its key.
--- Its time is that of the runs in which both the step and the op itself are at their present level.
-CREATE OR REPLACE FUNCTION _compare_ops(
-    baseline_ids integer[], id integer,
-    min_change double precision, min_share double precision, min_samples integer,
-    min_score double precision, min_memory_change double precision
-) RETURNS SETOF timing_comparison
+-- The rows of compare_timings. Against several baselines, an op is matched with the first, and followed
+-- from there by its key. Its time is that of the runs in which both the step and the op itself are at
+-- their present level.
+CREATE OR REPLACE FUNCTION _compare_timings(baseline_ids integer[], id integer, thresholds _thresholds)
+RETURNS SETOF timing_comparison
 LANGUAGE plpgsql STABLE
 SET search_path = tfarchive SET enable_nestloop = off SET enable_seqscan = off SET jit = off SET work_mem = '64MB' AS $$
 DECLARE
     measured_alike integer[] := _comparable(baseline_ids, id, 'step_time');
     comparable integer[] := _present_level(measured_alike, 'step_time');
     ids integer[] := coalesce(nullif(comparable, '{}'), baseline_ids[1:1]);
-    shift _shift := _shift_between(comparable, id, min_samples);
-    pace double precision := CASE WHEN shift.is_run_wide THEN exp(shift.log_ratio) ELSE 1 END;
-    min_us double precision := min_share * (_pooled(ids, 'step_time')).median;
-    min_bytes double precision := min_share * (_pooled(_baseline_for(baseline_ids, id, 'allocated_memory'), 'allocated_memory')).median;
+    shift _shift := _shift_between(comparable, id, thresholds.min_samples);
+    min_us double precision := thresholds.min_share * (_pooled(ids, 'step_time')).median;
+    min_bytes double precision := thresholds.min_share
+        * (_pooled(_baseline_for(baseline_ids, id, 'allocated_memory'), 'allocated_memory')).median;
 BEGIN
     -- Against a run without timings, no op can be said to be added or removed.
     IF NOT EXISTS (SELECT FROM op_rollups WHERE run_id = id)
@@ -45,36 +43,36 @@ BEGIN
     ),
     history AS (
         SELECT t.run_id, o.op_key, t.device_id, t.samples, t.time_us, t.p25, t.p75, t.allocated_bytes,
-            t.run_id = ANY (coalesce(l.time_ids, ids)) AS is_timed,
-            t.run_id = ANY (coalesce(l.memory_ids, measured_alike)) AS is_weighed
+            t.run_id = ANY (coalesce(l.time_ids, ids)) AS counts_for_time,
+            t.run_id = ANY (coalesce(l.memory_ids, measured_alike)) AS counts_for_memory
         FROM op_rollups AS t
         JOIN ops AS o USING (run_id, op_id)
         LEFT JOIN levels AS l ON l.op_key = o.op_key
         WHERE cardinality(measured_alike) > 1 AND t.run_id = ANY (measured_alike) AND o.run_id = ANY (measured_alike)
     ),
-    -- What all the ops of a night shared is the shift's business, and no spread of an op's own.
-    nights AS (
+    -- A slowdown that all the ops of a run share is a shift, and must not count as an op's own spread.
+    by_run AS (
         SELECT h.run_id, percentile_cont(0.5) WITHIN GROUP (ORDER BY h.time_us / latest.time_us) AS slowness
         FROM history AS h
         JOIN history AS latest USING (op_key, device_id)
-        WHERE latest.run_id = ids[1] AND h.is_timed AND latest.is_timed AND least(h.time_us, latest.time_us) >= 10
+        WHERE latest.run_id = ids[1] AND h.counts_for_time AND latest.counts_for_time AND least(h.time_us, latest.time_us) >= 10
         GROUP BY h.run_id
     ),
     pooled AS (
         SELECT
-            op_key, device_id, sum(samples) FILTER (WHERE is_timed) AS samples,
-            percentile_cont(0.5) WITHIN GROUP (ORDER BY time_us) FILTER (WHERE is_timed) AS time_us,
-            sqrt(sum(_median_error(time_us, p25, p75, samples) ^ 2) FILTER (WHERE is_timed))
-                / count(*) FILTER (WHERE is_timed) AS error,
+            op_key, device_id, sum(samples) FILTER (WHERE counts_for_time) AS samples,
+            percentile_cont(0.5) WITHIN GROUP (ORDER BY time_us) FILTER (WHERE counts_for_time) AS time_us,
+            sqrt(sum(_median_error(time_us, p25, p75, samples) ^ 2) FILTER (WHERE counts_for_time))
+                / count(*) FILTER (WHERE counts_for_time) AS error,
             _run_to_run_error(
                 percentile_cont('{0.25, 0.5, 0.75}'::float8[]) WITHIN GROUP (ORDER BY time_us / coalesce(slowness, 1))
-                    FILTER (WHERE is_timed),
-                count(*) FILTER (WHERE is_timed)
+                    FILTER (WHERE counts_for_time),
+                count(*) FILTER (WHERE counts_for_time)
             ) AS run_to_run_error,
             percentile_cont('{0.25, 0.5, 0.75}'::float8[]) WITHIN GROUP (ORDER BY allocated_bytes)
-                FILTER (WHERE is_weighed) AS bytes
+                FILTER (WHERE counts_for_memory) AS bytes
         FROM history
-        LEFT JOIN nights USING (run_id)
+        LEFT JOIN by_run USING (run_id)
         GROUP BY op_key, device_id
     ),
     baseline AS (
@@ -99,13 +97,15 @@ BEGIN
             CASE
                 WHEN b.time_us IS NULL THEN 'added'
                 WHEN r.time_us IS NULL THEN 'removed'
+                WHEN comparable = '{}' THEN 'too_few_samples'
                 ELSE _op_verdict(
-                    b.time_us, r.time_us, comparable <> '{}' AND least(b.samples, r.samples) >= min_samples,
+                    b.time_us, r.time_us, least(b.samples, r.samples),
                     greatest(sqrt(b.error ^ 2 + _median_error(r.time_us, r.p25, r.p75, r.samples) ^ 2), b.run_to_run_error),
-                    shift, min_change, min_us, min_score
+                    shift, min_us, thresholds
                 )
             END AS verdict,
-            CASE WHEN comparable <> '{}' THEN coalesce(r.time_us, 0) - coalesce(b.time_us, 0) * pace END AS gained_us,
+            CASE WHEN comparable <> '{}' THEN coalesce(r.time_us, 0) - coalesce(b.time_us, 0) * _shift_factor(shift) END
+                AS gained_us,
             CASE WHEN comparable <> '{}' THEN r.time_us / nullif(b.time_us, 0) - 1 END AS change,
             coalesce(r.graph, b.graph) AS graph,
             coalesce(r.op_type, b.op_type) AS op_type,
@@ -115,7 +115,7 @@ BEGIN
             b.bytes[2] AS baseline_bytes, r.allocated_bytes,
             CASE WHEN comparable <> '{}' THEN _memory_verdict(
                 b.bytes[2], b.bytes[1], b.bytes[3], r.allocated_bytes, r.allocated_p25, r.allocated_p75,
-                min_memory_change, min_bytes
+                thresholds.min_memory_change, min_bytes
             ) END AS memory_verdict,
             b.deciles AS baseline_deciles, r.deciles,
             coalesce(r.op_key, b.op_key) AS op_key
@@ -148,10 +148,10 @@ CREATE OR REPLACE FUNCTION compare_timings(
 ) RETURNS SETOF timing_comparison
 LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 BEGIN
-    PERFORM _require_thresholds(min_change, min_share, min_samples, min_score, min_memory_change);
-    RETURN QUERY SELECT * FROM _compare_ops(
-        ARRAY[_run_id(baseline)], _run_id(run), min_change, min_share, min_samples, min_score, min_memory_change
-    );
+    RETURN QUERY SELECT * FROM _compare_timings(ARRAY[_run_id(baseline)], _run_id(run), _thresholds_of(
+        min_change => min_change, min_memory_change => min_memory_change, min_share => min_share,
+        min_samples => min_samples, min_score => min_score
+    ));
 END
 $$;
 

@@ -1,6 +1,7 @@
--- Cuts a series of runs into stretches that are level or drift. History reports what lies between
--- them, and the gate takes its baseline from the last. docs/comparing.md explains the method.
+-- Cuts a series of runs into segments that are level or drift. History reports what lies between
+-- them, and the gate takes its baseline from the last. docs/history.md explains the method.
 
+-- The one of an op's figures that goes with a metric of the whole step.
 CREATE OR REPLACE FUNCTION _op_figure(
     metric text, time_us double precision, bytes double precision, nonfinite double precision, zero double precision
 ) RETURNS double precision LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -89,10 +90,10 @@ BEGIN
 END
 $$;
 
--- The stretches that fit `y` best by weighted least squares, where each new level and each slope must
--- gain `min_score` squared. `places` are a stretch's indexes into `y`, without single odd runs, and the
+-- The segments that fit `y` best by weighted least squares, where each new level and each slope must
+-- gain `min_score` squared. `places` are a segment's indexes into `y`, without single odd runs, and the
 -- fit goes from `first_fit` to `last_fit`. With `trusts_each_run`, no run is odd and scatter is no noise.
-CREATE OR REPLACE FUNCTION _stretches(
+CREATE OR REPLACE FUNCTION _segments(
     y double precision[], errors double precision[], least_change double precision, min_score double precision,
     trusts_each_run boolean
 ) RETURNS TABLE (places integer[], first_fit double precision, last_fit double precision, deviation double precision)
@@ -113,7 +114,7 @@ DECLARE
     sxx double precision[] := '{0}';
     sxy double precision[] := '{0}';
     syy double precision[] := '{0}';
-    -- The least cost of the first j runs, at j + 1, and that fit's last stretch, at j.
+    -- The least cost of the first j runs, at j + 1, and that fit's last segment, at j.
     costs double precision[] := '{0}';
     starts integer[] := '{}';
     slopes double precision[] := '{}';
@@ -131,7 +132,7 @@ DECLARE
     slope double precision;
 BEGIN
     FOR i IN 1..n LOOP
-        -- Machines have calm and restless times, so the noise is that of the runs nearby.
+        -- A machine's noise varies over time, so it is taken from the runs nearby.
         IF i % 16 = 1 AND NOT trusts_each_run THEN
             scatter := _scatter(y[least(i - 8, n - 31):i + 23]);
         END IF;
@@ -162,7 +163,7 @@ BEGIN
             xx := sxx[j + 1] - sxx[s] - w * x * x;
             xy := sxy[j + 1] - sxy[s] - w * x * v;
             level_cost := costs[s] + penalty + syy[j + 1] - syy[s] - w * v * v;
-            -- Where the stretch before this one ends, seen from this one's centre.
+            -- Where the segment before this one ends, seen from this one's centre.
             dx := x - kept[s - 1];
             dv := v - ends[s - 1];
             FOR shape IN 1..CASE WHEN j - s >= 2 THEN 4 ELSE 1 END LOOP
@@ -174,7 +175,7 @@ BEGIN
                 ELSIF shape = 2 THEN  -- Drifting, after a step.
                     slope := xy / nullif(xx, 0);
                     cost := level_cost + penalty - xy * slope;
-                ELSIF shape = 3 THEN  -- Drifting on from where the last stretch ends.
+                ELSIF shape = 3 THEN  -- Drifting on from where the last segment ends.
                     slope := (xy + w * dx * dv) / (xx + w * dx * dx);
                     centre := ends[s - 1] + slope * dx;
                     cost := level_cost + w * dv * dv - (xy + w * dx * dv) * slope;
@@ -207,7 +208,7 @@ END
 $$;
 
 -- Those of the runs that are at the present level of a figure, of the step or of the op with the key.
--- Both lists have the latest run first. One last run that is like no other may be a bad night, so it
+-- Both lists have the latest run first. One last run that is like no other may be an outlier, so it
 -- is the present level only if the run before it is alone too.
 CREATE OR REPLACE FUNCTION _present_level(ids integer[], figure text, key text DEFAULT NULL) RETURNS integer[]
 LANGUAGE plpgsql STABLE SET search_path = tfarchive SET plan_cache_mode = force_generic_plan
@@ -228,7 +229,7 @@ BEGIN
         WITH fits AS (
             SELECT place, first_fit + (last_fit - first_fit) * (n - 1) / greatest(cardinality(places) - 1, 1) AS fit,
                 first_fit <> last_fit AS is_drifting
-            FROM _stretches(
+            FROM _segments(
                     coalesce(series.scaled, '{}'), series.errors, least_change, _default('min_level_score'), false
                 ),
                 unnest(places) WITH ORDINALITY AS p (place, n)

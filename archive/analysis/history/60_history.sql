@@ -1,6 +1,6 @@
 -- Runs in their series, each beside the one before it. Only rollups are read.
 
--- In two halves, so that the planner knows how long a tagged series is.
+-- Each run with its series. It is in two halves, so that the planner knows how long a tagged series is.
 CREATE OR REPLACE VIEW _series_members AS
 SELECT r.run_id, r.name AS run, r.started_at, coalesce(r.started_at, r.archived_at) AS ordered_at,
     t.value AS series, true AS is_tagged
@@ -12,15 +12,13 @@ FROM runs AS r
 LEFT JOIN run_programs AS p USING (run_id)
 WHERE NOT EXISTS (SELECT FROM run_tags AS t WHERE t.run_id = r.run_id AND t.key = 'series');
 
+-- The runs that have all the tags.
 CREATE OR REPLACE FUNCTION _tagged_members(tags jsonb) RETURNS SETOF _series_members LANGUAGE sql STABLE
 BEGIN ATOMIC
     SELECT * FROM _series_members
     WHERE tags = '{}' OR run_id IN (
-        SELECT t.run_id
-        FROM run_tags AS t
-        WHERE tags -> t.key = to_jsonb(t.value)
-        GROUP BY t.run_id
-        HAVING count(*) = (SELECT count(*) FROM jsonb_object_keys(tags))
+        SELECT run_id FROM run_tags JOIN jsonb_each_text(tags) USING (key, value)
+        GROUP BY run_id HAVING count(*) = (SELECT count(*) FROM jsonb_each_text(tags))
     );
 END;
 

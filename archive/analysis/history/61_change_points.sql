@@ -1,10 +1,7 @@
 -- Where a series changed level. docs/comparing.md explains the method.
 --
 -- Nothing is stored, so a new tag takes effect at once. For a WHERE on series or metric to narrow the
--- work, the planner must see into _find_changes and its callers: they are plain SQL, without SET.
-
-CREATE OR REPLACE FUNCTION _metric_unit(metric text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN metric LIKE '%time' THEN 'us' WHEN metric LIKE '%memory' THEN 'bytes' ELSE 'share' END;
+-- work, the planner must see into _level_changes and its callers: they are plain SQL, without SET.
 
 -- The steps and drifts of one figure, from place `origin` to place `target`. Any of `origins`, nearest
 -- first, stands for the old level. Without either, one row says so if noise could hide a large change.
@@ -16,23 +13,23 @@ CREATE OR REPLACE FUNCTION _moves(
 ) LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = tfarchive SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     RETURN QUERY
-    WITH stretches AS (
+    WITH segments AS (
         SELECT *, sign(last_fit - first_fit) AS slope, cardinality(places) AS runs
-        FROM _stretches(scaled, errors, least_change, min_score, trusts_each_run)
+        FROM _segments(scaled, errors, least_change, min_score, trusts_each_run)
     ),
-    -- Each end of each stretch, with the runs that give its level: five of a level one, else just one.
+    -- Each end of each segment, with the runs that give its level: five of a level one, else just one.
     ends AS (
         SELECT places[1] AS place, false AS is_last, first_fit AS fit, slope,
             places[:CASE slope WHEN 0 THEN 5 ELSE 1 END] AS nearby, least(runs, 5) AS lasts
-        FROM stretches
+        FROM segments
         UNION ALL
         SELECT places[runs], true, last_fit, slope, places[runs - CASE slope WHEN 0 THEN 4 ELSE 0 END:], least(runs, 5)
-        FROM stretches
+        FROM segments
     ),
     pieces AS (
         SELECT place, is_last, lag(nearby) OVER w AS old, nearby AS new, lasts,
             NOT is_last AND abs(fit - lag(fit) OVER w) > least_change AS is_step,
-            -- The seam at the end of a drift is part of it.
+            -- The gap at the end of a drift is part of it.
             coalesce(nullif(slope, 0), nullif(lag(slope) OVER w, 0), sign(fit - lag(fit) OVER w)) AS direction
         FROM ends
         WINDOW w AS (ORDER BY place, is_last)
@@ -65,7 +62,7 @@ BEGIN
     FROM large
     UNION ALL
     SELECT 'not_judged', '{1}', cardinality(figures), NULL, NULL, NULL
-    FROM stretches
+    FROM segments
     HAVING NOT EXISTS (SELECT FROM large)
         AND 2 * min_score * max(deviation) / sqrt(cardinality(figures)) > 2.5 * least_change;
 END
@@ -73,23 +70,23 @@ $$;
 
 -- What compare says of an op's time or memory in two runs.
 CREATE OR REPLACE FUNCTION _op_verdict_across(
-    baseline_id integer, id integer, figure text, key text, shift _shift,
-    min_change double precision, min_memory_change double precision, min_difference double precision
+    baseline_id integer, id integer, figure text, key text, shift _shift, min_difference double precision,
+    thresholds _thresholds
 ) RETURNS text LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 BEGIN
     RETURN (
         SELECT CASE figure
             WHEN 'step_time' THEN _op_verdict(
-                b.time_us, r.time_us, least(b.samples, r.samples) >= _default('min_samples'),
+                b.time_us, r.time_us, least(b.samples, r.samples),
                 sqrt(
                     _median_error(b.time_us, b.p25, b.p75, b.samples) ^ 2
                     + _median_error(r.time_us, r.p25, r.p75, r.samples) ^ 2
                 ),
-                shift, min_change, min_difference, _default('min_score')
+                shift, min_difference, thresholds
             )
             ELSE _memory_verdict(
                 b.allocated_bytes, b.allocated_p25, b.allocated_p75, r.allocated_bytes, r.allocated_p25, r.allocated_p75,
-                min_memory_change, min_difference
+                thresholds.min_memory_change, min_difference
             )
         END AS verdict
         FROM op_figures AS bf JOIN op_rollups AS b USING (run_id, op_id),
@@ -104,13 +101,14 @@ END
 $$;
 
 -- The ops whose figure varies enough among the runs to have changed level. Few do, however large the graph.
-CREATE OR REPLACE FUNCTION _varying_ops(
-    ids integer[], figure text, least_change double precision, min_share double precision
-) RETURNS text[] LANGUAGE plpgsql STABLE SET search_path = tfarchive SET jit = off AS $$
+CREATE OR REPLACE FUNCTION _varying_ops(ids integer[], figure text, thresholds _thresholds) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = tfarchive SET jit = off AS $$
 DECLARE
+    least_change CONSTANT double precision := _least_change(figure, thresholds.min_change, thresholds.min_memory_change);
     total record;
 BEGIN
-    SELECT min(value) AS low, max(value) AS high, CASE WHEN figure LIKE '%share' THEN 0 ELSE min_share * min(value) END AS share
+    SELECT min(value) AS low, max(value) AS high,
+        CASE WHEN figure LIKE '%share' THEN 0 ELSE thresholds.min_share * min(value) END AS share
     INTO total FROM run_figures WHERE run_id = ANY (ids) AND metric = figure;
     IF figure = 'step_time' THEN
         -- An index finds the heavy ops, so the others are never read.
@@ -133,14 +131,12 @@ $$;
 -- The changes of a figure over runs that measured it alike, oldest first, for each op's key, or for
 -- the step where the key is NULL. One that compare would call unchanged is `slight`.
 CREATE OR REPLACE FUNCTION _changes_among(
-    ids integer[], figure text, keys text[], min_change double precision, min_memory_change double precision,
-    min_share double precision, min_score double precision, run_noise double precision
+    ids integer[], figure text, keys text[], thresholds _thresholds, min_level_score double precision
 ) RETURNS TABLE (
     key text, kind text, previous_id integer, id integer, before double precision, after double precision, runs_after integer
 ) LANGUAGE plpgsql STABLE ROWS 1 SET search_path = tfarchive SET jit = off AS $$
 DECLARE
-    least_change CONSTANT double precision := _least_change(figure, min_change, min_memory_change);
-    min_samples CONSTANT integer := _default('min_samples');
+    least_change double precision;
     series record;
     move record;
     origin integer;
@@ -156,7 +152,11 @@ DECLARE
     shifts _shift[] := '{}';
 BEGIN
     FOREACH key IN ARRAY keys LOOP
-        series := _series_of(ids, figure, key, run_noise);
+        least_change := _least_change(
+            figure, CASE WHEN key IS NULL THEN thresholds.min_step_change ELSE thresholds.min_change END,
+            thresholds.min_memory_change
+        );
+        series := _series_of(ids, figure, key, thresholds.run_noise);
         CONTINUE WHEN coalesce(cardinality(series.run_ids), 0) < 2;
         -- So few runs have no level or noise to speak of, and are judged as compare judges two.
         is_short := cardinality(series.run_ids) < 5;
@@ -166,7 +166,8 @@ BEGIN
         <<each_move>>
         FOR move IN SELECT * FROM _moves(
             series.figures, series.scaled, series.errors, least_change,
-            min_score * CASE WHEN is_short THEN _default('min_score') / _default('min_level_score') ELSE 1 END, is_short
+            min_level_score * CASE WHEN is_short THEN thresholds.min_score / _default('min_level_score') ELSE 1 END,
+            is_short
         ) LOOP
             SELECT move.kind, series.run_ids[move.origins[1]], series.run_ids[move.target],
                 move.before, move.after, move.runs_after
@@ -174,13 +175,13 @@ BEGIN
             IF kind <> 'not_judged' AND figure NOT LIKE '%share' THEN
                 kind := 'slight';
                 FOREACH origin IN ARRAY move.origins LOOP
-                    min_difference := min_share * (
+                    min_difference := thresholds.min_share * (
                         SELECT value FROM run_figures WHERE run_id = series.run_ids[origin] AND metric = figure
                     );
                     CONTINUE each_move WHEN abs(after - before)
-                        < greatest(min_difference, CASE WHEN figure LIKE '%memory' THEN 4096 END);
+                        < greatest(min_difference, CASE WHEN figure LIKE '%memory' THEN _min_bytes() END);
                     IF key IS NOT NULL AND figure = 'step_time' THEN
-                        samples := least(min_samples, series.sample_counts[origin], series.sample_counts[move.target]);
+                        samples := least(thresholds.min_samples, series.sample_counts[origin], series.sample_counts[move.target]);
                         pair := concat_ws(' ', series.run_ids[origin], id, samples);
                         IF pair <> ALL (pairs) THEN
                             pairs := pairs || pair;
@@ -192,14 +193,8 @@ BEGIN
                             AND abs(_beyond_shift(_log_ratio(before, after), shift)) <= greatest(least_change, 3 * shift.scatter);
                     END IF;
                     verdict := CASE WHEN key IS NULL
-                        THEN (SELECT c.verdict FROM _compare_figure(
-                            ARRAY[series.run_ids[origin]], id, figure,
-                            CASE WHEN figure LIKE '%memory' THEN min_memory_change ELSE min_change END,
-                            min_share, min_samples, _default('min_score'), run_noise
-                        ) AS c)
-                        ELSE _op_verdict_across(
-                            series.run_ids[origin], id, figure, key, shift, min_change, min_memory_change, min_difference
-                        )
+                        THEN (SELECT c.verdict FROM _compare_figure(ARRAY[series.run_ids[origin]], id, figure, thresholds) AS c)
+                        ELSE _op_verdict_across(series.run_ids[origin], id, figure, key, shift, min_difference, thresholds)
                     END;
                     IF verdict = ANY (CASE WHEN after > before THEN '{slower, grown}' ELSE '{faster, shrunk}' END::text[]) THEN
                         kind := move.kind;
@@ -216,7 +211,7 @@ BEGIN
             RETURN NEXT;
         END LOOP;
 
-        IF is_short AND NOT has_moved AND figure LIKE '%time' AND min_samples > ANY (series.sample_counts) THEN
+        IF is_short AND NOT has_moved AND figure LIKE '%time' AND thresholds.min_samples > ANY (series.sample_counts) THEN
             RETURN QUERY SELECT key, 'not_judged', series.run_ids[1], series.run_ids[cardinality(series.run_ids)],
                 NULL::float8, NULL::float8, NULL::integer;
         END IF;
@@ -225,14 +220,10 @@ END
 $$;
 
 -- Changes of every kind, among the runs that have the tags. `among` narrows the runs, and `keys` the ops.
-CREATE OR REPLACE FUNCTION _find_changes(
+CREATE OR REPLACE FUNCTION _level_changes(
     tags jsonb DEFAULT '{}',
-    min_change double precision DEFAULT _default('min_change'),
-    min_step_change double precision DEFAULT _default('min_step_change'),
-    min_memory_change double precision DEFAULT _default('min_memory_change'),
-    min_share double precision DEFAULT _default('min_share'),
-    min_score double precision DEFAULT _default('min_level_score'),
-    run_noise double precision DEFAULT _default('run_noise'),
+    thresholds _thresholds DEFAULT _thresholds_of(),
+    min_level_score double precision DEFAULT _default('min_level_score'),
     among integer[] DEFAULT NULL,
     keys text[] DEFAULT NULL
 ) RETURNS SETOF level_change LANGUAGE sql STABLE
@@ -244,15 +235,11 @@ BEGIN ATOMIC
     FROM (
         SELECT t.series, t.metric, NULL::text AS op_name, NULL::text AS graph, NULL::text AS op_type, NULL::text AS op_key, c.*
         FROM _figure_series(tags, among) AS t,
-            _changes_among(t.ids, t.metric, '{NULL}', min_step_change, min_memory_change, min_share, min_score, run_noise) AS c
+            _changes_among(t.ids, t.metric, '{NULL}', thresholds, min_level_score) AS c
         UNION ALL
         SELECT t.series, replace(t.metric, 'step_time', 'op_time'), o.op_name, o.graph, o.op_type, o.op_key, c.*
         FROM _figure_series(tags, among) AS t,
-            _changes_among(
-                t.ids, t.metric,
-                coalesce(keys, _varying_ops(t.ids, t.metric, _least_change(t.metric, min_change, min_memory_change), min_share)),
-                min_change, min_memory_change, min_share, min_score, run_noise
-            ) AS c,
+            _changes_among(t.ids, t.metric, coalesce(keys, _varying_ops(t.ids, t.metric, thresholds)), thresholds, min_level_score) AS c,
             LATERAL (SELECT * FROM op_figures WHERE run_id = c.id AND op_key = c.key OFFSET 0) AS o
         WHERE t.metric NOT IN ('dump_step_time', 'peak_memory')
     ) AS c;
@@ -268,7 +255,9 @@ CREATE OR REPLACE FUNCTION find_change_points(
     run_noise double precision DEFAULT _default('run_noise')
 ) RETURNS SETOF level_change LANGUAGE sql STABLE
 BEGIN ATOMIC
-    SELECT * FROM _find_changes(tags, min_change, min_step_change, min_memory_change, min_share, min_score, run_noise)
+    SELECT * FROM _level_changes(
+        tags, _thresholds_of(min_change, min_step_change, min_memory_change, min_share, run_noise => run_noise), min_score
+    )
     WHERE kind IN ('step', 'drift');
 END;
 
@@ -302,7 +291,7 @@ COMMENT ON COLUMN change_points.previous_run_id IS 'The id of previous_run.';
 
 CREATE OR REPLACE VIEW unconfirmed_changes AS
 SELECT series, metric, op_name, kind, previous_run, run, before, after, unit, op_key
-FROM _find_changes()
+FROM _level_changes()
 WHERE kind NOT IN ('step', 'drift');
 
 COMMENT ON VIEW unconfirmed_changes IS 'One row for each place where a series may have changed level, though change_points has no row for it.';

@@ -70,7 +70,7 @@ _OP_POINTS = """
 """
 _CHANGES = """
     SELECT c.*, kind IN ('step', 'drift') AS is_change, count(*) OVER later > 1 AS has_ended
-    FROM _find_changes(%(tags)s, among => %(among)s::integer[], keys => %(keys)s::text[]) AS c
+    FROM _level_changes(%(tags)s, among => %(among)s::integer[], keys => %(keys)s::text[]) AS c
     WHERE series = ANY(%(series)s) AND metric = ANY(%(metrics)s) AND op_key IS {op_key}
     WINDOW later AS (
         PARTITION BY series, metric, op_key, kind IN ('step', 'drift')

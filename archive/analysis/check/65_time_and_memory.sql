@@ -1,0 +1,166 @@
+-- The gate's parts `step`, `ops` and `memory`. They turn the verdicts of compare into findings.
+
+-- A whole-run figure, judged as it is and again without what the accepted ops gained.
+CREATE OR REPLACE FUNCTION _check_figure(part text, whole run_comparison, rest run_comparison, cause text)
+RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    IF whole.verdict IS NULL THEN
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT * FROM _finding(
+        part,
+        CASE
+            WHEN whole.verdict IN ('unchanged', 'faster', 'shrunk') THEN 'pass'
+            WHEN whole.verdict NOT IN ('slower', 'grown') THEN 'not_judged'
+            WHEN rest.verdict = whole.verdict THEN 'fail'
+            ELSE 'accepted'
+        END,
+        CASE
+            WHEN whole.verdict IN ('slower', 'grown') AND rest.verdict <> whole.verdict
+                THEN 'The accepted ops account for it.'
+            WHEN whole.verdict = 'slower' THEN concat('Slower', cause, '.')
+            WHEN whole.note IS NOT NULL THEN whole.note
+            ELSE initcap(whole.verdict) || '.'
+        END,
+        whole.metric, NULL, NULL, NULL, whole.baseline_value, whole.run_value, whole.unit
+    );
+END
+$$;
+
+-- The part `step`. `accepted_us` is the time that the accepted ops gained.
+CREATE OR REPLACE FUNCTION _check_step(
+    ids integer[], id integer, is_asked_for boolean, accepted_us double precision, thresholds _thresholds
+) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    figure text := CASE
+        WHEN _comparable(ids, id, 'step_time') = '{}' AND (_pooled(ARRAY[id], 'dump_step_time')).runs > 0
+        THEN 'dump_step_time' ELSE 'step_time'
+    END;
+    level integer[] := _baseline_for(ids, id, figure);
+    shift run_comparison;
+    step check_finding;
+    cause text;
+BEGIN
+    IF (_pooled(ARRAY[id], figure)).runs = 0 THEN
+        RETURN QUERY SELECT * FROM _finding('step', 'not_judged', 'The run has no step times.');
+        RETURN;
+    ELSIF figure = 'dump_step_time' AND NOT is_asked_for THEN
+        RETURN QUERY SELECT * FROM _finding(
+            'step', 'not_judged', 'Step times from dumps are noisy, and count only when the part is asked for.'
+        );
+        RETURN;
+    END IF;
+
+    SELECT * INTO shift FROM _compare_shift(level, id, thresholds.min_samples) WHERE verdict = 'slower';
+    cause := coalesce(
+        ', by a run-wide shift: the ops alike take ' || round(shift.run_value::numeric, 2) || ' times as long',
+        (
+            SELECT ', through ' || string_agg(label, ' and ' ORDER BY run_value - baseline_value DESC)
+                FILTER (WHERE verdict = 'slower')
+            FROM (VALUES ('host_time', 'CPU work'), ('kernel_time', 'GPU kernels'), ('copy_time', 'copies')) AS p (name, label),
+                _compare_figure(level, id, name, thresholds)
+            HAVING count(*) > 1
+        )
+    );
+    SELECT f.* INTO step
+    FROM _compare_figure(level, id, figure, thresholds) AS whole,
+        _compare_figure(level, id, figure, thresholds, accepted_us) AS rest,
+        _check_figure('step', whole, rest, cause) AS f;
+    -- The ops are judged beyond a shift, so one that a noisy step time hides must fail here.
+    IF step.outcome = 'not_judged' AND shift.change > thresholds.min_step_change
+        AND step.run_value - accepted_us > step.baseline_value * (1 + thresholds.min_step_change)
+    THEN
+        step.outcome := 'fail';
+        step.detail := concat('Slower', cause, '.');
+    END IF;
+    RETURN NEXT step;
+END
+$$;
+
+-- The part `ops`. `compared` has the ops that got worse or are accepted, and `verdicts` counts all
+-- ops by their verdict.
+CREATE OR REPLACE FUNCTION _check_ops(
+    ids integer[], id integer, compared timing_comparison[], verdicts jsonb, accepted text[], min_samples integer
+) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    judged bigint := (
+        SELECT coalesce(sum(value::bigint), 0) FROM jsonb_each(verdicts) WHERE key IN ('slower', 'faster', 'unchanged')
+    );
+    unjudged bigint := (SELECT sum(value::bigint) FROM jsonb_each(verdicts) WHERE key IN ('added', 'too_few_samples'));
+BEGIN
+    RETURN QUERY SELECT f.*
+    FROM unnest(compared) AS c, _finding(
+        'ops', CASE WHEN c.op_name LIKE ANY (accepted) THEN 'accepted' ELSE 'fail' END, 'Slower.',
+        'op_time', c.op_name, c.graph, c.device, c.baseline_us, c.run_us, 'us'
+    ) AS f
+    WHERE c.verdict = 'slower'
+    ORDER BY c.rank;
+
+    IF judged = 0 THEN
+        RETURN QUERY SELECT * FROM _finding('ops', 'not_judged', CASE
+            WHEN NOT EXISTS (SELECT FROM op_rollups WHERE run_id = id) THEN 'The run has no op timings.'
+            WHEN verdicts IS NULL THEN 'The baseline has no op timings.'
+            WHEN _comparable(ids, id, 'step_time') = '{}' THEN 'The baseline was timed in another way.'
+            WHEN NOT verdicts ? 'too_few_samples' THEN 'The runs have no op in common.'
+            ELSE format('A verdict needs %s steps a side after warm-up.', min_samples)
+        END);
+    ELSIF NOT EXISTS (SELECT FROM unnest(compared) WHERE verdict = 'slower' AND NOT op_name LIKE ANY (accepted)) THEN
+        RETURN QUERY SELECT * FROM _finding('ops', 'pass', concat(
+            'No ', CASE WHEN FOUND THEN 'other ' END, 'op is slower, of ', judged, ' compared.',
+            ' New or too seldom timed to compare: ' || unjudged || '.'
+        ));
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION _check_memory(
+    ids integer[], id integer, compared timing_comparison[], accepted text[], thresholds _thresholds
+) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    accepted_bytes double precision := (
+        SELECT coalesce(sum(greatest(run_bytes - coalesce(baseline_bytes, 0), 0)), 0)
+        FROM unnest(compared) WHERE op_name LIKE ANY (accepted)
+    );
+BEGIN
+    IF (_pooled(ARRAY[id], 'allocated_memory')).runs + (_pooled(ARRAY[id], 'peak_memory')).runs = 0 THEN
+        RETURN QUERY SELECT * FROM _finding('memory', 'not_judged', 'The run''s memory was not traced.');
+        RETURN;
+    END IF;
+    RETURN QUERY SELECT f.*
+    FROM unnest('{peak_memory, allocated_memory}'::text[]) AS figure,
+        _baseline_for(ids, id, figure) AS level,
+        _compare_figure(level, id, figure, thresholds) AS whole,
+        _compare_figure(level, id, figure, thresholds, accepted_bytes) AS rest,
+        _check_figure('memory', whole, rest, NULL) AS f
+    ORDER BY figure DESC;
+    RETURN QUERY SELECT f.*
+    FROM unnest(compared) AS c, _finding(
+        'memory', CASE WHEN c.op_name LIKE ANY (accepted) THEN 'accepted' ELSE 'fail' END, 'Grown.',
+        'allocated_memory', c.op_name, c.graph, c.device, c.baseline_bytes, c.run_bytes, 'bytes'
+    ) AS f
+    WHERE c.memory_verdict = 'grown'
+    ORDER BY c.run_bytes - c.baseline_bytes DESC, c.rank;
+END
+$$;
+
+-- The runs that a finding's baseline rests on, chosen as _check_step, _check_memory and _compare_timings do.
+CREATE OR REPLACE FUNCTION _level_runs(ids integer[], id integer, finding check_finding) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    figure text := CASE finding.part WHEN 'ops' THEN 'step_time' ELSE finding.metric END;
+    key text := (
+        SELECT min(op_key) FROM op_figures WHERE run_id = id AND (graph, op_name) = (finding.graph, finding.op_name)
+    );
+    level integer[] := _comparable(ids, id, figure);
+BEGIN
+    IF finding.part = 'health' OR level = '{}' THEN
+        RETURN NULL;
+    ELSIF key IS NULL OR figure = 'step_time' THEN
+        level := _present_level(level, figure);
+    END IF;
+    IF key IS NOT NULL THEN
+        level := coalesce(nullif(_present_level(level, figure, key), '{}'), level[1:1]);
+    END IF;
+    RETURN ARRAY(SELECT name FROM runs WHERE run_id = ANY (level) ORDER BY array_position(level, run_id));
+END
+$$;
