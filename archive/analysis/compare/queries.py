@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import fields, replace
 
-from archive.analysis.compare import conclusions
+from archive.analysis.compare import report as conclusions
 from archive.analysis.compare.comparison import (
     Comparison,
     Conclusion,
