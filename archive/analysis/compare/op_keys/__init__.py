@@ -1,8 +1,6 @@
-"""Names each op so that other runs can find it, and stores what matching two runs needs.
+"""Names each op so that other runs can find it, and stores what matching two runs needs."""
 
-docs/comparing.md describes the method.
-"""
-
+from archive.analysis.compare.op_keys.anchors import Attachment
 from archive.analysis.compare.op_keys.graphs import read_graphs
 from archive.analysis.compare.op_keys.keys import op_keys
 from archive.analysis.compare.op_keys.names import fingerprint
@@ -12,7 +10,9 @@ from archive.db.copy import Row, copy_rows, update_rows
 from archive.db.database import Connection
 from archive.db.tables.ops import graph_signatures, ops
 
-# Covers all that read_graphs reads. The tables that are only counted are only appended to.
+_UNATTACHED = Attachment(anchor=-1, role=0)
+
+# A digest of all that read_graphs reads. Tables that only grow are merely counted.
 _BASIS = """
     SELECT md5(concat_ws(' ',
         %(version)s::integer,
@@ -42,7 +42,7 @@ _BASIS = """
 
 
 def assign_op_keys(connection: Connection, run_id: int) -> None:
-    """Does nothing when only more steps of the same ops have arrived."""
+    """Stores the run's op keys and signatures, unless only more steps of the same ops arrived."""
     [(basis,)] = connection.execute(_BASIS, {"run": run_id, "version": ANALYSIS_VERSION})
     is_current = connection.execute(
         "SELECT FROM graph_signatures WHERE run_id = %(run)s AND basis = %(basis)s"
@@ -59,9 +59,11 @@ def assign_op_keys(connection: Connection, run_id: int) -> None:
 
 
 def _stored(signatures: Signatures) -> Row:
-    """In the order of the table's columns. SQL counts ops from 1."""
+    """A graph's row of graph_signatures, from `kind` on. SQL counts ops from 1."""
     graph, feeders = signatures.graph, signatures.feeders
-    attachments = [signatures.attachments.get(index, (-1, 0)) for index in range(len(graph.ops))]
+    attachments = [
+        signatures.attachments.get(index, _UNATTACHED) for index in range(len(graph.ops))
+    ]
     edges = [(index, edge) for index, op in enumerate(graph.ops) for edge in op.inputs]
     return (
         *(graph.kind, graph.name, graph.caller and fingerprint(*graph.caller[:2]), graph.has_run),
@@ -70,8 +72,8 @@ def _stored(signatures: Signatures) -> Row:
         *signatures.features(),
         [op.op_id for op in graph.ops],
         [index in feeders for index in range(len(graph.ops))],
-        [anchor + 1 for anchor, _ in attachments],
-        [role for _, role in attachments],
+        [each.anchor + 1 for each in attachments],
+        [each.role for each in attachments],
         signatures.types,
         signatures.functions,
         signatures.lines,

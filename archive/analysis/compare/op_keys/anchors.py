@@ -6,7 +6,8 @@ its anchor, the backbone op that it serves, and by its role there, so it goes wh
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
 from archive.analysis.compare.op_keys import names
 from archive.analysis.compare.op_keys.graphs import Graph, Op
@@ -18,14 +19,17 @@ _SOURCES = {"Const", "Placeholder", "PlaceholderWithDefault", "VarHandleOp", "Va
 _READERS = {"ReadVariableOp", "Identity", "Cast"}
 
 
-class Attachment(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """The backbone op that an op serves, and a role that is unique among that one's ops."""
+
     anchor: int
-    # Unique among the anchor's ops.
     role: int
 
 
-class Anatomy(NamedTuple):
-    """All by index into the graph's ops."""
+@dataclass(frozen=True)
+class GraphParts:
+    """A graph's ops by what they are for, as indexes into its list of ops."""
 
     # Producers come before their consumers, except around a cycle.
     backbone: list[int]
@@ -34,11 +38,11 @@ class Anatomy(NamedTuple):
     attachments: dict[int, Attachment]
 
 
-def dissect(graph: Graph, sites: Sequence[int]) -> Anatomy:
+def split_graph(graph: Graph, sites: Sequence[int]) -> GraphParts:
     ops = graph.ops
     order = _inputs_first(ops)
     if graph.kind == "eager":
-        return Anatomy(order, set(), {})
+        return GraphParts(order, set(), {})
     feeders: set[int] = set()
     for index in order:
         op = ops[index]
@@ -49,15 +53,13 @@ def dissect(graph: Graph, sites: Sequence[int]) -> Anatomy:
     _attach_updates(ops, feeders, sites, attached)
     _attach_suppliers(ops, order, feeders, sites, attached)
     members = sorted(attached)
-    roles = numbered(attached[index] for index in members)
-    return Anatomy(
-        [index for index in order if index not in attached],
-        feeders,
-        {
-            index: Attachment(anchor, role if count == 1 else fingerprint(role, place, count))
-            for index, ((anchor, role), place, count) in zip(members, roles, strict=True)
-        },
-    )
+    for index, (found, place, count) in zip(
+        members, numbered(attached[i] for i in members), strict=True
+    ):
+        if count > 1:
+            attached[index] = Attachment(found.anchor, fingerprint(found.role, place, count))
+    backbone = [index for index in order if index not in attached]
+    return GraphParts(backbone, feeders, {index: attached[index] for index in members})
 
 
 def numbered(values: Iterable[_T]) -> list[tuple[_T, int, int]]:
@@ -88,7 +90,7 @@ def _inputs_first(ops: Sequence[Op]) -> list[int]:
 def _attach_gradients(
     ops: Sequence[Op], computing: Sequence[int], sites: Sequence[int]
 ) -> dict[int, Attachment]:
-    """Gradient ops and all that follows from them go with the forward op that they concern."""
+    """Attaches gradient ops, and all that follows from them, to the forward op concerned."""
     forward: set[int] = set()
     backward: dict[int, None] = {}
     for index in computing:
@@ -137,7 +139,7 @@ def _ties(
 def _attach_updates(
     ops: Sequence[Op], feeders: set[int], sites: Sequence[int], attached: dict[int, Attachment]
 ) -> None:
-    """An update that is computed from other variables goes with the op that uses its variable."""
+    """Attaches an update that is computed from other variables to the user of its variable."""
     anchors = {attachment.anchor for attachment in attached.values()}
     for index, op in enumerate(ops):
         if (
@@ -160,7 +162,7 @@ def _attach_suppliers(
     sites: Sequence[int],
     attached: dict[int, Attachment],
 ) -> None:
-    """Feeders, and ops that only the backward pass consumes, go with their first consumer."""
+    """Attaches feeders, and ops that only the backward pass reads, to their first consumer."""
     anchors = {attachment.anchor for attachment in attached.values()}
     for index in reversed(order):
         consumers = ops[index].consumers
@@ -168,6 +170,7 @@ def _attach_suppliers(
             continue
         if index in feeders or all(edge.other in attached for edge in consumers):
             consumer, port = next((e for e in consumers if e.other not in attached), consumers[0])
-            anchor, role = attached.get(consumer, (consumer, 0))
-            anchors.add(anchor)
-            attached[index] = Attachment(anchor, fingerprint(sites[index], "feeds", role, port))
+            served = attached.get(consumer) or Attachment(consumer, 0)
+            anchors.add(served.anchor)
+            role = fingerprint(sites[index], "feeds", served.role, port)
+            attached[index] = Attachment(served.anchor, role)

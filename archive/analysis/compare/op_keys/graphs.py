@@ -19,8 +19,9 @@ _NUMBERED_GRAPH = re.compile(r" #(\d+)$")
 
 
 class Edge(NamedTuple):
+    """The op at an edge's other end, and which input of the consumer the edge is."""
+
     other: int
-    # Which input of the consumer.
     port: int
 
 
@@ -52,7 +53,10 @@ class Graph:
     ops: list[Op]
 
 
-class _Stored(NamedTuple):
+@dataclass(slots=True)
+class _Stored:
+    """A row of ops."""
+
     op_id: int
     kind: str
     graph_id: str | None
@@ -64,7 +68,7 @@ class _Stored(NamedTuple):
 
 
 def read_graphs(connection: Connection, run_id: int) -> list[Graph]:
-    """Of graphs that share a name, those that ran come first, in the order they were built."""
+    """Reads the run's graphs: first those that ran, each kind in the order of building."""
 
     def select(query: str) -> list[Any]:
         return connection.execute(query, [run_id], binary=True).fetchall()
@@ -107,7 +111,7 @@ def read_graphs(connection: Connection, run_id: int) -> list[Graph]:
 
 
 def _sizes(traced: Iterable[Any], profiled: Iterable[Any]) -> dict[int, int | None]:
-    """Has every op that made a recorded tensor. An output on several devices counts once."""
+    """The output size of each op with a recorded tensor. Several devices count as one."""
     known: defaultdict[int, dict[int, int]] = defaultdict(dict)
     shaped = (
         (op_id, slot, None if shape is None or -1 in shape else math.prod(shape))
@@ -148,7 +152,7 @@ class _Reader:
             )
 
     def executed(self, stored: Sequence[_Stored], set_order: Mapping[int, int]) -> Iterable[Graph]:
-        """Eager ops have no lasting edges, so the order of their first executions stands in."""
+        """The eager ops as one chain, in order of first execution, since they have no edges."""
         found = [op for op in stored if op.kind in ("eager", "call")]
         found.sort(key=lambda op: set_order.get(self._stack(op).set_id or 0, 0))
         ops = [self._op(op) for op in found]
@@ -158,7 +162,7 @@ class _Reader:
             yield Graph("eager", "", None, True, ops)
 
     def profiled(self, stored: Sequence[_Stored]) -> Iterable[Graph]:
-        """In order of name, since ops that run in parallel start in no fixed order."""
+        """A graph for each lane, in order of name, since parallel ops start in no fixed order."""
         lanes: defaultdict[str, list[Op]] = defaultdict(list)
         for op in stored:
             if op.kind == "profiled":
@@ -221,7 +225,7 @@ def _link(graphs: Sequence[Graph], edges: Iterable[tuple[int, int, int, int]]) -
 
 
 def _share_sizes(graphs: Sequence[Graph]) -> None:
-    """A function that creates variables is traced twice, and only the second trace runs."""
+    """Copies sizes to traces that never ran, like the first of a function with variables."""
     twins: dict[tuple[str, ...], Graph] = {}
     for graph in graphs:
         twin = twins.setdefault((graph.kind, graph.name, *(op.type for op in graph.ops)), graph)

@@ -36,14 +36,14 @@ def _identities(signatures: Signatures) -> list[int]:
         if signatures.site_counts[site] == 1 and signatures.has_own_site(index)
     }
     found = _of_lookalikes(signatures, unique) | unique
-    for index, (anchor, role) in signatures.attachments.items():
+    for index, attachment in signatures.attachments.items():
         if index not in found:
-            found[index] = fingerprint(found[anchor], role)
+            found[index] = fingerprint(found[attachment.anchor], attachment.role)
     return [found[index] for index in range(len(sites))]
 
 
 def _of_lookalikes(signatures: Signatures, unique: dict[int, int]) -> dict[int, int]:
-    """Backbone ops that share a site, as a model's layers do."""
+    """Tells apart the backbone ops that share a site, as a model's layers do."""
     ops, sites = signatures.graph.ops, signatures.sites
     lookalikes = sorted(index for index in signatures.backbone if index not in unique)
     if signatures.graph.kind == "eager":

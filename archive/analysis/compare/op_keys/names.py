@@ -38,7 +38,7 @@ def natural_order(name: str) -> tuple[str, list[list[int]], str]:
 
 @lru_cache(maxsize=1 << 12)
 def type_family(op_type: str) -> str:
-    """Add and AddV2 are one op in two versions, and a call's type has a counter."""
+    """A type without its version or counter: Add and AddV2 are one op."""
     return _KERNEL_VARIANT.sub("", stem(op_type))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 
 from archive.analysis.compare.op_keys import names
-from archive.analysis.compare.op_keys.anchors import dissect, numbered
+from archive.analysis.compare.op_keys.anchors import numbered, split_graph
 from archive.analysis.compare.op_keys.graphs import Graph
 from archive.analysis.compare.op_keys.names import fingerprint
 
@@ -17,6 +17,12 @@ _NEIGHBOURHOOD_DEPTH = 2
 
 
 class Signatures:
+    """The hashes of one graph's ops.
+
+    From loose to strict: `types` hash an op's type, `functions` add its name and the user's
+    function, `lines` that function's statement, and `sites` the user's whole stack.
+    """
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._ops = ops = graph.ops
@@ -35,11 +41,13 @@ class Signatures:
             label(op.type, stem, tuple(frame[:2] for frame in op.frames))
             for op, stem in zip(ops, stems, strict=True)
         ]
-        self.backbone, self.feeders, self.attachments = dissect(graph, self.sites)
+        parts = split_graph(graph, self.sites)
+        self.backbone, self.feeders = parts.backbone, parts.feeders
+        self.attachments = parts.attachments
         self.site_counts = Counter(self.sites)
 
     def structure(self, labels: Sequence[object]) -> int:
-        """Equal for graphs whose ops, taken in order, have equal labels and edges."""
+        """Hashes the whole graph: its ops' labels, in order, and its edges."""
         edges = [[(edge.other, edge.port) for edge in op.inputs] for op in self._ops]
         return fingerprint(self.graph.kind, list(labels), edges, self._numbering)
 
@@ -49,7 +57,7 @@ class Signatures:
         return sorted(set(self.lines)), sorted(fingerprint(*link) for link in links)
 
     def by_code(self) -> list[int]:
-        """In a dump all gradients share one line, so theirs says nothing."""
+        """By the op's site. A dump's gradients have none, since they all share one line."""
         return [site if self.has_own_site(index) else 0 for index, site in enumerate(self.sites)]
 
     def has_own_site(self, index: int) -> bool:
@@ -64,10 +72,10 @@ class Signatures:
         return self._listed(sized)
 
     def by_width(self) -> list[int]:
-        """A layer's smallest variable, usually its bias, does not change with the batch."""
+        """By the size of the layer's smallest variable, which does not change with the batch."""
         widths: dict[str, int] = {}
-        for index, (anchor, _) in self.attachments.items():
-            op, scope = self._ops[index], self._scope(anchor)
+        for index, attachment in self.attachments.items():
+            op, scope = self._ops[index], self._scope(attachment.anchor)
             if op.type == "ReadVariableOp" and op.size and op.name.startswith(f"{scope}/"):
                 widths[scope] = min(op.size, widths.get(scope, op.size))
         return self._listed(
@@ -79,7 +87,7 @@ class Signatures:
         )
 
     def by_counted_ancestry(self) -> list[int]:
-        """Holds only while no op like the ones on the way was added or removed."""
+        """By the sites upstream, each with its count, so it changes when a like op is added."""
         sites = [
             (self.sites[index], self.site_counts[self.sites[index]]) for index in self.backbone
         ]
@@ -101,7 +109,7 @@ class Signatures:
         return self._listed({i: fingerprint(*each) for i, each in zip(linked, placed, strict=True)})
 
     def by_order(self) -> list[int]:
-        """The k-th of n, for ops that a line or a scope says something about."""
+        """As the k-th of n like ops, for those that a line or a scope says something about."""
         return [
             fingerprint(line, self._numbering[index] if self._numbering else place, count)
             if self.has_own_site(index)
@@ -111,7 +119,7 @@ class Signatures:
         ]
 
     def by_name(self) -> list[int]:
-        """Only for profiled ops without edges, of which nothing better is known."""
+        """By name, only for profiled ops without edges, of which nothing better is known."""
         return [
             fingerprint(op.type, op.name)
             if self.graph.kind == "profiled" and not self._is_linked(index)
@@ -154,7 +162,7 @@ class Signatures:
 
     @cached_property
     def _numbering(self) -> list[list[int]]:
-        """Profiled ops are sorted by name, which hides a gap in their counters. This shows it."""
+        """Each profiled op's counter, from the first of its kind. Sorting by name hides gaps."""
         if self.graph.kind != "profiled":
             return []
         firsts: dict[int, int] = {}

@@ -1,6 +1,7 @@
 """Call stacks without what moves: paths and line numbers."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from archive.analysis.compare.op_keys.names import fingerprint, statement
@@ -14,7 +15,8 @@ class Frame(NamedTuple):
     exact_code: str
 
 
-class Stack(NamedTuple):
+@dataclass(frozen=True)
+class Stack:
     # The user's frames, outermost first.
     frames: tuple[Frame, ...]
     # Stands for the library functions on the way.
