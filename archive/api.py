@@ -15,23 +15,13 @@ from archive.administration import (
     upgrade_archive,
 )
 from archive.analysis.catching_up import catch_up, older_analysis_notice
-from archive.analysis.check.queries import CheckResult, check_run
-from archive.analysis.compare.comparison import Comparison, SourceDiff
-from archive.analysis.compare.queries import (
-    align_ops,
-    compare_context,
-    compare_ops,
-    compare_parts,
-    compare_source,
-    compare_tensors,
-)
+from archive.analysis.check.queries import check_run
+from archive.analysis.check.result import CheckResult
+from archive.analysis.compare.calls import pair_rows
+from archive.analysis.compare.comparison import Comparison, SourceDiff, TimeComparison
+from archive.analysis.compare.queries import compare_parts, compare_source, compare_tensors
 from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
-from archive.analysis.compare.timing import (
-    TimeComparison,
-    compare_runs,
-    compare_time,
-    compare_timings,
-)
+from archive.analysis.compare.timing import compare_runs, compare_time, compare_timings
 from archive.analysis.faults.diagnosis import Diagnosis, Origin
 from archive.analysis.faults.queries import (
     diagnose,
@@ -506,17 +496,17 @@ class Archive:
         self, baseline: RunRef, run: RunRef, *, limit: int | None = None, offset: int = 0
     ) -> Rows:
         """Each op of either run, with its counterpart and how that was found."""
-        return align_ops(self._db, baseline, run, limit=limit, offset=offset)
+        return pair_rows(self._db, "align_ops", baseline, run, limit=limit, offset=offset)
 
     def compare_ops(
         self, baseline: RunRef, run: RunRef, *, limit: int | None = None, offset: int = 0
     ) -> Rows:
         """The ops that were added or removed, or changed in dtype, shape or device."""
-        return compare_ops(self._db, baseline, run, limit=limit, offset=offset)
+        return pair_rows(self._db, "compare_ops", baseline, run, limit=limit, offset=offset)
 
     def compare_context(self, baseline: RunRef, run: RunRef) -> Rows:
         """What differs in version, debug mode, tags, devices and source files."""
-        return compare_context(self._db, baseline, run)
+        return pair_rows(self._db, "compare_context", baseline, run)
 
     def compare_source(self, baseline: RunRef, run: RunRef) -> tuple[SourceDiff, ...]:
         """A diff for each of the user's files that differs, as the dumps recorded them."""
@@ -532,7 +522,7 @@ class Archive:
         limit: int | None = None,
     ) -> Rows:
         """The outputs that differ, the first divergence first. `notices` say what was compared."""
-        return compare_tensors(self._db, baseline, run, rtol=rtol, atol=atol, limit=limit)
+        return compare_tensors(self._db, baseline, run, rtol, atol, limit)
 
     def compare_runs(
         self, baseline: RunRef, run: RunRef, thresholds: Thresholds = DEFAULTS
@@ -550,7 +540,7 @@ class Archive:
         offset: int = 0,
     ) -> Rows:
         """Each op on each device: the slower ones first, by time gained."""
-        return compare_timings(self._db, baseline, run, thresholds, limit=limit, offset=offset)
+        return compare_timings(self._db, baseline, run, thresholds, limit, offset)
 
     def compare_time(
         self,
@@ -560,8 +550,8 @@ class Archive:
         *,
         limit: int | None = None,
     ) -> TimeComparison:
-        """Both of the above and a conclusion. `limit` never hides an op whose memory changed."""
-        return compare_time(self._db, baseline, run, thresholds, limit=limit)
+        """compare_runs and compare_timings with a conclusion. `limit` hides no change of memory."""
+        return compare_time(self._db, baseline, run, thresholds, limit)
 
     def history(
         self,

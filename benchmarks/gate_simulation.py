@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive import Archive
-from archive.analysis.check.queries import CheckResult, Verdict
+from archive.analysis.check.result import CheckResult, Verdict
 from archive.db.database import Database
 from archive.db.server import PrivateServer
 from archive.formats.protobuf.messages import Event, RunMetadata

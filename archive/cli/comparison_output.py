@@ -1,14 +1,12 @@
 """Prints a comparison of two runs: the conclusions, then the evidence for each."""
 
-from typing import TYPE_CHECKING
-
 from archive import text
+from archive.analysis.compare import report
+from archive.analysis.compare.comparison import Comparison, Part, TensorDifferences
 from archive.cli import output, timing_output
 from archive.cli.output import Column
 from archive.db.rows import Row, Rows
-
-if TYPE_CHECKING:
-    from archive.analysis.compare.comparison import Comparison, SourceDiff, TensorDifferences
+from archive.text.lines import Line
 
 ALIGNMENT_COLUMNS = (
     Column("baseline", "baseline_op_name"),
@@ -17,34 +15,36 @@ ALIGNMENT_COLUMNS = (
     Column("graph", lambda row: row["graph"] or row["baseline_graph"], minor=True),
     Column("matched by", "matched_by"),
 )
+_CONTEXT_COLUMNS = (
+    "aspect",
+    "name",
+    Column("baseline", "baseline_value"),
+    Column("run", "run_value"),
+)
 
 
-def print_comparison(report: "Comparison", *, diff_limit: int | None) -> None:
-    output.print_report(
-        [
-            ("baseline", report.baseline.name),
-            ("run", report.run.name),
-            *((conclusion.part, conclusion.text) for conclusion in report.conclusions),
-        ]
-    )
-    for conclusion in report.conclusions:
+def print_comparison(found: Comparison, *, diff_limit: int | None) -> None:
+    names = [Line("baseline", [found.baseline.name]), Line("run", [found.run.name])]
+    output.print_lines([*names, *(Line(each.part, [each.text]) for each in found.conclusions)])
+    for conclusion in found.conclusions:
         match conclusion.part:
-            case "tensors" if report.tensors and report.tensors.compared:
+            case Part.TENSORS if found.tensors and found.tensors.compared:
                 _heading("Tensors")
-                _print_tensors(report.tensors)
-            case "time" if report.time and report.time.figures:
+                _print_tensors(found.tensors)
+            case Part.TIME if found.time and found.time.figures:
                 _heading("Time and memory")
-                timing_output.print_time(report.time)
-            case "ops" if report.ops and report.ops.matched and report.ops.changes:
+                timing_output.print_time(found.time)
+            case Part.OPS if found.ops and found.ops.matched and found.ops.changes:
                 _heading("Ops")
-                changes = report.ops.changes
+                changes = found.ops.changes
                 output.print_rows(changes, columns=_op_columns(changes), noun="op change")
-            case "source" if report.source:
+            case Part.SOURCE if found.source:
                 _heading("Source")
-                _print_diffs(report.source, diff_limit)
-            case "context" if report.context and conclusion.is_finding:
+                _print_diff(report.diff_lines(found.source), diff_limit)
+            case Part.CONTEXT if found.context and conclusion.is_finding:
                 _heading("Context")
-                _print_context(report.context)
+                changes = found.context.where(lambda row: row["aspect"] != "source")
+                output.print_rows(changes, columns=_CONTEXT_COLUMNS)
 
 
 def _heading(title: str) -> None:
@@ -53,20 +53,20 @@ def _heading(title: str) -> None:
     output.say("-" * len(title))
 
 
-def _print_tensors(tensors: "TensorDifferences") -> None:
+def _print_tensors(tensors: TensorDifferences) -> None:
     rows = tensors.rows
     if rows:
         first = rows[0]
         if first["file"]:
-            output.print_report([("first at", f"{_place(first)}    {first['code'] or ''}")])
+            output.print_lines([Line("first at", [f"{_place(first)}    {first['code'] or ''}"])])
             output.say()
         columns = [
             Column("rank"),
             Column("step", optional=True),
-            Column("output", _output_name),
-            Column("in baseline", _former_name, optional=True, minor=True),
+            Column("output", report.output_name),
+            Column("in baseline", report.former_name, optional=True, minor=True),
             *_graph_if_varied(rows),
-            Column("inputs", _inputs),
+            Column("inputs", report.inputs),
             Column("difference"),
             Column("line", _place, optional=True, minor=True),
         ]
@@ -76,18 +76,11 @@ def _print_tensors(tensors: "TensorDifferences") -> None:
         output.paragraph(note)
 
 
-def _inputs(row: Row) -> str:
-    """Only values can show that tensors agree."""
-    if row["inputs_agree"]:
-        return "agree" if row["evidence"] == "values" else "look alike"
-    return "unknown" if row["inputs_agree"] is None else "differ"
-
-
 def _op_columns(rows: Rows) -> list[Column]:
     return [
         Column("change"),
-        Column("op", _output_name),
-        Column("in baseline", _former_name, optional=True, minor=True),
+        Column("op", report.output_name),
+        Column("in baseline", report.former_name, optional=True, minor=True),
         Column("type", "op_type", minor=True),
         *_graph_if_varied(rows),
         Column("was", "baseline_value", optional=True),
@@ -96,13 +89,7 @@ def _op_columns(rows: Rows) -> list[Column]:
     ]
 
 
-def _print_diffs(diffs: "tuple[SourceDiff, ...]", limit: int | None) -> None:
-    lines = [
-        line
-        for diff in diffs
-        for line in diff.lines
-        or [f"Only in the {'run' if diff.file else 'baseline'}: {diff.file or diff.baseline_file}"]
-    ]
+def _print_diff(lines: list[str], limit: int | None) -> None:
     for line in lines[:limit]:
         output.say(line)
     if limit is not None and len(lines) > limit:
@@ -111,33 +98,8 @@ def _print_diffs(diffs: "tuple[SourceDiff, ...]", limit: int | None) -> None:
         )
 
 
-def _print_context(changes: Rows) -> None:
-    kept = [
-        row
-        for row, aspect in zip(changes.tuples, changes.column("aspect"), strict=True)
-        if aspect != "source"
-    ]
-    columns: list[Column | str] = [
-        "aspect",
-        "name",
-        Column("baseline", "baseline_value"),
-        Column("run", "run_value"),
-    ]
-    output.print_rows(Rows(changes.columns, kept), columns=columns)
-
-
 def _graph_if_varied(rows: Rows) -> list[Column]:
     return [Column("graph", minor=True)] if len(set(rows.column("graph"))) > 1 else []
-
-
-def _output_name(row: Row) -> str:
-    name: str = row["op_name"] or row["baseline_op_name"]
-    return name if row["output_slot"] is None else f"{name}:{row['output_slot']}"
-
-
-def _former_name(row: Row) -> str | None:
-    is_renamed = row["op_name"] not in (None, row["baseline_op_name"])
-    return row["baseline_op_name"] if is_renamed else None
 
 
 def _place(row: Row) -> str | None:

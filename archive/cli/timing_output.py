@@ -1,75 +1,45 @@
-"""Time and memory side by side, as a person reads them."""
-
-from typing import TYPE_CHECKING
+"""Lays out time and memory as tables."""
 
 from archive import text
+from archive.analysis.compare import timing_report
+from archive.analysis.compare.comparison import MEMORY_CHANGES, TimeComparison, Verdict
 from archive.cli import output
 from archive.cli.output import Column
-from archive.db.rows import Row, Rows
-from archive.text.figures import METRIC_LABELS, change, quantity, why_unchanged
-
-if TYPE_CHECKING:
-    from archive.analysis.compare.timing import TimeComparison
-
-# With no op to name, these many of the largest movers show that the ops were looked at.
-_QUIET_OPS_SHOWN = 3
+from archive.db.rows import Rows
+from archive.text.figures import METRIC_LABELS, change, quantity
 
 
-def print_time(comparison: "TimeComparison") -> None:
-    """The evidence: the step and its parts, then ops by time gained, then memory."""
+def print_time(comparison: TimeComparison) -> None:
+    """Prints the step and its parts, then the ops by time gained, then memory."""
     figures, ops = comparison.figures, comparison.ops
-    times = _where(figures, [row["unit"] in ("us", "factor") for row in figures])
-    memory = _where(figures, [row["unit"] == "bytes" for row in figures])
-    resized = _where(ops, [row["memory_verdict"] in ("grown", "shrunk") for row in ops])
-    notable = _notable(ops, times)
+    times = figures.where(lambda row: row["unit"] in ("us", "factor"))
+    memory = figures.where(lambda row: row["unit"] == "bytes")
+    notable = timing_report.notable_ops(figures, ops)
+    resized = ops.where(lambda row: row["memory_verdict"] in MEMORY_CHANGES)
+    hidden = len(ops) + ops.hidden - len(notable)
+    rest = [f"{text.plural(hidden, 'more op')} not shown."] if hidden else []
     tables = [
-        (times, figure_columns("time")),
-        (notable, _time_columns(notable)),
-        (memory, figure_columns("memory")),
-        (resized, _memory_columns(resized)),
+        (times, figure_columns("time"), list(timing_report.notes(times))),
+        (notable, _time_columns(notable), rest),
+        (memory, figure_columns("memory"), list(timing_report.notes(memory))),
+        (resized, _memory_columns(resized), []),
     ]
-    for index, (rows, columns) in enumerate(table for table in tables if table[0]):
+    for index, (rows, columns, notes) in enumerate(table for table in tables if table[0]):
         if index:
             output.say()
         output.print_rows(rows, columns=columns)
-        if rows is notable and (rest := len(ops) + ops.hidden - len(notable)):
-            output.say(f"{text.plural(rest, 'more op')} not shown.")
-        if rows is times or rows is memory:
-            for note in dict.fromkeys(filter(None, rows.column("note"))):
-                labels = [METRIC_LABELS[row["metric"]] for row in rows if row["note"] == note]
-                output.paragraph(f"{', '.join(labels)}: {note}")
-    if times and any(verdict != "unknown" for verdict in times.column("verdict")):
+        for note in notes:
+            output.paragraph(note)
+    if any(verdict != Verdict.UNKNOWN for verdict in times.column("verdict")):
         output.say()
-        output.say("Figures are medians of steps without warm-up; +- spans their middle half.")
-    if explanation := why_unchanged([*times, *notable, *memory]):
+        output.say(f"{timing_report.MEDIANS}; +- spans their middle half.")
+    if explanation := timing_report.why_unchanged([*times, *notable, *memory]):
         output.paragraph(explanation)
-
-
-def _where(rows: Rows, chosen: list[bool]) -> Rows:
-    return Rows(rows.columns, [row for row, keep in zip(rows.tuples, chosen, strict=True) if keep])
-
-
-def _notable(ops: Rows, times: Rows) -> Rows:
-    """Under a run-wide shift every op has moved, and to list some would seem to blame them."""
-    is_shifted = any(row["unit"] == "factor" and row["verdict"] != "unchanged" for row in times)
-    quiet = 0 if is_shifted else _QUIET_OPS_SHOWN
-    chosen = [
-        row["gained_us"] is not None
-        and (row["rank"] <= quiet or row["verdict"] not in ("unchanged", "too_few_samples"))
-        for row in ops
-    ]
-    return _where(ops, chosen)
 
 
 def _with_spread(median: float | None, p25: float | None, p75: float | None, unit: str) -> str:
     spread = (p75 - p25) / 2 / median if median and p25 is not None and p75 is not None else 0
     return quantity(median, unit) + (f" +-{spread:.0%}" if spread >= 0.005 else "")
-
-
-def _steps(row: Row) -> str | None:
-    if row.get("unit") == "factor":
-        return None
-    return f"{text.count(row['baseline_samples'])}, {text.count(row['run_samples'])}"
 
 
 def figure_columns(heading: str) -> list[Column]:
@@ -82,7 +52,7 @@ def figure_columns(heading: str) -> list[Column]:
         side("baseline"),
         side("run"),
         Column("change", render=change),
-        Column("steps", _steps, minor=True),
+        Column("steps", timing_report.steps, minor=True),
         Column("verdict", render=text.words),
     ]
 
@@ -102,7 +72,7 @@ def _time_columns(ops: Rows) -> list[Column]:
         side("baseline"),
         side("run"),
         Column("gained", "gained_us", text.duration),
-        Column("steps", _steps, minor=True),
+        Column("steps", timing_report.steps, minor=True),
         Column("verdict", render=text.words),
     ]
 

@@ -1,9 +1,10 @@
 """The result of every query."""
 
 import html
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from importlib import import_module
+from itertools import compress
 from typing import Any, overload
 
 from archive.errors import UsageError
@@ -81,6 +82,10 @@ class Rows(Sequence[Row]):
     def column(self, name: str) -> list[Any]:
         position = self._positions[name]
         return [values[position] for values in self.tuples]
+
+    def where(self, condition: Callable[[Row], object]) -> "Rows":
+        """The rows that meet the condition."""
+        return Rows(self.columns, compress(self.tuples, map(condition, self)))
 
     def with_notices(self, *notices: str) -> "Rows":
         return Rows(self.columns, self.tuples, hidden=self.hidden, notices=self.notices + notices)

@@ -1,8 +1,5 @@
 """Measured figures, and changes in them."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
-
 from archive import text
 
 METRIC_LABELS = {
@@ -19,8 +16,6 @@ METRIC_LABELS = {
     "faults": "faults",
     "zero_share": "zero elements",
 }
-# From this size on, a difference beside the word "unchanged" looks like a mistake.
-_STRIKING_CHANGE = 0.1
 
 
 def quantity(value: float | None, unit: str | None) -> str:
@@ -42,16 +37,7 @@ def change(fraction: float | None) -> str:
     return f"{1 + fraction:.1f}x" if fraction >= 1 else f"{round(100 * fraction):+}%"
 
 
-def why_unchanged(rows: Iterable[Mapping[str, Any]]) -> str | None:
-    """For rows of compare_runs or compare_timings that seem to contradict their verdict."""
-    if not any(
-        row["verdict"] == "unchanged"
-        and abs(row["change"] or 0) >= _STRIKING_CHANGE
-        and not row.get("note")
-        for row in rows
-    ):
-        return None
-    return (
-        "Unchanged means that no change could be shown: a difference is within the noise or a"
-        " run-wide shift, or under a threshold, such as the least share of the step."
-    )
+def before_and_after(before: float, after: float, unit: str | None) -> str:
+    """9.2 ms > 11 ms (+20%)"""
+    ratio = f" ({change(after / before - 1)})" if before else ""
+    return f"{quantity(before, unit)} > {quantity(after, unit)}{ratio}"

@@ -12,7 +12,6 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
 from archive import Rows, parsing
-from archive.analysis.compare import comparison_rows
 from archive.analysis.compare.thresholds import Thresholds
 from archive.errors import UnavailableError
 from archive.web.answers import Paged, refuse_unknown_parameters, send_object
@@ -240,7 +239,7 @@ def compare(
     report = archive.compare(
         baseline, run, part, rtol=rtol, atol=atol, thresholds=thresholds, limit=limit
     )
-    return page.cut_and_send(comparison_rows.to_rows(report))
+    return page.cut_and_send(report.to_rows())
 
 
 @router.get("/history", **_LIST)

@@ -12,6 +12,8 @@ from markupsafe import Markup
 
 from archive import Archive, text
 from archive.analysis import filters
+from archive.analysis.compare import report as compare_wording
+from archive.analysis.compare import timing_report as timing_wording
 from archive.analysis.history import report as trend_wording
 from archive.analysis.tensors.heat_maps import state_of
 from archive.analysis.tensors.queries import tensor_name
@@ -80,9 +82,10 @@ def environment(*, is_live: bool) -> Environment:
         spaced=charts.spaced,
         code_place=text.code_place,
         describe_steps=filters.describe_steps,
-        why_unchanged=figures.why_unchanged,
         main_counts=record_counts.main_counts,
         labels=phrases.labels,
+        compare_wording=compare_wording,
+        timing_wording=timing_wording,
         trend_wording=trend_wording,
     )
     for link in _LINKS:

@@ -1,66 +1,29 @@
-"""The gate: whether a run is worse than its baseline."""
+"""Runs the gate. 66_check_run.sql decides."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from enum import StrEnum
 
 from psycopg.types.json import Jsonb
 
-from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
-from archive.analysis.compare.timing import select_from
+from archive.analysis.check.result import CheckResult, Verdict
+from archive.analysis.compare.calls import select_from
+from archive.analysis.compare.thresholds import Thresholds
 from archive.analysis.runs.references import RunRef, resolve
 from archive.db.client import Client
-from archive.db.rows import Rows
-from archive.errors import ExitCode, UsageError
-
-
-class Verdict(StrEnum):
-    PASS = "pass"
-    FAIL = "fail"
-    TOO_LITTLE_EVIDENCE = "too_little_evidence"
-
-    @property
-    def exit_code(self) -> ExitCode:
-        return {
-            Verdict.PASS: ExitCode.DONE,
-            Verdict.FAIL: ExitCode.FINDING,
-            Verdict.TOO_LITTLE_EVIDENCE: ExitCode.TOO_LITTLE_EVIDENCE,
-        }[self]
-
-
-@dataclass(frozen=True)
-class CheckResult:
-    """`findings` are the rows of check_run, and `baselines` has the latest run first. Each
-    finding's `level_runs` are those of them that its figure was set against."""
-
-    run: str
-    baselines: tuple[str, ...]
-    verdict: Verdict
-    findings: Rows
-
-    @property
-    def outcomes(self) -> dict[str, str]:
-        """For each part that was looked at: fail, pass or not_judged."""
-        return {row["part"]: row["part_outcome"] for row in self.findings}
+from archive.errors import UsageError
 
 
 def check_run(
     db: Client,
     run: RunRef,
-    baseline: RunRef | None = None,
+    baseline: RunRef | None,
     *,
-    baseline_tags: Mapping[str, str] | None = None,
-    last: int | None = None,
-    parts: Iterable[str] | None = None,
-    accept: Iterable[str] = (),
-    thresholds: Thresholds = DEFAULTS,
+    baseline_tags: Mapping[str, str] | None,
+    last: int | None,
+    parts: Iterable[str] | None,
+    accept: Iterable[str],
+    thresholds: Thresholds,
 ) -> CheckResult:
-    """Against one run, or against the `last` earlier runs that have `baseline_tags`.
-
-    Of several runs, the baseline of each figure is those that are at its present level.
-    Unasked, it judges the parts that it can. Each of `parts` (health, step, ops, memory) must
-    be judged for a pass. `accept` has names of ops, with `*` for any text, that may get worse.
-    """
+    """Calls the SQL function check_run, which has the default of whatever is None."""
     if baseline is not None and last is not None:
         raise UsageError("A number of earlier runs goes with a baseline tag, not a baseline.")
     with db.snapshot():

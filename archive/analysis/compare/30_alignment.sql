@@ -1,5 +1,4 @@
--- Which op of one run is which op of another. docs/comparing.md describes the method, and
--- archive/analysis/compare/op_keys computes the hashes that it rests on.
+-- Which op of one run is which op of another. The package op_keys computes the hashes that it rests on.
 
 -- The cosine of two sets: 1 if they are equal, 0 if they share nothing, NULL if one is empty.
 CREATE OR REPLACE FUNCTION _overlap(one bigint[], other bigint[]) RETURNS double precision

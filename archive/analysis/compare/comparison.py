@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from archive.analysis.compare.timing import TimeComparison
-from archive.analysis.runs.references import Run
 from archive.db.rows import Rows
+
+if TYPE_CHECKING:  # It imports psycopg, which --help does without.
+    from archive.analysis.runs.references import Run
 
 
 class Part(StrEnum):
@@ -17,22 +19,44 @@ class Part(StrEnum):
     TIME = "time"
 
 
+class Verdict(StrEnum):
+    """Those of the verdicts on time and memory that Python reads. SQL gives them all."""
+
+    SLOWER = "slower"
+    FASTER = "faster"
+    GROWN = "grown"
+    SHRUNK = "shrunk"
+    UNCHANGED = "unchanged"
+    TOO_FEW_SAMPLES = "too_few_samples"
+    UNKNOWN = "unknown"
+
+
+TIME_CHANGES = (Verdict.SLOWER, Verdict.FASTER)
+MEMORY_CHANGES = (Verdict.GROWN, Verdict.SHRUNK)
+
+
+class FileChange(StrEnum):
+    ADDED = "added"
+    REMOVED = "removed"
+    CHANGED = "changed"
+
+
 @dataclass(frozen=True)
 class Conclusion:
-    """`is_finding` is false where nothing differs, and where nothing could be compared."""
+    """A part in a few sentences. It is no finding if nothing differs or nothing was compared."""
 
-    part: str
+    part: Part
     text: str
     is_finding: bool
 
 
 @dataclass(frozen=True)
 class SourceDiff:
-    """`lines` are a unified diff. A path is None in the run that lacks the file."""
+    """A changed file, with its unified diff. A path is None in the run that lacks the file."""
 
     file: str | None
     baseline_file: str | None
-    change: str
+    change: FileChange
     lines: tuple[str, ...]
 
 
@@ -61,7 +85,7 @@ class Coverage:
 
 @dataclass(frozen=True)
 class TensorDifferences:
-    """`compared` counts pairs of tensors, and `rows` are those of compare_tensors.
+    """The rows of compare_tensors, and how many pairs of tensors were `compared`.
 
     `notes` say what the evidence is, and what it leaves open.
     """
@@ -72,14 +96,50 @@ class TensorDifferences:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """Findings come first among the conclusions. A part that was not asked for is None."""
+class TimeComparison:
+    """The rows of compare_runs as `figures`, those of compare_timings as `ops`, and their gist."""
 
-    baseline: Run
-    run: Run
+    conclusion: str
+    is_finding: bool
+    figures: Rows
+    ops: Rows
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The conclusions, findings first, and each part's evidence; None if it was not asked for."""
+
+    baseline: "Run"
+    run: "Run"
     conclusions: tuple[Conclusion, ...]
     context: Rows | None = None
     source: tuple[SourceDiff, ...] | None = None
     ops: OpChanges | None = None
     tensors: TensorDifferences | None = None
     time: TimeComparison | None = None
+
+    def to_rows(self) -> Rows:
+        """The rows of the only part or, where there are several, a row for each conclusion."""
+        if len(self.conclusions) > 1:
+            names = (self.baseline.name, self.run.name)
+            return Rows(
+                ("baseline", "run", "part", "is_finding", "conclusion"),
+                [(*names, str(each.part), each.is_finding, each.text) for each in self.conclusions],
+            )
+        # The conclusion is a notice, since no rows can mean that nothing could be compared.
+        notices = [self.conclusions[0].text, *(self.tensors.notes if self.tensors else ())]
+        return self._rows_of_only_part().with_notices(*dict.fromkeys(notices))
+
+    def _rows_of_only_part(self) -> Rows:
+        if self.tensors:
+            return self.tensors.rows
+        if self.time:
+            return self.time.ops
+        if self.ops:
+            return self.ops.changes
+        if self.context is not None:
+            return self.context
+        return Rows(
+            ("file", "baseline_file", "change", "diff"),
+            [(d.file, d.baseline_file, d.change, "\n".join(d.lines)) for d in self.source or ()],
+        )

@@ -2,26 +2,26 @@
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import fields, replace
+from dataclasses import fields
 
-from archive.analysis.compare import report as conclusions
+from archive.analysis.compare import report
+from archive.analysis.compare.calls import pair_rows, run_pair
 from archive.analysis.compare.comparison import (
     Comparison,
     Conclusion,
     Coverage,
+    FileChange,
     OpChanges,
     Part,
     SourceDiff,
     TensorDifferences,
 )
 from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
-from archive.analysis.compare.timing import compare_time, run_pair
+from archive.analysis.compare.timing import compare_time
 from archive.analysis.runs.references import Run, RunRef, resolve
 from archive.db.client import Client, check_page
 from archive.db.rows import Rows
 from archive.errors import UsageError
-
-_NOTHING_IN_COMMON = "no matched op has comparable tensors in a step of both runs"
 
 # The fields of a Coverage, beside each of the first differences or, if there is none, beside NULLs.
 _FIRST_DIFFERENCES = """
@@ -50,71 +50,44 @@ def compare_parts(
     db: Client,
     baseline: RunRef,
     run: RunRef,
-    parts: Iterable[str] | str | None = None,
+    parts: Iterable[str] | str | None,
     *,
-    rtol: float | None = None,
-    atol: float | None = None,
+    rtol: float | None,
+    atol: float | None,
     thresholds: Thresholds = DEFAULTS,
-    limit: int | None = None,
+    limit: int | None,
 ) -> Comparison:
-    """One report on `parts`: context, source, ops, tensors and time, or by default all.
-
-    `limit` caps the rows of each part, and changes no count or conclusion.
-    """
+    """Compares the chosen parts of two runs, in one snapshot."""
     wanted = _parts(parts)
     check_page(limit, 0)
     found: list[Conclusion] = []
+    tensors = time = ops = source = context = None
     with db.snapshot():
         old, new = resolve(db, baseline), resolve(db, run)
-        report = Comparison(old, new, ())
         if Part.TENSORS in wanted:
             tensors, conclusion = _tensor_differences(db, old, new, rtol, atol, limit)
-            report = replace(report, tensors=tensors)
             found.append(conclusion)
         if Part.TIME in wanted:
-            time = compare_time(db, old, new, thresholds, limit=limit)
-            report = replace(report, time=time)
+            time = compare_time(db, old, new, thresholds, limit)
             found.append(Conclusion(Part.TIME, time.conclusion, time.is_finding))
         if Part.OPS in wanted:
             ops = _op_changes(db, old, new, limit)
-            report = replace(report, ops=ops)
-            found.append(conclusions.on_ops(ops))
+            found.append(report.on_ops(ops))
         if wanted & {Part.SOURCE, Part.CONTEXT}:
-            context = compare_context(db, old, new)
+            changes = pair_rows(db, "compare_context", old, new)
         if Part.SOURCE in wanted:
-            report = replace(report, source=compare_source(db, old, new))
+            source = compare_source(db, old, new)
             is_recorded = _has_source(db, old) and _has_source(db, new)
-            found.append(conclusions.on_source(context, is_recorded=is_recorded))
+            found.append(report.on_source(changes, is_recorded=is_recorded))
         if Part.CONTEXT in wanted:
-            report = replace(report, context=context)
-            found.append(conclusions.on_context(context))
-    return replace(report, conclusions=tuple(sorted(found, key=lambda c: not c.is_finding)))
-
-
-def align_ops(
-    db: Client, baseline: RunRef, run: RunRef, *, limit: int | None = None, offset: int = 0
-) -> Rows:
-    """Each op of either run, with its counterpart and how that was found."""
-    query = "SELECT * FROM align_ops(%(baseline)s, %(run)s)"
-    return db.query(query, run_pair(db, baseline, run), limit, offset)
-
-
-def compare_ops(
-    db: Client, baseline: RunRef, run: RunRef, *, limit: int | None = None, offset: int = 0
-) -> Rows:
-    """The ops that were added or removed, or changed in dtype, shape or device."""
-    query = "SELECT * FROM compare_ops(%(baseline)s, %(run)s)"
-    return db.query(query, run_pair(db, baseline, run), limit, offset)
-
-
-def compare_context(db: Client, baseline: RunRef, run: RunRef) -> Rows:
-    """What differs in version, debug mode, tags, devices and source files."""
-    query = "SELECT * FROM compare_context(%(baseline)s, %(run)s)"
-    return db.query(query, run_pair(db, baseline, run))
+            context = changes
+            found.append(report.on_context(changes))
+    found.sort(key=lambda conclusion: not conclusion.is_finding)
+    return Comparison(old, new, tuple(found), context, source, ops, tensors, time)
 
 
 def compare_source(db: Client, baseline: RunRef, run: RunRef) -> tuple[SourceDiff, ...]:
-    """A diff for each of the user's files that differs, as the dumps recorded them."""
+    """Makes a diff of each file that differs."""
     files = db.query(
         "SELECT * FROM _changed_files(%s, %s) ORDER BY path, baseline_path",
         [resolve(db, baseline).run_id, resolve(db, run).run_id],
@@ -126,15 +99,16 @@ def compare_tensors(
     db: Client,
     baseline: RunRef,
     run: RunRef,
-    *,
-    rtol: float | None = None,
-    atol: float | None = None,
-    limit: int | None = None,
+    rtol: float | None,
+    atol: float | None,
+    limit: int | None,
 ) -> Rows:
-    """The outputs that differ, the first divergence first. `notices` say what was compared."""
-    report = compare_parts(db, baseline, run, Part.TENSORS, rtol=rtol, atol=atol, limit=limit)
-    assert report.tensors is not None
-    return report.tensors.rows.with_notices(*report.tensors.notes)
+    """The part `tensors` as rows, with its notes as their notices."""
+    tensors = compare_parts(
+        db, baseline, run, Part.TENSORS, rtol=rtol, atol=atol, limit=limit
+    ).tensors
+    assert tensors is not None
+    return tensors.rows.with_notices(*tensors.notes)
 
 
 def _tensor_differences(
@@ -150,23 +124,22 @@ def _tensor_differences(
     if coverage.outputs:
         totals = "SELECT tensors FROM run_totals WHERE run_id = %s"
         recorded = {each.name: db.value(totals, [each.run_id]) for each in (baseline, run)}
-        notes = tuple(conclusions.tensor_notes(coverage, recorded))
+        notes = tuple(report.tensor_notes(coverage, recorded))
     else:
-        obstacle = db.value("SELECT _tensor_obstacle(%s, %s)", ids) or _NOTHING_IN_COMMON
-        notes = (f"Nothing was compared: {obstacle}.",)
+        notes = (report.nothing_compared(db.value("SELECT _why_nothing_compared(%s, %s)", ids)),)
     shown = _first(differing, limit, coverage.differing_outputs)
     tensors = TensorDifferences(coverage.pairs, shown, notes)
     if not differing:
-        return tensors, conclusions.on_agreement(tensors, coverage)
+        return tensors, report.on_agreement(tensors, coverage)
     first, added = differing[0], None
     is_unexplained = first["evidence"] != "values" or first["inputs_agree"] is False
     if is_unexplained and first["kind"] == "graph":
         added = db.value("SELECT _added_op_upstream(%s, %s, %s)", [*ids, first["op_id"]])
-    return tensors, conclusions.on_divergence(first, added)
+    return tensors, report.on_divergence(first, added)
 
 
 def _op_changes(db: Client, baseline: Run, run: Run, limit: int | None) -> OpChanges:
-    changes = compare_ops(db, baseline, run)
+    changes = pair_rows(db, "compare_ops", baseline, run)
     kinds = changes.column("change")
     changed = {row["op_id"] for row in changes if row["change"] not in ("added", "removed")}
     ids = [baseline.run_id, run.run_id]
@@ -199,8 +172,11 @@ def _first(rows: Rows, limit: int | None, total: int) -> Rows:
 def _diff(
     baseline_path: str | None, path: str | None, old: list[str] | None, new: list[str] | None
 ) -> SourceDiff:
-    """A dump holds only the files that its stacks pass through, so a lone one gets no diff."""
+    """The diff of two versions of a file.
+
+    A dump holds only the files that its stacks pass through, so a file of one run gets no lines.
+    """
     if baseline_path is None or path is None:
-        return SourceDiff(path, baseline_path, "removed" if path is None else "added", ())
+        return SourceDiff(path, baseline_path, FileChange.ADDED if path else FileChange.REMOVED, ())
     lines = difflib.unified_diff(old or [], new or [], baseline_path, path, n=2, lineterm="")
-    return SourceDiff(path, baseline_path, "changed", tuple(lines))
+    return SourceDiff(path, baseline_path, FileChange.CHANGED, tuple(lines))

@@ -7,10 +7,12 @@ from archive.analysis.compare.comparison import (
     Coverage,
     OpChanges,
     Part,
+    SourceDiff,
     TensorDifferences,
 )
 from archive.analysis.filters import describe_steps
 from archive.db.rows import Row, Rows
+from archive.text import plural
 
 _CHANGES_NAMED = 5
 _WEAK_EVIDENCE = {
@@ -29,7 +31,7 @@ def on_context(changes: Rows) -> Conclusion:
     summaries = [row["summary"] for row in changes if row["aspect"] != "source"]
     if not summaries:
         return Conclusion(Part.CONTEXT, "No recorded version, tag or device differs.", False)
-    return Conclusion(Part.CONTEXT, f"Changed: {_listed(summaries)}.", True)
+    return Conclusion(Part.CONTEXT, f"Changed: {listed(summaries)}.", True)
 
 
 def on_source(changes: Rows, *, is_recorded: bool) -> Conclusion:
@@ -38,7 +40,7 @@ def on_source(changes: Rows, *, is_recorded: bool) -> Conclusion:
     summaries = [row["summary"] for row in changes if row["aspect"] == "source"]
     if not summaries:
         return Conclusion(Part.SOURCE, "The recorded source is the same.", False)
-    return Conclusion(Part.SOURCE, f"Changed: {_listed(summaries)}.", True)
+    return Conclusion(Part.SOURCE, f"Changed: {listed(summaries)}.", True)
 
 
 def on_ops(ops: OpChanges) -> Conclusion:
@@ -49,12 +51,12 @@ def on_ops(ops: OpChanges) -> Conclusion:
         text = "No op could be matched: the programs are unrelated, or were recorded differently."
         return Conclusion(Part.OPS, text if changes else "Neither run has ops.", bool(changes))
     rest = ", ".join(changes) or "none added, removed or changed"
-    return Conclusion(Part.OPS, f"{_counted(ops.matched, 'op')} matched; {rest}.", bool(changes))
+    return Conclusion(Part.OPS, f"{plural(ops.matched, 'op')} matched; {rest}.", bool(changes))
 
 
 def on_agreement(tensors: TensorDifferences, coverage: Coverage) -> Conclusion:
-    """For when none of the compared outputs differs."""
-    pairs = _counted(tensors.compared, "pair")
+    """The conclusion when none of the compared outputs differs."""
+    pairs = plural(tensors.compared, "pair")
     if not tensors.compared:
         text = tensors.notes[0]
     elif set(coverage.evidence) == {"values"}:
@@ -65,23 +67,27 @@ def on_agreement(tensors: TensorDifferences, coverage: Coverage) -> Conclusion:
 
 
 def on_divergence(first: Row, added_upstream: str | None) -> Conclusion:
-    slot = "" if first["output_slot"] is None else f":{first['output_slot']}"
+    """The conclusion from the first differing output, and any new op that it depends on."""
     step = "" if first["step"] is None else f" at step {first['step']}"
-    text = f"The first to differ is {first['op_name']}{slot}{step}: {first['difference']}."
+    text = f"The first to differ is {output_name(first)}{step}: {first['difference']}."
     if added_upstream is None:
         return Conclusion(Part.TENSORS, f"{text} {_on_inputs(first)}", True)
     cause = f"It depends on {added_upstream}, an op that the baseline lacks."
     return Conclusion(Part.TENSORS, f"{text} {cause}", True)
 
 
+def nothing_compared(reason: str) -> str:
+    return f"Nothing was compared: {reason}."
+
+
 def tensor_notes(coverage: Coverage, recorded: Mapping[str, int]) -> Iterator[str]:
-    """`recorded` has the number of tensors in each run, by name."""
+    """Says what was compared, and by what. `recorded` counts each run's tensors, by its name."""
     compared, evidence = coverage.pairs, coverage.evidence
     first, last = coverage.first_step, coverage.last_step
     steps = "" if first is None or last is None else f", in {describe_steps(first, last)}"
     yield (
-        f"Compared {_counted(compared, 'pair')} of tensors"
-        f" from {_counted(coverage.outputs, 'output')}{steps}."
+        f"Compared {plural(compared, 'pair')} of tensors"
+        f" from {plural(coverage.outputs, 'output')}{steps}."
     )
     if left := [f"{n - compared:,} of {name}" for name, n in recorded.items() if n > compared]:
         yield (
@@ -89,7 +95,7 @@ def tensor_notes(coverage: Coverage, recorded: Mapping[str, int]) -> Iterator[st
             " they are inside tf.data functions, or the debug modes record nothing in common."
         )
     weak = [
-        f"{_counted(evidence[kind], 'output')} {how}"
+        f"{plural(evidence[kind], 'output')} {how}"
         for kind, how in _WEAK_EVIDENCE.items()
         if kind in evidence
     ]
@@ -100,10 +106,39 @@ def tensor_notes(coverage: Coverage, recorded: Mapping[str, int]) -> Iterator[st
         )
     if "statistics" in evidence:
         yield (
-            f"{_counted(evidence['statistics'], 'output')} had values that are not identical and"
+            f"{plural(evidence['statistics'], 'output')} had values that are not identical and"
             " whose elements were not kept or cannot be read, so their statistics were compared."
             " Tolerances of 0 list them all."
         )
+
+
+def output_name(row: Row) -> str:
+    """`dense/MatMul:0`, for a row of compare_tensors or compare_ops."""
+    name: str = row["op_name"] or row["baseline_op_name"]
+    return name if row["output_slot"] is None else f"{name}:{row['output_slot']}"
+
+
+def former_name(row: Row) -> str | None:
+    """The op's name in the baseline, if the run has it under another."""
+    is_renamed = row["op_name"] not in (None, row["baseline_op_name"])
+    return row["baseline_op_name"] if is_renamed else None
+
+
+def inputs(row: Row) -> str:
+    """How a differing output's inputs compare. Only values can show that they agree."""
+    if row["inputs_agree"]:
+        return "agree" if row["evidence"] == "values" else "look alike"
+    return "unknown" if row["inputs_agree"] is None else "differ"
+
+
+def diff_lines(diffs: Sequence[SourceDiff]) -> list[str]:
+    """All the diffs as one, with a line for each file that only one run has."""
+    return [
+        line
+        for diff in diffs
+        for line in diff.lines
+        or [f"Only in the {'run' if diff.file else 'baseline'}: {diff.file or diff.baseline_file}"]
+    ]
 
 
 def _on_inputs(first: Row) -> str:
@@ -118,10 +153,7 @@ def _on_inputs(first: Row) -> str:
     return "Its inputs agree as far as this debug mode shows."
 
 
-def _listed(summaries: Sequence[str]) -> str:
-    more = len(summaries) - _CHANGES_NAMED
-    return ", ".join(summaries[:_CHANGES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def listed(names: Sequence[str], most: int = _CHANGES_NAMED) -> str:
+    """a, b, c and 2 more"""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

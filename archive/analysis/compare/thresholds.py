@@ -1,13 +1,13 @@
-"""What a change in time or memory must exceed to count."""
+"""What a change in time or memory must exceed to count. 50_thresholds.sql has the defaults."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from archive.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
 class Thresholds:
-    """Changes and shares are fractions. None leaves the SQL function its own default."""
+    """The thresholds of a verdict. Changes and shares are fractions, and None is the default."""
 
     min_change: float | None = None
     min_step_change: float | None = None
@@ -22,8 +22,17 @@ class Thresholds:
             if not 0 <= value < 1e9:
                 raise UsageError(f"{name} must be a finite number and not negative, not {value}.")
 
-    def given(self, *, without: tuple[str, ...] = ()) -> dict[str, float]:
-        return {k: v for k, v in asdict(self).items() if v is not None and k not in without}
+    def given(self) -> dict[str, float]:
+        """Those that are set, as arguments of check_run."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def for_whole_step(self) -> dict[str, float]:
+        """Those that compare_runs takes."""
+        return replace(self, min_change=None).given()
+
+    def for_ops(self) -> dict[str, float]:
+        """Those that compare_timings takes."""
+        return replace(self, min_step_change=None, run_noise=None).given()
 
 
 DEFAULTS = Thresholds()

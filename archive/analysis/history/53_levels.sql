@@ -1,5 +1,5 @@
 -- Cuts a series of runs into segments that are level or drift. History reports what lies between
--- them, and the gate takes its baseline from the last. docs/history.md explains the method.
+-- them, and the gate takes its baseline from the last.
 
 -- The one of an op's figures that goes with a metric of the whole step.
 CREATE OR REPLACE FUNCTION _op_figure(

@@ -1,4 +1,4 @@
--- Where a series changed level. docs/comparing.md explains the method.
+-- Where a series changed level.
 --
 -- Nothing is stored, so a new tag takes effect at once. For a WHERE on series or metric to narrow the
 -- work, the planner must see into _level_changes and its callers: they are plain SQL, without SET.

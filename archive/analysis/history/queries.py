@@ -14,6 +14,7 @@ from archive.analysis.history.trends import (
     Doubt,
     DoubtKind,
     HistoryReport,
+    MetricGroup,
     Point,
     Trend,
 )
@@ -28,17 +29,20 @@ _RUN_METRICS = (
 )
 # An op's metric is judged among the runs that have this figure for the whole step.
 _OP_METRICS = {"op_time": "step_time", **{metric: metric for metric in _RUN_METRICS[3:]}}
-_GROUPS = {
-    "time": ("step_time", "dump_step_time", "op_time"),
-    "memory": ("peak_memory", "allocated_memory"),
-    "nonfinite": ("nonfinite_share",),
-    "zeros": ("zero_share",),
+_GROUPS: dict[str, tuple[str, ...]] = {
+    MetricGroup.TIME: ("step_time", "dump_step_time", "op_time"),
+    MetricGroup.MEMORY: ("peak_memory", "allocated_memory"),
+    MetricGroup.NONFINITE: ("nonfinite_share",),
+    MetricGroup.ZEROS: ("zero_share",),
 }
 # Searching every op for changes takes about 4 microseconds for each op, run and metric.
 _OPS_SEARCHED = 40_000
 _FEWEST_RUNS_SEARCHED = 5
 # The runs on either side that give the levels around those that are searched.
 _RUNS_AROUND = 8
+# As the keys of the ops to search.
+_EVERY_OP = None
+_WHOLE_STEP: list[str] = []
 
 _RUNS = """
     SELECT run_id, run, started_at, series
@@ -71,7 +75,8 @@ _OP_POINTS = """
 _CHANGES = """
     SELECT c.*, kind IN ('step', 'drift') AS is_change, count(*) OVER later > 1 AS has_ended
     FROM _level_changes(%(tags)s, among => %(among)s::integer[], keys => %(keys)s::text[]) AS c
-    WHERE series = ANY(%(series)s) AND metric = ANY(%(metrics)s) AND op_key IS {op_key}
+    WHERE series = ANY(%(series)s) AND metric = ANY(%(metrics)s)
+        AND (op_key IS NOT NULL) = %(of_ops)s
     WINDOW later AS (
         PARTITION BY series, metric, op_key, kind IN ('step', 'drift')
         ORDER BY (SELECT ordered_at FROM _series_members WHERE run_id = c.run_id) DESC, run_id DESC
@@ -98,36 +103,32 @@ _OP_CHANGES = """
     ORDER BY change
 """
 
-_Context = Callable[[str, str], tuple[str, ...]]
-
 
 @dataclass(frozen=True)
 class _Scope:
-    """The runs that are looked at, by id and the latest first."""
+    """The runs that are looked at, by id and the latest first.
+
+    `earlier` is as in HistoryReport, and `changed_between` says what differs between two runs.
+    """
 
     runs: dict[int, Row]
     earlier: dict[str, str]
     tags: Jsonb
-    context: _Context
+    changed_between: Callable[[str, str], tuple[str, ...]]
 
 
 def series_history(
     db: Client,
-    op: str | None = None,
+    op: str | None,
     *,
-    tags: Mapping[str, str] | None = None,
-    series: str | None = None,
-    run: RunRef | None = None,
-    metrics: Iterable[str] | None = None,
-    last: int | None = 250,
-    until: RunRef | None = None,
+    tags: Mapping[str, str] | None,
+    series: str | None,
+    run: RunRef | None,
+    metrics: Iterable[str] | None,
+    last: int | None,
+    until: RunRef | None,
 ) -> HistoryReport:
-    """The whole step, or the op with this name or key, over the `last` runs of each series.
-
-    `series`, or `run` for the series of that run, picks one. With `tags`, only runs that have
-    them count. `metrics` are time, memory, nonfinite and zeros, or those of change_points.
-    `until` leaves out the runs that started after that one.
-    """
+    """Gathers the trends and changes of the whole step, or of one op."""
     wanted = _metrics(metrics)
     if last is not None and last < 1:
         raise UsageError("A history needs at least one run.")
@@ -178,7 +179,7 @@ def _history_scope(
 
 
 def _changed_between(db: Client, previous_run: str, run: str) -> tuple[str, ...]:
-    """Aligning two graphs costs more, so ops are looked at only if nothing else differs."""
+    """What differs between two runs. Ops cost more, so they count only if nothing else does."""
     pair = [previous_run, run]
     found = db.query("SELECT summary FROM compare_context(%s, %s)", pair)
     return tuple(found.column("summary") or db.query(_OP_CHANGES, pair).column("summary"))
@@ -187,14 +188,14 @@ def _changed_between(db: Client, previous_run: str, run: str) -> tuple[str, ...]
 def _step_trends(db: Client, scope: _Scope, wanted: Sequence[str]) -> list[Trend]:
     metrics = [metric for metric in _RUN_METRICS if metric in wanted]
     points = db.query(_RUN_POINTS, {"runs": list(scope.runs), "metrics": metrics})
-    return _trends(scope, points, _level_changes(db, scope, metrics, keys=[]))
+    return _trends(scope, points, _level_changes(db, scope, metrics, _WHOLE_STEP))
 
 
 def _op_trends(db: Client, scope: _Scope, wanted: Sequence[str], keys: list[str]) -> list[Trend]:
     metrics = [metric for metric in _OP_METRICS if metric in wanted]
     figures = [_OP_METRICS[metric] for metric in metrics]
     params = {"runs": list(scope.runs), "keys": keys, "metrics": figures}
-    changes = _level_changes(db, scope, metrics, keys=keys)
+    changes = _level_changes(db, scope, metrics, keys)
     return _trends(scope, db.query(_OP_POINTS, params), changes)
 
 
@@ -202,21 +203,17 @@ def _level_changes_of_ops(
     db: Client, scope: _Scope, wanted: Sequence[str], notices: list[str]
 ) -> list[Change]:
     metrics = [metric for metric in _OP_METRICS if metric in wanted]
-    runs = _affordable_runs(db, scope, [_OP_METRICS[m] for m in metrics], notices)
-    changes = _changes(scope, _level_changes(db, scope, metrics, searched=runs), set(runs))
+    runs = _searchable_runs(db, scope, [_OP_METRICS[m] for m in metrics], notices)
+    near = db.query(_NEIGHBOURS, {"tags": scope.tags, "runs": runs, "margin": _RUNS_AROUND})
+    found = _level_changes(db, scope, metrics, _EVERY_OP, among=near.column("run_id"))
     ages = {row["run"]: age for age, row in enumerate(scope.runs.values())}
     return sorted(
-        changes,
-        key=lambda c: (
-            ages[c.run],
-            metrics.index(c.metric),
-            -abs(c.after - c.before),
-            c.op_key,
-        ),
+        _changes(scope, found, set(runs)),
+        key=lambda c: (ages[c.run], metrics.index(c.metric), -abs(c.after - c.before), c.op_key),
     )
 
 
-def _affordable_runs(
+def _searchable_runs(
     db: Client, scope: _Scope, figures: list[str], notices: list[str]
 ) -> list[int]:
     """The latest runs with such figures, as many as can be searched op by op at once."""
@@ -245,22 +242,17 @@ def _level_changes(
     db: Client,
     scope: _Scope,
     metrics: list[str],
-    *,
-    keys: list[str] | None = None,
-    searched: list[int] | None = None,
+    keys: list[str] | None,
+    among: list[int] | None = None,
 ) -> Rows:
-    """Changes and doubts: of the ops with `keys`, of the step if that is empty, or of any op
-    in the runs `searched`."""
-    params = {"tags": scope.tags, "metrics": metrics, "keys": keys, "among": None}
-    params["series"] = list({run["series"] for run in scope.runs.values()})
-    if searched is not None:
-        near = {"tags": scope.tags, "runs": searched, "margin": _RUNS_AROUND}
-        params["among"] = db.query(_NEIGHBOURS, near).column("run_id")
-    return db.query(_CHANGES.format(op_key="NULL" if keys == [] else "NOT NULL"), params)
+    """The changes and doubts of the ops with `keys`, or else of _EVERY_OP or the _WHOLE_STEP."""
+    series = list({run["series"] for run in scope.runs.values()})
+    params = {"tags": scope.tags, "series": series, "metrics": metrics, "keys": keys}
+    return db.query(_CHANGES, {**params, "among": among, "of_ops": keys != _WHOLE_STEP})
 
 
 def _keys_named(db: Client, scope: _Scope, op: str) -> list[str]:
-    """Names shift, so in each series a name means the ops that had it most lately."""
+    """The keys that `op` means. Names shift, so in each series its latest bearers count."""
     found = db.query(
         "SELECT run_id, op_key FROM op_figures"
         " WHERE (op_key = %(op)s OR %(name)s IN (op_name, graph || '/' || op_name))"
@@ -300,7 +292,7 @@ def _changes(scope: _Scope, found: Rows, runs: Container[int]) -> list[Change]:
     return [
         Change(
             **{field: row[field] for field in stored},
-            changed_there=scope.context(row["previous_run"], row["run"]),
+            changed_there=scope.changed_between(row["previous_run"], row["run"]),
             kind=ChangeKind(row["kind"]),
         )
         for row in found
@@ -309,7 +301,7 @@ def _changes(scope: _Scope, found: Rows, runs: Container[int]) -> list[Change]:
 
 
 def _trends(scope: _Scope, figures: Iterable[Row], changes: Rows) -> list[Trend]:
-    """Figures that were measured in different ways go into different trends."""
+    """Groups figures into trends. Those measured in different ways go into different ones."""
     ages = {run_id: age for age, run_id in enumerate(scope.runs)}
     series = {row["series"]: None for row in scope.runs.values()}
     places = {name: place for place, name in enumerate(("op_time", *_RUN_METRICS))}

@@ -1,36 +1,150 @@
-"""What the command and the page say about a series' changes, and about what is in doubt."""
+"""Puts a series' changes and doubts into words, for the command and the page alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+from typing import Self
 
 from archive import text
-from archive.analysis.history.trends import Change, ChangeKind, Doubt, DoubtKind, Trend
-from archive.text.figures import change, quantity
+from archive.analysis.history.trends import (
+    Change,
+    ChangeKind,
+    Doubt,
+    DoubtKind,
+    HistoryReport,
+    Trend,
+)
+from archive.text.figures import METRIC_LABELS, before_and_after, quantity
+from archive.text.lines import Line, and_more, labelled
+
+_VALUES_SHOWN = 6
+_CHANGES_SHOWN = 8
+_RUNS_SHOWN = 5
 
 
-def conclusion(trends: Sequence[Trend], op_changes: Sequence[Change]) -> str:
-    """Says "no change of level" only of a series in which every figure was judged."""
-    changes = [*(found for trend in trends for found in trend.changes), *op_changes]
-    steps = {found.run for found in changes if found.kind is ChangeKind.STEP}
-    doubts = {doubt.kind for trend in trends for doubt in trend.doubts}
-    said = {
-        f"changed level at {text.plural(len(steps), 'run')}": bool(steps),
-        "drifted": any(found.kind is ChangeKind.DRIFT for found in changes),
-        "may have changed level slightly": DoubtKind.SLIGHT in doubts and not changes,
-    }
-    parts = [phrase for phrase, applies in said.items() if applies]
-    if DoubtKind.NOT_JUDGED in doubts:
-        is_all = not parts and all(trend.doubts for trend in trends if len(trend.points) > 1)
-        parts.append("could not be judged" if is_all else "could not be judged in every figure")
-    return ", and ".join(parts) or "no change of level"
+@dataclass(frozen=True)
+class Series:
+    """One series' part of a HistoryReport. `changes` are those of its trends, then of its ops."""
+
+    name: str
+    trends: Sequence[Trend]
+    changes: Sequence[Change]
+
+    @classmethod
+    def of(cls, report: HistoryReport, name: str) -> Self:
+        trends = [trend for trend in report.trends if trend.series == name]
+        changes = [change for trend in trends for change in trend.changes]
+        return cls(name, trends, changes + [c for c in report.op_changes if c.series == name])
+
+    @property
+    def runs(self) -> list[str]:
+        """The runs of the longest trend, oldest first, and then any others."""
+        longest_first = sorted(self.trends, key=lambda trend: -len(trend.points))
+        return list(dict.fromkeys(point.run for trend in longest_first for point in trend.points))
+
+    @property
+    def is_level(self) -> bool:
+        """Whether every figure was judged, and none changed."""
+        return not self.changes and not any(trend.doubts for trend in self.trends)
+
+    def heading(self) -> str:
+        longest = max(self.trends, key=lambda trend: len(trend.points)).points
+        span = longest[0].run + (f" to {longest[-1].run}" if len(longest) > 1 else "")
+        heading = f"{self.name} ({text.plural(len(self.runs), 'run')}, {span})"
+        return f"{heading}: {self._conclusion()}" if len(self.runs) > 1 else heading
+
+    def paragraphs(self) -> Iterator[list[Line]]:
+        """A paragraph for each of the latest places where figures changed, then the doubts."""
+        order = {run: index for index, run in enumerate(self.runs)}
+        by_place: dict[str, list[Change]] = {}
+        for change in sorted(self.changes, key=lambda change: -order.get(change.run, -1)):
+            start = f"{change.previous_run} to " if change.kind is ChangeKind.DRIFT else ""
+            by_place.setdefault(start + change.run, []).append(change)
+        places = list(by_place)
+        for place in places[:_RUNS_SHOWN]:
+            yield self._changes_at(place, by_place[place])
+        if earlier := places[_RUNS_SHOWN:]:
+            yield [Line("earlier changes", [", ".join(earlier)])]
+        if doubts := [
+            f"{self.label(trend)} {reason(doubt, trend.unit)}"
+            for trend in self.trends
+            for doubt in trend.doubts
+        ]:
+            yield labelled("in doubt", doubts)
+
+    def label(self, trend: Trend) -> str:
+        """The figure's name, with how it was measured if that varies."""
+        bases = {
+            t.basis for t in self.trends if (t.metric, t.op_key) == (trend.metric, trend.op_key)
+        }
+        return self._name(trend) + (f" ({trend.basis})" if len(bases) > 1 else "")
+
+    def _name(self, of: Trend | Change) -> str:
+        if of.op_name is None:
+            return METRIC_LABELS[of.metric]
+        graphs = {t.op_key: t.graph for t in self.trends if t.op_name == of.op_name}
+        name = of.op_name
+        if len(graphs) > 1:
+            name += f" ({of.graph if len(set(graphs.values())) == len(graphs) else of.op_key})"
+        return f"{name} {METRIC_LABELS[of.metric]}"
+
+    def _changes_at(self, place: str, changes: Sequence[Change]) -> list[Line]:
+        first = changes[0]
+        if lasted := duration(first):
+            place += f" ({lasted})"
+        described = [
+            f"{self._name(change)} {before_and_after(change.before, change.after, change.unit)}"
+            for change in changes[:_CHANGES_SHOWN]
+        ]
+        label = "drifted" if first.kind is ChangeKind.DRIFT else "since"
+        lines = labelled(label, [place, *described, and_more(len(changes) - _CHANGES_SHOWN)])
+        return [*lines, Line("changed there", [context(first)])]
+
+    def _conclusion(self) -> str:
+        if self.is_level:
+            return "no change of level"
+        steps = {change.run for change in self.changes if change.kind is ChangeKind.STEP}
+        doubts = {doubt.kind for trend in self.trends for doubt in trend.doubts}
+        said = {
+            f"changed level at {text.plural(len(steps), 'run')}": bool(steps),
+            "drifted": any(change.kind is ChangeKind.DRIFT for change in self.changes),
+            "may have changed level slightly": DoubtKind.SLIGHT in doubts and not self.changes,
+        }
+        parts = [phrase for phrase, applies in said.items() if applies]
+        if DoubtKind.NOT_JUDGED in doubts:
+            is_all = not parts and all(t.doubts for t in self.trends if len(t.points) > 1)
+            parts.append("could not be judged" if is_all else "could not be judged in every figure")
+        return ", and ".join(parts)
 
 
-def levels(before: float, after: float, unit: str) -> str:
-    ratio = f" ({change(after / before - 1)})" if before else ""
-    return f"{quantity(before, unit)} > {quantity(after, unit)}{ratio}"
+def segments(trend: Trend) -> list[list[float]]:
+    """The trend's values, cut at each step."""
+    changed = {change.run for change in trend.changes if change.kind is ChangeKind.STEP}
+    starts = [index for index, point in enumerate(trend.points) if index and point.run in changed]
+    bounds = pairwise([0, *starts, len(trend.points)])
+    return [[point.value for point in trend.points[start:end]] for start, end in bounds]
+
+
+def values(trend: Trend) -> str:
+    """Each value of a short trend; of a long one, the latest and the present level."""
+    cut = segments(trend)
+    if len(trend.points) <= _VALUES_SHOWN:
+        return " | ".join(", ".join(quantity(v, trend.unit) for v in each) for each in cut)
+    latest = f"latest {quantity(trend.points[-1].value, trend.unit)}"
+    # A figure that drifted or is in doubt has no one level since its last step.
+    if trend.doubts or any(change.kind is ChangeKind.DRIFT for change in trend.changes[-1:]):
+        return latest
+    return f"{latest}, level {quantity(median(cut[-1]), trend.unit)}"
+
+
+def context(change: Change) -> str:
+    """What else differs between the runs on either side of a change."""
+    return ", ".join(change.changed_there) or "nothing that was recorded"
 
 
 def duration(found: Change) -> str | None:
-    """What to know about a level that has held for only a run or two."""
+    """Says how long a new level held, if that is only a run or two."""
     if found.is_confirmed or found.kind is ChangeKind.DRIFT:
         return None
     if found.has_ended:
@@ -39,13 +153,13 @@ def duration(found: Change) -> str | None:
 
 
 def reason(doubt: Doubt, unit: str) -> str:
-    """A sentence that follows the figure's name."""
+    """Says why a figure is in doubt, in words that follow its name."""
     if doubt.before is None or doubt.after is None:
         return (
             f"could not be judged from {doubt.previous_run} to {doubt.run}:"
             " the runs have too few steps, or too much noise."
         )
-    moved = f"went {levels(doubt.before, doubt.after, unit)}"
+    moved = f"went {before_and_after(doubt.before, doubt.after, unit)}"
     moved += f" from {doubt.previous_run} to {doubt.run}"
     if doubt.kind is DoubtKind.SLIGHT:
         return f"{moved}, which is too little for a comparison of two runs to confirm."

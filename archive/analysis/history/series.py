@@ -20,11 +20,11 @@ _COUNTER = re.compile(r"_\d+")
 
 
 def assign_series(connection: Connection, run_id: int) -> None:
-    """May relabel other runs, when this one links them or, having grown, no longer does."""
+    """Labels the run with its program, and relabels the runs that it links or no longer links."""
     sketch = _sketch(connection, run_id)
     if sketch is None:
         return
-    # Held to the end of the transaction, so that runs that analyse together see each other.
+    # Held to the end of the transaction, so that runs analysed at the same time see each other.
     connection.execute("SELECT pg_advisory_xact_lock(%s)", [content_id("tfarchive programs")])
     (former,) = connection.execute(
         "INSERT INTO run_programs VALUES (%s, %s, '')"
@@ -60,8 +60,9 @@ def _reached(matrix: NDArray[np.uint32], start: int) -> list[int]:
 
 
 def _sketch(connection: Connection, run_id: int) -> bytes | None:
-    """An op counts by its type, its name without counters, and the user's function that made it.
+    """A MinHash of the run's ops; None if it has none.
 
+    An op counts by its type, its name without counters, and the user's function that made it.
     This is looser than op_key on purpose: editing the line that starts training changes every key.
     """
     functions: dict[int, str | None] = dict(

@@ -14,6 +14,15 @@ _COLUMNS = (
 )
 
 
+class MetricGroup(StrEnum):
+    """The short names by which metrics are asked for."""
+
+    TIME = "time"
+    MEMORY = "memory"
+    NONFINITE = "nonfinite"
+    ZEROS = "zeros"
+
+
 class ChangeKind(StrEnum):
     STEP = "step"
     DRIFT = "drift"
@@ -97,9 +106,12 @@ class Trend:
 
 @dataclass(frozen=True)
 class HistoryReport:
-    """`trends` start with the series of the latest run. Where no op was asked for, `op_changes`
-    has the changes of single ops, the latest first. For each series that `last` cut short,
-    `earlier` names the latest run that was left out: give it as `until` to page back."""
+    """The trends of each series, starting with the series of the latest run.
+
+    Where no op was asked for, `op_changes` has the changes of single ops, the latest first. For
+    each series that `last` cut short, `earlier` names the latest run that was left out: give it as
+    `until` to page back.
+    """
 
     trends: tuple[Trend, ...]
     op_changes: tuple[Change, ...] = ()

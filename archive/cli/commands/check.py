@@ -1,11 +1,12 @@
 """The gate for CI."""
 
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from archive import parsing
+from archive.analysis.check.result import Part
+from archive.analysis.compare.thresholds import Thresholds
 from archive.cli import check_output, options, output, threshold_options
 from archive.cli.commands import Section
 from archive.cli.output import Format
@@ -14,13 +15,6 @@ from archive.errors import UsageError
 app = typer.Typer()
 SECTION = Section.COMPARE
 POSITION = 60
-
-
-class Part(StrEnum):
-    HEALTH = "health"
-    STEP = "step"
-    OPS = "ops"
-    MEMORY = "memory"
 
 
 @app.command()
@@ -65,8 +59,6 @@ def check(
     Exits 0 on a pass, 1 on a failure, and 3 when nothing can be judged or a part that was asked for
     lacks evidence. Step times from dumps count only with --only step.
     """
-    from archive.analysis.compare.thresholds import Thresholds
-
     if (baseline is None) == (not baseline_tag):
         raise UsageError("Give either --baseline RUN or --baseline-tag KEY=VALUE.")
     is_markdown_printed = markdown == "-"

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from archive.analysis.compare.thresholds import Thresholds
-from archive.cli import comparison_output, options, output, timing_output
-from archive.cli import threshold_options as least
+from archive.cli import comparison_output, options, output, threshold_options, timing_output
 from archive.cli.commands import Section
 from archive.cli.output import Format
 from archive.errors import UsageError
@@ -47,11 +46,11 @@ def compare(
     ] = False,
     rtol: Annotated[float | None, _tolerance("relative", "1e-5")] = None,
     atol: Annotated[float | None, _tolerance("absolute", "1e-8")] = None,
-    min_change: least.MinChange = None,
-    min_step_change: least.MinStepChange = None,
-    min_memory_change: least.MinMemoryChange = None,
-    min_share: least.MinShare = None,
-    min_samples: least.MinSamples = None,
+    min_change: threshold_options.MinChange = None,
+    min_step_change: threshold_options.MinStepChange = None,
+    min_memory_change: threshold_options.MinMemoryChange = None,
+    min_share: threshold_options.MinShare = None,
+    min_samples: threshold_options.MinSamples = None,
     limit: options.LimitOption = None,
     format: options.FormatOption = Format.TABLE,
 ) -> None:
@@ -61,8 +60,6 @@ def compare(
     With one part chosen, --format gives that part's rows; otherwise it gives the conclusions.
     It exits 0 whatever differs: `check` is the gate.
     """
-    from archive.analysis.compare import comparison_rows
-
     chosen = {"tensors": tensors, "time": time, "ops": ops, "source": source, "context": context}
     parts = [part for part, is_chosen in chosen.items() if is_chosen]
     lists = [name for name, is_chosen in (("matches", matches), ("figures", figures)) if is_chosen]
@@ -96,4 +93,4 @@ def compare(
             report, diff_limit=None if is_whole else _REPORT_DIFF_LINES
         )
     else:
-        output.print_rows(comparison_rows.to_rows(report), format)
+        output.print_rows(report.to_rows(), format)

@@ -1,11 +1,11 @@
 """Figures over the runs of a series."""
 
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from archive import parsing
+from archive.analysis.history.trends import MetricGroup
 from archive.cli import history_output, options, output
 from archive.cli.commands import Section
 from archive.cli.output import Format
@@ -13,13 +13,6 @@ from archive.cli.output import Format
 app = typer.Typer()
 SECTION = Section.COMPARE
 POSITION = 50
-
-
-class Metric(StrEnum):
-    TIME = "time"
-    MEMORY = "memory"
-    NONFINITE = "nonfinite"
-    ZEROS = "zeros"
 
 
 @app.command()
@@ -33,7 +26,7 @@ def history(
         str | None, typer.Option("--run", metavar="RUN", help="Only the series of this run.")
     ] = None,
     metric: Annotated[
-        list[Metric] | None, typer.Option(help="Only this figure. May be repeated.")
+        list[MetricGroup] | None, typer.Option(help="Only this figure. May be repeated.")
     ] = None,
     last: Annotated[
         int, typer.Option(metavar="N", min=0, max=10**9, help="Runs of each series; 0 for all.")

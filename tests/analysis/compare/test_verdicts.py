@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from archive import UsageError
-from archive.analysis.compare.thresholds import Thresholds
+from archive import Thresholds, UsageError
 from archive.analysis.profiles.op_samples import quantiles
 from tests.support.timed_runs import OPS, alarms, changed, figures
 
