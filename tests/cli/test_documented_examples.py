@@ -42,18 +42,28 @@ def commands(block):
     return [words[1:] for words in lines if words[:1] == ["tfarchive"]]
 
 
-@pytest.fixture
-def in_checkout(db_url, monkeypatch):
-    monkeypatch.setenv("TFARCHIVE_DB", db_url)
-    monkeypatch.chdir(ROOT)
-
-
-@pytest.fixture
-def stocked_with_examples(db_url, monkeypatch, tmp_path):
-    monkeypatch.setenv("TFARCHIVE_DB", db_url)
-    monkeypatch.chdir(tmp_path)
-    with Archive() as archive:
+@pytest.fixture(scope="module")
+def examples_url(make_database):
+    url = make_database()
+    with Archive(url) as archive:
         archive.ingest(EXAMPLE_RUNS)
+    return url
+
+
+@pytest.fixture
+def on_examples(examples_url, monkeypatch, tmp_path):
+    """The archive is shared between tests, so only read it."""
+    monkeypatch.setenv("TFARCHIVE_DB", examples_url)
+    monkeypatch.chdir(tmp_path)
+
+
+def run_commands_that_name_an_example_run(page):
+    shell = [b for b in examples(DOCS / page, "sh") if RUN_NAMES & set(re.findall(r"\w+", b.text))]
+    found = [arguments for block in shell for arguments in commands(block)]
+    assert found
+    for arguments in found:
+        result = tfarchive(*arguments)
+        assert result.code == 0, (arguments, result.stderr)
 
 
 def test_the_tutorial_and_the_readme_show_what_is_printed(monkeypatch):
@@ -86,28 +96,30 @@ def test_the_tutorials_script_is_recorded_as_shown(tmp_path):
     assert_shows(shown, result.stderr)
 
 
-@pytest.mark.usefixtures("stocked_with_examples")
+@pytest.mark.usefixtures("on_examples")
 @pytest.mark.parametrize(
-    "name", ["finding-a-fault", "comparing", "ci", "sql", "pages", "operating", "formats"]
+    "page", ["finding-a-fault.md", "comparing.md", "ci.md", "sql.md", "pages.md", "formats.md"]
 )
-def test_the_commands_on_the_example_runs_work(name):
-    def names_a_run(block):
-        return RUN_NAMES & set(re.findall(r"\w+", block.text))
-
-    shell = filter(names_a_run, examples(DOCS / f"{name}.md", "sh"))
-    found = [arguments for block in shell for arguments in commands(block)]
-    assert found
-    for arguments in found:
-        result = tfarchive(*arguments)
-        assert result.code == 0, (arguments, result.stderr)
-
-    if name in ("comparing", "ci"):
-        for block in examples(DOCS / f"{name}.md", "sql"):
-            for query in filter(str.strip, block.text.split(";")):
-                assert tfarchive("sql", query, "--format", "json").json, query
+def test_the_commands_that_read_work(page):
+    run_commands_that_name_an_example_run(page)
 
 
-@pytest.mark.usefixtures("stocked_with_examples")
+def test_the_commands_that_change_runs_work(db_url, monkeypatch, tmp_path):
+    monkeypatch.setenv("TFARCHIVE_DB", db_url)
+    monkeypatch.chdir(tmp_path)
+    tfarchive("ingest", EXAMPLE_RUNS)
+    run_commands_that_name_an_example_run("operating.md")
+
+
+@pytest.mark.usefixtures("on_examples")
+@pytest.mark.parametrize("page", ["comparing.md", "ci.md"])
+def test_the_queries_find_rows(page):
+    for block in examples(DOCS / page, "sql"):
+        for query in filter(str.strip, block.text.split(";")):
+            assert tfarchive("sql", query, "--format", "json").json, query
+
+
+@pytest.mark.usefixtures("on_examples")
 def test_duckdb_reads_an_export_as_shown():
     tfarchive("export", "train_broken", "--to", "parquet", "--output", "exports")
     [query] = examples(DOCS / "formats.md", "sql")
@@ -125,8 +137,9 @@ def test_every_command_and_option_that_is_shown_exists():
         assert result.code == 0, (arguments, result.stderr)
 
 
-@pytest.mark.usefixtures("in_checkout")
-def test_the_python_examples_print_what_is_shown(capsys):
+@pytest.mark.usefixtures("on_examples")
+def test_the_python_examples_print_what_is_shown(capsys, monkeypatch):
+    monkeypatch.chdir(ROOT)
     found = blocks(parse(DOCS / "python.md"))
     assert found
     names = {}
