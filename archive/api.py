@@ -68,16 +68,7 @@ from archive.ingest.entry_points import (
 from archive.ingest.monitoring import IngestStatus, ingest_status, list_ingests
 from archive.record.report import Recorded
 from archive.record.settings import Mode, Settings
-from archive.retention.requests import (
-    PruneReport,
-    Verdicts,
-    delete_run,
-    free_space,
-    pin_run,
-    prune_runs,
-    unpin_run,
-    verify_runs,
-)
+from archive.retention.pins import set_pinned
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -86,7 +77,9 @@ if TYPE_CHECKING:
     from archive.ingest.progress import Progress
     from archive.ingest.report import IngestReport
     from archive.ingest.watch import Poll
+    from archive.retention.pruning import PruneReport
     from archive.retention.space import Reclaimed
+    from archive.retention.verification import Verdicts
 
 
 class Archive:
@@ -715,7 +708,7 @@ class Archive:
         """
         return export_parquet(self._db, *runs, output=output)
 
-    # Retention
+    # Retention. Its modules are imported on use, since they bring in SQLAlchemy.
 
     def prune(
         self,
@@ -724,39 +717,49 @@ class Archive:
         tags: Mapping[str, str] | None = None,
         keep_last: int | None = None,
         dry_run: bool = False,
-    ) -> PruneReport:
+    ) -> "PruneReport":
         """Drops the detail of the runs that meet every given criterion, and frees its space.
 
         `keep_last` spares that many of the newest runs with the tags. Pinned runs are spared.
         """
-        return prune_runs(
-            self._db, *runs, older_than=older_than, tags=tags, keep_last=keep_last, dry_run=dry_run
-        )
+        from archive.retention.pruning import prune_runs
+
+        return prune_runs(self._db, runs, older_than, tags or {}, keep_last, dry_run=dry_run)
 
     def delete(self, run: RunRef, *, reclaim: bool = True) -> Run:
         """Removes a run that is not pinned. Its files stay, and later scans pass over them.
 
         To delete many, pass `reclaim=False` and call `reclaim_space` once at the end.
         """
-        return delete_run(self._db, run, reclaim=reclaim)
+        from archive.retention.deleting import delete_run
+
+        deleted = delete_run(self._db, run)
+        if reclaim:
+            self.reclaim_space()
+        return deleted
 
     def reclaim_space(self) -> "Reclaimed":
         """Gives the room of whatever was pruned or deleted back to the file system."""
+        from archive.retention.space import free_space
+
         return free_space(self._db)
 
     def pin(self, run: RunRef) -> Run:
         """Protects the run from pruning and deleting."""
-        return pin_run(self._db, run)
+        return set_pinned(self._db, run, is_pinned=True)
 
     def unpin(self, run: RunRef) -> Run:
-        return unpin_run(self._db, run)
+        """Lets the run be pruned or deleted again."""
+        return set_pinned(self._db, run, is_pinned=False)
 
-    def verify(self, *runs: RunRef, repair: bool = False) -> Verdicts:
+    def verify(self, *runs: RunRef, repair: bool = False) -> "Verdicts":
         """Recounts the runs, by default all. Only `repair` changes anything: derived facts.
 
         The verdict is ok, mismatch, repaired, or partly_checked for the reason in `unchecked`.
         """
-        return verify_runs(self._db, *runs, repair=repair)
+        from archive.retention.verification import verify_runs
+
+        return verify_runs(self._db, runs, repair=repair)
 
     # The database
 

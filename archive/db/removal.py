@@ -29,7 +29,7 @@ def drop_run(connection: Connection, run_id: int) -> bool:
 
 
 def drop_detail(connection: Connection, run_id: int) -> bool:
-    """Prunes a analysed run, unless it is pinned, pruned or gone by now. Hold the run's lock."""
+    """Prunes an analysed run, unless it is pinned, pruned or gone by now. Hold the run's lock."""
     with connection.transaction():
         marked = connection.execute(
             "UPDATE runs SET pruned_at = now()"

@@ -9,7 +9,7 @@ from archive.files.listing import Folder, UnlistableError, walk
 
 
 def have_files(connection: Connection, run_ids: Sequence[int]) -> dict[int, bool | None]:
-    """For each run, whether all its files are in place. None if their store cannot be reached."""
+    """Says whether all of each run's files are in place; None if their store is unreachable."""
     sizes_in = cache(_sizes_in)
     answers: dict[int, bool | None] = dict.fromkeys(run_ids, False)
     stored = connection.execute(

@@ -1,9 +1,15 @@
 """Gives the room of removed rows back to the file system.
 
-VACUUM only makes that room reusable, and VACUUM FULL shuts readers out for as long as it takes.
-So only a small table is rewritten in place. A large partition is copied while readers go on, and
-the copy takes its place in an instant. Where the disk has no room for a copy, the last rows move
-into the gaps, and the partition's end is cut off.
+VACUUM only makes that room reusable, so a table with room to spare is compacted in one of three
+ways. The figures are for a partition of 201 MB that loses one of its two runs of 963,000 traces,
+on two busy cores.
+
+- VACUUM FULL rewrites it in place. Readers waited 4 to 7 s, and would wait that long again for each
+  further run that stays, so this is for small tables only.
+- A large partition is copied, and the copy takes its place. That took about as long (6 to 10 s)
+  and the same 84 MB of disk, and readers waited at most 0.01 s.
+- Where the disk has no room for a copy, the last rows move into the gaps and the end is cut off.
+  That needs room only for the log, but took 22 s and left 97 MB where the others left 85.
 """
 
 import math
@@ -16,6 +22,8 @@ from functools import partial
 import sqlalchemy as sa
 from psycopg import errors, sql
 
+from archive.db import citus
+from archive.db.client import Client
 from archive.db.connections import require_own_session
 from archive.db.database import Connection
 from archive.db.locks import SCHEMA_LOCK, run_lock
@@ -29,7 +37,7 @@ from archive.db.tables.dumps import source_texts
 # A table of this size, with its indexes, is rewritten in about a second.
 IN_PLACE_BYTES = 64 << 20
 # How long to wait for other sessions before leaving a table for the next time.
-PATIENCE_SECONDS = 10.0
+WAIT_SECONDS = 10.0
 
 # Readers queue behind a request for an exclusive lock, so each request is brief.
 _LOCK_TIMEOUT = "200ms"
@@ -61,13 +69,19 @@ class Reclaimed:
     busy_tables: tuple[str, ...]
 
 
+def free_space(db: Client) -> Reclaimed:
+    """Gives the space of whatever was pruned or deleted back to the file system."""
+    with db.making_room() as connection:
+        return reclaim_space(connection, db.server.disk.free_bytes if db.server else None)
+
+
 def reclaim_space(connection: Connection, free_bytes: Callable[[], int] | None = None) -> Reclaimed:
     """Compacts the tables that have room to spare. It can be interrupted and repeated at will.
 
     `free_bytes` tells the room on the server's disk, where that is known.
     """
     require_own_session(connection)
-    is_quiet = _outwait_older_transactions(connection)
+    is_quiet = _wait_for_older_transactions(connection)
     freed_bytes, busy_tables = 0, []
     for relation in _relations(connection):
         before = relation.size("total_relation")
@@ -108,6 +122,7 @@ class _Relation:
         return int(size)
 
     def worthwhile_rewrite(self, size_before: int, free_bytes: float) -> Callable[[], bool] | None:
+        """Chooses how to compact it, if at all. The chosen call says whether it succeeded."""
         live_share = self._live_share(size_before)
         total_bytes, table_bytes = self.size("total_relation"), self.size("table")
         # A live share of 0 stands for a table whose gaps are cut off already.
@@ -123,7 +138,7 @@ class _Relation:
         return self._replace_by_copy if self.run_ids and not self.is_distributed else None
 
     def _live_share(self, size_before: int) -> float:
-        """How much of the table is rows, from a sample of its pages."""
+        """Estimates how much of the table is rows, from a sample of its pages."""
         if self.size("total_relation") < size_before * (1 - _LEAST_GAIN_OF_LARGE):
             return 0  # VACUUM has cut the table's end off, and the indexes are still as large.
         fraction = min(1, _SAMPLED_BYTES / max(self.size("relation"), 1))
@@ -143,7 +158,7 @@ class _Relation:
         return (sampled_bytes / fraction + _LEAST_GAIN_BYTES) / max(self.size("table"), 1)
 
     def _fill_gaps(self, live_share: float) -> bool:
-        """Needs no room but the log's. After a VACUUM, new rows go to the first gaps."""
+        """Deletes the last rows and inserts them again, which puts them in the first gaps."""
         assert self.run_ids
         with _without_writers(self.connection, self.run_ids):
             self.execute(
@@ -152,11 +167,12 @@ class _Relation:
                 " INSERT INTO {relation} SELECT * FROM moved",
                 kept_bytes=int(self.size("relation") * live_share),
             )
-        is_quiet = _outwait_older_transactions(self.connection)
+        is_quiet = _wait_for_older_transactions(self.connection)
         self.execute(f"VACUUM (TRUNCATE {is_quiet}) {{relation}}")
         return is_quiet
 
     def _replace_by_copy(self) -> bool:
+        """Copies the partition's rows while readers go on, and swaps the copy in."""
         assert self.run_ids
         connection = self.connection
         bounds = {"first": self.run_ids.start, "end": self.run_ids.stop}
@@ -183,11 +199,13 @@ class _Relation:
                 )
             refresh_statistics(connection)
             # To a snapshot from before the copy was made, the copy would look empty.
-            is_swapped = _outwait_older_transactions(connection) and self._when_unused(swap)
+            is_swapped = _wait_for_older_transactions(connection) and self._when_unused(swap)
             self.execute("DROP TABLE IF EXISTS {copy}")
         return is_swapped
 
     def _when_unused(self, action: Callable[[], object]) -> bool:
+        """Retries an action that needs an exclusive lock; False if that never came free."""
+
         def attempt() -> bool:
             self.connection.execute(f"SET lock_timeout = '{_LOCK_TIMEOUT}'")
             try:
@@ -223,7 +241,7 @@ def _relations(connection: Connection) -> Iterator[_Relation]:
 
 
 def _distributed_tables(connection: Connection) -> set[str]:
-    if not connection.execute("SELECT FROM pg_extension WHERE extname = 'citus'").rowcount:
+    if not citus.is_installed(connection):
         return set()
     tables = connection.execute("SELECT logicalrelid::text FROM pg_dist_partition")
     return {name for (name,) in tables}
@@ -231,7 +249,7 @@ def _distributed_tables(connection: Connection) -> set[str]:
 
 @contextmanager
 def _without_writers(connection: Connection, run_ids: range) -> Iterator[None]:
-    """Ingests of these runs, and upgrades, wait meanwhile."""
+    """Makes ingests of these runs, and upgrades, wait meanwhile."""
     with ExitStack() as locks:
         for run_id in run_ids:
             locks.enter_context(run_lock(connection, run_id))
@@ -243,14 +261,14 @@ def _without_writers(connection: Connection, run_ids: range) -> Iterator[None]:
                 connection.execute("SELECT pg_advisory_unlock_shared(%s)", [SCHEMA_LOCK])
 
 
-def _outwait_older_transactions(connection: Connection) -> bool:
-    """Whether everybody can now see what this session has committed."""
+def _wait_for_older_transactions(connection: Connection) -> bool:
+    """Waits until everybody can see what this session has committed; False if time runs out."""
     [(now,)] = connection.execute("SELECT pg_current_xact_id()::text")
     return _keep_trying(lambda: not connection.execute(_OLDER_TRANSACTIONS, [now]).rowcount)
 
 
 def _keep_trying(attempt: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + WAIT_SECONDS
     while not attempt():
         if time.monotonic() > deadline:
             return False

@@ -1,20 +1,29 @@
 """Checks that what an archive says about a run is what the run's rows say."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import astuple, dataclass, fields
+from enum import StrEnum
 from typing import Any
 
+import sqlalchemy as sa
 from psycopg import sql
 from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
+from archive.analysis.runs.references import RunRef, resolve
 from archive.analysis.stages import analyse
-from archive.db import analysis_version
+from archive.db import analysis_version, core
+from archive.db.client import Client
 from archive.db.database import Connection
 from archive.db.locks import run_lock
+from archive.db.rows import Rows
 from archive.db.run_tables import DETAIL_TABLES, RECORDED_TABLES, for_each_table
 from archive.db.tables import is_large
+from archive.db.tables.dumps import op_creations
+from archive.db.tables.ops import ops
+from archive.db.tables.profiles import footprints, node_stats, timed_nodes
+from archive.db.tables.tensors import executions, outputs, tensor_values, tensors
 from archive.errors import UsageError
 
 # By what is counted, then by column.
@@ -62,8 +71,10 @@ _RECOUNTED_OUTPUTS = """
 _STORED_PROFILES = (
     "SELECT profile_id AS key, * FROM profiles WHERE run_id = {run} AND node_stats > 0"
 )
-_NODES = "SELECT node_id AS key, kind FROM timed_nodes WHERE run_id = {run}"
-_FOOTPRINTS = "SELECT footprint_id AS key, allocated_bytes FROM footprints WHERE run_id = {run}"
+_NODE_KINDS = "SELECT node_id AS key, kind AS value FROM timed_nodes WHERE run_id = {run}"
+_FOOTPRINT_SIZES = (
+    "SELECT footprint_id AS key, allocated_bytes AS value FROM footprints WHERE run_id = {run}"
+)
 # Those two come as JSON objects, since the planner misjudges a join on a run it has not seen.
 _RECOUNTED_PROFILES = """
     SELECT profile_id AS key,
@@ -105,19 +116,13 @@ _ZERO_OR_UNMEASURED = {
 
 # The large tables have no foreign keys. Each of these is a table, its column, and their target.
 _REFERENCES = (
-    ("tensors", "value_digest", "tensor_values"),
-    ("node_stats", "node_id", "timed_nodes"),
-    ("node_stats", "footprint_id", "footprints"),
-    ("executions", "op_id", "ops"),
-    ("outputs", "op_id", "ops"),
-    ("op_creations", "op_id", "ops"),
+    (tensors, "value_digest", tensor_values),
+    (node_stats, "node_id", timed_nodes),
+    (node_stats, "footprint_id", footprints),
+    (executions, "op_id", ops),
+    (outputs, "op_id", ops),
+    (op_creations, "op_id", ops),
 )
-_DANGLING = """
-    SELECT count(*) FROM (
-        SELECT {column} FROM {table} WHERE run_id = {run} AND {column} IS NOT NULL
-        EXCEPT SELECT {column} FROM {target} WHERE run_id = {run}
-    ) AS dangling
-"""
 
 _REPRODUCIBLE_TABLES = [
     table
@@ -126,18 +131,47 @@ _REPRODUCIBLE_TABLES = [
 ]
 
 
+class Verdict(StrEnum):
+    OK = "ok"
+    PARTLY_CHECKED = "partly_checked"
+    MISMATCH = "mismatch"
+    REPAIRED = "repaired"
+
+
 @dataclass(frozen=True, slots=True)
-class Verification:
+class _Verification:
     run: str
-    mismatches: tuple[str, ...]
+    # A value of Verdict.
+    verdict: str
+    mismatches: list[str]
     # What could not be checked, and why.
     unchecked: str | None
     # Whether the mismatches are all in derived facts, so that deriving them again mends them.
     is_repairable: bool
+    run_id: int
 
 
-def verify_run(connection: Connection, run_id: int, *, repair: bool = False) -> Verification | None:
-    """Waits for an ingest of the run. None if the run is gone by then.
+class Verdicts(Rows):
+    """One row for each verified run: run, verdict, mismatches, unchecked, is_repairable, run_id."""
+
+    @property
+    def is_sound(self) -> bool:
+        return Verdict.MISMATCH not in self.column("verdict")
+
+
+def verify_runs(db: Client, runs: Iterable[RunRef], *, repair: bool) -> Verdicts:
+    """Recounts the given runs, or else all."""
+    named = list(dict.fromkeys(resolve(db, run).run_id for run in runs))
+    rows = []
+    for run_id in named or db.query("SELECT run_id FROM runs ORDER BY run_id").column("run_id"):
+        with db.connected() as connection:
+            if verification := _verify_run(connection, run_id, repair):
+                rows.append(astuple(verification))
+    return Verdicts([field.name for field in fields(_Verification)], rows)
+
+
+def _verify_run(connection: Connection, run_id: int, repair: bool) -> _Verification | None:
+    """Verifies a run once any ingest of it has ended; None if the run is gone by then.
 
     It changes nothing, unless `repair` has it keep the facts that it derives again. A run that is
     pruned, unfinished or short of rows is never derived again: that would lose what it knows.
@@ -154,7 +188,7 @@ def verify_run(connection: Connection, run_id: int, *, repair: bool = False) -> 
         may_write = analysis_version.may_write(connection)
         if repair and not may_write:
             raise UsageError("Repairing needs the right to write to the archive.")
-        run = _Run(connection, run_id)
+        run = _RunChecks(connection, run_id)
         found = [*run.check_summaries(), *(run.check_pruned() if is_pruned else run.check_detail())]
         unchecked = None
         if is_pruned:
@@ -170,12 +204,19 @@ def verify_run(connection: Connection, run_id: int, *, repair: bool = False) -> 
         else:
             found += run.check_derived()
         is_repairable = bool(found) and unchecked is None
-        transaction.force_rollback = not (repair and is_repairable)
-    return Verification(name, tuple(found), unchecked, is_repairable)
+        is_repaired = repair and is_repairable
+        transaction.force_rollback = not is_repaired
+    if found:
+        verdict = Verdict.REPAIRED if is_repaired else Verdict.MISMATCH
+    else:
+        verdict = Verdict.PARTLY_CHECKED if unchecked else Verdict.OK
+    return _Verification(name, verdict.value, found, unchecked, is_repairable, run_id)
 
 
 @dataclass(frozen=True, slots=True)
-class _Run:
+class _RunChecks:
+    """The checks of one run. Each yields a sentence for each mismatch."""
+
     connection: Connection
     run_id: int
 
@@ -188,10 +229,11 @@ class _Run:
         return (f"{name} has {n:,} rows of a pruned run" for name, n in counts.items() if n)
 
     def check_detail(self) -> Iterator[str]:
-        nodes, footprints = self._figures(_NODES), self._figures(_FOOTPRINTS)
-        kinds = Jsonb({key: row["kind"] for key, row in nodes.items()})
-        sizes = Jsonb({key: row["allocated_bytes"] for key, row in footprints.items()})
-        for table, stored, recounted in (
+        kinds, sizes = (
+            Jsonb({key: row["value"] for key, row in self._figures(query).items()})
+            for query in (_NODE_KINDS, _FOOTPRINT_SIZES)
+        )
+        for name, stored, recounted in (
             ("run_totals", _STORED_TOTALS, _TOTALS_OF_EXECUTIONS),
             ("outputs", _STORED_OUTPUTS, _RECOUNTED_OUTPUTS),
             ("profiles", _STORED_PROFILES, _RECOUNTED_PROFILES),
@@ -199,16 +241,17 @@ class _Run:
             ("calls", _STORED_CALLS, _RECOUNTED_CALLS),
         ):
             yield from _differences(
-                table, self._figures(stored), self._figures(recounted, kinds=kinds, sizes=sizes)
+                name, self._figures(stored), self._figures(recounted, kinds=kinds, sizes=sizes)
             )
         for table, column, target in _REFERENCES:
-            names = {"table": table, "column": column, "target": target}
-            query = sql.SQL(_DANGLING).format(
-                run=self.run_id, **{key: sql.Identifier(name) for key, name in names.items()}
+            used, present = (
+                sa.select(each.c[column]).where(each.c.run_id == self.run_id)
+                for each in (table, target)
             )
-            [(count,)] = self.connection.execute(query, prepare=False)
+            dangling = used.where(table.c[column].is_not(None)).except_(present).subquery()
+            [(count,)] = core.execute(self.connection, sa.select(sa.func.count(dangling.c[column])))
             if count:
-                yield f"{target} lacks {count:,} of the rows that {table} refers to"
+                yield f"{target.name} lacks {count:,} of the rows that {table.name} refers to"
 
     def check_derived(self) -> Iterator[str]:
         """Derives everything again, for the caller to keep or roll back."""
@@ -234,11 +277,11 @@ class _Run:
 
 
 def _differences(table: str, stored: Figures, recounted: Figures) -> Iterator[str]:
-    """One line for each column that is wrong, however many rows it is wrong in."""
+    """Yields a line for each column that is wrong, however many rows it is wrong in."""
     if missing := recounted.keys() - stored.keys():
         yield f"{table} lacks {len(missing):,} of its rows"
-    if baseless := stored.keys() - recounted.keys():
-        yield f"nothing is left of what {len(baseless):,} of the rows of {table} count"
+    if surplus := stored.keys() - recounted.keys():
+        yield f"nothing is left of what {len(surplus):,} of the rows of {table} count"
     wrong: dict[str, list[str]] = {}
     for key in sorted(stored.keys() & recounted.keys()):
         for column, counted in recounted[key].items():

@@ -71,7 +71,7 @@ def test_a_long_reader_keeps_its_view_and_the_space_comes_back_later(
 ):
     before = tensor_bytes(connection)
     with Database.resolve(db_url).connect() as reader, monkeypatch.context() as patch:
-        patch.setattr(space, "PATIENCE_SECONDS", 0.3)
+        patch.setattr(space, "WAIT_SECONDS", 0.3)
         if not is_older_than_the_prune:
             prune_run(connection, ids["old"])
         reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM pg_class LIMIT 1")
@@ -85,7 +85,7 @@ def test_a_long_reader_keeps_its_view_and_the_space_comes_back_later(
 
 
 def test_a_table_that_is_in_use_is_reported_and_left_alone(connection, db_url, ids, monkeypatch):
-    monkeypatch.setattr(space, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(space, "WAIT_SECONDS", 0.3)
     prune_run(connection, ids["old"])
     with Database.resolve(db_url).connect() as reader, reader.transaction():
         reader.execute("LOCK tensors IN ACCESS SHARE MODE")

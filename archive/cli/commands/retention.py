@@ -10,7 +10,6 @@ from archive import parsing, text
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
-from archive.db.rows import Rows
 from archive.errors import ExitCode
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ def prune(
             *runs or (), older_than=age, tags=tags, keep_last=keep_last, dry_run=dry_run or asks
         )
         if asks:
-            if (question := _question(report.runs)) and not output.confirm(question):
+            if (question := report.question()) and not output.confirm(question):
                 output.notice("Nothing was pruned.")
                 return
             # By id, so that a run which arrived meanwhile does not push another one out.
@@ -82,28 +81,6 @@ def prune(
         print_reclaimed(report.space)
     else:
         output.notice("This was a dry run: nothing was changed.")
-
-
-def _question(planned: Rows) -> str | None:
-    """Asks whether to prune the runs of a dry run, and says how many could not come back."""
-    from archive.analysis.runs.references import some_of
-
-    runs = [run for run in planned if run["outcome"] == "would_prune"]
-    if not runs:
-        return None
-    lost = [run["run"] for run in runs if run["has_files"] is False]
-    unknown = sum(run["has_files"] is None for run in runs)
-    sentences = [
-        f"This prunes {text.plural(len(runs), 'run')}: {some_of([r['run'] for r in runs])}."
-    ]
-    if lost:
-        have = "has" if len(lost) == 1 else "have"
-        sentences.append(f"{len(lost):,} {have} no files left to restore from: {some_of(lost)}.")
-    if unknown:
-        sentences.append(f"The files of {unknown:,} are in a store that cannot be reached now.")
-    if not lost and not unknown:
-        sentences.append("The files to restore from are all in place.")
-    return " ".join([*sentences, "Prune?"])
 
 
 def print_reclaimed(space: "Reclaimed") -> None:

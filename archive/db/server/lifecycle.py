@@ -32,7 +32,7 @@ from archive.errors import UnavailableError, UsageError
 T = TypeVar("T")
 
 # Long enough to replay, or to write out, a full write-ahead log on a slow disk.
-_PATIENCE_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 _POLL_SECONDS = 0.02
 _LARGEST_LOG_BYTES = 10_000_000
 
@@ -259,11 +259,11 @@ class PrivateServer:
             yield lock
 
     def _polling(self, action: str) -> Iterator[None]:
-        for _ in range(int(_PATIENCE_SECONDS / _POLL_SECONDS)):
+        for _ in range(int(_TIMEOUT_SECONDS / _POLL_SECONDS)):
             yield
             time.sleep(_POLL_SECONDS)
         raise UnavailableError(
-            f"The private server did not {action} in {_PATIENCE_SECONDS} seconds (see {self.log})."
+            f"The private server did not {action} in {_TIMEOUT_SECONDS} seconds (see {self.log})."
         )
 
     @contextmanager

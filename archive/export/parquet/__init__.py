@@ -6,6 +6,6 @@ from archive.errors import UsageError
 
 
 def require_parquet() -> None:
-    """Call it before importing a module here that imports pyarrow."""
+    """Names the missing extra. Call it before importing a module here that needs pyarrow."""
     if find_spec("pyarrow") is None:
         raise UsageError("Parquet needs an extra: pip install 'tfarchive[parquet]'.")

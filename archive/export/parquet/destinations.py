@@ -21,9 +21,9 @@ _PART_BYTES = 16 << 20
 
 @contextmanager
 def destination(output: str, folder: str) -> Iterator["Destination"]:
-    """Inside, the failures of the disk or the store are raised as the archive's own."""
+    """Opens a run's folder. Failures of the disk or the store inside become the archive's own."""
     try:
-        yield _Bucket(output, folder) if is_url(output) else _Disk(output, folder)
+        yield _BucketFolder(output, folder) if is_url(output) else _LocalFolder(output, folder)
     except (ArchiveError, psycopg.Error, MemoryError):
         raise
     except (PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError) as error:
@@ -47,7 +47,7 @@ class Destination(ABC):
         self._staging = f"{root}/{STAGING_PREFIX}{secrets.token_hex(8)}"
 
     def names(self) -> list[str]:
-        """What is there already."""
+        """Lists what is there already."""
         return self._names_in(self.path)
 
     @abstractmethod
@@ -55,11 +55,11 @@ class Destination(ABC):
 
     @abstractmethod
     def create(self, name: str) -> AbstractContextManager[IO[bytes]]:
-        """Only inside `replaced`."""
+        """Opens a new file. Call it inside `replaced`."""
 
     @contextmanager
     def replaced(self) -> Iterator[None]:
-        """What is created inside becomes the folder's whole content, if nothing fails."""
+        """Makes what is created inside the folder's whole content, if nothing fails."""
         try:
             yield
         except BaseException:
@@ -78,8 +78,8 @@ class Destination(ABC):
     def _put_in_place(self) -> None: ...
 
 
-class _Disk(Destination):
-    """Everything is flushed, because the next thing that the user does is prune."""
+class _LocalFolder(Destination):
+    """A local folder. Everything is flushed, because the user is likely to prune next."""
 
     def open(self, name: str) -> IO[bytes]:
         return Path(self.path, name).open("rb")
@@ -109,7 +109,7 @@ class _Disk(Destination):
         self._remove(earlier)
 
 
-class _Bucket(Destination):
+class _BucketFolder(Destination):
     def __init__(self, output: str, folder: str) -> None:
         super().__init__(output, folder)
         self._files = store_at(output).files
@@ -122,7 +122,7 @@ class _Bucket(Destination):
         return cast(IO[bytes], stream)
 
     def _names_in(self, folder: str) -> list[str]:
-        """The manifest first."""
+        """Lists the folder, the manifest first."""
         try:
             listing = self._files.ls(_key(folder, ""), detail=False)
         except FileNotFoundError:
@@ -135,7 +135,7 @@ class _Bucket(Destination):
             self._files.rm_file(_key(folder, name))
 
     def _put_in_place(self) -> None:
-        """Objects cannot be renamed, so the manifest goes first and comes back last."""
+        """Copies the objects, which cannot be renamed. The manifest goes first and comes last."""
         self._remove(self.path)
         for name in reversed(self._names_in(self._staging)):
             self._files.cp_file(_key(self._staging, name), _key(self.path, name))

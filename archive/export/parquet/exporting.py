@@ -10,10 +10,7 @@ from archive.export.parquet import require_parquet
 
 
 def export_parquet(db: Client, *runs: RunRef, output: str | os.PathLike[str]) -> Rows:
-    """Writes each run into a folder of its own under a path or URL, for `ingest` to restore.
-
-    Gives run, path, rows, size_bytes, is_pruned and is_settled.
-    """
+    """Writes each run into a folder of its own under a path or URL."""
     require_parquet()
     from archive.export.parquet.writing import ExportedRun, export_run
 

@@ -30,7 +30,7 @@ class TableFile:
 
 
 @dataclass(frozen=True, slots=True)
-class Extent:
+class Coverage:
     """How much of a run some copy of it holds."""
 
     is_pruned: bool
@@ -39,7 +39,7 @@ class Extent:
 
     @classmethod
     def of(cls, connection: Connection, run_id: int) -> Self | None:
-        """None if there is no such run."""
+        """Reads how much of the run the archive holds; None if there is no such run."""
         row = connection.execute(
             "SELECT pruned_at IS NOT NULL, (SELECT json_object_agg(file_id, next_seq) FROM files"
             " WHERE run_id = %(run)s AND next_seq > 0) FROM runs WHERE run_id = %(run)s",
@@ -47,7 +47,7 @@ class Extent:
         ).fetchone()
         return cls(row[0], row[1] or {}) if row else None
 
-    def covers(self, other: "Extent") -> bool:
+    def covers(self, other: "Coverage") -> bool:
         """Whether nothing is lost when this copy replaces the other."""
         if self.is_pruned and not other.is_pruned:
             return False
@@ -60,7 +60,8 @@ class Manifest:
     schema_revision: str
     # In hexadecimal.
     identities: list[str]
-    extent: Extent
+    # Its name is a key of the file.
+    extent: Coverage
     # By table. A table in which the run has no rows has no file.
     tables: Mapping[str, TableFile]
 
@@ -70,7 +71,7 @@ class Manifest:
 
     @classmethod
     def read(cls, stream: IO[bytes]) -> Self:
-        """Raises FormatError."""
+        """Reads and checks a manifest. Raises FormatError."""
         try:
             fields = json.loads(stream.read(_MAX_MANIFEST_BYTES))
             if fields["format_version"] > FORMAT_VERSION:
@@ -86,7 +87,7 @@ class Manifest:
                 fields["run"],
                 fields["schema_revision"],
                 [bytes.fromhex(each).hex() for each in fields["identities"]],
-                Extent(**fields["extent"]),
+                Coverage(**fields["extent"]),
                 {name: TableFile(**file) for name, file in fields["tables"].items()},
             )
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):

@@ -21,7 +21,7 @@ class StoredFile(Protocol):
 
 
 class ExportReader:
-    """Making one checks every file against the manifest, and raises FormatError."""
+    """Loads an export. It first checks every file against the manifest, and raises FormatError."""
 
     def __init__(self, manifest: Manifest, files: Mapping[str, StoredFile]) -> None:
         self._manifest = manifest
@@ -37,7 +37,7 @@ class ExportReader:
                     raise FormatError(f"{name} fails its checksum")
 
     def create_run(self, connection: Connection, run_id: int, name: str) -> None:
-        """The run as the user left it, with its tags and none of its rows."""
+        """Creates the run as the user left it, with its tags and none of its rows."""
         row = self.run_row() | {"run_id": run_id, "name": name}
         copy_rows(connection, runs, [list(row.values())], list(row))
         self._load(connection, run_tags, run_id)
@@ -49,7 +49,7 @@ class ExportReader:
         raise FormatError(f"{file_name(runs.name)} holds no run")
 
     def load_rows(self, connection: Connection, run_id: int) -> None:
-        """Into a run that has none, in the open transaction."""
+        """Loads the rows into a run that has none, in the open transaction."""
         for table in RECORDED_TABLES:
             if table is not source_files:
                 self._load(connection, table, run_id)

@@ -6,13 +6,13 @@ from typing import IO, Any
 import pyarrow as pa  # type: ignore[import-untyped]
 import pyarrow.parquet as pq  # type: ignore[import-untyped]
 import sqlalchemy as sa
-from psycopg import sql
 
+from archive.db import core
 from archive.db.copy import Row, copy_rows, type_names
 from archive.db.database import Connection
 from archive.db.run_tables import RUN_TABLES
 from archive.db.tables import is_large
-from archive.db.tables.dumps import source_texts
+from archive.db.tables.dumps import source_files, source_texts
 from archive.db.tables.runs import problems, run_identities, runs
 from archive.formats.errors import FormatError
 
@@ -69,7 +69,7 @@ def write_table(connection: Connection, table: sa.Table, run_id: int, sink: IO[b
 
 
 def read_table(table: sa.Table, stream: IO[bytes]) -> Iterator[dict[str, list[Any]]]:
-    """Batches of columns. A column that an older release did not have is absent."""
+    """Yields batches of columns. A column that an older release did not have is absent."""
     known = arrow_schema(table)
     try:
         file = pq.ParquetFile(stream)
@@ -92,7 +92,7 @@ def load_table(connection: Connection, table: sa.Table, run_id: int, stream: IO[
 
 
 def arrow_schema(table: sa.Table) -> Any:
-    """Without run_id, which means nothing outside its archive."""
+    """Gives the file's schema. It lacks run_id, which means nothing outside its archive."""
     fields = []
     for name, type_name in _column_types(table).items():
         element = _ARROW_TYPES[type_name.removesuffix("[]")]
@@ -102,8 +102,7 @@ def arrow_schema(table: sa.Table) -> Any:
 
 
 def has_rows(connection: Connection, table: sa.Table, run_id: int) -> bool:
-    query = sql.SQL("SELECT 1 FROM {} LIMIT 1").format(_rows_of(table, run_id))
-    return bool(connection.execute(query, prepare=False).rowcount)
+    return bool(core.execute(connection, _select_rows(table, run_id).limit(1)).rowcount)
 
 
 def _column_types(table: sa.Table) -> dict[str, str]:
@@ -114,48 +113,44 @@ def _may_repeat(arrow_type: Any) -> bool:
     return bool(pa.types.is_integer(arrow_type) or arrow_type == pa.string())
 
 
-def _rows_of(table: sa.Table, run_id: int) -> sql.Composed:
-    condition = "run_id = {run}"
+def _select_rows(table: sa.Table, run_id: int) -> sa.Select[Any]:
+    """Selects the run's rows, with no columns yet."""
     if table is source_texts:
-        condition = "text_digest IN (SELECT text_digest FROM source_files WHERE run_id = {run})"
-    return sql.SQL("{table} WHERE " + condition).format(
-        table=sql.Identifier(table.name), run=run_id
-    )
+        used = sa.select(source_files.c.text_digest).where(source_files.c.run_id == run_id)
+        return sa.select().select_from(table).where(table.c.text_digest.in_(used))
+    return sa.select().select_from(table).where(table.c.run_id == run_id)
 
 
 def _batches(connection: Connection, table: sa.Table, run_id: int, schema: Any) -> Iterator[Any]:
     types = _column_types(table)
-    weights = [
-        sql.SQL("coalesce({}({}), 0)").format(
-            sql.SQL("pg_column_size" if each.endswith("[]") else "octet_length"),
-            sql.Identifier(name),
-        )
-        for name, each in types.items()
-        if each in ("text", "bytea") or each.endswith("[]")
-    ]
+    # The server measures each row's variable part, which bounds the memory of a batch.
+    row_bytes: sa.ColumnElement[int] = sa.cast(0, sa.BigInteger)
+    for column in table.columns:
+        if isinstance(column.type, sa.ARRAY):
+            row_bytes += sa.func.coalesce(sa.func.pg_column_size(column), 0)
+        elif isinstance(column.type, sa.Text | sa.LargeBinary):
+            row_bytes += sa.func.coalesce(sa.func.octet_length(column), 0)
+    select = _select_rows(table, run_id).add_columns(*(table.c[name] for name in types), row_bytes)
     # A large table is read as it lies, in the order of recording, which compresses best.
-    key = () if is_large(table) else table.primary_key.columns.keys()
-    query = sql.SQL("COPY (SELECT {}, {} FROM {} {}) TO STDOUT (FORMAT BINARY)").format(
-        sql.SQL(", ").join(map(sql.Identifier, types)),
-        sql.SQL(" + ").join([sql.SQL("0::bigint"), *weights]),
-        _rows_of(table, run_id),
-        sql.SQL("ORDER BY ") + sql.SQL(", ").join(map(sql.Identifier, key)) if key else sql.SQL(""),
+    query, params = core.compiled(
+        select if is_large(table) else select.order_by(*table.primary_key)
     )
-    with connection.cursor() as cursor, cursor.copy(query) as copy:
+    statement = f"COPY ({query}) TO STDOUT (FORMAT BINARY)"
+    with connection.cursor() as cursor, cursor.copy(statement, params) as copy:
         copy.set_types([*types.values(), "bigint"])
         rows: list[Row] = []
-        weight = 0
+        size = 0
         for row in copy.rows():
             rows.append(row)
-            weight += row[-1]
-            if len(rows) == _BATCH_ROWS or weight >= _GROUP_BYTES:
+            size += row[-1]
+            if len(rows) == _BATCH_ROWS or size >= _GROUP_BYTES:
                 yield _as_batch(rows, schema)
-                rows, weight = [], 0
+                rows, size = [], 0
         if rows:
             yield _as_batch(rows, schema)
 
 
 def _as_batch(rows: list[Row], schema: Any) -> Any:
-    *columns, _weights = zip(*rows, strict=True)
+    *columns, _row_bytes = zip(*rows, strict=True)
     arrays = [pa.array(each, field.type) for each, field in zip(columns, schema, strict=True)]
     return pa.RecordBatch.from_arrays(arrays, schema=schema)

@@ -15,7 +15,7 @@ from archive.errors import UnavailableError, UnknownRunError, UsageError
 from archive.export.parquet.destinations import Destination, destination
 from archive.export.parquet.manifest import (
     MANIFEST_NAME,
-    Extent,
+    Coverage,
     Manifest,
     NewerExportError,
     TableFile,
@@ -39,9 +39,9 @@ class ExportedRun:
 
 
 def export_run(connection: Connection, run_id: int, output: str) -> ExportedRun:
-    """Call it in a snapshot. An earlier export of the run is replaced, unless it holds more."""
-    extent = Extent.of(connection, run_id)
-    if extent is None:
+    """Exports a run, in the open snapshot. It replaces an earlier export that holds no more."""
+    coverage = Coverage.of(connection, run_id)
+    if coverage is None:
         raise UnknownRunError("The run has just been deleted.")
     [(name, is_settled, identities)] = connection.execute(
         "SELECT name, is_settled, ARRAY(SELECT encode(identity, 'hex') FROM run_identities AS i"
@@ -50,22 +50,22 @@ def export_run(connection: Connection, run_id: int, output: str) -> ExportedRun:
     )
     connection.execute("SET LOCAL max_parallel_workers_per_gather = 0")  # Keeps rows in order.
     with destination(output, _folder_name(name)) as place:
-        _require_replaceable(place, identities, extent)
+        _require_replaceable(place, identities, coverage)
         with place.replaced():
             tables = {
                 table.name: _write_file(connection, table, run_id, place)
                 for table in EXPORTED_TABLES
                 if has_rows(connection, table, run_id)
             }
-            if not extent.is_pruned:
+            if not coverage.is_pruned:
                 _require_all_rows(connection, run_id, tables)
             revision = expected_schema().revisions[-1]
-            manifest = Manifest(name, revision, identities, extent, tables).to_bytes()
+            manifest = Manifest(name, revision, identities, coverage, tables).to_bytes()
             with place.create(MANIFEST_NAME) as stream:
                 stream.write(manifest)
     rows = sum(file.rows for file in tables.values())
     size = sum(file.size for file in tables.values()) + len(manifest)
-    return ExportedRun(name, place.path, rows, size, extent.is_pruned, is_settled)
+    return ExportedRun(name, place.path, rows, size, coverage.is_pruned, is_settled)
 
 
 def _write_file(
@@ -78,7 +78,7 @@ def _write_file(
 
 
 def _folder_name(run: str) -> str:
-    """A Hive partition, which DuckDB and Spark turn back into the column `run`."""
+    """Names a Hive partition, which DuckDB and Spark turn back into the column `run`."""
     key = quote(run, safe="")
     if len(key) > _LONGEST_KEY:
         digest = hashlib.sha256(run.encode()).hexdigest()[:16]
@@ -87,7 +87,7 @@ def _folder_name(run: str) -> str:
 
 
 def _require_all_rows(connection: Connection, run_id: int, tables: dict[str, TableFile]) -> None:
-    """The nodes of a cluster share no snapshot, and whoever exports is about to prune."""
+    """Checks the row counts, since the nodes of a cluster share no snapshot."""
     with connection.cursor(row_factory=dict_row) as cursor:
         [totals] = cursor.execute(
             "SELECT executions, tensors, node_stats FROM run_totals WHERE run_id = %s", [run_id]
@@ -100,7 +100,8 @@ def _require_all_rows(connection: Connection, run_id: int, tables: dict[str, Tab
             )
 
 
-def _require_replaceable(place: Destination, identities: list[str], extent: Extent) -> None:
+def _require_replaceable(place: Destination, identities: list[str], coverage: Coverage) -> None:
+    """Refuses a folder that holds anything which the new export would not."""
     names = place.names()
     # The files of an export that was cut short are worth nothing without their manifest.
     if {file_name(table.name) for table in EXPORTED_TABLES}.issuperset(names):
@@ -117,7 +118,7 @@ def _require_replaceable(place: Destination, identities: list[str], extent: Exte
         else:
             if set(earlier.identities).isdisjoint(identities):
                 holds = "another run of that name"
-            elif not extent.covers(earlier.extent):
+            elif not coverage.covers(earlier.extent):
                 holds = "more of this run than the archive does"
             elif {MANIFEST_NAME, *map(file_name, earlier.tables)}.issuperset(names):
                 return

@@ -18,7 +18,7 @@ from archive.export.parquet import require_parquet
 from archive.export.parquet.manifest import (
     MANIFEST_NAME,
     STAGING_PREFIX,
-    Extent,
+    Coverage,
     Manifest,
     NewerExportError,
 )
@@ -158,7 +158,7 @@ class _ExportIngest:
     def _update(self, run_id: int, wakes_pruned: bool) -> RunReport:
         connection, offered = self._connection, self._manifest.extent
         with run_lock(connection, run_id):
-            held = Extent.of(connection, run_id)
+            held = Coverage.of(connection, run_id)
             if held is None:
                 raise _OvertakenError
             if held.is_pruned and (offered.is_pruned or not wakes_pruned):

@@ -1,0 +1,22 @@
+"""Runs SQLAlchemy Core statements on psycopg connections, where COPY can join their transaction."""
+
+from typing import Any
+
+import psycopg
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql
+
+from archive.db.connections import Connection
+
+DIALECT: sa.Dialect = postgresql.psycopg.dialect()  # type: ignore[no-untyped-call]
+
+
+def compiled(statement: sa.ClauseElement) -> tuple[str, dict[str, Any]]:
+    """Gives a statement's SQL and its parameters."""
+    result = statement.compile(dialect=DIALECT, compile_kwargs={"render_postcompile": True})
+    return str(result), dict(result.params or {})
+
+
+def execute(connection: Connection, statement: sa.ClauseElement) -> psycopg.Cursor[tuple[Any, ...]]:
+    # A prepared statement's generic plan cannot leave partitions out in advance.
+    return connection.execute(*compiled(statement), prepare=False)
