@@ -39,8 +39,10 @@ _INTRODUCTION = """# SQL reference
 
 Everything is in the schema `tfarchive`. `tfarchive sql` and `tfarchive db shell` look there by
 themselves; in another client, run `SET search_path = tfarchive` first. NULL means unmeasured.
-Names that begin with an underscore are private. Prefer the views and functions: they resolve ids to
-names, and only ever gain columns.
+
+Start with the views and functions: they resolve ids to names, and only ever gain columns. The five
+core tables hold the recorded rows. The [other tables](#internal-tables) are internal, and names
+that begin with an underscore are private.
 
 `python -m scripts.references` generates this page from the comments in the database, which psql
 shows with `\\d+ NAME`."""
@@ -48,7 +50,12 @@ shows with `\\d+ NAME`."""
 # A threshold's default, which readers want as a number.
 _THRESHOLD = re.compile(r"\(_default\('(\w+)'::text\)\)::integer|_default\('(\w+)'::text\)")
 
-_SECTIONS = {"view": "Views", "function": "Functions", "table": "Tables"}
+_CORE_TABLES = ("runs", "executions", "tensors", "devices", "stack_frames")
+
+_INTERNAL_TABLES = """## Internal tables
+
+The views and functions are built on these tables, and you should seldom need them. In psql,
+`\\d+ NAME` describes a table's columns."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ class SqlObject:
 
 
 def read_catalog(connection: Connection) -> list[SqlObject]:
-    """Every public view, function and table."""
+    """Reads every public view, function and table."""
 
     def evaluated(default: re.Match[str]) -> str:
         [(value,)] = connection.execute("SELECT _default(%s)", [default[1] or default[2]])
@@ -75,17 +82,22 @@ def read_catalog(connection: Connection) -> list[SqlObject]:
 
 
 def page(catalog: Sequence[SqlObject]) -> str:
+    tables = {item.name: item for item in catalog if item.kind == "table"}
+    core = [tables.pop(name) for name in _CORE_TABLES]
+    sections = {
+        "view": [item for item in catalog if item.kind == "view"],
+        "function": [item for item in catalog if item.kind == "function"],
+        "core table": core,
+    }
     blocks = [_INTRODUCTION]
-    for kind in ("view", "function"):
-        index = [
-            (markdown.link(item.name), markdown.first_sentence(item.comment or ""))
-            for item in catalog
-            if item.kind == kind
-        ]
+    for kind, items in sections.items():
+        index = [(markdown.link(i.name), markdown.first_sentence(i.comment or "")) for i in items]
         blocks.append(markdown.table([kind, "what it gives"], index))
-    for kind, title in _SECTIONS.items():
-        blocks.append(f"## {title}")
-        blocks.extend(block for item in catalog if item.kind == kind for block in _entry(item))
+    for kind, items in sections.items():
+        blocks.append(f"## {kind.capitalize()}s")
+        blocks.extend(block for item in items for block in _entry(item))
+    internal = [(f"`{name}`", markdown.prose(item.comment or "")) for name, item in tables.items()]
+    blocks += [_INTERNAL_TABLES, markdown.table(["table", "what it holds"], internal)]
     return markdown.document(blocks)
 
 
