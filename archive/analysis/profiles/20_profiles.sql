@@ -49,24 +49,18 @@ FROM runs AS r
 JOIN profiles AS p USING (run_id);
 
 COMMENT ON VIEW profile_summary IS 'One row for each RunMetadata message, and for each step of each host of a profiler capture.';
+CALL _inherit_comments('profile_summary', 'profiles');
 COMMENT ON COLUMN profile_summary.run IS 'The run''s name.';
 COMMENT ON COLUMN profile_summary.profile IS 'The profile''s number in the run, in order of time, from 0.';
 COMMENT ON COLUMN profile_summary.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
-COMMENT ON COLUMN profile_summary.tag IS 'The event''s tag; in a capture, the name of the step marker or function.';
-COMMENT ON COLUMN profile_summary.host IS 'The machine. Only captures record it.';
 COMMENT ON COLUMN profile_summary.started_at IS 'When the step began, or else when its event was written.';
 COMMENT ON COLUMN profile_summary.step_us IS 'The step time in microseconds, from first start to last end. Ops overlap, so it is not their sum.';
 COMMENT ON COLUMN profile_summary.host_us IS 'The sum of the ops'' time on the host, in microseconds.';
 COMMENT ON COLUMN profile_summary.kernel_us IS 'The sum of GPU kernel time, in microseconds; NULL if no GPU was traced.';
 COMMENT ON COLUMN profile_summary.copy_us IS 'The sum of GPU copy time, in microseconds; NULL if no GPU was traced.';
 COMMENT ON COLUMN profile_summary.allocated_bytes IS 'The sum of what the ops allocated, freed again or not; NULL if memory was not traced.';
-COMMENT ON COLUMN profile_summary.peak_bytes IS 'The most bytes that any one allocator held at once.';
-COMMENT ON COLUMN profile_summary.node_stats IS 'How many timing rows it has, repeated ones included.';
 COMMENT ON COLUMN profile_summary.op_set_id IS 'Equal for profiles that timed the same ops; tells training steps from evaluation steps.';
-COMMENT ON COLUMN profile_summary.is_capture IS 'Whether it comes from the profiler and not from RunMetadata.';
 COMMENT ON COLUMN profile_summary.file IS 'The name of the file that held it.';
-COMMENT ON COLUMN profile_summary.session_name IS 'From the session metadata.';
-COMMENT ON COLUMN profile_summary.session_version IS 'From the session metadata.';
 COMMENT ON COLUMN profile_summary.run_id IS 'The run''s id.';
 COMMENT ON COLUMN profile_summary.profile_id IS 'The profile''s id within the run.';
 COMMENT ON COLUMN profile_summary.role IS 'typical if the run''s figures rest on it; warm_up; or other, for another kind of step, such as evaluation. NULL without a step or timings, and in a run that release 0.1 pruned.';
@@ -111,9 +105,7 @@ GROUP BY
     d.name, o.graph, o.op_name, o.op_type;
 
 COMMENT ON VIEW op_timings IS 'One row for each profile, device and op. Each kernel and copy is counted once, apart from host time.';
-COMMENT ON COLUMN op_timings.run IS 'The run''s name.';
-COMMENT ON COLUMN op_timings.profile IS 'The profile''s number in the run, in order of time, from 0.';
-COMMENT ON COLUMN op_timings.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
+CALL _inherit_comments('op_timings', 'profile_summary');
 COMMENT ON COLUMN op_timings.device IS 'The device, under its canonical name.';
 COMMENT ON COLUMN op_timings.op_name IS 'The op''s name after optimisation. An eager op''s name is its type.';
 COMMENT ON COLUMN op_timings.op_type IS 'The op''s type, if known.';
@@ -125,12 +117,8 @@ COMMENT ON COLUMN op_timings.graph IS 'Tells apart ops of one name.';
 COMMENT ON COLUMN op_timings.peak_bytes IS 'The most bytes that one execution held in one allocator.';
 COMMENT ON COLUMN op_timings.executions IS 'How often it ran on the host; without host rows, how many kernels and copies it had.';
 COMMENT ON COLUMN op_timings.is_runtime IS 'Whether the runtime made the op, as it does _SOURCE, arguments and transfers.';
-COMMENT ON COLUMN op_timings.host IS 'The machine. Only captures record it.';
-COMMENT ON COLUMN op_timings.run_id IS 'The run''s id.';
-COMMENT ON COLUMN op_timings.profile_id IS 'The profile''s id within the run.';
 COMMENT ON COLUMN op_timings.op_id IS 'The op''s id within the run.';
 COMMENT ON COLUMN op_timings.device_id IS 'The device''s id.';
-COMMENT ON COLUMN op_timings.role IS 'The profile''s role: typical, warm_up or other, as in profile_summary.';
 
 
 -- Filter by run_id, and join further tables by opaque_run_id, which a filter does not reach.
@@ -186,14 +174,9 @@ LEFT JOIN (
 ) AS t ON (t.run_id, t.profile_id, t.lane, t.thread_id) = (s.opaque_run_id, s.profile_id, s.lane, s.thread_id);
 
 COMMENT ON VIEW node_timings IS 'One row for each timing row as it was recorded. GPU rows repeat across lanes, so filter by kind before adding up.';
-COMMENT ON COLUMN node_timings.run IS 'The run''s name.';
-COMMENT ON COLUMN node_timings.profile IS 'The profile''s number in the run, in order of time, from 0.';
-COMMENT ON COLUMN node_timings.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
+CALL _inherit_comments('node_timings', 'op_timings');
 COMMENT ON COLUMN node_timings.seq IS 'The timing row''s position in its profile.';
-COMMENT ON COLUMN node_timings.device IS 'The device, under its canonical name.';
-COMMENT ON COLUMN node_timings.graph IS 'Tells apart ops of one name.';
 COMMENT ON COLUMN node_timings.op_name IS 'The op; NULL for a row that counts towards none.';
-COMMENT ON COLUMN node_timings.op_type IS 'The op''s type, if known.';
 COMMENT ON COLUMN node_timings.kind IS 'host, kernel or copy; repeat for a row that another lane also has; other for waits and unclassified events.';
 COMMENT ON COLUMN node_timings.lane IS 'The device string, or the capture''s plane, as recorded.';
 COMMENT ON COLUMN node_timings.node_name IS 'The row''s name, as recorded.';
@@ -209,5 +192,3 @@ COMMENT ON COLUMN node_timings.thread IS 'Its name, if recorded.';
 COMMENT ON COLUMN node_timings.temp_bytes IS 'Bytes of temporary memory, if recorded.';
 COMMENT ON COLUMN node_timings.persistent_bytes IS 'Bytes that outlast the step, such as a constant''s, if recorded.';
 COMMENT ON COLUMN node_timings.is_runtime IS 'Whether the runtime made the node.';
-COMMENT ON COLUMN node_timings.run_id IS 'The run''s id.';
-COMMENT ON COLUMN node_timings.profile_id IS 'The profile''s id within the run.';

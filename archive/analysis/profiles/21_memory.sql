@@ -23,21 +23,12 @@ FROM _timing_rows AS s
 JOIN footprint_allocators AS a ON (a.run_id, a.footprint_id) = (s.opaque_run_id, s.footprint_id);
 
 COMMENT ON VIEW node_memory IS 'One row for each timing row and allocator that it used.';
-COMMENT ON COLUMN node_memory.run IS 'The run''s name.';
-COMMENT ON COLUMN node_memory.profile IS 'The profile''s number in the run, in order of time, from 0.';
-COMMENT ON COLUMN node_memory.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
-COMMENT ON COLUMN node_memory.seq IS 'The timing row''s position in its profile.';
-COMMENT ON COLUMN node_memory.device IS 'The device, under its canonical name.';
-COMMENT ON COLUMN node_memory.graph IS 'Tells apart ops of one name.';
-COMMENT ON COLUMN node_memory.op_name IS 'The op; NULL for a row that counts towards none.';
-COMMENT ON COLUMN node_memory.op_type IS 'The op''s type, if known.';
+CALL _inherit_comments('node_memory', 'node_timings');
 COMMENT ON COLUMN node_memory.allocator IS 'The allocator''s name.';
 COMMENT ON COLUMN node_memory.total_bytes IS 'All the bytes that the node allocated.';
 COMMENT ON COLUMN node_memory.peak_bytes IS 'The most bytes that it held at once.';
 COMMENT ON COLUMN node_memory.live_bytes IS 'The bytes that it still held at its end.';
 COMMENT ON COLUMN node_memory.allocator_bytes_in_use IS 'Bytes in use in the whole allocator, if it keeps count. A reading: never add these up.';
-COMMENT ON COLUMN node_memory.run_id IS 'The run''s id.';
-COMMENT ON COLUMN node_memory.profile_id IS 'The profile''s id within the run.';
 
 
 CREATE OR REPLACE VIEW node_allocations AS
@@ -60,19 +51,9 @@ JOIN footprint_allocators AS a ON (a.run_id, a.footprint_id) = (s.opaque_run_id,
 CROSS JOIN unnest(a.record_bytes) WITH ORDINALITY AS entry (bytes, number);
 
 COMMENT ON VIEW node_allocations IS 'One row for each allocation or free of memory that a node asked for.';
-COMMENT ON COLUMN node_allocations.run IS 'The run''s name.';
-COMMENT ON COLUMN node_allocations.profile IS 'The profile''s number in the run, in order of time, from 0.';
-COMMENT ON COLUMN node_allocations.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
-COMMENT ON COLUMN node_allocations.seq IS 'The timing row''s position in its profile.';
-COMMENT ON COLUMN node_allocations.device IS 'The device, under its canonical name.';
-COMMENT ON COLUMN node_allocations.graph IS 'Tells apart ops of one name.';
-COMMENT ON COLUMN node_allocations.op_name IS 'The op; NULL for a row that counts towards none.';
-COMMENT ON COLUMN node_allocations.op_type IS 'The op''s type, if known.';
-COMMENT ON COLUMN node_allocations.allocator IS 'The allocator''s name.';
+CALL _inherit_comments('node_allocations', 'node_memory');
 COMMENT ON COLUMN node_allocations.at_us IS 'When it happened, in Unix microseconds.';
 COMMENT ON COLUMN node_allocations.bytes IS 'The size in bytes; negative for a free.';
-COMMENT ON COLUMN node_allocations.run_id IS 'The run''s id.';
-COMMENT ON COLUMN node_allocations.profile_id IS 'The profile''s id within the run.';
 
 
 CREATE OR REPLACE VIEW node_outputs AS
@@ -100,22 +81,10 @@ FROM _timing_rows AS s
 JOIN footprint_tensors AS t ON (t.run_id, t.footprint_id) = (s.opaque_run_id, s.footprint_id);
 
 COMMENT ON VIEW node_outputs IS 'One row for each output of a timing row, and each tensor that it kept a reference to. Outputs can share a buffer, so their sum overstates allocation.';
-COMMENT ON COLUMN node_outputs.run IS 'The run''s name.';
-COMMENT ON COLUMN node_outputs.profile IS 'The profile''s number in the run, in order of time, from 0.';
-COMMENT ON COLUMN node_outputs.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
-COMMENT ON COLUMN node_outputs.seq IS 'The timing row''s position in its profile.';
-COMMENT ON COLUMN node_outputs.device IS 'The device, under its canonical name.';
-COMMENT ON COLUMN node_outputs.graph IS 'Tells apart ops of one name.';
-COMMENT ON COLUMN node_outputs.op_name IS 'The op; NULL for a row that counts towards none.';
-COMMENT ON COLUMN node_outputs.op_type IS 'The op''s type, if known.';
+CALL _inherit_comments('node_outputs', 'node_memory', 'footprint_tensors');
 COMMENT ON COLUMN node_outputs.output_slot IS 'Which output; NULL for a referenced tensor.';
-COMMENT ON COLUMN node_outputs.dtype IS 'The element type.';
 COMMENT ON COLUMN node_outputs.shape IS 'The sizes of its dimensions.';
-COMMENT ON COLUMN node_outputs.allocator IS 'The allocator''s name.';
-COMMENT ON COLUMN node_outputs.requested_bytes IS 'The bytes asked for.';
 COMMENT ON COLUMN node_outputs.allocated_bytes IS 'The bytes given, if recorded.';
 COMMENT ON COLUMN node_outputs.allocation_id IS 'The allocator''s number for the buffer.';
 COMMENT ON COLUMN node_outputs.has_single_reference IS 'Whether nothing else referred to the buffer.';
 COMMENT ON COLUMN node_outputs.address IS 'The buffer''s address, in hexadecimal.';
-COMMENT ON COLUMN node_outputs.run_id IS 'The run''s id.';
-COMMENT ON COLUMN node_outputs.profile_id IS 'The profile''s id within the run.';

@@ -21,15 +21,9 @@ JOIN graph_defs AS g USING (run_id, graph_id)
 JOIN runs AS r ON _opaque(r.run_id) = p.run_id;
 
 COMMENT ON VIEW profile_graphs IS 'One row for each graph that a profile holds.';
-COMMENT ON COLUMN profile_graphs.run IS 'The run''s name.';
-COMMENT ON COLUMN profile_graphs.profile IS 'The profile''s number in the run, in order of time, from 0.';
-COMMENT ON COLUMN profile_graphs.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
-COMMENT ON COLUMN profile_graphs.role IS 'partition, pre_optimization or post_optimization.';
+CALL _inherit_comments('profile_graphs', 'graph_defs', 'graph_uses', 'profile_summary');
 COMMENT ON COLUMN profile_graphs.function_index IS 'Which of the profile''s function graphs it belongs to, from 0; NULL for a session''s partition.';
 COMMENT ON COLUMN profile_graphs.graph_id IS 'The graph. Equal graphs have equal ids, in any run.';
-COMMENT ON COLUMN profile_graphs.device IS 'The device of its nodes, if they all have the same.';
-COMMENT ON COLUMN profile_graphs.node_count IS 'Its own nodes, without those of its functions.';
-COMMENT ON COLUMN profile_graphs.producer IS 'The GraphDef version that wrote it.';
 COMMENT ON COLUMN profile_graphs.run_id IS 'The run''s id.';
 COMMENT ON COLUMN profile_graphs.profile_id IS 'The profile''s id within the run.';
 
@@ -49,14 +43,10 @@ JOIN function_defs AS f USING (run_id, body_id)
 JOIN runs AS r ON _opaque(r.run_id) = b.run_id;
 
 COMMENT ON VIEW graph_functions IS 'One row for each function in the library of each distinct graph.';
-COMMENT ON COLUMN graph_functions.run IS 'The run''s name.';
-COMMENT ON COLUMN graph_functions.graph_id IS 'The graph.';
+CALL _inherit_comments('graph_functions', 'profile_graphs', 'function_defs');
 COMMENT ON COLUMN graph_functions.function IS 'The function''s name.';
-COMMENT ON COLUMN graph_functions.arguments IS 'The names of its inputs.';
-COMMENT ON COLUMN graph_functions.results IS 'The tensors that it returns.';
 COMMENT ON COLUMN graph_functions.node_count IS 'Its nodes.';
 COMMENT ON COLUMN graph_functions.details IS 'Its signature and attributes, in protobuf''s text format.';
-COMMENT ON COLUMN graph_functions.run_id IS 'The run''s id.';
 
 
 CREATE OR REPLACE VIEW _graph_nodes AS
@@ -84,16 +74,13 @@ SELECT
 FROM _graph_nodes AS n;
 
 COMMENT ON VIEW graph_nodes IS 'One row for each node of each distinct graph and of its functions.';
-COMMENT ON COLUMN graph_nodes.run IS 'The run''s name.';
+CALL _inherit_comments('graph_nodes', 'graph_functions', 'node_defs');
 COMMENT ON COLUMN graph_nodes.graph_id IS 'The graph; profile_graphs says which profiles hold it, and as what.';
 COMMENT ON COLUMN graph_nodes.function IS 'The library function; NULL for the graph''s own nodes.';
 COMMENT ON COLUMN graph_nodes.node_name IS 'The node''s name.';
 COMMENT ON COLUMN graph_nodes.op_type IS 'The node''s type.';
 COMMENT ON COLUMN graph_nodes.device IS 'Where it was placed, if it was.';
 COMMENT ON COLUMN graph_nodes.position IS 'Its order in the graph or function, from 0.';
-COMMENT ON COLUMN graph_nodes.is_runtime IS 'Whether the runtime made the node.';
-COMMENT ON COLUMN graph_nodes.original_nodes IS 'The nodes that optimisation made it from, if recorded.';
-COMMENT ON COLUMN graph_nodes.run_id IS 'The run''s id.';
 
 
 CREATE OR REPLACE VIEW graph_edges AS
@@ -113,16 +100,7 @@ FROM _graph_nodes AS n
 JOIN node_def_inputs AS i ON (i.run_id, i.body_id, i.node) = (n.opaque_run_id, n.body_id, n.node);
 
 COMMENT ON VIEW graph_edges IS 'One row for each input of each node in graph_nodes.';
-COMMENT ON COLUMN graph_edges.run IS 'The run''s name.';
-COMMENT ON COLUMN graph_edges.graph_id IS 'The graph; profile_graphs says which profiles hold it, and as what.';
-COMMENT ON COLUMN graph_edges.function IS 'The library function; NULL for the graph''s own nodes.';
-COMMENT ON COLUMN graph_edges.node_name IS 'The node''s name.';
-COMMENT ON COLUMN graph_edges.op_type IS 'The node''s type.';
-COMMENT ON COLUMN graph_edges.position IS 'Which of the node''s inputs, from 0.';
-COMMENT ON COLUMN graph_edges.input_name IS 'The producer, or an argument of the function.';
-COMMENT ON COLUMN graph_edges.input_output IS 'In a function, the name of the producer''s output.';
-COMMENT ON COLUMN graph_edges.input_slot IS 'Which output, or which of that name; NULL on a control edge.';
-COMMENT ON COLUMN graph_edges.is_control IS 'Whether the edge only orders the nodes.';
+CALL _inherit_comments('graph_edges', 'node_def_inputs', 'graph_nodes');
 COMMENT ON COLUMN graph_edges.run_id IS 'The run''s id.';
 
 
@@ -142,13 +120,6 @@ FROM _graph_nodes AS n
 JOIN node_def_attributes AS a ON (a.run_id, a.body_id, a.node) = (n.opaque_run_id, n.body_id, n.node);
 
 COMMENT ON VIEW graph_attributes IS 'One row for each attribute of each node in graph_nodes.';
-COMMENT ON COLUMN graph_attributes.run IS 'The run''s name.';
-COMMENT ON COLUMN graph_attributes.graph_id IS 'The graph; profile_graphs says which profiles hold it, and as what.';
-COMMENT ON COLUMN graph_attributes.function IS 'The library function; NULL for the graph''s own nodes.';
-COMMENT ON COLUMN graph_attributes.node_name IS 'The node''s name.';
-COMMENT ON COLUMN graph_attributes.op_type IS 'The node''s type.';
+CALL _inherit_comments('graph_attributes', 'graph_nodes', 'node_def_attributes');
 COMMENT ON COLUMN graph_attributes.attribute IS 'The attribute''s name.';
-COMMENT ON COLUMN graph_attributes.kind IS 'Such as int, type, tensor or list(shape).';
 COMMENT ON COLUMN graph_attributes.value IS 'The value, written to be read. A large tensor shows its type and shape only.';
-COMMENT ON COLUMN graph_attributes.encoded IS 'The serialised AttrValue, where the text does not say it all.';
-COMMENT ON COLUMN graph_attributes.run_id IS 'The run''s id.';

@@ -32,9 +32,7 @@ CROSS JOIN unnest(c.compute_us) WITH ORDINALITY AS cost (compute_us, number)
 JOIN cost_nodes AS n ON (n.run_id, n.cost_graph_id, n.node) = (c.opaque_run_id, c.cost_graph_id, cost.number - 1);
 
 COMMENT ON VIEW node_costs IS 'One row for each node of each profile''s cost graph.';
-COMMENT ON COLUMN node_costs.run IS 'The run''s name.';
-COMMENT ON COLUMN node_costs.profile IS 'The profile''s number in the run, in order of time, from 0.';
-COMMENT ON COLUMN node_costs.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
+CALL _inherit_comments('node_costs', 'profile_summary', 'cost_nodes');
 COMMENT ON COLUMN node_costs.device IS 'Where the node ran.';
 COMMENT ON COLUMN node_costs.node_name IS 'The node''s name.';
 COMMENT ON COLUMN node_costs.max_compute_us IS 'The node''s longest time over the steps so far, in microseconds. For this step''s time see op_timings.';
@@ -42,11 +40,7 @@ COMMENT ON COLUMN node_costs.temp_bytes IS 'Bytes of temporary memory.';
 COMMENT ON COLUMN node_costs.persistent_bytes IS 'Bytes of persistent memory.';
 COMMENT ON COLUMN node_costs.estimated_compute_us IS 'An analytical estimate of computing time, in microseconds.';
 COMMENT ON COLUMN node_costs.estimated_memory_us IS 'An analytical estimate of memory access time, in microseconds.';
-COMMENT ON COLUMN node_costs.is_inaccurate IS 'Whether the estimates are not to be trusted.';
-COMMENT ON COLUMN node_costs.is_final IS 'Whether its output cannot be discarded and computed again.';
 COMMENT ON COLUMN node_costs.cost_node_id IS 'The node''s id in the cost graph.';
-COMMENT ON COLUMN node_costs.run_id IS 'The run''s id.';
-COMMENT ON COLUMN node_costs.profile_id IS 'The profile''s id within the run.';
 
 
 CREATE OR REPLACE VIEW cost_edges AS
@@ -68,18 +62,8 @@ JOIN cost_nodes AS n ON (n.run_id, n.cost_graph_id) = (c.opaque_run_id, c.cost_g
 CROSS JOIN unnest(n.input_ids || n.control_input_ids, n.input_slots) WITH ORDINALITY AS edge (id, slot, number);
 
 COMMENT ON VIEW cost_edges IS 'One row for each input of each node in node_costs.';
-COMMENT ON COLUMN cost_edges.run IS 'The run''s name.';
-COMMENT ON COLUMN cost_edges.profile IS 'The profile''s number in the run, in order of time, from 0.';
-COMMENT ON COLUMN cost_edges.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
-COMMENT ON COLUMN cost_edges.device IS 'Where the node ran.';
-COMMENT ON COLUMN cost_edges.node_name IS 'The node''s name.';
-COMMENT ON COLUMN cost_edges.cost_node_id IS 'The node''s id in the cost graph.';
-COMMENT ON COLUMN cost_edges.position IS 'Which of its inputs, from 0.';
+CALL _inherit_comments('cost_edges', 'node_costs', 'op_inputs');
 COMMENT ON COLUMN cost_edges.input_cost_node_id IS 'The producer''s id in the cost graph.';
-COMMENT ON COLUMN cost_edges.input_slot IS 'Which of the producer''s outputs; NULL on a control edge.';
-COMMENT ON COLUMN cost_edges.is_control IS 'Whether the edge only orders the nodes.';
-COMMENT ON COLUMN cost_edges.run_id IS 'The run''s id.';
-COMMENT ON COLUMN cost_edges.profile_id IS 'The profile''s id within the run.';
 
 
 CREATE OR REPLACE VIEW cost_outputs AS
@@ -102,19 +86,11 @@ JOIN cost_nodes AS n ON (n.run_id, n.cost_graph_id) = (c.opaque_run_id, c.cost_g
 JOIN cost_node_outputs AS o ON (o.run_id, o.cost_graph_id, o.node) = (n.run_id, n.cost_graph_id, n.node);
 
 COMMENT ON VIEW cost_outputs IS 'One row for each output of each node in node_costs.';
-COMMENT ON COLUMN cost_outputs.run IS 'The run''s name.';
-COMMENT ON COLUMN cost_outputs.profile IS 'The profile''s number in the run, in order of time, from 0.';
-COMMENT ON COLUMN cost_outputs.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
-COMMENT ON COLUMN cost_outputs.device IS 'Where the node ran.';
-COMMENT ON COLUMN cost_outputs.node_name IS 'The node''s name.';
-COMMENT ON COLUMN cost_outputs.cost_node_id IS 'The node''s id in the cost graph.';
+CALL _inherit_comments('cost_outputs', 'node_costs', 'cost_node_outputs');
 COMMENT ON COLUMN cost_outputs.output_slot IS 'Which output.';
-COMMENT ON COLUMN cost_outputs.dtype IS 'The element type.';
 COMMENT ON COLUMN cost_outputs.shape IS 'The sizes of its dimensions; -1 where unknown.';
 COMMENT ON COLUMN cost_outputs.size_bytes IS 'Its size in bytes.';
 COMMENT ON COLUMN cost_outputs.aliased_input IS 'The input whose buffer it shares, if any.';
-COMMENT ON COLUMN cost_outputs.run_id IS 'The run''s id.';
-COMMENT ON COLUMN cost_outputs.profile_id IS 'The profile''s id within the run.';
 
 
 CREATE OR REPLACE VIEW cost_totals AS
@@ -130,10 +106,5 @@ FROM _profile_costs AS c
 JOIN aggregated_costs AS a ON (a.run_id, a.cost_graph_id) = (c.opaque_run_id, c.cost_graph_id);
 
 COMMENT ON VIEW cost_totals IS 'One row for each cost that a profile records for its cost graph as a whole.';
-COMMENT ON COLUMN cost_totals.run IS 'The run''s name.';
-COMMENT ON COLUMN cost_totals.profile IS 'The profile''s number in the run, in order of time, from 0.';
-COMMENT ON COLUMN cost_totals.step IS 'The step. Several profiles can share one. NULL for what a capture recorded outside its steps.';
-COMMENT ON COLUMN cost_totals.dimension IS 'What is counted.';
+CALL _inherit_comments('cost_totals', 'node_costs', 'aggregated_costs');
 COMMENT ON COLUMN cost_totals.cost IS 'How much, in the dimension''s own unit.';
-COMMENT ON COLUMN cost_totals.run_id IS 'The run''s id.';
-COMMENT ON COLUMN cost_totals.profile_id IS 'The profile''s id within the run.';

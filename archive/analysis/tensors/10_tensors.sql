@@ -61,6 +61,7 @@ LEFT JOIN tensor_values AS v ON v.run_id = t.run_id AND v.value_digest = t.value
     AND v.run_id = _same_shard(t.run_id);
 
 COMMENT ON VIEW tensor_health IS 'One row for each recorded tensor. What the debug mode did not record is NULL. A function''s result appears twice: as a graph tensor, and as an eager output of the call.';
+CALL _inherit_comments('tensor_health', 'tensors', 'tensor_values');
 COMMENT ON COLUMN tensor_health.run IS 'The run''s name.';
 COMMENT ON COLUMN tensor_health.kind IS 'graph if it was computed inside a graph; eager for an output of an eager op or of a function call.';
 COMMENT ON COLUMN tensor_health.seq IS 'The record''s position in its file, from 0. Each kind has its own file, and the outputs of one execution share a record.';
@@ -71,8 +72,6 @@ COMMENT ON COLUMN tensor_health.op_type IS 'The op''s type; NULL if the dump lac
 COMMENT ON COLUMN tensor_health.output_slot IS 'Which output of the op, from 0; NULL where unrecorded outputs leave that unknown.';
 COMMENT ON COLUMN tensor_health.device IS 'The device''s full name.';
 COMMENT ON COLUMN tensor_health.dtype IS 'Such as float32. Recorded in FULL_HEALTH, SHAPE and FULL_TENSOR.';
-COMMENT ON COLUMN tensor_health.element_count IS 'The number of elements.';
-COMMENT ON COLUMN tensor_health.is_nonfinite IS 'Whether it holds inf or NaN; NULL if that was not recorded.';
 COMMENT ON COLUMN tensor_health.nan_count IS 'NaN elements. CURT_HEALTH leaves the three counts of a non-finite tensor NULL.';
 COMMENT ON COLUMN tensor_health.pos_inf_count IS '+inf elements.';
 COMMENT ON COLUMN tensor_health.neg_inf_count IS '-inf elements.';
@@ -82,15 +81,10 @@ COMMENT ON COLUMN tensor_health.function IS 'That frame''s function.';
 COMMENT ON COLUMN tensor_health.code IS 'The text of that line.';
 COMMENT ON COLUMN tensor_health.recorded_at IS 'When the record was made, by the clock of the machine that made it.';
 COMMENT ON COLUMN tensor_health.mode IS 'The debug mode, such as FULL_HEALTH.';
-COMMENT ON COLUMN tensor_health.rank IS 'The number of dimensions.';
 COMMENT ON COLUMN tensor_health.shape IS 'The dimensions, in SHAPE and FULL_TENSOR. SHAPE keeps the last six; any before them are -1.';
 COMMENT ON COLUMN tensor_health.zero_count IS 'Elements that are zero, in FULL_HEALTH and FULL_TENSOR.';
-COMMENT ON COLUMN tensor_health.negative_count IS 'Finite elements below zero.';
 COMMENT ON COLUMN tensor_health.positive_count IS 'Finite elements above zero.';
 COMMENT ON COLUMN tensor_health.minimum IS 'The least finite element, in FULL_TENSOR.';
-COMMENT ON COLUMN tensor_health.maximum IS 'The greatest finite element.';
-COMMENT ON COLUMN tensor_health.mean IS 'The mean of the finite elements.';
-COMMENT ON COLUMN tensor_health.norm IS 'The Euclidean norm of the finite elements.';
 COMMENT ON COLUMN tensor_health.is_value_kept IS 'True if the archive has the value, false if it was left out for its size, NULL if the dump never had it.';
 COMMENT ON COLUMN tensor_health.value_bytes IS 'The value''s size in bytes, kept or not.';
 COMMENT ON COLUMN tensor_health.value_digest IS 'A hash of dtype, shape and content, equal for equal values in any run. With run_id, the key of tensor_values.';
@@ -100,3 +94,15 @@ COMMENT ON COLUMN tensor_health.run_id IS 'The run''s id.';
 COMMENT ON COLUMN tensor_health.set_id IS 'The file set, one for each process of the run. seq and execution_seq count within it.';
 COMMENT ON COLUMN tensor_health.op_id IS 'With run_id, identifies the op in op_details, op_edges and op_stacks.';
 COMMENT ON COLUMN tensor_health.output_id IS 'With run_id, the key of the table outputs, which sums up this op output over the run.';
+
+
+-- Each op output with its names and its rollup. It reads no tensor.
+CREATE OR REPLACE VIEW _named_outputs AS
+SELECT
+    o.run_id, o.output_id, o.op_id, o.set_id, o.kind, p.graph, p.op_name, p.op_type,
+    o.slot AS output_slot, o.position AS output_position, d.name AS device, o.first_seq,
+    o.tensor_count, o.checked_count, o.nonfinite_count, o.first_step, o.last_step,
+    o.first_nonfinite_seq, o.first_nonfinite_step, o.last_nonfinite_step, o.mode, o.dtype
+FROM outputs AS o
+LEFT JOIN ops AS p ON p.run_id = o.run_id AND p.op_id = o.op_id
+LEFT JOIN devices AS d ON d.run_id = o.run_id AND d.device_id = o.device_id;

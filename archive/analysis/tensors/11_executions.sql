@@ -57,24 +57,17 @@ LEFT JOIN LATERAL (
 ) AS n ON n.run_id = e.run_id;
 
 COMMENT ON VIEW execution_details IS 'One row for each eager op and each call of a top-level function. A call that raised has none.';
-COMMENT ON COLUMN execution_details.run IS 'The run''s name.';
+CALL _inherit_comments('execution_details', 'tensor_health', 'executions');
 COMMENT ON COLUMN execution_details.seq IS 'The record''s position in its file, from 0. Its outputs in tensor_health have kind eager and this seq.';
 COMMENT ON COLUMN execution_details.step IS 'For a call, how often its function was called before, in any of its traces. For an eager op, inferred; NULL where it cannot be.';
 COMMENT ON COLUMN execution_details.kind IS 'eager for a single op; call for a function.';
 COMMENT ON COLUMN execution_details.graph IS 'As in op_details.';
 COMMENT ON COLUMN execution_details.op_type IS 'The op''s type. For a call, TensorFlow''s name for the function, such as __inference_train_step_194.';
 COMMENT ON COLUMN execution_details.device IS 'The device of its first output.';
-COMMENT ON COLUMN execution_details.num_outputs IS 'How many outputs it has.';
 COMMENT ON COLUMN execution_details.nonfinite_outputs IS 'How many outputs are known to hold inf or NaN; NULL if the op''s outputs were never checked.';
 COMMENT ON COLUMN execution_details.file IS 'The file of the innermost frame that is the user''s own.';
-COMMENT ON COLUMN execution_details.line IS 'That frame''s line, from 1.';
-COMMENT ON COLUMN execution_details.function IS 'That frame''s function.';
-COMMENT ON COLUMN execution_details.code IS 'The text of that line.';
 COMMENT ON COLUMN execution_details.returned_at IS 'When it returned. Its start is not recorded.';
-COMMENT ON COLUMN execution_details.mode IS 'The debug mode, such as FULL_HEALTH.';
 COMMENT ON COLUMN execution_details.input_tensor_ids IS 'Eager tensor ids, unique within the file set. A constant has no recorded producer.';
-COMMENT ON COLUMN execution_details.output_tensor_ids IS 'The id of each output.';
-COMMENT ON COLUMN execution_details.run_id IS 'The run''s id.';
 COMMENT ON COLUMN execution_details.set_id IS 'The file set, one for each process of the run. seq counts within it.';
 COMMENT ON COLUMN execution_details.op_id IS 'With run_id, identifies the op in op_details and op_stacks.';
 
@@ -88,18 +81,10 @@ JOIN runs AS r ON r.run_id = p.run_id
 LEFT JOIN stacks AS s ON s.run_id = p.run_id AND s.stack_id = p.stack_id;
 
 COMMENT ON VIEW op_details IS 'One row for each op that a run built, executed or timed, with the user''s line. Eager executions of one type from one stack are one op, and so are the calls of one trace from one place.';
-COMMENT ON COLUMN op_details.run IS 'The run''s name.';
-COMMENT ON COLUMN op_details.kind IS 'graph, eager or call (all from dumps), or profiled.';
-COMMENT ON COLUMN op_details.graph IS 'A label that tells apart the graphs of the run.';
-COMMENT ON COLUMN op_details.op_name IS 'A graph op''s name is unique within its graph. An eager op''s name is its type.';
+CALL _inherit_comments('op_details', 'ops', 'execution_details');
 COMMENT ON COLUMN op_details.op_type IS 'The op''s type; NULL if the op is known only from its tensors.';
 COMMENT ON COLUMN op_details.file IS 'The file of the innermost frame that is the user''s own. Only dumps have stacks.';
-COMMENT ON COLUMN op_details.line IS 'That frame''s line, from 1.';
-COMMENT ON COLUMN op_details.function IS 'That frame''s function.';
-COMMENT ON COLUMN op_details.code IS 'The text of that line.';
-COMMENT ON COLUMN op_details.position IS 'Its order among the run''s ops of this kind.';
 COMMENT ON COLUMN op_details.op_key IS 'Names the same op in other runs, despite renumbering.';
-COMMENT ON COLUMN op_details.graph_id IS 'TensorFlow''s id of its graph; for a call, of the graph that it runs.';
 COMMENT ON COLUMN op_details.run_id IS 'The run''s id.';
 COMMENT ON COLUMN op_details.op_id IS 'The op''s id within the run.';
 
@@ -114,15 +99,13 @@ LEFT JOIN ops AS p ON p.run_id = i.run_id AND p.op_id = i.op_id
 LEFT JOIN ops AS producer ON producer.run_id = i.run_id AND producer.op_id = i.input_op_id;
 
 COMMENT ON VIEW op_edges IS 'One row for each input of each op in a graph. Eager ops are linked by the tensor ids of execution_details.';
-COMMENT ON COLUMN op_edges.run IS 'The run''s name.';
+CALL _inherit_comments('op_edges', 'op_inputs', 'op_details');
 COMMENT ON COLUMN op_edges.graph IS 'The graph of both ops.';
 COMMENT ON COLUMN op_edges.op_name IS 'The consumer.';
 COMMENT ON COLUMN op_edges.op_type IS 'The consumer''s type.';
 COMMENT ON COLUMN op_edges.input_position IS 'Which of its inputs, from 0.';
 COMMENT ON COLUMN op_edges.input_op_name IS 'The producer.';
 COMMENT ON COLUMN op_edges.input_op_type IS 'The producer''s type; NULL if it has no record, as nested calls have none.';
-COMMENT ON COLUMN op_edges.input_slot IS 'Which of the producer''s outputs; NULL on a control edge.';
-COMMENT ON COLUMN op_edges.is_control IS 'The edge orders the ops and carries no tensor.';
 COMMENT ON COLUMN op_edges.run_id IS 'The run''s id.';
 COMMENT ON COLUMN op_edges.op_id IS 'The consumer''s id.';
 COMMENT ON COLUMN op_edges.input_op_id IS 'The producer''s id.';
@@ -164,7 +147,7 @@ LEFT JOIN (
 ) AS c ON c.run_id = g.run_id AND c.graph_id = g.graph_id;
 
 COMMENT ON VIEW dump_graphs IS 'One row for each graph that a dump saw built: functions, their retraces, loop bodies and branches.';
-COMMENT ON COLUMN dump_graphs.run IS 'The run''s name.';
+CALL _inherit_comments('dump_graphs', 'op_details');
 COMMENT ON COLUMN dump_graphs.graph IS 'The label that other views use: the name, numbered where it repeats.';
 COMMENT ON COLUMN dump_graphs.name IS 'TensorFlow''s name for it. Empty for the outermost graph.';
 COMMENT ON COLUMN dump_graphs.outer_graph IS 'The graph that it was built in, which need not be the one that calls it.';
@@ -173,5 +156,4 @@ COMMENT ON COLUMN dump_graphs.calls IS 'Its recorded calls from Python. Calls fr
 COMMENT ON COLUMN dump_graphs.built_at IS 'When the debugger first saw it.';
 COMMENT ON COLUMN dump_graphs.graph_id IS 'TensorFlow''s id for it: random, and new in every process.';
 COMMENT ON COLUMN dump_graphs.outer_graph_id IS 'The id of the graph that it was built in.';
-COMMENT ON COLUMN dump_graphs.run_id IS 'The run''s id.';
 COMMENT ON COLUMN dump_graphs.first_trace IS 'The first graph of its tf.function. Graphs that share this share one count of steps.';

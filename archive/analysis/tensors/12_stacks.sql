@@ -38,10 +38,8 @@ JOIN runs AS r ON r.run_id = p.run_id
 JOIN _stack_lines AS l ON l.run_id = p.run_id AND l.stack_id = p.stack_id;
 
 COMMENT ON VIEW op_stacks IS 'One row for each frame of each op''s stack. A graph op''s stack is from when it was built.';
-COMMENT ON COLUMN op_stacks.run IS 'The run''s name.';
-COMMENT ON COLUMN op_stacks.graph IS 'The op''s graph.';
+CALL _inherit_comments('op_stacks', 'op_details');
 COMMENT ON COLUMN op_stacks.op_name IS 'The op. Eager ops share names, and op_id tells them apart.';
-COMMENT ON COLUMN op_stacks.op_type IS 'The op''s type.';
 COMMENT ON COLUMN op_stacks.depth IS 'The frame''s place in the stack; 0 is the outermost.';
 COMMENT ON COLUMN op_stacks.file IS 'The path; NULL if the dump lacks the frame or its file.';
 COMMENT ON COLUMN op_stacks.line IS 'From 1.';
@@ -49,8 +47,6 @@ COMMENT ON COLUMN op_stacks.function IS 'The function''s name; NULL if the dump 
 COMMENT ON COLUMN op_stacks.code IS 'The text of the line, stripped; NULL if the dump lacks it.';
 COMMENT ON COLUMN op_stacks.owner IS 'user or library.';
 COMMENT ON COLUMN op_stacks.host IS 'The machine.';
-COMMENT ON COLUMN op_stacks.run_id IS 'The run''s id.';
-COMMENT ON COLUMN op_stacks.op_id IS 'The op''s id within the run.';
 
 
 CREATE OR REPLACE VIEW execution_stacks AS
@@ -64,20 +60,10 @@ LEFT JOIN calls AS c ON c.run_id = e.run_id AND c.set_id = e.set_id AND c.seq = 
 JOIN _stack_lines AS s ON s.run_id = e.run_id AND s.stack_id = coalesce(c.stack_id, p.stack_id);
 
 COMMENT ON VIEW execution_stacks IS 'One row for each frame of the stack of each eager op and function call.';
-COMMENT ON COLUMN execution_stacks.run IS 'The run''s name.';
+CALL _inherit_comments('execution_stacks', 'op_stacks', 'execution_details');
 COMMENT ON COLUMN execution_stacks.seq IS 'The execution, as in execution_details.';
 COMMENT ON COLUMN execution_stacks.step IS 'The execution''s step; NULL where it cannot be inferred.';
 COMMENT ON COLUMN execution_stacks.op_type IS 'The op''s type, or the called function.';
-COMMENT ON COLUMN execution_stacks.depth IS 'The frame''s place in the stack; 0 is the outermost.';
-COMMENT ON COLUMN execution_stacks.file IS 'The path; NULL if the dump lacks the frame or its file.';
-COMMENT ON COLUMN execution_stacks.line IS 'From 1.';
-COMMENT ON COLUMN execution_stacks.function IS 'The function''s name; NULL if the dump lacks the frame.';
-COMMENT ON COLUMN execution_stacks.code IS 'The text of the line, stripped; NULL if the dump lacks it.';
-COMMENT ON COLUMN execution_stacks.owner IS 'user or library.';
-COMMENT ON COLUMN execution_stacks.host IS 'The machine.';
-COMMENT ON COLUMN execution_stacks.run_id IS 'The run''s id.';
-COMMENT ON COLUMN execution_stacks.set_id IS 'The file set, within which seq counts.';
-COMMENT ON COLUMN execution_stacks.op_id IS 'The op''s id within the run.';
 
 
 CREATE OR REPLACE VIEW source_lines AS
@@ -90,11 +76,7 @@ JOIN source_texts AS t ON t.text_digest = f.text_digest
 CROSS JOIN LATERAL unnest(t.lines) WITH ORDINALITY AS l (code, line);
 
 COMMENT ON VIEW source_lines IS 'One row for each line of each source file that a dump embeds, as it was when the program ran.';
-COMMENT ON COLUMN source_lines.run IS 'The run''s name.';
+CALL _inherit_comments('source_lines', 'op_stacks');
 COMMENT ON COLUMN source_lines.file IS 'The path on the machine that ran the program.';
-COMMENT ON COLUMN source_lines.line IS 'From 1.';
 COMMENT ON COLUMN source_lines.code IS 'The line, with its indentation.';
-COMMENT ON COLUMN source_lines.owner IS 'user or library.';
-COMMENT ON COLUMN source_lines.host IS 'The machine.';
-COMMENT ON COLUMN source_lines.run_id IS 'The run''s id.';
 COMMENT ON COLUMN source_lines.set_id IS 'The file set. Each process of a run embeds its own copy of a file.';
