@@ -30,11 +30,10 @@ from archive.analysis.faults.queries import (
     origin_address,
     recurring_faults,
 )
-from archive.analysis.filters import Steps
+from archive.analysis.filters import Filter, StepRange, Steps
 from archive.analysis.history.queries import series_history
 from archive.analysis.history.trends import HistoryReport
-from archive.analysis.profiles.queries import profile_run, typical_step
-from archive.analysis.profiles.step_times import step_times
+from archive.analysis.profiles.queries import Breakdown, profile_run, step_times, typical_step
 from archive.analysis.runs.editing import read_tags, rename_run, set_tags
 from archive.analysis.runs.queries import (
     called_functions,
@@ -46,8 +45,9 @@ from archive.analysis.runs.queries import (
 from archive.analysis.runs.references import Run, RunRef, resolve
 from archive.analysis.tensors.addresses import TensorAddress, is_seq_exact, run_keys, tensor_address
 from archive.analysis.tensors.executions import list_executions, op_stack
-from archive.analysis.tensors.heat_maps import HeatMap, heat_map
-from archive.analysis.tensors.neighbourhoods import Neighbourhood, neighbourhood
+from archive.analysis.tensors.heat_maps import HeatMap, MapRequest, heat_map
+from archive.analysis.tensors.neighbourhoods import Neighbourhood, TensorRequest, neighbourhood
+from archive.analysis.tensors.paging import Page
 from archive.analysis.tensors.queries import list_tensors, tensor_value
 from archive.analysis.tensors.sources import read_source, source_set, source_versions
 from archive.db.client import Client, Params
@@ -252,20 +252,8 @@ class Archive:
         `op` is an op's name or `name:slot`, with or without `graph/` before it. It, `op_type` and
         `graph` may contain `*`.
         """
-        return list_tensors(
-            self._db,
-            run,
-            op=op,
-            op_type=op_type,
-            graph=graph,
-            step=step,
-            device=device,
-            nonfinite=nonfinite,
-            kind=kind,
-            seq=seq,
-            limit=limit,
-            offset=offset,
-        )
+        wanted = Filter(op, StepRange.of(step), device, nonfinite, kind, op_type, graph, seq)
+        return list_tensors(self._db, run, wanted, Page(limit, offset))
 
     def value(self, tensor: Mapping[str, Any], *, portable: bool = False) -> "NDArray[Any]":
         """The value of a row of `tensors`.
@@ -290,17 +278,8 @@ class Archive:
 
         `op` is an op's type or a called function's name, and may contain `*`.
         """
-        return list_executions(
-            self._db,
-            run,
-            op=op,
-            step=step,
-            device=device,
-            nonfinite=nonfinite,
-            kind=kind,
-            limit=limit,
-            offset=offset,
-        )
+        wanted = Filter(op, StepRange.of(step), device, nonfinite, kind)
+        return list_executions(self._db, run, wanted, Page(limit, offset))
 
     def stack(
         self,
@@ -315,14 +294,14 @@ class Archive:
 
         `graph` chooses between ops of one name, and `set_id` between the processes of a run.
         """
-        return op_stack(self._db, run, op, graph=graph, execution=execution, set_id=set_id)
+        return op_stack(self._db, run, op, graph, execution, set_id)
 
     def source(self, run: RunRef, file: str, *, set_id: int | None = None) -> list[str] | None:
         """A file's lines as they were when the program ran; None if the dump lacks its text.
 
         `set_id` chooses the process whose copy it is.
         """
-        return read_source(self._db, run, file, set_id=set_id)
+        return read_source(self._db, run, file, set_id)
 
     def source_versions(self, run: RunRef, file: str) -> Rows:
         """A row for each different text of the file, with the file sets that hold it."""
@@ -350,18 +329,10 @@ class Archive:
         If any output ever held inf or NaN, only those are listed, in the order in which they
         first did. Without `first_step` and `offset`, the map opens at the focus.
         """
-        return heat_map(
-            self._db,
-            run,
-            search=search,
-            only_nonfinite=only_nonfinite,
-            first_step=first_step,
-            steps=steps,
-            focus_op_id=focus_op_id,
-            focus_step=focus_step,
-            limit=limit,
-            offset=offset,
+        request = MapRequest(
+            search, only_nonfinite, first_step, steps, focus_op_id, focus_step, limit, offset
         )
+        return heat_map(self._db, run, request)
 
     def neighbourhood(
         self,
@@ -380,17 +351,8 @@ class Archive:
         With `seq` it is that record, whatever its step is by now. Otherwise it is the worst in
         `step`, which is None for tensors without one. A `TensorAddress` has lasting arguments.
         """
-        return neighbourhood(
-            self._db,
-            run,
-            step=step,
-            output_id=output_id,
-            op_id=op_id,
-            slot=slot,
-            seq=seq,
-            output_key=output_key,
-            recorded_at=recorded_at,
-        )
+        wanted = TensorRequest(step, output_id, op_id, slot, seq, output_key, recorded_at)
+        return neighbourhood(self._db, run, wanted)
 
     # Time and memory
 
@@ -412,25 +374,16 @@ class Archive:
         `share` is of the ops' summed time, or of their memory if that is the `sort`.
         Without a `step`, warm-up is left out, and a large run is sampled with a notice.
         """
-        return profile_run(
-            self._db,
-            run,
-            by=by,
-            sort=sort,
-            step=step,
-            device=device,
-            depth=depth,
-            limit=limit,
-            offset=offset,
-        )
+        wanted = Breakdown(by, sort, StepRange.of(step), device, depth)
+        return profile_run(self._db, run, wanted, limit, offset)
 
     def typical_step(self, run: RunRef, *, step: Steps = None) -> Row:
         """Medians of whole steps: the run's own figures, or those of the steps asked for."""
-        return typical_step(self._db, run, step=step)
+        return typical_step(self._db, run, StepRange.of(step))
 
     def step_times(self, run: RunRef, *, most: int = 300) -> Rows:
         """`step` and `step_us` of each profile; of an even sample, if there are over `most`."""
-        return step_times(self._db, run, most=most)
+        return step_times(self._db, run, most)
 
     # Faults
 
@@ -690,7 +643,7 @@ class Archive:
 
         Without a `step` it is the one of median time; `otherData` says which.
         """
-        return perfetto_trace(self._db, run, step)
+        return perfetto_trace(self._db, run, StepRange.of(step))
 
     def dot_graph(
         self, run: RunRef, *, graph: str | None = None, op: str | None = None, depth: int = 2
@@ -699,7 +652,7 @@ class Archive:
 
         Without a `graph` it is the largest, or the one that has the op.
         """
-        return dot_graph(self._db, run, graph=graph, op=op, depth=depth)
+        return dot_graph(self._db, run, graph, op, depth)
 
     def export_parquet(self, *runs: RunRef, output: str | os.PathLike[str]) -> Rows:
         """Writes each run into a folder of its own under a path or URL, for `ingest` to restore.

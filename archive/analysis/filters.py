@@ -2,35 +2,82 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Self
 
-from archive.db.rows import Row
+from archive.db.rows import Row, Rows
 from archive.errors import UsageError
 
 # One step, or a first and a last, both included. None leaves that end open.
 Steps = int | tuple[int | None, int | None] | None
 
-
-def step_bounds(steps: Steps) -> tuple[int | None, int | None]:
-    if isinstance(steps, tuple) and len(steps) == 2:
-        return steps
-    if isinstance(steps, Collection):
-        raise UsageError(f"Steps are one number or a tuple (first, last), not {steps!r}.")
-    return steps, steps
+# Conditions on a column `step`. Statements are planned with their parameters, so PostgreSQL drops
+# the branch that a NULL rules out and can use the index, as it cannot for IS NOT DISTINCT FROM.
+AT_STEP = "CASE WHEN %(step)s::bigint IS NULL THEN step IS NULL ELSE step = %(step)s END"
+IN_STEPS = """(%(first)s::bigint IS NULL OR step >= %(first)s)
+    AND (%(last)s::bigint IS NULL OR step <= %(last)s)"""
 
 
-def step_conditions(steps: Steps) -> tuple[list[str], dict[str, int | None]]:
-    """Conditions on a column `step`, and their parameters."""
-    first, last = step_bounds(steps)
-    conditions = [
-        condition
-        for bound, condition in ((first, "step >= %(first)s"), (last, "step <= %(last)s"))
-        if bound is not None
-    ]
-    return conditions, {"first": first, "last": last}
+class TensorKind(StrEnum):
+    GRAPH = "graph"
+    EAGER = "eager"
+
+
+class ExecutionKind(StrEnum):
+    EAGER = "eager"
+    CALL = "call"
+
+
+@dataclass(frozen=True)
+class StepRange:
+    """The steps from `first` to `last`. None leaves that end open."""
+
+    first: int | None
+    last: int | None
+
+    @classmethod
+    def of(cls, steps: Steps) -> Self:
+        if isinstance(steps, tuple) and len(steps) == 2:
+            return cls(*steps)
+        if isinstance(steps, Collection):
+            raise UsageError(f"Steps are one number or a tuple (first, last), not {steps!r}.")
+        return cls(steps, steps)
+
+    @property
+    def is_whole_run(self) -> bool:
+        return self.first is None and self.last is None
+
+    def __contains__(self, step: int | None) -> bool:
+        return (
+            step is not None
+            and (self.first is None or self.first <= step)
+            and (self.last is None or step <= self.last)
+        )
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Which tensors or executions are wanted. The last three fields are for tensors alone."""
+
+    op: str | None
+    steps: StepRange
+    device: str | None
+    nonfinite: bool
+    kind: str | None
+    op_type: str | None = None
+    graph: str | None = None
+    seq: int | None = None
+
+
+def check_choice(given: str | None, choices: type[StrEnum], subject: str) -> None:
+    """Refuses a value that is none of the choices, in a sentence that begins with `subject`."""
+    if given not in (None, *choices):
+        raise UsageError(f"{subject} {' or '.join(choices)}, not {given!r}.")
 
 
 def name_matcher(pattern: str | None) -> Callable[[str | None], bool]:
-    """The whole name must match, with `*` for any text. No pattern matches everything."""
+    """Makes a test of whole names, with `*` for any text. Without a pattern, all pass."""
     if pattern is None:
         return lambda _: True
     first, *rest = map(re.escape, pattern.split("*"))
@@ -43,7 +90,7 @@ def name_matcher(pattern: str | None) -> Callable[[str | None], bool]:
 def ops_named(
     pattern: str | None, ops: Iterable[Row], names_of: Callable[[Row], Iterable[str]]
 ) -> list[Row]:
-    """Those that match by a name of their own or, if none does, as `graph/name`."""
+    """Finds the ops that match by a name of their own or, if none does, as `graph/name`."""
     matches = name_matcher(pattern)
     named = [(op, list(names_of(op))) for op in ops]
     return [op for op, names in named if any(map(matches, names))] or [
@@ -52,18 +99,23 @@ def ops_named(
 
 
 def without_slot(name: str) -> str:
-    """`Log` for `Log:0` or `Log:?0`."""
+    """Gives `Log` for `Log:0` or `Log:?0`."""
     return re.sub(r":\??[0-9]+\Z", "", name)
 
 
 def device_matcher(part: str | None) -> Callable[[str | None], bool]:
-    """Any part of the name, in either case. GPU:1 does not match GPU:10."""
+    """Makes a test for any part of a device's name, in either case. GPU:1 is not in GPU:10."""
     if part is None:
         return lambda _: True
     # /gpu:0 is how TensorFlow 1 wrote /device:GPU:0.
     text = re.escape(re.sub(r"(?i)/(?=[cgt]pu:)", "/device:", part))
     regex = re.compile(text + (r"(?!\d)" if part[-1:].isdigit() else ""), re.IGNORECASE)
     return lambda name: name is not None and regex.search(name) is not None
+
+
+def found_nothing(rows: Rows, offset: int) -> bool:
+    """Tells a result without rows from a page that is past the end or has a limit of 0."""
+    return not (rows or rows.hidden or offset)
 
 
 def pruned_notice(run: str, what: str) -> str:
@@ -74,3 +126,9 @@ def describe_steps(first: int | None, last: int | None) -> str:
     if first is None:
         return "no known step"
     return f"step {first}" if first == last else f"steps {first} to {last}"
+
+
+def describe_span(steps: Iterable[int | None]) -> str:
+    """Describes the range from the least of the known steps to the greatest."""
+    known = [step for step in steps if step is not None]
+    return describe_steps(min(known, default=None), max(known, default=None))

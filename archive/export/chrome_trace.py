@@ -2,8 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
+from archive.analysis.profiles.timed import Profile
 from archive.db.rows import Row
 
 Event = dict[str, Any]
@@ -12,8 +15,19 @@ Event = dict[str, Any]
 _CLOCK_TOLERANCE_NS = 600 * 10**9
 
 
-def build(run: str, profiles: Sequence[Row], timings: Sequence[Row]) -> dict[str, Any]:
-    by_id = {profile["profile_id"]: profile for profile in profiles}
+@dataclass(frozen=True, slots=True)
+class _Process:
+    """A device of one host. `place` tells apart the profiles that share a step."""
+
+    host: str | None
+    place: int
+    device: str
+    has_own_clock: bool
+
+
+def build(run: str, profiles: Sequence[Profile], timings: Sequence[Row]) -> dict[str, Any]:
+    """Builds the trace of these profiles from their rows of `node_timings`."""
+    by_id = {profile.profile_id: profile for profile in profiles}
     usable = [
         row
         for row in timings
@@ -23,52 +37,49 @@ def build(run: str, profiles: Sequence[Row], timings: Sequence[Row]) -> dict[str
     # Steps follow one another in the same processes. Profiles that share a step each get their own.
     of_step: dict[int | None, list[int]] = defaultdict(list)
     for profile in profiles:
-        of_step[profile["step"]].append(profile["profile_id"])
+        of_step[profile.step].append(profile.profile_id)
     places = {each: place for ids in of_step.values() for place, each in enumerate(ids)}
-    processes: dict[tuple[tuple[str | None, int], str, bool], list[Row]] = defaultdict(list)
+    processes: dict[_Process, list[Row]] = defaultdict(list)
     for row in usable:
         profile = by_id[row["profile_id"]]
-        source = (profile["host"], places[row["profile_id"]])
-        processes[source, row["device"], _has_own_clock(row, profile)].append(row)
-    starts = {key: min(row["start_ns"] for row in rows) for key, rows in processes.items()}
-    shared_start = min((start for key, start in starts.items() if not key[2]), default=0)
+        place, has_own_clock = places[profile.profile_id], _has_own_clock(row, profile)
+        processes[_Process(profile.host, place, row["device"], has_own_clock)].append(row)
+    starts = {process: min(row["start_ns"] for row in rows) for process, rows in processes.items()}
+    shared_start = min((starts[each] for each in starts if not each.has_own_clock), default=0)
 
     events: list[Event] = []
     # Perfetto takes the thread whose id is its process's for the main one, so they never coincide.
-    thread_ids = iter(range(len(processes) + 1, len(processes) + len(usable) + 1))
-    for pid, (key, rows) in enumerate(processes.items(), 1):
-        _, device, has_own_clock = key
+    thread_ids = count(len(processes) + 1)
+    for pid, (process, rows) in enumerate(processes.items(), 1):
         profile = by_id[rows[0]["profile_id"]]
         words = [
-            profile["host"],
-            device,
-            f"(profile {profile['position']})" if len(profiles) > len(of_step) else None,
-            "(own clock, shifted to 0)" if has_own_clock and profile["start_ns"] else None,
+            process.host,
+            process.device,
+            f"(profile {profile.position})" if len(profiles) > len(of_step) else None,
+            "(own clock, shifted to 0)" if process.has_own_clock and profile.start_ns else None,
         ]
-        events.append(_naming("process_name", " ".join(filter(None, words)), pid=pid))
-        zero = starts[key] if has_own_clock else shared_start
-        for name, track in _named_tracks(rows, may_nest=profile["is_capture"]):
+        events.append(_name_event("process_name", " ".join(filter(None, words)), pid=pid))
+        zero = starts[process] if process.has_own_clock else shared_start
+        for name, track in _named_tracks(rows, may_nest=profile.is_capture):
             tid = next(thread_ids)
-            events.append(_naming("thread_name", name, pid=pid, tid=tid))
-            events += [
-                _slice(row, by_id[row["profile_id"]]["step"], zero, pid, tid) for row in track
-            ]
+            events.append(_name_event("thread_name", name, pid=pid, tid=tid))
+            events += [_slice(row, by_id[row["profile_id"]].step, zero, pid, tid) for row in track]
     return {
         "traceEvents": events,
         "otherData": {
             "run": run,
-            "step": profiles[0]["step"] if len(of_step) == 1 else None,
+            "step": profiles[0].step if len(of_step) == 1 else None,
             "steps": list(of_step),
             "rows_without_usable_time": len(timings) - len(usable),
         },
     }
 
 
-def _has_own_clock(row: Row, profile: Row) -> bool:
-    if profile["start_ns"] is None:
+def _has_own_clock(row: Row, profile: Profile) -> bool:
+    if profile.start_ns is None:
         return True
-    since_start = row["start_ns"] - profile["start_ns"]
-    span_ns = (profile["span_us"] or 0) * 1000
+    since_start = row["start_ns"] - profile.start_ns
+    span_ns = (profile.span_us or 0) * 1000
     return not -_CLOCK_TOLERANCE_NS <= since_start <= span_ns + _CLOCK_TOLERANCE_NS
 
 
@@ -86,7 +97,7 @@ def _named_tracks(rows: list[Row], *, may_nest: bool) -> Iterator[tuple[str, lis
 
 
 def _tracks(rows: list[Row], *, may_nest: bool) -> list[list[Row]]:
-    """Slices of one track must nest or be apart, so each goes on the first track where it does.
+    """Puts each row on the first track where it nests in the others or lies apart from them.
 
     Only in a capture does an event inside another belong to it; elsewhere that is chance.
     """
@@ -105,7 +116,7 @@ def _tracks(rows: list[Row], *, may_nest: bool) -> list[list[Row]]:
     return [track for track, _ in tracks]
 
 
-def _naming(what: str, name: str, **ids: int) -> Event:
+def _name_event(what: str, name: str, **ids: int) -> Event:
     return {"ph": "M", "name": what, **ids, "args": {"name": name}}
 
 

@@ -1,9 +1,10 @@
 """Writes a graph of ops in Graphviz's DOT language."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+
+from archive.text import code_place
 
 # Graphviz refuses a string of 16 kB, and nobody could read a label near that.
 _LONGEST_LINE = 500
@@ -35,7 +36,7 @@ class Graph:
 
 
 def around(graph: Graph, op: str, depth: int) -> Graph:
-    """What feeds the op and what it feeds, each to `depth` edges."""
+    """Keeps what feeds the op and what it feeds, each to `depth` edges."""
     kept = _reach(op, depth, ((edge.producer, edge.consumer) for edge in graph.edges))
     kept |= _reach(op, depth, ((edge.consumer, edge.producer) for edge in graph.edges))
     return replace(
@@ -58,7 +59,7 @@ def _reach(start: str, depth: int, links: Iterable[tuple[str, str]]) -> set[str]
 
 
 def write(graph: Graph, *, focus: str | None = None) -> str:
-    """Nodes are numbered, so a name only ever stands inside a label."""
+    """Writes the graph. Nodes are numbered, so that a name only ever stands inside a label."""
     nodes = {node.name: node for node in graph.nodes}
     for edge in graph.edges:
         for name in (edge.producer, edge.consumer):
@@ -68,20 +69,19 @@ def write(graph: Graph, *, focus: str | None = None) -> str:
         f'graph [label={_label(graph.title)}, labelloc=t, fontname="Helvetica"]',
         'node [shape=box, style=rounded, fontname="Helvetica", fontsize=10]',
         'edge [fontname="Helvetica", fontsize=9]',
-        *(f"n{numbers[name]} [{_look(node, name == focus)}]" for name, node in nodes.items()),
+        *(f"n{numbers[name]} [{_attributes(node, name == focus)}]" for name, node in nodes.items()),
     ]
     for edge in graph.edges:
-        look = " [style=dashed]" if edge.is_control else ""
+        style = " [style=dashed]" if edge.is_control else ""
         slot = f' [label="{edge.slot}"]' if edge.slot else ""
-        lines.append(f"n{numbers[edge.producer]} -> n{numbers[edge.consumer]}{look or slot}")
+        lines.append(f"n{numbers[edge.producer]} -> n{numbers[edge.consumer]}{style or slot}")
     return "digraph {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
 
 
-def _look(node: Node, is_focus: bool) -> str:
+def _attributes(node: Node, is_focus: bool) -> str:
     lines = [node.name, node.op_type or "(not recorded)"]
     if node.file:
-        file_name = re.split(r"[/\\]", node.file)[-1]
-        lines.append(f"{file_name}:{node.line}")
+        lines.append(code_place(node.file, node.line))
     settings = ["penwidth=3"] if is_focus else []
     if node.is_nonfinite:
         step = node.first_nonfinite_step
@@ -95,7 +95,7 @@ def _label(*lines: str) -> str:
 
 
 def _literal(text: str) -> str:
-    """Graphviz expands backslash escapes and HTML entities, even in a quoted label."""
+    """Escapes text, since Graphviz expands backslashes and HTML entities even within quotes."""
     if len(text) > _LONGEST_LINE:
         text = text[:_LONGEST_LINE] + "..."
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -3,22 +3,17 @@
 from typing import Any
 
 from archive.analysis import filters
-from archive.analysis.filters import Steps
-from archive.analysis.profiles.roles import Role
+from archive.analysis.filters import StepRange
+from archive.analysis.profiles.timed import Profile, Role, timed_profiles
 from archive.analysis.runs.references import Run, RunRef, resolve, some_of, suggestion
 from archive.db.client import Client
-from archive.db.rows import Row, Rows
+from archive.db.rows import Row
 from archive.errors import UsageError
 from archive.export import chrome_trace, dot
 
 # A trace is built in memory, at about a kilobyte a row.
 _MOST_ROWS_OF_A_RANGE = 500_000
 
-_TIMED_PROFILES = """
-    SELECT profile_id, position, step, host, is_capture, start_ns, span_us, node_stats, role
-    FROM profiles
-    WHERE run_id = %s AND node_stats > 0 ORDER BY position
-"""
 _TIMINGS = """
     SELECT profile_id, device, lane, thread_id, thread, kind, op_name, op_type, node_name, label,
         start_ns, duration_ns
@@ -69,36 +64,28 @@ _GRAPHS_WITH_OP = """
 """
 
 
-def perfetto_trace(db: Client, run: RunRef, step: Steps = None) -> dict[str, Any]:
-    """The timeline of a step, or a range of steps, as a Chrome trace, ready for `json.dump`.
-
-    Without a `step` it is the one of median time; `otherData` says which.
-    """
-    with db.snapshot():
-        found = resolve(db, run)
-        profiles = _profiles_of_steps(found, db.query(_TIMED_PROFILES, [found.run_id]), step)
-        timings = db.query(_TIMINGS, [found.run_id, [p["profile_id"] for p in profiles]])
+def perfetto_trace(db: Client, ref: RunRef, steps: StepRange) -> dict[str, Any]:
+    """Builds the timeline of some steps as a Chrome trace."""
+    with db.snapshot() as connection:
+        run = resolve(db, ref)
+        profiles = _profiles_of_steps(run, timed_profiles(connection, run.run_id), steps)
+        timings = db.query(_TIMINGS, [run.run_id, [profile.profile_id for profile in profiles]])
     if not timings:
-        raise UsageError(filters.pruned_notice(found.name, "timings of ops"))
-    return chrome_trace.build(found.name, profiles, timings)
+        raise UsageError(filters.pruned_notice(run.name, "timings of ops"))
+    return chrome_trace.build(run.name, profiles, timings)
 
 
-def dot_graph(
-    db: Client, run: RunRef, *, graph: str | None = None, op: str | None = None, depth: int = 2
-) -> str:
-    """A graph in Graphviz's DOT, or only what lies `depth` edges up and down from `op`.
-
-    Without a `graph` it is the largest, or the one that has the op.
-    """
+def dot_graph(db: Client, ref: RunRef, graph: str | None, op: str | None, depth: int) -> str:
+    """Draws one of a run's graphs, or the part of it around an op, in DOT."""
     if depth < 0:
         raise UsageError("A depth cannot be negative.")
     with db.snapshot():
-        found = resolve(db, run)
-        chosen, op = _one_graph(db, found, graph, op)
-        params = {"id": found.run_id, "graph": chosen["graph"], "graph_id": chosen["graph_id"]}
+        run = resolve(db, ref)
+        chosen, op = _one_graph(db, run, graph, op)
+        params = {"id": run.run_id, "graph": chosen["graph"], "graph_id": chosen["graph_id"]}
         nodes, edges = (_OPS, _OP_EDGES) if chosen["graph_id"] is None else (_NODES, _NODE_EDGES)
         drawing = dot.Graph(
-            f"{found.name}: {chosen['graph']}",
+            f"{run.name}: {chosen['graph']}",
             [dot.Node(*node) for node in db.query(nodes, params).tuples],
             [dot.Edge(*edge) for edge in db.query(edges, params).tuples],
         )
@@ -106,7 +93,7 @@ def dot_graph(
 
 
 def _one_graph(db: Client, run: Run, graph: str | None, op: str | None) -> tuple[Row, str | None]:
-    """The graph that is meant, and the op's name without any `:slot`."""
+    """Finds the graph that is meant, and the op's name without any `:slot`."""
     graphs = list(db.query(_GRAPHS, {"id": run.run_id}))
     if not graphs and run.pruned_at is not None and db.value(_HAD_PROFILES, [run.run_id]):
         raise UsageError(filters.pruned_notice(run.name, "graphs"))
@@ -127,18 +114,19 @@ def _one_graph(db: Client, run: Run, graph: str | None, op: str | None) -> tuple
 
 
 def _graphs_with_op(db: Client, run: Run, graphs: list[Row], op: str) -> tuple[list[Row], str]:
+    """Finds the graphs that have an op, given as `name`, `name:slot` or `graph/name`."""
     bare = filters.without_slot(op)
-    readings = [(op, graphs), (bare, graphs)] + [
+    meanings = [(op, graphs), (bare, graphs)] + [
         (bare.removeprefix(prefix), [graph])
         for graph in graphs
         if bare.startswith(prefix := f"{graph['graph']}/")
     ]
-    for name, candidates in readings:
-        homes = db.query(_GRAPHS_WITH_OP, {"id": run.run_id, "op": name}).tuples
+    for name, candidates in meanings:
+        places = db.query(_GRAPHS_WITH_OP, {"id": run.run_id, "op": name}).tuples
         holding = [
             graph
             for graph in candidates
-            if (graph["graph"], None) in homes or (None, graph["graph_id"]) in homes
+            if (graph["graph"], None) in places or (None, graph["graph_id"]) in places
         ]
         if holding:
             return holding, name
@@ -151,32 +139,28 @@ def _graphs_with_op(db: Client, run: Run, graphs: list[Row], op: str) -> tuple[l
     raise UsageError(f"{where} has no graph op {op!r}{hint}")
 
 
-def _profiles_of_steps(run: Run, timed: Rows, steps: Steps) -> list[Row]:
+def _profiles_of_steps(run: Run, timed: list[Profile], steps: StepRange) -> list[Profile]:
+    """Chooses the profiles of these steps, or for a whole run those of its median step."""
     if not timed:
         raise UsageError(
             f"{run.name} has no op timings, so no timeline. They come from the profiler"
             " (`tfarchive record --mode profile`), or from RunMetadata with FULL_TRACE."
         )
-    numbered = [profile for profile in timed if profile["step"] is not None]
-    first, last = filters.step_bounds(steps)
-    if not numbered and (first, last) == (None, None):
-        return list(timed)
-    if (first, last) == (None, None):
-        typical = [profile for profile in numbered if profile["role"] == Role.TYPICAL]
-        by_time = sorted(typical or numbered, key=lambda profile: profile["span_us"] or 0)
-        first = last = by_time[(len(by_time) - 1) // 2]["step"]
-    chosen = [
-        profile
-        for profile in numbered
-        if (first is None or first <= profile["step"]) and (last is None or profile["step"] <= last)
-    ]
+    if steps.is_whole_run:
+        numbered = [profile for profile in timed if profile.step is not None]
+        if not numbered:
+            return timed
+        typical = [profile for profile in numbered if profile.role == Role.TYPICAL]
+        by_time = sorted(typical or numbered, key=lambda profile: profile.span_us or 0)
+        steps = StepRange.of(by_time[(len(by_time) - 1) // 2].step)
+    chosen = [profile for profile in timed if profile.step in steps]
     if not chosen:
-        known = [profile["step"] for profile in numbered]
-        span = filters.describe_steps(min(known, default=None), max(known, default=None))
-        what = f"Step {first} was not" if first == last else "None of those steps was"
+        span = filters.describe_span(profile.step for profile in timed)
+        is_one = steps.first == steps.last
+        what = f"Step {steps.first} was not" if is_one else "None of those steps was"
         raise UsageError(f"{what} profiled; {run.name} has {span}.")
-    rows = sum(profile["node_stats"] for profile in chosen)
-    if rows > _MOST_ROWS_OF_A_RANGE and len({profile["step"] for profile in chosen}) > 1:
+    rows = sum(profile.node_stats for profile in chosen)
+    if rows > _MOST_ROWS_OF_A_RANGE and len({profile.step for profile in chosen}) > 1:
         raise UsageError(
             f"Those steps have {rows:,} timings, and a timeline of several steps takes"
             f" {_MOST_ROWS_OF_A_RANGE:,}: ask for fewer."

@@ -30,7 +30,7 @@ def is_plottable(value: float | None) -> bool:
 
 
 def axis(values: Iterable[float | None], start: float, end: float, outliers: int = 0) -> Scale:
-    """From zero, so that a change looks as large as it is, to a round number above the values.
+    """Makes an axis from zero, so that a change looks as large as it is, up to a round number.
 
     Up to `outliers` values stay above the axis if they would flatten the rest, as warm-up does.
     """
@@ -46,5 +46,5 @@ def axis(values: Iterable[float | None], start: float, end: float, outliers: int
 
 
 def spaced(count: int, most: int) -> list[int]:
-    """Up to `most` evenly spread positions among `count`, to label."""
+    """Picks up to `most` evenly spread positions among `count`, to label."""
     return list(range(0, count, max(1, math.ceil(count / most))))

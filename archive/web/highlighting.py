@@ -30,7 +30,7 @@ class Line:
 
 
 def numbered(lines: Sequence[str], first: int = 1, last: int | None = None) -> list[Line]:
-    """Lines `first` to `last`. Those before them are read too: a string may begin there."""
+    """Classifies lines `first` to `last`, reading from the top: a string may begin earlier."""
     first = max(first, 1)
     shown = [
         line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "…"
@@ -66,7 +66,7 @@ class DiffLine:
 
 
 def diff_lines(unified: Sequence[str]) -> list[DiffLine]:
-    """The hunks of a unified diff, each line with its numbers in the two files."""
+    """Gives each line of a unified diff's hunks its numbers in the two files."""
     lines: list[DiffLine] = []
     old = new = 0
     for text in unified:

@@ -41,7 +41,7 @@ def into(archive: Archive, runs: Iterable[int | str] = ()) -> Iterator[None]:
 
 
 def run_key(run: int | str) -> str:
-    """Takes anything that names a run. What names none is left as it is."""
+    """Gives the key of a run, however it is named. What names no run is left as it is."""
     lookups = _lookups.get()
     if run not in lookups.keys:
         lookups.keys[run] = str(run)
@@ -52,7 +52,7 @@ def run_key(run: int | str) -> str:
 
 
 def url(path: str, *base: Mapping[str, Any], **changes: Any) -> str:
-    """Empty values are left out, a list repeats its key, and a run is given by its key."""
+    """Builds an address. Empty values are left out, lists repeat, and runs are given by key."""
     given = {key: value for each in (*base, changes) for key, value in each.items()}
     params = {
         key: run_key(value) if key in _RUN_PARAMETERS else value
@@ -74,18 +74,18 @@ def source_url(
     op_id: int | None = None,
     set_id: int | None = None,
 ) -> str:
-    """`op_id` or `set_id` says which process's copy of the file is meant."""
+    """Links to a source file. `op_id` or `set_id` says which process's copy is meant."""
     address = run_url(run_id, "source", file=file, op=op_id, set=set_id, line=line)
     return address + (f"#L{line}" if line else "")
 
 
 def tensor_url(tensor: Mapping[str, Any], **changes: Any) -> str:
-    """Takes a row of `tensor_health`, or an output's row with a step, a seq and a time."""
+    """Links to a row of `tensor_health`, or an output's row with a step, a seq and a time."""
     return _address_url(tensor["run_id"], TensorAddress.of({**tensor, **changes}))
 
 
 def output_url(output: Mapping[str, Any], step: int | None, seq: int | None) -> str:
-    """The same for one tensor of an output. Its time is looked up only if its seq could change."""
+    """Links to one tensor of an output. Its time is looked up only if its seq could change."""
     lookups, run_id = _lookups.get(), output["run_id"]
     if run_id not in lookups.is_seq_exact:
         lookups.is_seq_exact[run_id] = lookups.archive.is_seq_exact(run_id)
@@ -95,7 +95,7 @@ def output_url(output: Mapping[str, Any], step: int | None, seq: int | None) -> 
 
 
 def record_url(run_id: int, output_id: int, step: int | None, seq: int | None) -> str:
-    """The same for a tensor whose output's row is not at hand."""
+    """Links to a tensor whose output's row is not at hand."""
     address = _lookups.get().archive.tensor_address(run_id, output_id, step, seq)
     return _address_url(run_id, address)
 

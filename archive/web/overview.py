@@ -55,7 +55,7 @@ class Overview:
 
     @property
     def origins_by_output(self) -> dict[tuple[int, int | None, str | None], Origin]:
-        """By op, slot and device. Where an output has several, the one that ranks first."""
+        """The origin that ranks first for each op, slot and device."""
         return {(o.op_id, o.slot, o.device): o for o in reversed(self.diagnosis.origins)}
 
 
@@ -69,12 +69,13 @@ class Compared:
 
 
 def heading(archive: Archive, ref: RunRef) -> Mapping[str, Any]:
-    """What `show` gives, with the run's verdict."""
+    """Reads what heads each page of a run: the row of `show`, with the run's verdict."""
     run = archive.show(ref)
     return {**run, "verdict": archive.fault_verdicts([run["run_id"]]).get(run["run_id"])}
 
 
 def gather(archive: Archive, ref: RunRef, baseline: RunRef | None, view: MapView) -> Overview:
+    """Gathers a run's overview, with the heat map open at its first fault."""
     run = heading(archive, ref)
     run_id = run["run_id"]
     diagnosis = archive.why(run_id, baseline)
@@ -104,7 +105,7 @@ def gather(archive: Archive, ref: RunRef, baseline: RunRef | None, view: MapView
 def compare(
     archive: Archive, baseline: RunRef, run: RunRef, *, limit: int | None = None, in_full: bool
 ) -> Compared:
-    """Comparing tensors reads them, so for large runs that waits for `in_full`."""
+    """Compares two runs. Their tensors, if there are many, are compared only `in_full`."""
     limit = limit or _COMPARED_ROWS
     sizes = archive.sql(
         "SELECT tensors FROM run_totals WHERE run_id = ANY(%s)",
@@ -118,13 +119,12 @@ def compare(
 
 
 def excerpt(archive: Archive, found: Neighbourhood) -> list[highlighting.Line]:
-    """The user's lines around the one that made the tensor."""
+    """Reads the user's lines around the one that made the tensor."""
     file, line = found.output["file"], found.output["line"]
     if file is None or line is None:
         return []
     run_id = found.output["run_id"]
-    text = (
-        archive.source(run_id, file, set_id=archive.source_set(run_id, found.output["op_id"])) or []
-    )
+    set_id = archive.source_set(run_id, found.output["op_id"])
+    text = archive.source(run_id, file, set_id=set_id) or []
     lines = highlighting.numbered(text, line - _LINES_AROUND, line + _LINES_AROUND)
     return lines if any(each.number == line for each in lines) else []

@@ -7,7 +7,6 @@ from fastapi import Query
 from pydantic import BeforeValidator, Field
 
 from archive import Archive, Rows, parsing
-from archive.analysis.filters import Steps
 
 # A form sends its empty fields too.
 _BLANK_IS_NONE = BeforeValidator(lambda value: None if value == "" else value)
@@ -25,7 +24,7 @@ Share = Annotated[str | None, Query(description="20%, 150% or 0.2.")]
 StepRange = Annotated[str, Query(description="A step or a range of them: 8, 5..9, 5.. or ..9.")]
 
 
-def steps_of(text: str) -> Steps:
+def steps_of(text: str) -> tuple[int | None, int | None]:
     return parsing.parse_steps(text or None)
 
 
@@ -38,7 +37,7 @@ def tags_of(pairs: tuple[str, ...]) -> dict[str, str]:
 
 
 def page_of(rows: Rows, limit: int, offset: int) -> Rows:
-    """For the answers that the library gives whole."""
+    """Cuts one page out of an answer that the library gives whole."""
     kept = rows.tuples[offset : offset + limit]
     hidden = rows.hidden + len(rows.tuples[offset + limit :])
     return Rows(rows.columns, kept, hidden=hidden, notices=rows.notices)
@@ -46,6 +45,8 @@ def page_of(rows: Rows, limit: int, offset: int) -> Rows:
 
 @dataclass(frozen=True)
 class RunFilter:
+    """The parameters that choose runs from the list."""
+
     q: Annotated[str, Query(description="Words that must all be in the name or the tags.")] = ""
     prefix: str = ""
     tag: Tags = ()

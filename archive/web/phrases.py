@@ -2,41 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import takewhile
-from typing import Any
 
 from markupsafe import Markup
 
 from archive import text
-from archive.analysis.tensors.heat_maps import State, state_of
+from archive.analysis.tensors.descriptions import State
 from archive.text import figures
 
 # Each state has a sign of its own, so that colour is never the only clue.
-STATES = {
-    State.NAN: ("N", "NaN"),
-    State.NEG_INF: ("\N{MINUS SIGN}", "-inf"),
-    State.POS_INF: ("+", "+inf"),
-    State.BOTH_INF: ("±", "both infinities"),
-    State.NONFINITE: ("!", "inf or NaN"),
-    State.FINITE: ("·", "finite"),
-    State.UNCHECKED: ("?", "recorded, not checked"),
-    State.ABSENT: ("", "not recorded"),
-    State.UNREAD: ("…", "not read for this map: open the cell"),
+SIGNS = {
+    State.NAN: "N",
+    State.NEG_INF: "\N{MINUS SIGN}",
+    State.POS_INF: "+",
+    State.BOTH_INF: "±",
+    State.NONFINITE: "!",
+    State.FINITE: "·",
+    State.UNCHECKED: "?",
+    State.ABSENT: "",
+    State.UNREAD: "…",
 }
-
-
-def health(tensor: Mapping[str, Any]) -> str:
-    """`NaN in 1, -inf in 2 of 12`, or `finite, zero in 1 of 12`."""
-    state = state_of(tensor)
-    kinds = (("nan_count", "NaN"), ("neg_inf_count", "-inf"), ("pos_inf_count", "+inf"))
-    counts = [f"{name} in {tensor[column]:,}" for column, name in kinds if tensor[column]]
-    if state is State.FINITE and tensor["zero_count"]:
-        counts = [f"finite, zero in {tensor['zero_count']:,}"]
-    if not counts:
-        return STATES[state][1]
-    total = tensor["element_count"]
-    return ", ".join(counts) + ("" if total is None else f" of {total:,}")
 
 
 def duration(microseconds: float | None) -> str:
@@ -48,7 +34,7 @@ def quantity(value: float | None, unit: str | None) -> str:
 
 
 def tail(name: str, most: int) -> str:
-    """The end of a scoped name says the most."""
+    """Shortens a scoped name to its end, which says the most."""
     return name if len(name) <= most else "…" + name[1 - most :]
 
 

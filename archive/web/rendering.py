@@ -15,8 +15,7 @@ from archive.analysis import filters
 from archive.analysis.compare import report as compare_wording
 from archive.analysis.compare import timing_report as timing_wording
 from archive.analysis.history import report as trend_wording
-from archive.analysis.tensors.heat_maps import state_of
-from archive.analysis.tensors.queries import tensor_name
+from archive.analysis.tensors import descriptions
 from archive.text import figures, record_counts
 from archive.web import charts, highlighting, links, phrases
 
@@ -37,7 +36,7 @@ def page(template: str, code: int = 200, /, **context: Any) -> HTMLResponse:
 def linked_page(
     archive: Archive, template: str, runs: Iterable[int | str] = (), /, **context: Any
 ) -> HTMLResponse:
-    """A page with links into the archive. If it links to many runs, name them in `runs`."""
+    """Renders a page with links into the archive. If it links to many runs, name them in `runs`."""
     with links.into(archive, runs):
         return page(template, **context)
 
@@ -58,7 +57,7 @@ def environment(*, is_live: bool) -> Environment:
         device=text.short_device,
         diff_lines=highlighting.diff_lines,
         duration=phrases.duration,
-        health=phrases.health,
+        health=descriptions.full_health,
         moment=text.moment,
         number=text.number,
         percent=text.percent,
@@ -66,16 +65,17 @@ def environment(*, is_live: bool) -> Environment:
         prose=phrases.prose,
         quantity=phrases.quantity,
         size=text.size,
-        state=state_of,
+        state=descriptions.state_of,
         tail=phrases.tail,
-        tensor_name=tensor_name,
+        tensor_name=descriptions.tensor_name,
         thousands=text.count,
     )
     templates.tests["plottable"] = charts.is_plottable
     templates.globals.update(
         is_live=is_live,
         analysis_notice=analysis_notice.get,
-        STATES=phrases.STATES,
+        SIGNS=phrases.SIGNS,
+        MEANINGS=descriptions.MEANINGS,
         METRICS=figures.METRIC_LABELS,
         Scale=charts.Scale,
         axis=charts.axis,
@@ -94,7 +94,7 @@ def environment(*, is_live: bool) -> Environment:
 
 
 def _visible(value: object) -> object:
-    """Escaping stops markup. This stops controls and direction overrides from disguising text."""
+    """Shows None as unknown, and spells out controls and direction overrides that disguise text."""
     if value is None:
         return text.UNKNOWN
     if isinstance(value, str) and not isinstance(value, Markup):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from archive import Archive
-from archive.analysis.tensors.heat_maps import State
+from archive.analysis.tensors.descriptions import State
 from tests.support.digest import digest
 from tests.support.dumps import SUFFIXES, Dump, dump_file, record_offsets
 from tests.support.queries import column_of, rows_of

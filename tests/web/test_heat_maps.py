@@ -3,8 +3,7 @@ from collections import defaultdict
 import pytest
 
 from archive.analysis.tensors import heat_maps
-from archive.analysis.tensors.heat_maps import State
-from archive.analysis.tensors.queries import tensor_name
+from archive.analysis.tensors.descriptions import State, tensor_name
 from tests.support.dumps import Dump
 
 CLEAN_OR_UNKNOWN = {State.FINITE, State.UNCHECKED, State.ABSENT, State.UNREAD}

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import zip_longest
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from archive.analysis.profiles.roles import Role
+from archive.analysis.profiles.timed import Profile, Role, timed_profiles
 from archive.db.copy import Row, update_rows
 from archive.db.database import Connection
 from archive.db.tables.profiles import profiles
@@ -22,13 +22,6 @@ _PROFILES_PER_QUERY = 16
 _PARTS = ("host", "kernel", "copy")
 _LEVELS = np.array([0.25, 0.75, *np.linspace(0, 1, 11)])
 
-_STEPS = """
-    SELECT profile_id, op_set_id, is_capture, host,
-        span_us, host_us, kernel_us, copy_us, peak_bytes, allocated_bytes
-    FROM profiles
-    WHERE run_id = %s AND step IS NOT NULL AND node_stats > 0
-    ORDER BY position
-"""
 _PACKED_NODES = """
     SELECT op_id, device_id, count(*),
         string_agg(int8send(node_id) || int8send(array_position(%(parts)s::text[], kind) - 1), '')
@@ -37,7 +30,7 @@ _PACKED_NODES = """
     GROUP BY op_id, device_id
     ORDER BY op_id, device_id
 """
-_PACKED_FOOTPRINTS = """
+_PACKED_ALLOCATIONS = """
     SELECT string_agg(int8send(footprint_id) || int8send(allocated_bytes), '' ORDER BY footprint_id)
     FROM footprints
     WHERE run_id = %s AND allocated_bytes > 0
@@ -53,20 +46,8 @@ _PACKED_ROWS = """
 """
 
 
-class Step(NamedTuple):
-    profile_id: int
-    op_set_id: int | None
-    is_capture: bool
-    host: str | None
-    span_us: float | None
-    host_us: float | None
-    kernel_us: float | None
-    copy_us: float | None
-    peak_bytes: int | None
-    allocated_bytes: int | None
-
-
-class Quantiles(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Quantiles:
     samples: int
     median: float
     p25: float
@@ -75,7 +56,7 @@ class Quantiles(NamedTuple):
 
 
 def quantiles(matrix: NDArray[np.float64]) -> list[Quantiles]:
-    """For each row, over its values that are not NaN. (NumPy's nanquantile loops over rows.)"""
+    """Computes each row's quantiles, without its NaNs. NumPy's nanquantile loops over rows."""
     counts = np.count_nonzero(~np.isnan(matrix), axis=1)
     ordered = np.sort(matrix, axis=1)
     places = np.maximum(counts - 1, 0)[:, None] * _LEVELS
@@ -89,24 +70,24 @@ def quantiles(matrix: NDArray[np.float64]) -> list[Quantiles]:
 
 
 class _Nodes:
-    """The run's timed nodes, each assigned to a slot: an op on a device."""
+    """The run's timed nodes, each assigned to a placement: an op on a device."""
 
     def __init__(self, connection: Connection, run_id: int) -> None:
         self._connection, self._run_id = connection, run_id
         params = {"run": run_id, "parts": list(_PARTS)}
         rows = connection.execute(_PACKED_NODES, params, binary=True).fetchall()
-        self.slots = [(op_id, device_id) for op_id, device_id, _, _ in rows]
-        slots = np.repeat(np.arange(len(rows)), [count for _, _, count, _ in rows])
+        self.placements = [(op_id, device_id) for op_id, device_id, _, _ in rows]
+        placements = np.repeat(np.arange(len(rows)), [count for _, _, count, _ in rows])
         nodes = np.frombuffer(b"".join(packed for *_, packed in rows), ">i8").reshape(-1, 2)
         by_id = np.argsort(nodes[:, 0])
-        self._slot = slots[by_id]
+        self._placement = placements[by_id]
         self._ids, self._part = nodes[by_id].T.astype(np.int64, order="C")
-        [(sizes,)] = connection.execute(_PACKED_FOOTPRINTS, [run_id], binary=True)
-        footprints = np.frombuffer(sizes or bytes(16), ">i8").reshape(-1, 2)
-        self._footprint_ids, self._bytes = footprints.T.astype(np.int64, order="C")
+        [(packed,)] = connection.execute(_PACKED_ALLOCATIONS, [run_id], binary=True)
+        allocations = np.frombuffer(packed or bytes(16), ">i8").reshape(-1, 2)
+        self._size_ids, self._bytes = allocations.T.astype(np.int64, order="C")
 
-    def measure(self, steps: Sequence[Step]) -> Iterator[NDArray[np.float64]]:
-        """For each step, rows of host, kernel and copy time and of bytes, NaN where unmeasured."""
+    def measure(self, steps: Sequence[Profile]) -> Iterator[NDArray[np.float64]]:
+        """Yields each step's rows of host, kernel and copy time and of bytes; NaN if unmeasured."""
         for start in range(0, len(steps), _PROFILES_PER_QUERY):
             chunk = steps[start : start + _PROFILES_PER_QUERY]
             params = [self._run_id, [step.profile_id for step in chunk]]
@@ -115,41 +96,41 @@ class _Nodes:
             for step in chunk:
                 yield self._add_up(packed.get(step.profile_id, b""), step)
 
-    def _add_up(self, packed: bytes, step: Step) -> NDArray[np.float64]:
-        width = len(self.slots)
+    def _add_up(self, packed: bytes, step: Profile) -> NDArray[np.float64]:
+        width = len(self.placements)
         totals = np.full((len(_PARTS) + 1, width), np.nan)
         if not width:
             return totals
-        ids, footprint_ids, nanos = np.frombuffer(packed, ">i8").astype(np.int64).reshape(-1, 3).T
+        ids, size_ids, nanos = np.frombuffer(packed, ">i8").astype(np.int64).reshape(-1, 3).T
         nodes, is_known = _find(ids, self._ids)
         counted = is_known & (nanos >= 0)
         nodes, nanos = nodes[counted], nanos[counted]
-        cells = self._part[nodes] * width + self._slot[nodes]
+        cells = self._part[nodes] * width + self._placement[nodes]
         ran = np.bincount(cells, minlength=len(_PARTS) * width).reshape(-1, width) > 0
         times = np.bincount(cells, nanos, ran.size).reshape(ran.shape) / 1000
         totals[:-1][ran] = times[ran]
         if step.allocated_bytes is not None:
-            footprints, allocates = _find(footprint_ids[counted], self._footprint_ids)
+            places, allocates = _find(size_ids[counted], self._size_ids)
             on_host = self._part[nodes] == _PARTS.index("host")
-            sizes = self._bytes[footprints] * (allocates & on_host)
-            allocated = np.bincount(self._slot[nodes], sizes, width)
+            sizes = self._bytes[places] * (allocates & on_host)
+            allocated = np.bincount(self._placement[nodes], sizes, width)
             totals[-1] = np.where(ran.any(axis=0), allocated, np.nan)
         return totals
 
 
 def _find(ids: Ints, ordered: Ints) -> tuple[Ints, NDArray[np.bool_]]:
-    """For each id, an index into `ordered`, and whether the id is there."""
+    """Gives each id's index in `ordered`, and whether the id is there."""
     places = np.minimum(np.searchsorted(ordered, ids), len(ordered) - 1)
     return places, ordered[places] == ids
 
 
-def sort_steps(connection: Connection, run_id: int) -> tuple[list[Step], list[Step]]:
+def classify_steps(connection: Connection, run_id: int) -> tuple[list[Profile], list[Profile]]:
     """Stores each step's role, and gives the typical steps and the others, without warm-up.
 
     The typical steps are those of the kind that took the most time.
     Training and evaluation steps run different ops, and a median over both would be of neither.
     """
-    steps = [Step(*row) for row in connection.execute(_STEPS, [run_id])]
+    steps = [each for each in timed_profiles(connection, run_id) if each.step is not None]
     if not steps:
         return [], []
     kinds = sorted(_kinds(connection, run_id, steps), key=_weight, reverse=True)
@@ -163,7 +144,8 @@ def sort_steps(connection: Connection, run_id: int) -> tuple[list[Step], list[St
     return main, [step for step in in_turn if step.is_capture == main[0].is_capture]
 
 
-def _kinds(connection: Connection, run_id: int, steps: Sequence[Step]) -> list[list[Step]]:
+def _kinds(connection: Connection, run_id: int, steps: Sequence[Profile]) -> list[list[Profile]]:
+    """Groups the steps that ran much the same ops."""
     examples = {(step.is_capture, step.op_set_id): step for step in steps}
     if len(examples) == 1:
         return [list(steps)]
@@ -181,48 +163,49 @@ def _kinds(connection: Connection, run_id: int, steps: Sequence[Step]) -> list[l
         kind_of[is_capture, op_set_id] = kind = next(alike, len(leaders))
         if kind == len(leaders):
             leaders.append((is_capture, ops))
-    kinds: defaultdict[int, list[Step]] = defaultdict(list)
+    kinds: defaultdict[int, list[Profile]] = defaultdict(list)
     for step in steps:
         kinds[kind_of[step.is_capture, step.op_set_id]].append(step)
     return list(kinds.values())
 
 
-def _weight(kind: Sequence[Step]) -> tuple[float, float]:
-    """A step that ran once, such as initialisation, is the main kind only if all are so."""
+def _weight(kind: Sequence[Profile]) -> tuple[float, float]:
+    """Ranks a kind of step by its time. One that ran once, such as initialisation, comes last."""
     typical = float(np.median([step.span_us or 0 for step in _without_warm_up(kind)]))
     return (len(kind) - 1) * typical, typical
 
 
-def _without_warm_up(kind: Sequence[Step]) -> list[Step]:
+def _without_warm_up(kind: Sequence[Profile]) -> list[Profile]:
     """Leaves out each host's first step, unless there is nothing else."""
     firsts = {step.host: step for step in reversed(kind)}
     return [step for step in kind if step is not firsts[step.host]] or list(kind)
 
 
 def op_rollup_rows(
-    connection: Connection, run_id: int, main: Sequence[Step], others: Sequence[Step]
+    connection: Connection, run_id: int, main: Sequence[Profile], others: Sequence[Profile]
 ) -> list[Row]:
-    """An op is measured in the main steps if they run it, and otherwise in the rest."""
+    """Makes the rows of `op_rollups`, from the main steps, or the others for ops only they run."""
     nodes = _Nodes(connection, run_id)
     spaced = np.linspace(0, len(main) - 1, min(len(main), _MOST_STEPS)).round().astype(int)
     rows: dict[tuple[int, int], Row] = {}
     for steps in (others[:_MOST_STEPS], [main[index] for index in spaced]):
-        if steps and nodes.slots:
+        if steps and nodes.placements:
             rows |= _statistics(nodes, steps)
-    return [(run_id, *slot, *row) for slot, row in rows.items()]
+    return [(run_id, *placement, *row) for placement, row in rows.items()]
 
 
-def _statistics(nodes: _Nodes, steps: Sequence[Step]) -> dict[tuple[int, int], Row]:
-    totals = np.empty((len(_PARTS) + 1, len(nodes.slots), len(steps)))
+def _statistics(nodes: _Nodes, steps: Sequence[Profile]) -> dict[tuple[int, int], Row]:
+    totals = np.empty((len(_PARTS) + 1, len(nodes.placements), len(steps)))
     for index, measured in enumerate(nodes.measure(steps)):
         totals[:, :, index] = measured
     times = np.where(np.isnan(totals[:-1]).all(axis=0), np.nan, np.nansum(totals[:-1], axis=0))
     rows: dict[tuple[int, int], Row] = {}
-    for slot, time, *parts, memory in zip(
-        nodes.slots, quantiles(times), *map(quantiles, totals), strict=True
+    for placement, time, *parts, memory in zip(
+        nodes.placements, quantiles(times), *map(quantiles, totals), strict=True
     ):
         if time.samples:
             medians = [part.median if part.samples else None for part in parts]
             allocated = (memory.median, memory.p25, memory.p75) if memory.samples else (None,) * 3
-            rows[slot] = (*time, *medians, *allocated)
+            spread = (time.p25, time.p75, time.deciles)
+            rows[placement] = (time.samples, time.median, *spread, *medians, *allocated)
     return rows

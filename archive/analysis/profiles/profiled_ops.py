@@ -7,7 +7,8 @@ statistics yet, and the planner would join its thousands of rows in nested loops
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from archive.analysis.profiles.profiled_outputs import output_rows
 from archive.db.copy import Row, copy_rows, update_rows
@@ -22,14 +23,15 @@ _NUMBERED_GRAPH = re.compile(r" #\d+$")
 _TRANSFER_NAME = re.compile(r"(.+)/_\d+")
 
 
-class _Op(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Op:
     graph: str
     name: str
     type: str | None
 
 
 def analyse_profiled_ops(connection: Connection, run_id: int) -> None:
-    """Needs the profiles' positions. It leaves alone a run whose detail has been pruned."""
+    """Stores the ops' order, inputs and outputs, unless pruned. It needs the profiles' order."""
     labels = _labels_in_order_of_first_run(connection, run_id)
     if not labels:
         return
@@ -55,7 +57,7 @@ def analyse_profiled_ops(connection: Connection, run_id: int) -> None:
 
 
 def _labels_in_order_of_first_run(connection: Connection, run_id: int) -> dict[int, str | None]:
-    """By op. Profiles that timed the same ops as an earlier one add nothing, and are not read."""
+    """Reads each op's timeline label, skipping profiles that timed the same ops as another."""
     firsts = connection.execute(
         "SELECT DISTINCT ON (op_set_id) position, profile_id FROM profiles"
         " WHERE run_id = %s AND op_set_id IS NOT NULL ORDER BY op_set_id, position",
@@ -83,11 +85,11 @@ def _labels_in_order_of_first_run(connection: Connection, run_id: int) -> dict[i
 
 
 def _numbered(ordered: Mapping[int, _Op]) -> Iterator[Row]:
-    """A name is unique in its graph, so its second type goes to a second graph."""
-    namesakes: Counter[tuple[str, str]] = Counter()
+    """Gives each op a position and a graph. A name's second type goes to a second graph."""
+    uses: Counter[tuple[str, str]] = Counter()
     for position, (op_id, op) in enumerate(ordered.items()):
-        namesakes[op.graph, op.name] += 1
-        number = namesakes[op.graph, op.name]
+        uses[op.graph, op.name] += 1
+        number = uses[op.graph, op.name]
         yield op_id, position, op.graph if number == 1 else f"{op.graph} #{number}"
 
 
@@ -110,7 +112,7 @@ def _input_rows(
 
 
 def _graph_inputs(connection: Connection, run_id: int) -> dict[tuple[str, str | None], list[Input]]:
-    """Inputs by name and type, from the earliest partitions that have the node.
+    """Reads nodes' inputs by name and type, from the earliest partitions that have the node.
 
     An edge between devices is cut into a send and a receive. Here it is joined again.
     """

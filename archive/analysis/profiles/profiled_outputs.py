@@ -13,20 +13,20 @@ _TIMING_ROWS_PER_PAGE = 200_000
 # A dtype and a shape for each slot.
 _Outputs = Mapping[int, tuple[str | None, list[int] | None]]
 
-_UNLIKE_PROFILES = """
+_DISTINCT_PROFILES = """
     SELECT DISTINCT ON (footprint_set_id) profile_id, node_stats FROM profiles
     WHERE run_id = %s AND footprint_set_id IS NOT NULL
 """
 _NODES = "SELECT node_id, op_id, device_id FROM timed_nodes WHERE run_id = %s AND op_id IS NOT NULL"
-# Nodes of like layers go through the same footprints, which are then merged once for all of them.
-_HISTORIES = """
-    SELECT history, array_agg(node_id)
+# Nodes of like layers have the same output sizes, which are then merged once for all of them.
+_NODES_BY_SIZES = """
+    SELECT sizes, array_agg(node_id)
     FROM (
-        SELECT node_id, string_agg(int8send(footprint_id), '') AS history FROM node_stats
+        SELECT node_id, string_agg(int8send(footprint_id), '') AS sizes FROM node_stats
         WHERE run_id = %s AND profile_id = ANY(%s::bigint[])
         GROUP BY node_id
     ) AS nodes
-    GROUP BY history
+    GROUP BY sizes
 """
 _TENSORS = """
     SELECT footprint_id, slot, dtype, shape FROM footprint_tensors
@@ -36,7 +36,7 @@ _TENSORS = """
 
 
 def output_rows(connection: Connection, run_id: int) -> list[Row]:
-    """Rows of `profiled_outputs`, without the run."""
+    """Makes the rows of `profiled_outputs`, without the run."""
     places = {node_id: tuple(place) for node_id, *place in connection.execute(_NODES, [run_id])}
     found: dict[tuple[int, ...], _Outputs] = {}
     for profile_ids in _pages_of_profiles(connection, run_id):
@@ -51,9 +51,9 @@ def output_rows(connection: Connection, run_id: int) -> list[Row]:
 
 
 def _pages_of_profiles(connection: Connection, run_id: int) -> Iterator[list[int]]:
-    """Profiles with the same sizes as another add nothing, and are left out."""
+    """Yields ids of profiles in batches, leaving out those with the same sizes as another."""
     page, rows = [], 0
-    for profile_id, node_stats in connection.execute(_UNLIKE_PROFILES, [run_id]):
+    for profile_id, node_stats in connection.execute(_DISTINCT_PROFILES, [run_id]):
         page.append(profile_id)
         rows += node_stats
         if rows >= _TIMING_ROWS_PER_PAGE:
@@ -66,15 +66,15 @@ def _pages_of_profiles(connection: Connection, run_id: int) -> Iterator[list[int
 def _outputs_in(
     connection: Connection, run_id: int, profile_ids: Sequence[int]
 ) -> Iterator[tuple[list[int], _Outputs]]:
-    """Groups of nodes, each with what its outputs have in common in these profiles."""
-    packed = connection.execute(_HISTORIES, [run_id, profile_ids], binary=True, prepare=False)
-    groups = [(nodes, set(np.frombuffer(history, ">i8").tolist())) for history, nodes in packed]
-    outputs: dict[int, _Outputs] = {key: {} for _, footprints in groups for key in footprints}
+    """Yields groups of nodes, each with what its outputs have in common in these profiles."""
+    packed = connection.execute(_NODES_BY_SIZES, [run_id, profile_ids], binary=True, prepare=False)
+    groups = [(nodes, set(np.frombuffer(sizes, ">i8").tolist())) for sizes, nodes in packed]
+    outputs: dict[int, _Outputs] = {key: {} for _, size_ids in groups for key in size_ids}
     tensors = connection.execute(_TENSORS, [run_id, list(outputs)], binary=True, prepare=False)
-    for footprint_id, slot, dtype, shape in tensors:
-        outputs[footprint_id] = _merged(outputs[footprint_id], {slot: (dtype, shape)})
-    for nodes, footprints in groups:
-        yield nodes, reduce(_merged, map(outputs.__getitem__, footprints))
+    for size_id, slot, dtype, shape in tensors:
+        outputs[size_id] = _merged(outputs[size_id], {slot: (dtype, shape)})
+    for nodes, size_ids in groups:
+        yield nodes, reduce(_merged, map(outputs.__getitem__, size_ids))
 
 
 def _merged(ours: _Outputs, theirs: _Outputs) -> _Outputs:

@@ -1,24 +1,28 @@
 """What takes the time and the memory in a typical step of one run."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from archive.analysis import filters
-from archive.analysis.filters import Steps
-from archive.analysis.profiles.roles import Role
-from archive.analysis.runs.references import Run, RunRef, resolve, some_of
+from archive.analysis.filters import StepRange
+from archive.analysis.profiles.choices import Grouping, Ranking
+from archive.analysis.profiles.timed import Profile, Role, timed_profiles, was_debugged
+from archive.analysis.runs.references import RunRef, resolve, some_of
 from archive.db.client import Client
 from archive.db.rows import Row, Rows
 from archive.errors import UsageError
 
-_GROUPINGS = {
-    "op": "graph, op_name, op_type, device",
-    "type": "op_type",
-    "scope": "scope",
-    "device": "host, device",
+_KEYS: dict[str, str] = {
+    Grouping.OP: "graph, op_name, op_type, device",
+    Grouping.TYPE: "op_type",
+    Grouping.SCOPE: "scope",
+    Grouping.DEVICE: "host, device",
 }
 # An op that ran in one step of a hundred, as an initialiser does, weighs a hundredth.
-_WEIGHTS = {"time": "time_us * profiles", "memory": "allocated_bytes::float8 * profiles"}
+_WEIGHTS: dict[str, str] = {
+    Ranking.TIME: "time_us * profiles",
+    Ranking.MEMORY: "allocated_bytes::float8 * profiles",
+}
 
 # A breakdown takes 10 to 20 microseconds for each timing row, so a large run is sampled.
 _MOST_TIMING_ROWS = 120_000
@@ -114,147 +118,138 @@ _TYPICAL_STEP = """
     WHERE run_id = %(id)s AND metric <> 'dump_step_time' AND metric NOT LIKE '%%share'
     HAVING count(*) > 0
 """
-
-_HAS_DEBUGGER_OPS = """
-    SELECT true FROM ops
-    WHERE run_id = %s AND kind = 'profiled' AND op_type ~ '^Debug(Identity|NumericSummary)' LIMIT 1
+_STEP_TIMES = """
+    SELECT step, step_us, total FROM (
+        SELECT step, span_us AS step_us, count(*) OVER () AS total,
+            row_number() OVER (ORDER BY step, position) - 1 AS place
+        FROM profiles WHERE run_id = %(id)s AND step IS NOT NULL AND span_us IS NOT NULL
+    ) AS p
+    WHERE place %% ((total - 1) / %(most)s + 1) = 0
+    ORDER BY place
 """
+_DEVICES = "SELECT device_id, name FROM devices WHERE run_id = %s ORDER BY name"
 
 
-class _Timed(NamedTuple):
-    profile_id: int
-    step: int | None
-    timing_rows: int
-    role: str | None
+@dataclass(frozen=True)
+class Breakdown:
+    """How to break a step's time and memory down, as `Archive.profile` describes it."""
+
+    by: str
+    sort: str
+    steps: StepRange
+    device: str | None
+    depth: int
 
 
-def _is_whole_run(step: Steps) -> bool:
-    return filters.step_bounds(step) == (None, None)
-
-
-def _hash_of_step(profiles: list[_Timed]) -> int:
-    return sum(profile.profile_id for profile in profiles) % (1 << 64)
-
-
-def _sample(profiles: list[_Timed], step: Steps) -> list[_Timed]:
-    """All, if steps were asked for. Otherwise whole steps as if at random, but repeatably:
-    an even spacing could fall in with steps that take turns, as evaluation does."""
-    if not _is_whole_run(step):
-        return profiles
-    by_step: defaultdict[int | None, list[_Timed]] = defaultdict(list)
-    for profile in profiles:
-        by_step[profile.step].append(profile)
-    sample: list[_Timed] = []
-    rows = 0
-    for count, own in enumerate(sorted(by_step.values(), key=_hash_of_step)):
-        if count >= _FEWEST_SAMPLED_STEPS and rows >= _MOST_TIMING_ROWS:
-            break
-        sample += own
-        rows += sum(profile.timing_rows for profile in own)
-    return sample
-
-
-def profile_run(
-    db: Client,
-    run: RunRef,
-    *,
-    by: str = "op",
-    sort: str = "time",
-    step: Steps = None,
-    device: str | None = None,
-    depth: int = 1,
-    limit: int | None = None,
-    offset: int = 0,
-) -> Rows:
-    """Time and memory by op, type, scope (`depth` levels of it) or device, largest first.
-
-    Each figure is summed within a profile, and is the median over the `profiles` that have it.
-    `share` is of the ops' summed time, or of their memory if that is the `sort`.
-    Without a `step`, warm-up is left out, and a large run is sampled with a notice.
-    """
-    for what, given, known in (("grouped by", by, _GROUPINGS), ("sorted by", sort, _WEIGHTS)):
-        if given not in known:
-            raise UsageError(f"A profile is {what} {' or '.join(known)}, not {given!r}.")
-    if depth < 1:
+def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, offset: int) -> Rows:
+    """Breaks a run's time and memory down, the largest part first."""
+    filters.check_choice(wanted.by, Grouping, "A profile is grouped by")
+    filters.check_choice(wanted.sort, Ranking, "A profile is sorted by")
+    if wanted.depth < 1:
         raise UsageError("A scope's depth is at least 1.")
-    with db.snapshot():
-        found = resolve(db, run)
-        profiles, notices = _timed_profiles(db, found, step)
-        sample = _sample(profiles, step)
+    with db.snapshot() as connection:
+        run = resolve(db, ref)
+        timed = timed_profiles(connection, run.run_id)
+        profiles = _profiles_in(timed, wanted.steps)
+        sample = _sample(profiles, wanted.steps)
+        notices = _notices_on_steps(run.name, timed, wanted.steps)
         if len(sample) < len(profiles):
             last = max(profile.step or 0 for profile in profiles)
             notices.append(
                 f"The ops are from {len(sample):,} of the {len(profiles):,} profiles,"
                 f" so rare ops may be missing. `--step ..{last}` reads them all, more slowly."
             )
-        devices = db.query(
-            "SELECT device_id, name FROM devices WHERE run_id = %s ORDER BY name",
-            [found.run_id],
-        )
-        is_device = filters.device_matcher(device)
+        devices = db.query(_DEVICES, [run.run_id])
+        is_device = filters.device_matcher(wanted.device)
         params = {
-            "id": found.run_id,
-            "name": found.name,
+            "id": run.run_id,
+            "name": run.name,
             "profiles": [profile.profile_id for profile in sample],
             "devices": [device_id for device_id, name in devices.tuples if is_device(name)],
-            "depth": depth,
-            "is_whole_run": _is_whole_run(step),
-            "is_by_op": by == "op",
+            "depth": wanted.depth,
+            "is_whole_run": wanted.steps.is_whole_run,
+            "is_by_op": wanted.by == Grouping.OP,
         }
-        statement = _BREAKDOWN.format(keys=_GROUPINGS[by], weight=_WEIGHTS[sort])
+        statement = _BREAKDOWN.format(keys=_KEYS[wanted.by], weight=_WEIGHTS[wanted.sort])
         rows = db.query(statement, params, limit, offset)
-        if rows and db.value(_HAS_DEBUGGER_OPS, [found.run_id]):
+        if rows and was_debugged(connection, run.run_id):
             notices.append("The debugger was on: its Debug ops and its delays are in these times.")
-    if profiles and not (rows or rows.hidden or offset):
+    if profiles and filters.found_nothing(rows, offset):
         notices = [
-            filters.pruned_notice(found.name, "timings of ops")
-            if found.pruned_at
+            filters.pruned_notice(run.name, "timings of ops")
+            if run.pruned_at
             else f"No op was timed there; the run has {some_of(devices.column('name'))}."
         ]
-    elif sort == "memory" and rows and rows[0]["allocated_bytes"] is None and not offset:
+    elif (
+        wanted.sort == Ranking.MEMORY and rows and not offset and rows[0]["allocated_bytes"] is None
+    ):
         notices.append("Memory was not traced, so this order means nothing.")
     return rows.with_notices(*notices)
 
 
-def typical_step(db: Client, run: RunRef, *, step: Steps = None) -> Row:
-    """Medians of whole steps: the run's own figures, or those of the steps asked for."""
-    with db.snapshot():
-        found = resolve(db, run)
-        profiles, _ = _timed_profiles(db, found, step)
+def typical_step(db: Client, ref: RunRef, steps: StepRange) -> Row:
+    """Gives the medians of whole steps, from the stored figures where those cover them."""
+    with db.snapshot() as connection:
+        run = resolve(db, ref)
+        profiles = _profiles_in(timed_profiles(connection, run.run_id), steps)
         ids = [profile.profile_id for profile in profiles]
-        params = {"id": found.run_id, "profiles": ids, "sampled": len(_sample(profiles, step))}
-        stored = db.query(_TYPICAL_STEP, params) if _is_whole_run(step) else None
+        params = {"id": run.run_id, "profiles": ids, "sampled": len(_sample(profiles, steps))}
+        stored = db.query(_TYPICAL_STEP, params) if steps.is_whole_run else None
         return (stored or db.query(_CHOSEN_STEPS, params))[0]
 
 
-def _timed_profiles(db: Client, run: Run, step: Steps) -> tuple[list[_Timed], list[str]]:
-    """The profiles to sum up, and what a reader should know about the choice."""
-    found = db.query(
-        "SELECT profile_id, step, node_stats, role FROM profiles"
-        " WHERE run_id = %s AND node_stats > 0",
-        [run.run_id],
-    )
-    timed = [_Timed(*row) for row in found.tuples]
+def step_times(db: Client, ref: RunRef, most: int) -> Rows:
+    """Lists the time of each profiled step, for charts."""
+    rows = db.query(_STEP_TIMES, {"id": resolve(db, ref).run_id, "most": max(most, 1)})
+    hidden = rows[0]["total"] - len(rows) if rows else 0
+    return Rows(rows.columns[:2], [values[:2] for values in rows.tuples], hidden=hidden)
+
+
+def _profiles_in(timed: list[Profile], steps: StepRange) -> list[Profile]:
+    """Chooses the profiles to sum up. For a whole run, warm-up is left out."""
+    chosen = [profile for profile in timed if profile.step in steps]
+    if not steps.is_whole_run:
+        return chosen
+    return [profile for profile in chosen or timed if profile.role != Role.WARM_UP]
+
+
+def _notices_on_steps(run: str, timed: list[Profile], steps: StepRange) -> list[str]:
+    known = {profile.step for profile in timed} - {None}
     if not timed:
-        return [], [
-            f"{run.name} has no op timings. They come from the profiler (`tfarchive record"
+        return [
+            f"{run} has no op timings. They come from the profiler (`tfarchive record"
             " --mode profile`), or from RunMetadata of a Session run with FULL_TRACE."
         ]
-    steps = sorted({profile.step for profile in timed if profile.step is not None})
-    first, last = filters.step_bounds(step)
-    chosen: set[int | None] = {
-        n for n in steps if (first is None or n >= first) and (last is None or n <= last)
-    }
-    notices = []
-    if (first, last) != (None, None):
-        if not chosen:
-            span = filters.describe_steps(min(steps, default=None), max(steps, default=None))
-            notices.append(f"No such step was profiled; {run.name} has {span}.")
-    elif not steps:
-        chosen = {None}
-        notices.append("No steps were marked, so these are totals over the whole recording.")
-    elif len(steps) == 1:
-        notices.append("Only one step was timed. If it was the first, it includes warm-up.")
-    if _is_whole_run(step):
-        timed = [profile for profile in timed if profile.role != Role.WARM_UP]
-    return [profile for profile in timed if profile.step in chosen], notices
+    if not steps.is_whole_run:
+        if not any(step in steps for step in known):
+            return [f"No such step was profiled; {run} has {filters.describe_span(known)}."]
+    elif not known:
+        return ["No steps were marked, so these are totals over the whole recording."]
+    elif len(known) == 1:
+        return ["Only one step was timed. If it was the first, it includes warm-up."]
+    return []
+
+
+def _sample(profiles: list[Profile], steps: StepRange) -> list[Profile]:
+    """Samples whole steps of a large run, unless steps were asked for.
+
+    They are taken as if at random, but repeatably: an even spacing could coincide with steps that
+    take turns, as evaluation does.
+    """
+    if not steps.is_whole_run:
+        return profiles
+    by_step: defaultdict[int | None, list[Profile]] = defaultdict(list)
+    for profile in profiles:
+        by_step[profile.step].append(profile)
+    sample: list[Profile] = []
+    rows = 0
+    for count, own in enumerate(sorted(by_step.values(), key=_hash_of_step)):
+        if count >= _FEWEST_SAMPLED_STEPS and rows >= _MOST_TIMING_ROWS:
+            break
+        sample += own
+        rows += sum(profile.node_stats for profile in own)
+    return sample
+
+
+def _hash_of_step(profiles: list[Profile]) -> int:
+    return sum(profile.profile_id for profile in profiles) % (1 << 64)

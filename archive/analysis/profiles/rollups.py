@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from archive.analysis.profiles.op_samples import Step, op_rollup_rows, quantiles, sort_steps
+from archive.analysis.profiles.op_samples import classify_steps, op_rollup_rows, quantiles
+from archive.analysis.profiles.timed import Profile, was_debugged
 from archive.db.copy import Row, copy_rows
 from archive.db.database import Connection
 from archive.db.tables.rollups import op_figures, op_rollups, run_figures
@@ -18,7 +19,6 @@ _STEP_METRICS = {
     "peak_memory": "peak_bytes",
     "allocated_memory": "allocated_bytes",
 }
-_DEBUGGER_OPS = ["DebugIdentityV2", "DebugNumericSummaryV2"]
 
 # The sums come back as numeric, which cannot overflow.
 _HEALTH = """
@@ -34,7 +34,10 @@ _TIMES = """
 
 
 def roll_up_timings(connection: Connection, run_id: int) -> None:
-    """Needs the ops' keys. A pruned run keeps the figures that came from its timing rows."""
+    """Stores the figures of the run and of its ops. It needs the ops' keys.
+
+    A pruned run keeps the figures that came from its timing rows.
+    """
     if connection.execute("SELECT FROM timed_nodes WHERE run_id = %s LIMIT 1", [run_id]).rowcount:
         _roll_up_profiles(connection, run_id)
     health = {op_id: counts for op_id, *counts in connection.execute(_HEALTH, [run_id])}
@@ -51,24 +54,18 @@ def roll_up_timings(connection: Connection, run_id: int) -> None:
 def _roll_up_profiles(connection: Connection, run_id: int) -> None:
     connection.execute("DELETE FROM op_rollups WHERE run_id = %s", [run_id])
     connection.execute("DELETE FROM run_figures WHERE run_id = %s", [run_id])
-    main, others = sort_steps(connection, run_id)
+    main, others = classify_steps(connection, run_id)
     if not main:
         return
-    figures = _step_figures(main, _time_basis(connection, run_id, main[0]))
+    basis = "the profiler" if main[0].is_capture else "RunMetadata"
+    if was_debugged(connection, run_id):
+        basis += " with the debugger on"
+    figures = _step_figures(main, basis)
     copy_rows(connection, run_figures, [(run_id, *figure) for figure in figures])
     copy_rows(connection, op_rollups, op_rollup_rows(connection, run_id, main, others))
 
 
-def _time_basis(connection: Connection, run_id: int, step: Step) -> str:
-    is_debugged = connection.execute(
-        "SELECT FROM ops WHERE run_id = %s AND kind = 'profiled' AND op_type = ANY(%s) LIMIT 1",
-        [run_id, _DEBUGGER_OPS],
-    ).rowcount
-    tracer = "the profiler" if step.is_capture else "RunMetadata"
-    return f"{tracer} with the debugger on" if is_debugged else tracer
-
-
-def _step_figures(steps: Sequence[Step], basis: str) -> Iterator[Row]:
+def _step_figures(steps: Sequence[Profile], basis: str) -> Iterator[Row]:
     for metric, field in _STEP_METRICS.items():
         if values := [value for step in steps if (value := getattr(step, field)) is not None]:
             yield _figure(metric, basis, values)
@@ -80,7 +77,7 @@ def _figure(metric: str, basis: str, values: Sequence[float]) -> Row:
 
 
 def _dump_step_time(connection: Connection, run_id: int) -> Iterator[Row]:
-    """The calls of the function that took the most time, without the first, which traces it.
+    """Times the calls of the function that took longest, without the first, which traces it.
 
     Calls that trace it again are left out too, unless that is what most of its calls do.
     """
@@ -109,7 +106,7 @@ def _dump_step_time(connection: Connection, run_id: int) -> Iterator[Row]:
 
 
 def _shares(counts: Sequence[Row]) -> tuple[float | None, float | None]:
-    """Of tensors that hold inf or NaN, and of elements that are zero."""
+    """Gives the shares of tensors that hold inf or NaN, and of elements that are zero."""
     checked, nonfinite, zeros, elements = (sum(row[i] or 0 for row in counts) for i in range(4))
     return (
         float(nonfinite / checked) if checked else None,

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from archive.analysis.profiles.profiled_ops import analyse_profiled_ops
 from archive.db.copy import update_rows
@@ -36,7 +36,8 @@ _PROFILES = """
 """
 
 
-class _Profile(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Profile:
     profile_id: int
     file_id: int
     file_name: str
@@ -48,7 +49,7 @@ class _Profile(NamedTuple):
 
 
 def analyse_profiles(connection: Connection, run_id: int) -> None:
-    """The result depends on the run's rows alone, not on how or in which order they arrived."""
+    """Stores each profile's step and position, and then the facts about the profiled ops."""
     found = [_Profile(*row) for row in connection.execute(_PROFILES, [run_id])]
     if not found:
         return
@@ -64,7 +65,7 @@ def _file_order(profile: _Profile) -> tuple[str, int, str, int]:
 
 
 def _steps(found: Sequence[_Profile]) -> dict[int, int | None]:
-    """Event.step unless it is always 0, else the number in the tag or file name, else the order."""
+    """Takes Event.step unless it is always 0, else a number in the tag or name, else the order."""
     steps = {p.profile_id: p.recorded_step for p in found if p.is_capture}
     event_files: defaultdict[int, list[_Profile]] = defaultdict(list)
     bare: list[_Profile] = []
@@ -83,7 +84,7 @@ def _steps(found: Sequence[_Profile]) -> dict[int, int | None]:
 
 
 def _steps_from_names(ordered: Sequence[_Profile], names: Sequence[str]) -> dict[int, int]:
-    """Of several numbers, the one called a step, else the last that differs between like names."""
+    """Picks the number that is called a step, else the last that differs between like names."""
     undated = [_TIMESTAMP.sub("_", name) for name in names]
     numbers = [[int(digits) for digits in _NUMBER.findall(name)] for name in undated]
     patterns = [tuple(_NUMBER.split(name)) for name in undated]

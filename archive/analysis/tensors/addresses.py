@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from archive.analysis.filters import AT_STEP
 from archive.analysis.runs.references import KEY_BYTES
 from archive.db.client import Client
 from archive.db.ids import content_digest
@@ -22,9 +23,9 @@ _RUN_KEYS = """
 """
 _OUTPUT = "SELECT * FROM _named_outputs WHERE run_id = %s AND output_id = %s"
 _MISCOUNTED = "SELECT true FROM files WHERE run_id = %s AND NOT is_seq_exact LIMIT 1"
-_TIME = """
+_TIME = f"""
     SELECT _moment(wall_time) FROM tensors
-    WHERE run_id = %(id)s AND {step} AND output_id = %(output)s AND seq = %(seq)s
+    WHERE run_id = %(id)s AND {AT_STEP} AND output_id = %(output)s AND seq = %(seq)s
 """
 
 
@@ -40,7 +41,7 @@ class TensorAddress:
 
     @classmethod
     def of(cls, tensor: Mapping[str, Any]) -> "TensorAddress":
-        """Takes a row of `tensor_health`."""
+        """Makes the address of a row of `tensor_health`."""
         place = (tensor["step"], tensor["seq"], tensor["recorded_at"])
         return cls(tensor["op_id"], output_key(tensor), *place)
 
@@ -52,20 +53,12 @@ def output_key(output: Mapping[str, Any]) -> str:
 
 
 def has_output_key(output: Mapping[str, Any], key: str) -> bool:
-    """The name of an eager op's device is in another file, and may arrive after the key is made."""
+    """Checks an output's key, which may have been made before its device's name arrived."""
     return key in (output_key(output), output_key({**output, "device": None}))
 
 
-def at_step(statement: str, step: int | None) -> str:
-    """Fills in `{step}`. IS NOT DISTINCT FROM would not use the index."""
-    return statement.replace("{step}", "step IS NULL" if step is None else "step = %(step)s")
-
-
 def run_keys(db: Client, runs: Iterable[int | str]) -> dict[int | str, str]:
-    """The keys of the runs with these ids or whole names, by id and by name.
-
-    A key, such as @3fa85f64a1b2, finds its run under any name and in any archive.
-    """
+    """Looks up the keys of runs, by id and by name."""
     wanted = list(runs)
     params = [[run for run in wanted if isinstance(run, kind)] for kind in (int, str)]
     return {
@@ -76,19 +69,19 @@ def run_keys(db: Client, runs: Iterable[int | str]) -> dict[int | str, str]:
 
 
 def is_seq_exact(db: Client, run_id: int) -> bool:
-    """False if damage hid some records. Repairing it renumbers those after it."""
+    """Tells whether the run's records will keep their numbers."""
     return not db.value(_MISCOUNTED, [run_id])
 
 
 def tensor_address(
     db: Client, run_id: int, output_id: int, step: int | None, seq: int | None
 ) -> TensorAddress | None:
-    """The lasting address of an output's tensor; None if the run has no such output."""
+    """Makes the lasting address of an output's tensor."""
     output = db.row(_OUTPUT, [run_id, output_id])
     if output is None:
         return None
     time = None
     if not is_seq_exact(db, run_id):
         params = {"id": run_id, "step": step, "output": output_id, "seq": seq}
-        time = db.value(at_step(_TIME, step), params)
+        time = db.value(_TIME, params)
     return TensorAddress(output["op_id"], output_key(output), step, seq, time)

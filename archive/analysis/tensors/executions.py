@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import asdict
 
+from archive import text
 from archive.analysis import filters
-from archive.analysis.filters import Steps
+from archive.analysis.filters import IN_STEPS, ExecutionKind, Filter
 from archive.analysis.runs.doubts import doubts
 from archive.analysis.runs.references import Run, RunRef, resolve, some_of, suggestion
-from archive.db.client import Client, check_page
+from archive.analysis.tensors.paging import Page
+from archive.db.client import Client
 from archive.db.rows import Row, Rows
 from archive.errors import UsageError
 
@@ -15,6 +18,13 @@ _OPS = """
     SELECT p.op_id, p.kind, p.graph, p.op_name, p.stack_id, s.file, s.line
     FROM ops AS p LEFT JOIN stacks AS s USING (run_id, stack_id)
     WHERE p.run_id = %s AND p.kind = ANY(%s) ORDER BY p.kind DESC, p.position, p.graph, p.op_id
+"""
+_MATCHING = f"""
+    FROM execution_details
+    WHERE run_id = %(id)s AND {IN_STEPS}
+        AND (%(ops)s::bigint[] IS NULL OR op_id = ANY(%(ops)s::bigint[]))
+        AND (%(devices)s::text[] IS NULL OR device = ANY(%(devices)s::text[]))
+        AND (nonfinite_outputs > 0 OR NOT %(nonfinite)s)
 """
 _FIRST_EXECUTIONS = """
     SELECT op_id, min(seq) FROM executions WHERE run_id = %s AND op_id = ANY(%s::bigint[])
@@ -24,84 +34,47 @@ _FRAMES = "SELECT * FROM op_stacks WHERE run_id = %s AND op_id = %s ORDER BY dep
 _CALL = re.compile(r"__(?:inference|forward|backward)_(.+)_[0-9]+")
 
 
-def _names(op: Row) -> tuple[str, ...]:
-    """The call __inference_train_step_194 also answers to train_step."""
-    call = _CALL.fullmatch(op["op_name"])
-    return (op["op_name"], call[1]) if call else (op["op_name"],)
-
-
-def _ops_named(pattern: str | None, ops: Iterable[Row]) -> list[Row]:
-    return filters.ops_named(pattern and filters.without_slot(pattern), ops, _names)
-
-
-def list_executions(
-    db: Client,
-    run: RunRef,
-    *,
-    op: str | None = None,
-    step: Steps = None,
-    device: str | None = None,
-    nonfinite: bool = False,
-    kind: str | None = None,
-    limit: int | None = None,
-    offset: int = 0,
-) -> Rows:
-    """Rows of `execution_details`, as recorded.
-
-    `op` is an op's type or a called function's name, and may contain `*`.
-    """
-    check_page(limit, offset)
-    if kind not in (None, "eager", "call"):
-        raise UsageError(f"An execution's kind is eager or call, not {kind!r}.")
+def list_executions(db: Client, ref: RunRef, wanted: Filter, page: Page) -> Rows:
+    """Lists the rows of `execution_details` that match, or says why none does."""
+    filters.check_choice(wanted.kind, ExecutionKind, "An execution's kind is")
     with db.snapshot():
-        found = resolve(db, run)
-        conditions, bounds = filters.step_conditions(step)
-        conditions.append("run_id = %(id)s")
-        params: dict[str, object] = {**bounds, "id": found.run_id}
-        if op is not None or kind is not None:
-            conditions.append("op_id = ANY(%(ops)s::bigint[])")
-            params["ops"] = _executed_ops(db, found, op, kind)
-        if device is not None:
-            conditions.append("device = ANY(%(devices)s::text[])")
-            names = db.query("SELECT name FROM devices WHERE run_id = %s", [found.run_id])
-            params["devices"] = list(filter(filters.device_matcher(device), names.column("name")))
-        if nonfinite:
-            conditions.append("nonfinite_outputs > 0")
-        source = f"FROM execution_details WHERE {' AND '.join(conditions)}"
-        rows = db.query(
-            f"SELECT * {source} ORDER BY set_id, seq LIMIT %(limit)s OFFSET %(offset)s",
-            {**params, "limit": limit, "offset": offset},
+        run = resolve(db, ref)
+        params = {
+            **asdict(wanted.steps),
+            "id": run.run_id,
+            "ops": _matching_ops(db, run, wanted),
+            "devices": None if wanted.device is None else _matching_devices(db, run, wanted.device),
+            "nonfinite": bool(wanted.nonfinite),
+        }
+        rows = page.read(
+            db,
+            f"SELECT * {_MATCHING} ORDER BY set_id, seq",
+            params,
+            count_all=lambda: db.value(f"SELECT count(*) {_MATCHING}", params),
         )
-        if len(rows) == limit:
-            total = db.value(f"SELECT count(*) {source}", params)
-            rows.hidden = max(0, total - offset - len(rows))
-        if not (rows or rows.hidden or offset):
-            rows = rows.with_notices(_why_no_executions(db, found))
-        return rows.with_notices(*doubts(db, found, of_health=nonfinite))
+        if filters.found_nothing(rows, page.offset):
+            rows = rows.with_notices(_why_no_executions(db, run))
+        return rows.with_notices(*doubts(db, run, of_health=wanted.nonfinite))
 
 
 def op_stack(
     db: Client,
-    run: RunRef,
-    op: str | None = None,
-    *,
-    graph: str | None = None,
-    execution: int | None = None,
-    set_id: int | None = None,
+    ref: RunRef,
+    op: str | None,
+    graph: str | None,
+    execution: int | None,
+    set_id: int | None,
 ) -> Rows:
-    """Rows of `op_stacks`, outermost first, for an op by name or an execution by its seq.
-
-    `graph` chooses between ops of one name, and `set_id` between the processes of a run.
-    """
+    """Finds an op by name, or an execution by its seq, and gives its stack."""
     if op is None and execution is None:
         raise UsageError("Name an op, or an execution with --execution SEQ.")
     with db.snapshot():
-        found = resolve(db, run)
+        run = resolve(db, ref)
         if execution is None:
-            op_id = _one_op(db, found, op or "", graph)
+            op_id = _one_op(db, run, op or "", graph)
         else:
-            op_id = _op_of_execution(db, found, execution, set_id)
-        frames = db.query(_FRAMES, [found.run_id, op_id])
+            op_id = _op_of_execution(db, run, execution, set_id)
+        frames = stack_frames(db, run, op_id)
     if frames and execution is not None and not _ops_named(op, [frames[0]]):
         raise UsageError(f"Execution {execution} is {frames[0]['op_name']!r}, not {op!r}.")
     if not frames:
@@ -114,9 +87,31 @@ def op_stack(
     return frames
 
 
-def _executed_ops(db: Client, run: Run, op: str | None, kind: str | None) -> list[int]:
-    ops = db.query(_OPS, [run.run_id, [kind] if kind else ["eager", "call"]])
-    return [row["op_id"] for row in _ops_named(op, ops)]
+def stack_frames(db: Client, run: Run, op_id: int) -> Rows:
+    return db.query(_FRAMES, [run.run_id, op_id])
+
+
+def _names(op: Row) -> tuple[str, ...]:
+    """Gives the names of an op: the call __inference_train_step_194 is also train_step."""
+    call = _CALL.fullmatch(op["op_name"])
+    return (op["op_name"], call[1]) if call else (op["op_name"],)
+
+
+def _ops_named(pattern: str | None, ops: Iterable[Row]) -> list[Row]:
+    return filters.ops_named(pattern and filters.without_slot(pattern), ops, _names)
+
+
+def _matching_ops(db: Client, run: Run, wanted: Filter) -> list[int] | None:
+    """Gives the ids of the wanted ops, or None if any will do."""
+    if wanted.op is None and wanted.kind is None:
+        return None
+    ops = db.query(_OPS, [run.run_id, [wanted.kind] if wanted.kind else ["eager", "call"]])
+    return [op["op_id"] for op in _ops_named(wanted.op, ops)]
+
+
+def _matching_devices(db: Client, run: Run, part: str) -> list[str]:
+    names = db.query("SELECT name FROM devices WHERE run_id = %s", [run.run_id]).column("name")
+    return list(filter(filters.device_matcher(part), names))
 
 
 def _why_no_executions(db: Client, run: Run) -> str:
@@ -159,11 +154,12 @@ def _one_op(db: Client, run: Run, name: str, graph: str | None) -> int:
 
 
 def _choices(db: Client, run: Run, ops: list[Row]) -> str:
+    """Lists the option that would choose each of these ops."""
     first = dict(db.query(_FIRST_EXECUTIONS, [run.run_id, [o["op_id"] for o in ops]]).tuples)
     choices = []
     for op in ops:
         seq = first.get(op["op_id"])
         option = f"--graph {op['graph']!r}" if seq is None else f"--execution {seq}"
-        place = f" ({op['file'].rpartition('/')[2]}:{op['line']})" if op["file"] else ""
+        place = f" ({text.code_place(op['file'], op['line'])})" if op["file"] else ""
         choices.append(option + place)
     return some_of(choices)

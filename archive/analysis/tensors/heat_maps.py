@@ -1,13 +1,11 @@
 """Op outputs by step. The whole run comes from rollups; only a window of steps reads tensors."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from enum import StrEnum
-from typing import Any
 
 from archive.analysis import filters
 from archive.analysis.runs.references import Run, RunRef, resolve
+from archive.analysis.tensors.descriptions import SEVERITY, State, state_of
 from archive.db.client import Client, check_page
 from archive.db.rows import Row, Rows
 from archive.errors import UsageError
@@ -17,28 +15,25 @@ TENSOR_BUDGET = 250_000
 _ONSET_BUCKETS = 120
 # Rows shown above the op that the map opens at.
 _ROWS_BEFORE_FOCUS = 4
-# Sorts tensors, the worst first. A cell, and every link to a step, stand for the first.
-SEVERITY = """CASE WHEN nan_count > 0 THEN 0 WHEN pos_inf_count > 0 AND neg_inf_count > 0 THEN 1
-    WHEN is_nonfinite THEN 2 WHEN is_nonfinite IS NULL THEN 3 ELSE 4 END"""
 
 
-class State(StrEnum):
-    """What is known of an output in one step. Only FINITE means clean."""
+@dataclass(frozen=True)
+class MapRequest:
+    """The part of a heat map that is asked for, as `Archive.heat_map` describes it."""
 
-    NAN = "nan"
-    POS_INF = "pos_inf"
-    NEG_INF = "neg_inf"
-    BOTH_INF = "both_inf"
-    NONFINITE = "nonfinite"  # The mode does not say which.
-    FINITE = "finite"
-    UNCHECKED = "unchecked"
-    ABSENT = "absent"
-    UNREAD = "unread"
+    search: str
+    only_nonfinite: bool | None
+    first_step: int | None
+    steps: int
+    focus_op_id: int | None
+    focus_step: int | None
+    limit: int
+    offset: int | None
 
 
 @dataclass(frozen=True)
 class Cell:
-    """`seq` and `recorded_at` are those of its worst tensor."""
+    """One output in one step. `seq` and `recorded_at` are those of its worst tensor."""
 
     state: State
     tensors: int = 0
@@ -59,7 +54,7 @@ class Onset:
 
 @dataclass(frozen=True)
 class HeatMap:
-    """`cells` has a list for each of `outputs`, with a cell for each of `steps`.
+    """A grid whose `cells` have a list for each of `outputs`, with a cell for each of `steps`.
 
     The step None stands for tensors whose step could not be inferred.
     """
@@ -96,8 +91,11 @@ _OUTPUTS = """
         FROM _named_outputs
         WHERE run_id = %(id)s AND (nonfinite_count > 0 OR NOT %(only_nonfinite)s)
     ), ranked AS (
-        SELECT output_id, op_id, count(*) OVER () AS total,
-            row_number() OVER (ORDER BY {order}, first_seq, output_position, output_id) - 1 AS place
+        SELECT output_id, op_id, count(*) OVER () AS total, row_number() OVER (
+            ORDER BY CASE WHEN %(only_nonfinite)s THEN greatest_step END, kind DESC, set_id,
+                CASE WHEN %(only_nonfinite)s THEN first_nonfinite_seq END,
+                first_seq, output_position, output_id
+        ) - 1 AS place
         FROM reached WHERE is_sought
     ), page AS (
         SELECT coalesce(
@@ -114,9 +112,6 @@ _OUTPUTS = """
     WHERE place >= start AND place < start + %(limit)s
     ORDER BY place
 """
-_BY_ONSET = "greatest_step, kind DESC, set_id, first_nonfinite_seq"
-_AS_RECORDED = "kind DESC, set_id"
-
 # Outputs that are not on the page are counted under NULL, which tells whether the budget ran out.
 _CELLS = f"""
     SELECT step, CASE WHEN output_id = ANY(%(outputs)s::integer[]) THEN output_id END AS output_id,
@@ -129,7 +124,10 @@ _CELLS = f"""
     FROM (
         SELECT step, output_id, seq, wall_time, is_nonfinite,
             nan_count, pos_inf_count, neg_inf_count
-        FROM tensors WHERE run_id = %(id)s AND {{steps}} LIMIT %(budget)s
+        FROM tensors
+        WHERE run_id = %(id)s AND CASE WHEN %(first)s::integer IS NULL THEN step IS NULL
+            ELSE step BETWEEN %(first)s AND %(last)s END
+        LIMIT %(budget)s
     ) AS t
     GROUP BY 1, 2
 """
@@ -145,66 +143,37 @@ _ONSETS = """
 """
 
 
-def state_of(counts: Mapping[str, Any]) -> State:
-    """The state of a row of `tensor_health`."""
-    if counts["is_nonfinite"] is None:
-        return State.UNCHECKED
-    if not counts["is_nonfinite"]:
-        return State.FINITE
-    if counts["nan_count"]:
-        return State.NAN
-    if counts["pos_inf_count"]:
-        return State.BOTH_INF if counts["neg_inf_count"] else State.POS_INF
-    return State.NEG_INF if counts["neg_inf_count"] else State.NONFINITE
-
-
-def heat_map(
-    db: Client,
-    run: RunRef,
-    *,
-    search: str = "",
-    only_nonfinite: bool | None = None,
-    first_step: int | None = None,
-    steps: int = 32,
-    focus_op_id: int | None = None,
-    focus_step: int | None = None,
-    limit: int = 40,
-    offset: int | None = None,
-) -> HeatMap:
-    """A page of op outputs over at most `steps` steps; fewer if the steps are large.
-
-    If any output ever held inf or NaN, only those are listed, in the order in which they
-    first did. Without `first_step` and `offset`, the map opens at the focus.
-    """
-    check_page(limit, offset or 0)
-    if steps < 1:
+def heat_map(db: Client, ref: RunRef, request: MapRequest) -> HeatMap:
+    """Builds one page of a run's heat map."""
+    check_page(request.limit, request.offset or 0)
+    if request.steps < 1:
         raise UsageError("A heat map shows at least one step.")
     with db.snapshot():
-        found = resolve(db, run)
-        extent = db.query(_EXTENT, [found.run_id])[0]
+        run = resolve(db, ref)
+        extent = db.query(_EXTENT, [run.run_id])[0]
+        only_nonfinite = request.only_nonfinite
         if only_nonfinite is None:
             only_nonfinite = extent["has_nonfinite"]
         outputs = db.query(
-            _OUTPUTS.format(order=_BY_ONSET if only_nonfinite else _AS_RECORDED),
+            _OUTPUTS,
             {
-                "id": found.run_id,
+                "id": run.run_id,
                 "only_nonfinite": only_nonfinite,
-                "search": search.strip().strip("…"),
-                "focus": focus_op_id,
-                "lead": min(_ROWS_BEFORE_FOCUS, limit // 2),
-                "limit": limit,
-                "offset": offset,
+                "search": request.search.strip().strip("…"),
+                "focus": request.focus_op_id,
+                "lead": min(_ROWS_BEFORE_FOCUS, request.limit // 2),
+                "limit": request.limit,
+                "offset": request.offset,
             },
         )
-        start = outputs[0]["place"] if outputs else offset or 0
+        start = outputs[0]["place"] if outputs else request.offset or 0
         outputs.hidden = outputs[0]["total"] - start - len(outputs) if outputs else 0
         columns: dict[int | None, list[Cell]] = {}
-        if found.pruned_at is not None:
-            outputs = outputs.with_notices(filters.pruned_notice(found.name, "tensors"))
+        if run.pruned_at is not None:
+            outputs = outputs.with_notices(filters.pruned_notice(run.name, "tensors"))
         elif outputs:
-            window = _window(extent, first_step, steps, focus_step)
-            columns = _columns(db, found, outputs, list(window))
-            stepless = _columns(db, found, outputs, [None])
+            columns = _columns(db, run, outputs, list(_window(extent, request)))
+            stepless = _columns(db, run, outputs, [None])
             if any(cell.state is not State.ABSENT for cell in stepless[None]):
                 columns |= stepless
         return HeatMap(
@@ -215,25 +184,25 @@ def heat_map(
             cells=[[cells[row] for cells in columns.values()] for row in range(len(outputs))],
             first_step=extent["first_step"],
             last_step=extent["last_step"],
-            onsets=_onsets(db, found, extent),
+            onsets=_onsets(db, run, extent),
         )
 
 
 def _columns(
     db: Client, run: Run, outputs: Rows, steps: list[int | None]
 ) -> dict[int | None, list[Cell]]:
-    """`steps` are consecutive, or None alone."""
+    """Reads the cells of consecutive steps, or of the step None alone, within the budget."""
     if not steps:
         return {}
     output_ids = outputs.column("output_id")
-    groups, room = _groups(db, run, output_ids, steps, TENSOR_BUDGET)
+    groups, room = _count_tensors(db, run, output_ids, steps, TENSOR_BUDGET)
     whole = len(steps) if room >= 0 else 0
     if room < 0 and len(steps) > 1:
         # The budget went to tensors of any step. Spend it anew on the first steps.
         groups, room, whole = [], TENSOR_BUDGET, -1
         while room >= 0:
             whole += 1
-            more, room = _groups(db, run, output_ids, [steps[whole]], room)
+            more, room = _count_tensors(db, run, output_ids, [steps[whole]], room)
             groups += more
     found = {(group["step"], group["output_id"]): group for group in groups}
     return {
@@ -242,21 +211,12 @@ def _columns(
     }
 
 
-def _groups(
+def _count_tensors(
     db: Client, run: Run, output_ids: list[int], steps: list[int | None], budget: int
 ) -> tuple[list[Row], int]:
-    """Also returns what is left of the budget, which is negative if tensors went unread."""
-    condition = "step IS NULL" if steps == [None] else "step BETWEEN %(first)s AND %(last)s"
-    groups = db.query(
-        _CELLS_WITH_WORST.format(steps=condition),
-        {
-            "id": run.run_id,
-            "outputs": output_ids,
-            "first": steps[0],
-            "last": steps[-1],
-            "budget": budget + 1,
-        },
-    )
+    """Counts tensors by step and output, and gives the budget left: negative if some are unread."""
+    params = {"id": run.run_id, "outputs": output_ids, "first": steps[0], "last": steps[-1]}
+    groups = db.query(_CELLS_WITH_WORST, params | {"budget": budget + 1})
     return list(groups), budget - sum(groups.column("tensors"))
 
 
@@ -268,11 +228,13 @@ def _onsets(db: Client, run: Run, extent: Row) -> list[Onset]:
     return [Onset(*onset) for onset in onsets.tuples]
 
 
-def _window(extent: Row, first: int | None, most: int, focus: int | None) -> range:
+def _window(extent: Row, request: MapRequest) -> range:
+    """Chooses the steps to show: as many as the budget allows, around the focus."""
+    first, focus = request.first_step, request.focus_step
     least, greatest = extent["first_step"], extent["last_step"]
     if least is None:
         return range(0)
-    width = max(1, min(most, int(TENSOR_BUDGET / max(extent["per_step"], 1))))
+    width = max(1, min(request.steps, int(TENSOR_BUDGET / max(extent["per_step"], 1))))
     if first is None:
         focus = extent["first_nonfinite_step"] if focus is None else focus
         first = least if focus is None else focus - width // 3

@@ -11,7 +11,7 @@ _OUTERMOST_GRAPH = "(top level)"
 
 
 def label_graphs(connection: Connection, run_id: int) -> None:
-    """Graph names repeat, as with every retrace, so the later ones become `name #2` and so on."""
+    """Labels each graph. Names repeat, as with every retrace, so later ones become `name #2`."""
     graphs = connection.execute(
         "SELECT graph_id, name FROM debugged_graphs JOIN file_sets AS s USING (run_id, set_id)"
         " WHERE run_id = %s ORDER BY s.wall_time, s.prefix, seq",
@@ -30,6 +30,7 @@ def label_graphs(connection: Connection, run_id: int) -> None:
 
 
 def resolve_eager_devices(connection: Connection, run_id: int) -> None:
+    """Gives eager outputs the devices that their records name only by number."""
     connection.execute(
         """
         UPDATE outputs AS o SET device_id = d.device_id

@@ -24,23 +24,18 @@ _SET_OF_OP = """
 """
 
 
-def read_source(
-    db: Client, run: RunRef, file: str, *, set_id: int | None = None
-) -> list[str] | None:
-    """A file's lines as they were when the program ran; None if the dump lacks its text.
-
-    `set_id` chooses the process whose copy it is.
-    """
+def read_source(db: Client, run: RunRef, file: str, set_id: int | None) -> list[str] | None:
+    """Reads a file's lines from the dump, if it has them."""
     lines = db.value(_SOURCE, {"id": resolve(db, run).run_id, "file": file, "set": set_id})
     return None if lines is None else [line.rstrip("\r") for line in lines]
 
 
 def source_versions(db: Client, run: RunRef, file: str) -> Rows:
-    """A row for each different text of the file, with the file sets that hold it."""
+    """Lists the different texts that the run's processes had for a file."""
     return db.query(_VERSIONS, [resolve(db, run).run_id, file])
 
 
 def source_set(db: Client, run: RunRef, op_id: int) -> int | None:
-    """The file set whose source an op's stack points into."""
+    """Finds the file set whose source an op's stack points into."""
     set_id: int | None = db.value(_SET_OF_OP, [resolve(db, run).run_id, op_id])
     return set_id

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from archive.db.copy import update_rows
 from archive.db.database import Connection
@@ -28,12 +28,14 @@ _INSTALLED = re.compile(r"/(site|dist)-packages/")
 _TENSORFLOW = re.compile(r"(.*/)tensorflow/python/(debug|eager|framework|ops)\b")
 
 
-class _Source(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Source:
     path: str
     text_digest: bytes | None
 
 
-class _Frame(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Frame:
     source: _Source | None
     line: int | None
     function: str
@@ -41,7 +43,7 @@ class _Frame(NamedTuple):
 
 
 def user_paths(paths: Collection[str]) -> set[str]:
-    """Those of a run's source files that are the user's own."""
+    """Picks the user's own files from a run's source files."""
     spelt = {path: path.replace("\\", "/") for path in paths}
     # Whatever the folder that TensorFlow is installed in is called, it holds libraries.
     homes = tuple({found[1] for found in map(_TENSORFLOW.match, spelt.values()) if found})
@@ -61,6 +63,7 @@ def user_paths(paths: Collection[str]) -> set[str]:
 
 
 def find_user_frames(connection: Connection, run_id: int) -> None:
+    """Stores who owns each source file, and the innermost frame of the user's in each stack."""
     files = connection.execute(
         "SELECT set_id, seq, file_index, path, text_digest FROM source_files WHERE run_id = %s",
         [run_id],

@@ -1,12 +1,12 @@
 """What ran, and from which line: `executions` and `stack`."""
 
-from enum import StrEnum
 from itertools import groupby
 from typing import Annotated
 
 import typer
 
 from archive import parsing, text
+from archive.analysis.filters import ExecutionKind
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
@@ -15,11 +15,6 @@ from archive.db.rows import Row, Rows
 app = typer.Typer()
 SECTION = Section.READ
 POSITION = 30
-
-
-class Kind(StrEnum):
-    EAGER = "eager"
-    CALL = "call"
 
 
 @app.command()
@@ -35,7 +30,9 @@ def executions(
         bool,
         typer.Option("--nonfinite", "--non-finite", help="Only those that returned inf or NaN."),
     ] = False,
-    kind: Annotated[Kind | None, typer.Option(help="Only eager ops or only calls.")] = None,
+    kind: Annotated[
+        ExecutionKind | None, typer.Option(help="Only eager ops or only calls.")
+    ] = None,
     limit: options.LimitOption = None,
     format: options.FormatOption = Format.TABLE,
 ) -> None:
@@ -50,7 +47,7 @@ def executions(
             step=parsing.parse_steps(step),
             device=device,
             nonfinite=nonfinite,
-            kind=kind.value if kind else None,
+            kind=kind,
             limit=options.row_limit(limit, format, table_default=50),
         )
     where = [Column("set", "set_id"), Column("device", render=text.short_device)]

@@ -1,41 +1,27 @@
 """Time and memory within one run."""
 
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from archive import parsing, text
-from archive.analysis.filters import describe_steps
+from archive.analysis.profiles.choices import Grouping, Ranking
+from archive.analysis.profiles.report import TIME_PARTS, describe_typical_step
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
-from archive.db.rows import Row, Rows
+from archive.db.rows import Rows
 
 app = typer.Typer()
 SECTION = Section.READ
 POSITION = 40
 
-_PARTS = (("host", "host_us"), ("kernel", "kernel_us"), ("copy", "copy_us"))
-
-
-class By(StrEnum):
-    OP = "op"
-    TYPE = "type"
-    SCOPE = "scope"
-    DEVICE = "device"
-
-
-class Sort(StrEnum):
-    TIME = "time"
-    MEMORY = "memory"
-
 
 @app.command()
 def profile(
     run: options.RunArgument,
-    by: Annotated[By, typer.Option(help="What to add up within each step.")] = By.OP,
-    sort: Annotated[Sort, typer.Option(help="What to rank by.")] = Sort.TIME,
+    by: Annotated[Grouping, typer.Option(help="What to add up within each step.")] = Grouping.OP,
+    sort: Annotated[Ranking, typer.Option(help="What to rank by.")] = Ranking.TIME,
     depth: Annotated[
         int,
         typer.Option(metavar="N", min=1, max=100, help="How many levels of a name are a scope."),
@@ -54,8 +40,8 @@ def profile(
         found = archive.resolve(run)
         rows = archive.profile(
             found,
-            by=by.value,
-            sort=sort.value,
+            by=by,
+            sort=sort,
             step=steps,
             device=device,
             depth=depth,
@@ -65,45 +51,28 @@ def profile(
             output.print_rows(rows, format)
             return
         typical = archive.typical_step(found, step=steps)
-    has_warmed_up = step is None and typical["profiles"] > 1 and typical["first_step"] is not None
-    output.print_report(_overview(typical, ", without warm-up" if has_warmed_up else ""))
+    output.print_report(describe_typical_step(typical, is_whole_run=step is None))
     output.say()
     output.print_rows(rows, format, _columns(rows, by, typical["sampled_profiles"]))
 
 
-def _overview(step: Row, note: str) -> list[tuple[str, str | None]]:
-    span = text.duration(step["step_us"])
-    if step["profiles"] > 1:
-        low, high = text.duration(step["step_p25_us"]), text.duration(step["step_p75_us"])
-        span += f", the median of {step['profiles']:,} (middle half {low} to {high})"
-    sums = [f"{name} {text.duration(step[c])}" for name, c in _PARTS if step[c] is not None]
-    memory = [
-        f"{text.size(step[column])} {what}"
-        for column, what in (("peak_bytes", "at the peak"), ("allocated_bytes", "allocated in all"))
-        if step[column] is not None
-    ]
-    return [
-        ("profiled", describe_steps(step["first_step"], step["last_step"]) + note),
-        ("step time", span),
-        ("sum of ops", f"{', '.join(sums)} (ops can overlap)" if sums else None),
-        ("memory", ", ".join(memory) or "not traced"),
-    ]
-
-
-def _columns(rows: Rows, by: By, profiles: int) -> list[Column]:
+def _columns(rows: Rows, by: Grouping, profiles: int) -> list[Column]:
     def if_varied(*columns: Column) -> list[Column]:
         return [column for column in columns if len(set(column.values(rows))) > 1]
 
     device = Column("device", render=text.short_device)
-    if by is By.OP:
+    if by is Grouping.OP:
         columns = [Column("op", "op_name"), Column("type", "op_type", minor=True)]
         columns += if_varied(Column("graph"), device)
-    elif by is By.DEVICE:
+    elif by is Grouping.DEVICE:
         columns = [*if_varied(Column("machine", "host")), device, Column("ops")]
     else:
-        columns = [Column(by.value, "op_type" if by is By.TYPE else "scope"), Column("ops")]
+        columns = [Column(by.value, "op_type" if by is Grouping.TYPE else "scope"), Column("ops")]
     if any(row["kernel_us"] is not None or row["copy_us"] is not None for row in rows):
-        columns += [Column(name, source, text.duration, optional=True) for name, source in _PARTS]
+        columns += [
+            Column(name, source, text.duration, optional=True)
+            for name, source in TIME_PARTS.items()
+        ]
     else:
         columns.append(Column("time", "time_us", text.duration))
     columns.append(Column("allocated", "allocated_bytes", text.size, optional=True, minor=True))

@@ -1,6 +1,5 @@
 """The tensors of a run, and their values."""
 
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,6 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from archive import parsing, text
+from archive.analysis.filters import TensorKind
+from archive.analysis.tensors.descriptions import (
+    brief_health,
+    tensor_name,
+    tensor_type,
+    why_no_value,
+)
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format
@@ -22,13 +28,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 SECTION = Section.READ
 POSITION = 20
-
-_COUNTS = (("nan_count", "NaN"), ("pos_inf_count", "+inf"), ("neg_inf_count", "-inf"))
-
-
-class Kind(StrEnum):
-    GRAPH = "graph"
-    EAGER = "eager"
 
 
 @app.command()
@@ -47,7 +46,9 @@ def tensors(
     nonfinite: Annotated[
         bool, typer.Option("--nonfinite", "--non-finite", help="Only those with inf or NaN.")
     ] = False,
-    kind: Annotated[Kind | None, typer.Option(help="Only graph or only eager tensors.")] = None,
+    kind: Annotated[
+        TensorKind | None, typer.Option(help="Only graph or only eager tensors.")
+    ] = None,
     seq: Annotated[
         int | None, typer.Option(metavar="N", min=0, help="The record with this position.")
     ] = None,
@@ -75,7 +76,7 @@ def tensors(
             step=parsing.parse_steps(step),
             device=device,
             nonfinite=nonfinite,
-            kind=kind.value if kind else None,
+            kind=kind,
             seq=seq,
             limit=1 if save else options.row_limit(limit, format, table_default=5 if value else 50),
         )
@@ -103,8 +104,6 @@ def _print_list(rows: Rows, format: Format, called: list[list[str]]) -> None:
 
 
 def _columns(rows: Rows, needs_graph: bool) -> list[Column]:
-    from archive.analysis.tensors.queries import tensor_name
-
     ops = {(tensor["graph"], tensor["op_name"]) for tensor in rows}
     names_repeat = len(ops) > len({name for _, name in ops})
     devices_vary = len(set(rows.column("device")) - {None}) > 1
@@ -115,8 +114,8 @@ def _columns(rows: Rows, needs_graph: bool) -> list[Column]:
         Column("tensor", tensor_name),
         *([Column("graph")] if names_repeat or needs_graph else []),
         *([Column("device", render=text.short_device, minor=True)] if devices_vary else []),
-        Column("type", _type, optional=True, minor=True),
-        Column("health", _health),
+        Column("type", tensor_type, optional=True, minor=True),
+        Column("health", brief_health),
         Column("line", _line, optional=True, minor=True),
         Column("min", "minimum", rounded, optional=True, minor=True),
         Column("max", "maximum", rounded, optional=True, minor=True),
@@ -128,27 +127,8 @@ def _line(tensor: Row) -> str | None:
     return text.code_place(tensor["file"], tensor["line"]) if tensor["file"] else None
 
 
-def _type(tensor: Row) -> str | None:
-    """float32[4,3]; float32 x12 where only the number of elements was recorded."""
-    dtype, shape, count = tensor["dtype"], tensor["shape"], tensor["element_count"]
-    if shape is None and tensor["rank"] == 0:
-        shape = []
-    if shape is not None:
-        return f"{dtype or ''}[{','.join('?' if size < 0 else str(size) for size in shape)}]"
-    return dtype if count is None else f"{dtype or ''} x{count}".lstrip()
-
-
-def _health(tensor: Row) -> str:
-    if not tensor["is_nonfinite"]:
-        return "unknown" if tensor["is_nonfinite"] is None else "finite"
-    found = [f"{tensor[column]} {name}" for column, name in _COUNTS if tensor[column]]
-    return ", ".join(found) or "inf or NaN"
-
-
 def _print_values(archive: "Archive", rows: Rows) -> None:
     import numpy as np
-
-    from archive.analysis.tensors.queries import tensor_name, why_no_value
 
     if rows and "FULL_TENSOR" not in rows.column("mode"):
         raise UsageError(f"These tensors have no values: {why_no_value(rows[0])}.")
@@ -156,7 +136,13 @@ def _print_values(archive: "Archive", rows: Rows) -> None:
         if index:
             output.say()
         step = None if tensor["step"] is None else f"step {tensor['step']}"
-        facts = (step, f"seq {tensor['seq']}", tensor["graph"], _type(tensor), _health(tensor))
+        facts = (
+            step,
+            f"seq {tensor['seq']}",
+            tensor["graph"],
+            tensor_type(tensor),
+            brief_health(tensor),
+        )
         output.say("  ".join([tensor_name(tensor), *filter(None, facts)]))
         try:
             array = _array(archive, tensor)
@@ -171,7 +157,7 @@ def _print_values(archive: "Archive", rows: Rows) -> None:
 
 
 def _array(archive: "Archive", tensor: Row) -> "NDArray[Any]":
-    """Numbers in a type that NumPy prints well, and strings unpadded."""
+    """Reads a value, with numbers in a type that NumPy prints well and strings unpadded."""
     return archive.value(tensor, portable=tensor["dtype"] != "string")
 
 
@@ -180,7 +166,7 @@ def _with_values(archive: "Archive", rows: Rows) -> Rows:
 
     def listed(tensor: Row) -> Any:
         try:
-            return _plain(_array(archive, tensor).tolist())
+            return _jsonable(_array(archive, tensor).tolist())
         except UsageError as error:
             notices[str(error)] = None
             return None
@@ -191,9 +177,9 @@ def _with_values(archive: "Archive", rows: Rows) -> Rows:
     )
 
 
-def _plain(value: Any) -> Any:
+def _jsonable(value: Any) -> Any:
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_jsonable(item) for item in value]
     if isinstance(value, complex):
         return {"real": value.real, "imag": value.imag}
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
@@ -201,8 +187,6 @@ def _plain(value: Any) -> Any:
 
 def _save(archive: "Archive", rows: Rows, path: Path) -> None:
     import numpy as np
-
-    from archive.analysis.tensors.queries import tensor_name
 
     if not rows:
         raise UsageError(rows.notices[0])

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from archive.analysis.filters import step_bounds
+from archive.analysis.profiles.choices import Grouping, Ranking
 from archive.web import failures, highlighting, links, overview
 from archive.web.parameters import Depth, Microseconds, Number, Offset, OpId, StepRange, steps_of
 from archive.web.pool import Borrowed
@@ -19,7 +19,7 @@ _SOURCE_LINES = 2000
 
 @router.get("/run")
 def by_name(archive: Borrowed, name: str) -> Response:
-    """For scripts that know only a name, which may be anything that a path cannot carry."""
+    """Redirects to a run by its name, which may hold what a path cannot carry."""
     with links.into(archive):
         return RedirectResponse(links.run_url(archive.resolve(name).run_id))
 
@@ -112,8 +112,8 @@ def source(
 def profile(
     archive: Borrowed,
     run: str,
-    by: Literal["op", "type", "scope", "device"] = "op",
-    sort: Literal["time", "memory"] = "time",
+    by: Grouping = Grouping.OP,
+    sort: Ranking = Ranking.TIME,
     depth: Depth = 1,
     step: StepRange = "",
     offset: Offset = 0,
@@ -129,7 +129,7 @@ def profile(
             run_id, by=by, sort=sort, depth=depth, step=chosen, limit=_PROFILE_ROWS, offset=offset
         ),
         step_times=archive.step_times(run_id),
-        steps=step_bounds(chosen),
+        steps=chosen,
         query={"by": by, "sort": sort, "depth": depth, "step": step},
         offset=offset,
         page_size=_PROFILE_ROWS,

@@ -5,9 +5,9 @@ that later records contradict, so that they end as they would have in one ingest
 """
 
 from archive.analysis.tensors.steps.call_ops import merge_call_ops
-from archive.analysis.tensors.steps.executions import restep_executions
+from archive.analysis.tensors.steps.executions import correct_execution_steps
 from archive.analysis.tensors.steps.functions import find_functions
-from archive.analysis.tensors.steps.traces import restep_traces
+from archive.analysis.tensors.steps.traces import correct_trace_steps
 from archive.db.copy import update_rows
 from archive.db.database import Connection
 from archive.db.tables.dumps import debugged_graphs
@@ -25,6 +25,6 @@ def assign_steps(connection: Connection, run_id: int) -> None:
         of_graphs = list(functions.of_graphs.items())
         update_rows(connection, debugged_graphs, run_id, ["graph_id"], ["function_id"], of_graphs)
         for (set_id,) in sets:
-            restep_executions(connection, run_id, set_id, functions)
-            restep_traces(connection, run_id, set_id)
+            correct_execution_steps(connection, run_id, set_id, functions)
+            correct_trace_steps(connection, run_id, set_id)
         connection.execute("SET LOCAL enable_nestloop TO DEFAULT")

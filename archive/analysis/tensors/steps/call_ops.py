@@ -29,7 +29,7 @@ _COMBINED = {
 
 
 def dispatch_frames(connection: Connection, run_id: int) -> set[int]:
-    """The frames of the code with which TensorFlow traces and calls functions."""
+    """Finds the frames of the code with which TensorFlow traces and calls functions."""
     found = connection.execute(
         "SELECT frame_id FROM stack_frames JOIN source_files USING (run_id, set_id, file_index)"
         " WHERE run_id = %s AND path ~ %s",
@@ -41,6 +41,7 @@ def dispatch_frames(connection: Connection, run_id: int) -> set[int]:
 def call_op_id(
     op_type: str, graph_id: str | None, frame_ids: Iterable[int], dispatch: Collection[int]
 ) -> int:
+    """Derives a call's op id from its stack, without the frames in `dispatch`."""
     place = (each for each in frame_ids if each not in dispatch)
     return ids.content_id("call", op_type, graph_id or "", *place)
 
@@ -102,12 +103,12 @@ def _merge_outputs(
 
 
 def _combined(parts: Sequence[Record]) -> list[Any]:
-    """One row of outputs for several, of which the earliest comes first."""
+    """Combines several rows of `outputs`, the earliest first, into one."""
     row = dict(parts[0])
     for name, combine in _COMBINED.items():
         if known := [part[name] for part in parts if part[name] is not None]:
             row[name] = combine(known)  # type: ignore[operator]
-    return [row[column.name] for column in outputs.columns]
+    return [row[name] for name in _OUTPUT_COLUMNS]
 
 
 def _replace_ids(

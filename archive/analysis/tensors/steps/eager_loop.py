@@ -8,7 +8,6 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 # The loop is learnt from this many executions, and then holds for the rest of the file.
 HEAD_EXECUTIONS = 20_000
@@ -20,7 +19,10 @@ _WEIGHT_UPDATES = (
 )
 
 
-class Executed(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Executed:
+    """One eager op or call, as far as finding the loop needs it."""
+
     # For a call, the id of its function, whichever trace ran.
     op_id: int
     op_type: str
@@ -29,7 +31,7 @@ class Executed(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Loop:
-    """A step begins at every `period`-th execution of the op `opener`."""
+    """A training loop. A step begins at every `period`-th execution of the op `opener`."""
 
     opener: int
     period: int
@@ -53,6 +55,7 @@ def is_call(op_type: str) -> bool:
 
 
 def find_loop(head: Sequence[Executed]) -> Loop | None:
+    """Finds the loop in a file's first executions, if they have one."""
     marks = _weight_updates(head) or _busiest_calls(head) or _outermost_turns(head)
     if not marks:
         return None
@@ -71,7 +74,7 @@ def find_loop(head: Sequence[Executed]) -> Loop | None:
 
 
 def _positions(keys: Iterable[Hashable | None]) -> list[list[int]]:
-    """Where each key occurs, in order of first appearance."""
+    """Lists where each key occurs, in order of first appearance."""
     positions = defaultdict(list)
     for position, key in enumerate(keys):
         if key is not None:

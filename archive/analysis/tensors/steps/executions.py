@@ -22,7 +22,7 @@ _ROWS_PER_FETCH = 100_000
 def read_head(
     connection: Connection, run_id: int, set_id: int, functions: Functions
 ) -> list[Executed]:
-    """The stored executions from which the loop is learnt."""
+    """Reads the first executions, from which the loop is learnt."""
     head = connection.execute(
         "SELECT op_id, input_tensor_ids[1] FROM executions"
         " WHERE run_id = %s AND set_id = %s ORDER BY seq LIMIT %s",
@@ -47,10 +47,10 @@ def save_loop(connection: Connection, run_id: int, set_id: int, loop: Loop | Non
     )
 
 
-def restep_executions(
+def correct_execution_steps(
     connection: Connection, run_id: int, set_id: int, functions: Functions
 ) -> None:
-    """Needs a transaction."""
+    """Numbers a file set's calls and eager ops anew. It needs a transaction."""
     scope = (connection, run_id, set_id)
     known = _executed_ops(*scope, functions)
     regrouped, moved = _renumber_calls(*scope, known)
@@ -68,7 +68,7 @@ def restep_executions(
 def _executed_ops(
     connection: Connection, run_id: int, set_id: int, functions: Functions
 ) -> dict[int, tuple[int, str]]:
-    """By op: what stands for it in the loop, which for a call is its function, and its type."""
+    """Gives each op's id in the loop, which for a call is its function's, and its type."""
     found = connection.execute(
         "SELECT op_id, kind, op_type, graph_id FROM ops"
         " WHERE run_id = %s AND kind IN ('eager', 'call')",
@@ -83,7 +83,7 @@ def _executed_ops(
 def _renumber_calls(
     connection: Connection, run_id: int, set_id: int, known: Mapping[int, tuple[int, str]]
 ) -> tuple[bool, dict[int, int | None]]:
-    """Returns whether any call changed, and the new steps by seq."""
+    """Counts each function's calls. Returns whether any changed, and the new steps by seq."""
     counts: Counter[int] = Counter()
     changed = []
     moved: dict[int, int | None] = {}

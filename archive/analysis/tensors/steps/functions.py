@@ -9,7 +9,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from archive.analysis.tensors.steps.call_ops import dispatch_frames
 from archive.db import ids
@@ -22,6 +21,8 @@ _BACKWARD = re.compile(r"(?:__inference_)?__backward_(.*)_\d+_(\d{1,18})", re.DO
 
 @dataclass(frozen=True)
 class Functions:
+    """The id of the function that each graph and each call belongs to."""
+
     of_graphs: Mapping[str, int]
     # By file set and op type, for the calls that name no graph.
     of_taped_calls: Mapping[tuple[int, str], int]
@@ -46,7 +47,8 @@ class _Trace:
     variables: set[int] = field(default_factory=set)
 
 
-class _FirstCall(NamedTuple):
+@dataclass(frozen=True)
+class _FirstCall:
     set_id: int
     seq: int
     wall_time: float
@@ -56,7 +58,7 @@ class _FirstCall(NamedTuple):
 
 
 def find_functions(connection: Connection, run_id: int) -> Functions:
-    """A function's id is derived from the id of its first graph."""
+    """Groups a run's graphs into functions, each with an id derived from its first graph's."""
     graphs = connection.execute(
         "SELECT graph_id, set_id, name, wall_time FROM debugged_graphs WHERE run_id = %s"
         " ORDER BY set_id, seq",
@@ -65,29 +67,29 @@ def find_functions(connection: Connection, run_id: int) -> Functions:
     traces: dict[str, _Trace] = {}
     for row in graphs:
         traces.setdefault(row[0], _Trace(*row))
-    namesakes: dict[tuple[int, str], list[_Trace]] = defaultdict(list)
+    same_named: dict[tuple[int, str], list[_Trace]] = defaultdict(list)
     for trace in traces.values():
-        namesakes[trace.set_id, trace.name].append(trace)
+        same_named[trace.set_id, trace.name].append(trace)
     calls = _first_calls(connection, run_id)
-    repeated = [each for each in namesakes.values() if len(each) > 1 and each[0].name]
-    if in_doubt := {trace.graph_id: trace for each in repeated for trace in each}:
-        of_doubt = [call for call in calls if call.graph_id in in_doubt]
-        _read_stacks(connection, run_id, in_doubt, of_doubt)
-        _read_variables(connection, run_id, in_doubt, of_doubt)
+    repeated = [each for each in same_named.values() if len(each) > 1 and each[0].name]
+    if ambiguous := {trace.graph_id: trace for each in repeated for trace in each}:
+        their_calls = [call for call in calls if call.graph_id in ambiguous]
+        _read_stacks(connection, run_id, ambiguous, their_calls)
+        _read_variables(connection, run_id, ambiguous, their_calls)
     of_graphs = {
         trace.graph_id: ids.function_id(function[0].graph_id)
-        for each in namesakes.values()
+        for each in same_named.values()
         for function in _group(each)
         for trace in function
     }
-    return Functions(of_graphs, _of_taped_calls(calls, namesakes, of_graphs))
+    return Functions(of_graphs, _of_taped_calls(calls, same_named, of_graphs))
 
 
-def _group(namesakes: Iterable[_Trace]) -> list[list[_Trace]]:
+def _group(same_named: Iterable[_Trace]) -> list[list[_Trace]]:
     functions: list[list[_Trace]] = []
     # Those that were retraced before another began, as the models of earlier folds are.
     superseded: set[_Trace] = set()
-    for trace in namesakes:
+    for trace in same_named:
         candidates = [] if trace.is_first else functions
         if trace.is_first is None:
             candidates = [each for each in functions if _shares_caller(trace, each)]
@@ -121,7 +123,7 @@ def _overlap(one: set[int], other: set[int]) -> float:
 
 
 def _first_calls(connection: Connection, run_id: int) -> list[_FirstCall]:
-    """The first call of each op, in order."""
+    """Reads the first call of each op, in order."""
     rows = connection.execute(
         "SELECT set_id, seq, wall_time, op_type, graph_id, stack_id FROM ops JOIN ("
         "  SELECT op_id, set_id, min(seq) AS seq, min(wall_time) AS wall_time FROM calls"
@@ -135,6 +137,7 @@ def _first_calls(connection: Connection, run_id: int) -> list[_FirstCall]:
 def _read_stacks(
     connection: Connection, run_id: int, traces: Mapping[str, _Trace], calls: Sequence[_FirstCall]
 ) -> None:
+    """Notes each trace's lines and callers, and whether it began its function."""
     frames = connection.execute(
         "SELECT frame_id, function, path FROM stack_frames"
         " JOIN source_files USING (run_id, set_id, file_index) WHERE run_id = %s",
@@ -186,7 +189,7 @@ def _read_stacks(
 def _read_variables(
     connection: Connection, run_id: int, traces: Mapping[str, _Trace], calls: Sequence[_FirstCall]
 ) -> None:
-    """A call's inputs include the handles of the variables that its function uses."""
+    """Notes the variables that each trace uses, whose handles are among its call's inputs."""
     if not calls:
         return
     makers = connection.execute(
@@ -214,19 +217,23 @@ def _read_variables(
 
 def _of_taped_calls(
     calls: Iterable[_FirstCall],
-    namesakes: Mapping[tuple[int, str], Sequence[_Trace]],
+    same_named: Mapping[tuple[int, str], Sequence[_Trace]],
     of_graphs: Mapping[str, int],
 ) -> dict[tuple[int, str], int]:
-    """Under a gradient tape, a trace runs as `__forward_f_7`, and its gradient as a function
-    that is numbered right after that. The gradients of a function count apart from it."""
+    """Finds the functions of calls that were made under a gradient tape.
+
+    There a trace runs as `__forward_f_7`, and its gradient as a function that is numbered right
+    after that. The gradients of a function count apart from it.
+    """
     found: dict[tuple[int, str], int] = {}
     forwards: dict[tuple[int, str], dict[int, int]] = defaultdict(dict)
-    for set_id, _, called_at, op_type, graph_id, _ in calls:
-        if graph_id or (set_id, op_type) in found:
+    for call in calls:
+        set_id, op_type = call.set_id, call.op_type
+        if call.graph_id or (set_id, op_type) in found:
             continue
         if forward := _FORWARD.fullmatch(op_type):
-            built = [t for t in namesakes.get((set_id, forward[1]), ()) if t.built_at <= called_at]
-            if built:
+            traces = same_named.get((set_id, forward[1]), ())
+            if built := [trace for trace in traces if trace.built_at <= call.wall_time]:
                 found[set_id, op_type] = function_id = of_graphs[built[-1].graph_id]
                 forwards[set_id, forward[1]][int(forward[2])] = function_id
         elif backward := _BACKWARD.fullmatch(op_type):

@@ -41,7 +41,7 @@ class _Port:
 
 
 class TraceSteps:
-    """Give it the traces of one file set in order, starting from what `recall` was told."""
+    """Assigns steps to one file set's traces, given in order. `recall` resumes an earlier count."""
 
     def __init__(self, connection: Connection, run_id: int, set_id: int) -> None:
         calls = connection.execute(
@@ -84,6 +84,7 @@ class TraceSteps:
         self._tail_passes: dict[int | None, Counter[str]] = defaultdict(Counter)
 
     def port(self, graph_id: str, op_name: str, slot: int) -> int:
+        """Gives the number by which the other methods know an op output."""
         number = self._port_numbers.setdefault((graph_id, op_name, slot), len(self._ports))
         if number == len(self._ports):
             if graph_id not in self._graph_ports:
@@ -105,7 +106,7 @@ class TraceSteps:
             self._count_in_tail(port, in_tail)
 
     def assign(self, ports: Ints, wall_times: Floats) -> tuple[Ints, Ints]:
-        """Each trace's step and the seq of its call, or UNKNOWN."""
+        """Gives each trace's step and the seq of its call, or UNKNOWN."""
         windows = np.searchsorted(self._call_times, wall_times)
         steps, call_seqs = self._call_steps[windows], self._call_seqs[windows]
         in_tail = call_seqs == UNKNOWN
@@ -119,7 +120,7 @@ class TraceSteps:
         return steps, call_seqs
 
     def basis(self) -> list[int]:
-        """Two hashes of what the steps so far rest on: all of them, and those of the tail."""
+        """Hashes what the steps so far depend on: once for all, and once for the tail's."""
         ports = Counter(self._ports)
         datasets = (port.graph_id for port in ports if port.role is Role.DATASET)
         roles = (
@@ -175,7 +176,7 @@ class TraceSteps:
         return _Port(graph_id, Role.UNCOUNTABLE, None)
 
     def _lineage(self, graph_id: str | None) -> Iterator[str]:
-        """The graph and those it was built in, as far as they are recorded."""
+        """Yields the graph and those it was built in, as far as they are recorded."""
         for _ in self._graphs:
             if graph_id is None or graph_id not in self._graphs:
                 return

@@ -11,10 +11,10 @@ from archive.db.copy import update_rows
 from archive.db.database import Connection
 from archive.db.tables.tensors import outputs
 
-_RESTEP_ROWS = 100_000
+_ROWS_PER_FETCH = 100_000
 
 
-def restep_traces(connection: Connection, run_id: int, set_id: int) -> None:
+def correct_trace_steps(connection: Connection, run_id: int, set_id: int) -> None:
     """Gives stored traces the steps they would have had if today's calls and graphs came first."""
     scope = (connection, run_id, set_id)
     [(stored_basis,)] = connection.execute(
@@ -50,20 +50,20 @@ def _reassign(
     port_of_output: Mapping[int, int],
     tail_only: bool,
 ) -> tuple[Counter[int], bool]:
-    """Returns how many traces of each output remain in the tail, and whether a step changed."""
+    """Stores the new steps. Returns each output's traces in the tail, and whether any moved."""
     scope = "run_id = %(run)s AND output_id = ANY(%(outputs)b::int[])"
     if tail_only:
         scope += " AND execution_seq IS NULL"
     parameters = {"run": run_id, "outputs": list(port_of_output)}
     tail_counts: Counter[int] = Counter()
     has_moved = False
-    with connection.cursor("restep", binary=True) as stored:
+    with connection.cursor("trace_steps", binary=True) as stored:
         stored.execute(
             "SELECT wall_time, output_id, seq, coalesce(step, -1), coalesce(execution_seq, -1)"
             f" FROM tensors WHERE {scope} ORDER BY seq",
             parameters,
         )
-        while rows := stored.fetchmany(_RESTEP_ROWS):
+        while rows := stored.fetchmany(_ROWS_PER_FETCH):
             wall_times, output_ids, seqs, old_steps, old_calls = map(np.array, zip(*rows))  # noqa: B905
             ports = np.array([port_of_output[each] for each in output_ids.tolist()])
             new_steps, new_calls = steps.assign(ports, wall_times)
@@ -85,7 +85,7 @@ def _reassign(
 def stored_ports(
     steps: TraceSteps, connection: Connection, run_id: int, set_id: int
 ) -> list[tuple[int, int, int, int]]:
-    """Each traced output's id, its port in `steps`, and its traces: in all, and in the tail."""
+    """Lists each traced output's id, its port in `steps`, and its traces in all and in the tail."""
     stored = connection.execute(
         "SELECT output_id, graph_id, op_name, slot, tensor_count, tail_count"
         " FROM outputs AS o JOIN ops USING (run_id, op_id)"

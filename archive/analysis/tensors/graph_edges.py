@@ -1,13 +1,12 @@
-"""The inputs and consumers of a graph op, seen through the ops that only hand a tensor on."""
+"""The inputs and consumers of a graph op, seen through the ops that only pass a tensor on."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from archive.db.client import Params
-from archive.db.rows import Row, Rows
+from archive.db.client import Client
+from archive.db.rows import Row
 
 # Each gives its n-th input as its n-th output. TensorFlow never records the first two.
-_HAND_ON = ("Identity", "IdentityN", "StopGradient", "Snapshot")
+_PASS_THROUGH = ("Identity", "IdentityN", "StopGradient", "Snapshot")
 
 _IS_RECORDED = "EXISTS (SELECT FROM outputs AS o WHERE o.run_id = e.run_id AND o.op_id = e.{})"
 _INPUTS = f"""
@@ -49,47 +48,52 @@ class Neighbour:
 
 
 @dataclass(frozen=True)
-class Wiring:
-    query: Callable[[str, Params], Rows]
+class GraphEdges:
+    """Follows the edges of one run's graphs."""
+
+    db: Client
     run_id: int
 
     def inputs(self, op_id: int) -> list[Neighbour]:
-        return [self._behind(edge) for edge in self.query(_INPUTS, [self.run_id, op_id])]
+        return [self._producer(edge) for edge in self.db.query(_INPUTS, [self.run_id, op_id])]
 
     def consumers(self, op_id: int, slot: int | None) -> list[Neighbour]:
         found: dict[int, Neighbour] = {}
-        pending = [(edge, None) for edge in self.query(_CONSUMERS, [self.run_id, op_id, slot])]
+        pending = [(edge, None) for edge in self._edges_from(op_id, slot)]
         seen = set()
         for edge, through in pending:
             output = (edge["op_id"], edge["input_position"])
             if output in seen:
                 continue
             seen.add(output)
-            if _only_hands_on(edge) and (beyond := self.query(_CONSUMERS, [self.run_id, *output])):
+            if _is_pass_through(edge) and (beyond := self._edges_from(*output)):
                 pending += [(each, through or edge["op_name"]) for each in beyond]
             else:
                 # A function hands each of its results to an Identity that nothing consumes.
-                is_result = _only_hands_on(edge) and edge["op_type"] == "Identity"
+                is_result = _is_pass_through(edge) and edge["op_type"] == "Identity"
                 found.setdefault(edge["op_id"], _neighbour(edge, through, is_result))
         return sorted(found.values(), key=lambda each: each.op_name)
 
     def results(self, graph_id: str) -> list[int]:
-        """The ops that hold what a function returns, in order."""
-        return self.query(_RESULTS, {"id": self.run_id, "graph": graph_id}).column("op_id")
+        """Lists the ops that hold what a function returns, in order."""
+        return self.db.query(_RESULTS, {"id": self.run_id, "graph": graph_id}).column("op_id")
 
-    def _behind(self, edge: Row) -> Neighbour:
+    def _edges_from(self, op_id: int, slot: int | None) -> list[Row]:
+        return list(self.db.query(_CONSUMERS, [self.run_id, op_id, slot]))
+
+    def _producer(self, edge: Row) -> Neighbour:
         through, seen = None, set()
-        while _only_hands_on(edge) and edge["op_id"] not in seen:
+        while _is_pass_through(edge) and edge["op_id"] not in seen:
             seen.add(edge["op_id"])
-            inputs = self.query(_INPUTS, [self.run_id, edge["op_id"]])
+            inputs = self.db.query(_INPUTS, [self.run_id, edge["op_id"]])
             if edge["slot"] >= len(inputs):
                 break
             edge, through = inputs[edge["slot"]], through or edge["op_name"]
         return _neighbour(edge, through)
 
 
-def _only_hands_on(op: Row) -> bool:
-    return op["op_type"] in _HAND_ON and not op["is_recorded"]
+def _is_pass_through(op: Row) -> bool:
+    return op["op_type"] in _PASS_THROUGH and not op["is_recorded"]
 
 
 def _neighbour(edge: Row, through: str | None, is_result: bool = False) -> Neighbour:

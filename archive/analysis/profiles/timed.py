@@ -1,0 +1,55 @@
+"""The profiles of a run that have timings, as every question about time starts from them."""
+
+from dataclasses import dataclass, fields
+from enum import StrEnum
+
+from archive.db.database import Connection
+
+
+class Role(StrEnum):
+    """What a profiled step counts as."""
+
+    TYPICAL = "typical"
+    WARM_UP = "warm_up"
+    OTHER = "other"
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """A row of the table `profiles`."""
+
+    profile_id: int
+    position: int
+    step: int | None
+    role: str | None
+    host: str | None
+    is_capture: bool
+    op_set_id: int | None
+    node_stats: int
+    start_ns: int | None
+    span_us: float | None
+    host_us: float | None
+    kernel_us: float | None
+    copy_us: float | None
+    peak_bytes: int | None
+    allocated_bytes: int | None
+
+
+_TIMED = f"""
+    SELECT {", ".join(field.name for field in fields(Profile))} FROM profiles
+    WHERE run_id = %s AND node_stats > 0 ORDER BY position
+"""
+_HAS_DEBUGGER_OPS = """
+    SELECT FROM ops
+    WHERE run_id = %s AND kind = 'profiled' AND op_type ~ '^Debug(Identity|NumericSummary)' LIMIT 1
+"""
+
+
+def timed_profiles(connection: Connection, run_id: int) -> list[Profile]:
+    """Reads the profiles that have timings, in order of time."""
+    return [Profile(*row) for row in connection.execute(_TIMED, [run_id])]
+
+
+def was_debugged(connection: Connection, run_id: int) -> bool:
+    """Tells whether the debugger's ops, and so its delays, are in the run's timings."""
+    return bool(connection.execute(_HAS_DEBUGGER_OPS, [run_id]).rowcount)
