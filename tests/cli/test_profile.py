@@ -57,11 +57,14 @@ def test_memory_is_ranked_and_not_summed_over_steps(listed):
     assert rows[0]["allocated_bytes"] == max(filter(None, sizes.values()))
 
 
-def test_times_taken_under_the_debugger_say_so(run, db_url, tmp_path):
-    timed = node_row("x/Debug", label="x/Debug = DebugIdentityV2(x)")
+@pytest.mark.parametrize("op_type", ["DebugIdentityV2", "DebugNumericSummary"])
+def test_times_taken_under_the_debugger_say_so(run, archive, db_url, tmp_path, op_type):
+    timed = node_row("x/Debug", label=f"x/Debug = {op_type}(x)")
     (tmp_path / "1.pb").write_bytes(step_stats(("/device:CPU:0", timed)).SerializeToString())
     tfarchive("ingest", tmp_path, db=db_url)
 
+    bases = archive.sql("SELECT DISTINCT basis FROM run_figures").column("basis")
+    assert bases == ["RunMetadata with the debugger on"]
     assert "debugger was on" in tfarchive("profile", "latest", db=db_url).stderr
     assert "debugger" not in run("profile", "rm_fast").stderr
 

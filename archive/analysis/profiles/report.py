@@ -3,13 +3,14 @@
 from archive import text
 from archive.analysis.filters import describe_steps
 from archive.db.rows import Row
+from archive.text.lines import Line, labelled
 
 # The parts of an op's time, each with its column.
 TIME_PARTS = {"host": "host_us", "kernel": "kernel_us", "copy": "copy_us"}
 
 
-def describe_typical_step(step: Row, *, is_whole_run: bool) -> list[tuple[str, str | None]]:
-    """Gives the labelled lines for a row of `Archive.typical_step`."""
+def describe_typical_step(step: Row, *, is_whole_run: bool) -> list[Line]:
+    """Describes a row of `Archive.typical_step`."""
     profiled = describe_steps(step["first_step"], step["last_step"])
     span = text.duration(step["step_us"])
     if step["profiles"] > 1:
@@ -28,8 +29,8 @@ def describe_typical_step(step: Row, *, is_whole_run: bool) -> list[tuple[str, s
         if step[column] is not None
     ]
     return [
-        ("profiled", profiled),
-        ("step time", span),
-        ("sum of ops", f"{', '.join(sums)} (ops can overlap)" if sums else None),
-        ("memory", ", ".join(memory) or "not traced"),
+        Line("profiled", [profiled]),
+        Line("step time", [span]),
+        *labelled("sum of ops", [f"{', '.join(sums)} (ops can overlap)" if sums else None]),
+        Line("memory", [", ".join(memory) or "not traced"]),
     ]

@@ -51,7 +51,7 @@ def profile(
             output.print_rows(rows, format)
             return
         typical = archive.typical_step(found, step=steps)
-    output.print_report(describe_typical_step(typical, is_whole_run=step is None))
+    output.print_lines(describe_typical_step(typical, is_whole_run=step is None))
     output.say()
     output.print_rows(rows, format, _columns(rows, by, typical["sampled_profiles"]))
 
