@@ -397,7 +397,7 @@ class Archive:
         self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = None
     ) -> Rows:
         """The rows of the SQL function. Their notices tell of a crash, and what the run hides."""
-        return nonfinite_origins(self._db, run, baseline, limit=limit)
+        return nonfinite_origins(self._db, run, baseline, limit)
 
     def recurring_faults(
         self,
@@ -409,9 +409,7 @@ class Archive:
         offset: int = 0,
     ) -> Rows:
         """Faults by op type and line, the commonest first; with `run`, those that it has."""
-        return recurring_faults(
-            self._db, run=run, op_type=op_type, min_runs=min_runs, limit=limit, offset=offset
-        )
+        return recurring_faults(self._db, run, op_type, min_runs, limit, offset)
 
     def fault_verdicts(self, run_ids: Iterable[int]) -> dict[int, str]:
         """What `why` would conclude of each run: fault, crashed, harmless, finite or unknown."""

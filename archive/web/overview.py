@@ -6,11 +6,12 @@ from typing import Any
 
 from archive import Archive, Row, Rows
 from archive.analysis.compare.comparison import Comparison, Part
-from archive.analysis.faults import report
 from archive.analysis.faults.diagnosis import Diagnosis, Origin
+from archive.analysis.faults.report import why_report
 from archive.analysis.runs.references import RunRef
 from archive.analysis.tensors.heat_maps import HeatMap
 from archive.analysis.tensors.neighbourhoods import Neighbourhood
+from archive.text.lines import Line
 from archive.web import highlighting
 
 _MAP_ROWS = 40
@@ -50,8 +51,8 @@ class Overview:
     map_rows: int = _MAP_ROWS
 
     @property
-    def findings(self) -> list[report.Entry]:
-        return report.describe(self.diagnosis)
+    def findings(self) -> list[Line]:
+        return why_report(self.diagnosis)
 
     @property
     def origins_by_output(self) -> dict[tuple[int, int | None, str | None], Origin]:

@@ -1,9 +1,49 @@
 """What `Archive.why` returns."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Literal
 
 from archive.analysis.runs.references import Run
+
+
+class Verdict(StrEnum):
+    """What `why` concludes of a run. An origin is one of the first two."""
+
+    FAULT = "fault"
+    HARMLESS = "harmless"
+    CRASHED = "crashed"
+    FINITE = "finite"
+    UNKNOWN = "unknown"
+
+
+class Cause(StrEnum):
+    """Why the search for an origin stopped where it did."""
+
+    COMPUTED = "computed"
+    CONSTANT = "constant"
+    ARGUMENT = "argument"
+    INNER_ARGUMENT = "inner_argument"
+    VARIABLE = "variable"
+    DATA = "data"
+    UNTRACED = "untraced"
+    LOST = "lost"
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether the value began here. Otherwise this is only the earliest that was seen."""
+        return self in (Cause.COMPUTED, Cause.CONSTANT)
+
+
+class Effect(StrEnum):
+    """Where an origin's value ended, the gravest first. It is the column `fate`."""
+
+    VARIABLE = "variable"
+    CHECK = "check"
+    RESULT = "result"
+    UNFINISHED = "unfinished"
+    STORED = "stored"
+    ABSORBED = "absorbed"
 
 
 @dataclass(frozen=True)
@@ -47,7 +87,7 @@ class Origin:
     """A row of nonfinite_origins, whose columns are described there, with its evidence."""
 
     rank: int
-    verdict: Literal["fault", "harmless"]
+    verdict: Verdict
     is_certain: bool
     in_baseline: bool | None
     step: int | None
@@ -69,8 +109,8 @@ class Origin:
     element_count: int | None
     dtype: str | None
     function: str | None
-    cause: str
-    fate: str
+    cause: Cause
+    fate: Effect
     baseline_verdict: str | None
     is_new_fault: bool | None
     first_step: int | None
@@ -109,9 +149,11 @@ class Crash:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The verdict on a run, and the origins that it rests on."""
+
     run: Run
     baseline: Run | None
-    verdict: Literal["fault", "crashed", "harmless", "finite", "unknown"]
+    verdict: Verdict
     # The likeliest cause first. A limit applies to faults and to harmless ones separately.
     origins: tuple[Origin, ...]
     fault_count: int
@@ -125,8 +167,8 @@ class Diagnosis:
 
     @property
     def faults(self) -> tuple[Origin, ...]:
-        return tuple(each for each in self.origins if each.verdict == "fault")
+        return tuple(each for each in self.origins if each.verdict is Verdict.FAULT)
 
     @property
     def harmless(self) -> tuple[Origin, ...]:
-        return tuple(each for each in self.origins if each.verdict == "harmless")
+        return tuple(each for each in self.origins if each.verdict is Verdict.HARMLESS)

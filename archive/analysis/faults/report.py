@@ -1,96 +1,112 @@
-"""A diagnosis in words, the conclusion first. The command and the web page both show these."""
+"""The report of `tfarchive why`, which a run's page shows too.
+
+All of it is worded here, except the line `why`, which origins/reasons.py words at ingest.
+"""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import groupby
 
-from archive.analysis.faults.diagnosis import Crash, Diagnosis, Hop, Origin, Reading
-
-Entry = tuple[str, list[str]]
+from archive import text
+from archive.analysis.faults.diagnosis import (
+    Cause,
+    Crash,
+    Diagnosis,
+    Effect,
+    Hop,
+    Origin,
+    Reading,
+    Verdict,
+)
+from archive.text.lines import Line, Part, Style, and_more, labelled
 
 _OTHERS_SHOWN = 5
 _HOPS_AT_EACH_END = 2
 
+_Parts = list[Part | str | None]
 
-def describe(diagnosis: Diagnosis) -> list[Entry]:
-    """Labels, each with its lines."""
+
+@dataclass(frozen=True)
+class SourceLine:
+    """A line of the user's code. A part's target is one of these, or an Origin."""
+
+    file: str
+    line: int | None
+    op_id: int
+
+
+def why_report(diagnosis: Diagnosis) -> list[Line]:
+    """Words a diagnosis: the conclusion, its evidence, the other origins, and what went unseen."""
     faults = diagnosis.faults
-    entries = list(_of_cause(faults[0], diagnosis)) if faults else []
+    lines = list(_of_first_fault(faults[0], diagnosis)) if faults else []
     if diagnosis.crash:
-        entries += _of_crash(diagnosis.crash)
-    entries = entries or [_without_fault(diagnosis)]
+        lines += _of_crash(diagnosis.crash)
     others = [_other_fault(each, diagnosis) for each in faults[1:][:_OTHERS_SHOWN]]
     harmless = [_harmless(each, diagnosis) for each in diagnosis.harmless[:_OTHERS_SHOWN]]
-    entries += [
-        ("also", others + _more(diagnosis.fault_count - 1 - len(others))),
-        ("harmless", harmless + _more(diagnosis.harmless_count - len(harmless))),
-        ("not seen", list(diagnosis.blind_spots)),
+    return [
+        *(lines or [_without_fault(diagnosis)]),
+        *labelled("also", [*others, and_more(diagnosis.fault_count - 1 - len(others))]),
+        *labelled("harmless", [*harmless, and_more(diagnosis.harmless_count - len(harmless))]),
+        *labelled("not seen", ([Part(each, Style.PROSE)] for each in diagnosis.blind_spots)),
     ]
-    return [(label, lines) for label, lines in entries if lines]
 
 
-def _of_crash(crash: Crash) -> Iterator[Entry]:
+def no_fault_seen(run: str) -> str:
+    return f"No fault was seen in {run}, but one could have gone unrecorded."
+
+
+def _of_first_fault(origin: Origin, diagnosis: Diagnosis) -> Iterator[Line]:
+    values = _joined(", ", origin.dtype, _nonfinite(origin))
+    uncertain = None if origin.is_certain else "(earliest seen)"
+    yield Line("fault", [_title(origin, diagnosis), _step(origin.step), values, uncertain])
+    within = f" in {origin.function}" if origin.function else ""
+    yield Line("code", _source(origin.file, origin.line, origin.code, origin.op_id, after=within))
+    if origin.forward_op_name:
+        source = (origin.forward_file, origin.forward_line, origin.forward_code, origin.op_id)
+        yield Line("forward", _source(*source, f"the gradient of {origin.forward_op_name}, "))
+    yield Line("why", [origin.reason])
+    yield from labelled("input", map(_input, origin.inputs))
+    yield from _spread(origin, diagnosis)
+    yield from labelled("before", _steps_before(origin))
+    if diagnosis.baseline:
+        yield Line("baseline", [_against_baseline(origin, diagnosis.baseline.name)])
+
+
+def _of_crash(crash: Crash) -> Iterator[Line]:
     if crash.exception_type is None:
-        yield "crashed", [crash.detail]
+        yield Line("crashed", [crash.detail])
         return
     thread = f" in the thread {crash.thread}" if crash.thread else ""
-    yield "crashed", [": ".join(filter(None, [crash.exception_type + thread, crash.message]))]
+    yield Line("crashed", [_joined(": ", crash.exception_type + thread, crash.message)])
     if crash.file:
-        yield "raised at", [_source(crash.file, crash.line, crash.code, f" in {crash.function}")]
+        within = f" in {crash.function}"
+        yield Line("raised at", _source(crash.file, crash.line, crash.code, after=within))
 
 
-def _without_fault(diagnosis: Diagnosis) -> Entry:
+def _without_fault(diagnosis: Diagnosis) -> Line:
     name = diagnosis.run.name
-    if diagnosis.verdict == "finite":
-        return "no fault", [f"No recorded tensor of {name} holds inf or NaN."]
-    if diagnosis.verdict == "harmless":
-        return "no fault", [f"No inf or NaN of {name} reaches a result or a variable."]
+    if diagnosis.verdict is Verdict.FINITE:
+        return Line("no fault", [f"No recorded tensor of {name} holds inf or NaN."])
+    if diagnosis.verdict is Verdict.HARMLESS:
+        return Line("no fault", [f"No inf or NaN of {name} reaches a result or a variable."])
     if diagnosis.nonfinite_tensors and not diagnosis.origins:
-        return "unknown", [f"{name} holds inf or NaN, which has not been traced yet."]
-    return "unknown", [f"No fault was seen in {name}, but one could have gone unrecorded."]
+        return Line("unknown", [f"{name} holds inf or NaN, which has not been traced yet."])
+    return Line("unknown", [no_fault_seen(name)])
 
 
-def _of_cause(origin: Origin, diagnosis: Diagnosis) -> Iterator[Entry]:
-    values = ", ".join(filter(None, [origin.dtype, _nonfinite(origin)]))
-    doubt = None if origin.is_certain else "(earliest seen)"
-    yield "fault", [_columns(_title(origin, diagnosis), _step(origin.step), values, doubt)]
-    within = f" in {origin.function}" if origin.function else ""
-    yield "code", [_source(origin.file, origin.line, origin.code, within)]
-    if origin.forward_op_name:
-        source = _source(origin.forward_file, origin.forward_line, origin.forward_code)
-        yield "forward", [f"the gradient of {origin.forward_op_name}, {source}"]
-    yield "why", [origin.reason]
-    yield "input", [_input(each) for each in origin.inputs]
-    yield "spread", list(_spread(origin, diagnosis))
-    yield "before", list(_lead_up(origin))
-    if diagnosis.baseline:
-        yield "baseline", [_against_baseline(origin, diagnosis.baseline.name)]
-
-
-def _title(origin: Origin, diagnosis: Diagnosis) -> str:
-    graph = "" if origin.graph.startswith("(") else f"{origin.graph}/"
-    slot = "" if origin.slot is None else f":{origin.slot}"
-    device = origin.device if diagnosis.device_count > 1 else None
-    where = (
-        f" on {device.removeprefix('/job:localhost/replica:0/task:0/device:')}" if device else ""
-    )
-    return f"{graph}{origin.op_name}{slot}{where}"
-
-
-def _other_fault(origin: Origin, diagnosis: Diagnosis) -> str:
-    notes = [
+def _other_fault(origin: Origin, diagnosis: Diagnosis) -> _Parts:
+    notes = _joined(
+        "; ",
         _nonfinite(origin),
-        f"the gradient of {origin.forward_op_name}" if origin.forward_op_name else None,
+        origin.forward_op_name and f"the gradient of {origin.forward_op_name}",
         None if origin.is_certain else "earliest seen",
         _baseline_note(origin, diagnosis),
-    ]
-    place = _place(origin.file, origin.line)
-    return _columns(
-        _title(origin, diagnosis), _step(origin.step), place, "; ".join(filter(None, notes))
     )
+    return [_title(origin, diagnosis), _step(origin.step), _place(origin), notes]
 
 
-def _harmless(origin: Origin, diagnosis: Diagnosis) -> str:
+def _harmless(origin: Origin, diagnosis: Diagnosis) -> _Parts:
     first, last = origin.first_step, origin.last_step
     if first is None or last is None:
         when = "once" if origin.occurrences == 1 else f"{origin.occurrences:,} times"
@@ -101,10 +117,9 @@ def _harmless(origin: Origin, diagnosis: Diagnosis) -> str:
     else:
         when = f"on {origin.occurrences:,} steps from {first} to {last}"
     end = origin.spread[-1]
-    fate = f"gone after {end.op_name}" if end.kinds == [] else "reaches no result or variable"
-    notes = [f"{_kinds(origin.kinds)} {when}, {fate}", _baseline_note(origin, diagnosis)]
-    place = _place(origin.file, origin.line)
-    return _columns(_title(origin, diagnosis), place, "; ".join(filter(None, notes)))
+    effect = f"gone after {end.op_name}" if end.kinds == [] else "reaches no result or variable"
+    notes = _joined("; ", f"{_kinds(origin)} {when}, {effect}", _baseline_note(origin, diagnosis))
+    return [_title(origin, diagnosis), _place(origin), notes]
 
 
 def _baseline_note(origin: Origin, diagnosis: Diagnosis) -> str | None:
@@ -114,7 +129,7 @@ def _baseline_note(origin: Origin, diagnosis: Diagnosis) -> str | None:
         return f"not in {diagnosis.baseline.name}"
     if origin.baseline_verdict == origin.verdict:
         return f"{diagnosis.baseline.name} has it too"
-    verdict = "a fault" if origin.baseline_verdict == "fault" else "harmless"
+    verdict = "a fault" if origin.baseline_verdict == Verdict.FAULT else "harmless"
     return f"{verdict} in {diagnosis.baseline.name}"
 
 
@@ -122,28 +137,31 @@ def _against_baseline(origin: Origin, baseline: str) -> str:
     if origin.in_baseline is None:
         return f"Unknown: {baseline} did not record this op's health."
     if not origin.in_baseline:
-        return f"New: this op gives no {_kinds(origin.kinds)} of its own in {baseline}."
+        return f"New: this op gives no {_kinds(origin)} of its own in {baseline}."
     if origin.is_new_fault:
         return f"New as a fault: {baseline} has these values too, but absorbs them."
     return f"Not new: {baseline} has the same fault."
 
 
-def _spread(origin: Origin, diagnosis: Diagnosis) -> Iterator[str]:
+def _spread(origin: Origin, diagnosis: Diagnosis) -> Iterator[Line]:
+    """Both ends of the value's path, and the op in which it turns to NaN."""
     hops = origin.spread
     turn = next((hop for hop in hops if "NaN" in (hop.kinds or ())), None)
-    steps, previous = [], -1
+    path, previous = [], -1
     for index, hop in enumerate(hops):
         if hop is turn or min(index, len(hops) - 1 - index) < _HOPS_AT_EACH_END:
-            steps += ["..."] * (hop.position > previous + 1) + [_hop(hop)]
+            path += ["..."] * (hop.position > previous + 1) + [_hop(hop)]
             previous = hop.position
-    if origin.fate == "variable" and origin.variables_reached:
-        steps[-1] = _counted(origin.variables_reached, "variable")
-    elif origin.fate == "result" and not hops[-1].op_name.startswith("__"):
-        steps.append("a result")
-    total = _counted(diagnosis.nonfinite_tensors, "non-finite tensor")
-    yield f"{' > '.join(steps)}; {total} in the run"
+    if origin.fate is Effect.VARIABLE and origin.variables_reached:
+        path[-1] = text.plural(origin.variables_reached, "variable")
+    elif origin.fate is Effect.RESULT and not hops[-1].op_name.startswith("__"):
+        path.append("a result")
+    total = text.plural(diagnosis.nonfinite_tensors, "non-finite tensor")
+    yield Line("spread", [f"{' > '.join(path)}; {total} in the run"])
     if turn and turn is not hops[0]:
-        yield f"NaN from {turn.op_name} on, {_source(turn.file, turn.line, turn.code)}"
+        yield Line(
+            "", _source(turn.file, turn.line, turn.code, before=f"NaN from {turn.op_name} on, ")
+        )
 
 
 def _hop(hop: Hop) -> str:
@@ -152,20 +170,16 @@ def _hop(hop: Hop) -> str:
     return f"{name} ({', '.join(hop.kinds)})" if hop.kinds else name
 
 
-def _lead_up(origin: Origin) -> Iterator[str]:
-    """A line for each step, or stretch of steps that look alike."""
-    if (
-        origin.first_step is not None
-        and origin.step is not None
-        and origin.first_step < origin.step
-    ):
-        yield f"it gave inf or NaN from step {origin.first_step} on, and did no harm until now"
-    earlier = (r for r in origin.lead_up if r.steps_before and origin.cause != "constant")
+def _steps_before(origin: Origin) -> Iterator[str]:
+    """A line for each step before the fault, or for a stretch of steps that look alike."""
+    first_step = origin.first_step
+    if first_step is not None and origin.step is not None and first_step < origin.step:
+        yield f"it gave inf or NaN from step {first_step} on, and did no harm until now"
+    earlier = (r for r in origin.lead_up if r.steps_before and origin.cause is not Cause.CONSTANT)
     by_step = groupby(earlier, lambda each: each.step)
-    lines = [(step, "; ".join(map(_briefly, readings))) for step, readings in by_step]
-    for text, alike in groupby(lines, lambda line: line[1]):
-        first, *rest = (step for step, _ in alike)
-        yield f"{f'steps {first} to {rest[-1]}' if rest else _step(first)}: {text}"
+    states = {step: "; ".join(map(_briefly, readings)) for step, readings in by_step}
+    for state, (first, *rest) in groupby(states, states.get):
+        yield f"{f'steps {first} to {rest[-1]}' if rest else _step(first)}: {state}"
 
 
 def _briefly(reading: Reading) -> str:
@@ -178,16 +192,15 @@ def _input(reading: Reading) -> str:
         return f"{reading.tensor} was not recorded"
     if reading.is_nonfinite:
         return f"{reading.tensor} was not finite either: {_nonfinite(reading)}"
-    figures = " and ".join(_figures(reading))
-    return f"{reading.tensor} was finite{', with ' if figures else ''}{figures}"
+    return _joined(", with ", f"{reading.tensor} was finite", " and ".join(_figures(reading)))
 
 
 def _figures(reading: Reading) -> Iterator[str]:
     if reading.zero_count:
-        yield _counted(reading.zero_count, "zero")
+        yield text.plural(reading.zero_count, "zero")
     # Signs matter in the step itself, to a root or a logarithm. Before it they are noise.
     if reading.negative_count and not reading.steps_before:
-        yield _counted(reading.negative_count, "negative")
+        yield text.plural(reading.negative_count, "negative")
     if reading.minimum is not None and reading.maximum is not None:
         yield f"values from {reading.minimum:.3g} to {reading.maximum:.3g}"
 
@@ -204,30 +217,42 @@ def _nonfinite(tensor: Origin | Reading) -> str:
     return f"{count:,} of {tensor.element_count:,} {'is' if count == 1 else 'are'} {kind}"
 
 
-def _kinds(kinds: list[str] | None) -> str:
-    return " and ".join(kinds or ["inf or NaN"])
+def _title(origin: Origin, diagnosis: Diagnosis) -> Part:
+    graph = "" if origin.graph.startswith("(") else f"{origin.graph}/"
+    slot = "" if origin.slot is None else f":{origin.slot}"
+    device = (
+        text.short_device(origin.device) if origin.device and diagnosis.device_count > 1 else ""
+    )
+    return Part(_joined(" on ", f"{graph}{origin.op_name}{slot}", device), target=origin)
 
 
-def _source(file: str | None, line: int | None, code: str | None, within: str = "") -> str:
-    place = _place(file, line)
-    return _columns(f"{place}{within}", code) if place else "its line was not recorded"
+def _source(
+    file: str | None,
+    line: int | None,
+    code: str | None,
+    op_id: int | None = None,
+    before: str = "",
+    after: str = "",
+) -> _Parts:
+    """A place in the code between two texts, then the code. With `op_id`, a page links to it."""
+    if not file:
+        return [f"{before}its line was not recorded"]
+    target = None if op_id is None else SourceLine(file, line, op_id)
+    place = Part(before + text.code_place(file, line or None) + after, target=target)
+    return [place, code and Part(code, Style.CODE)]
 
 
-def _place(file: str | None, line: int | None) -> str | None:
-    return file and re.split(r"[/\\]", file)[-1] + (f":{line}" if line else "")
+def _place(origin: Origin) -> str | None:
+    return origin.file and text.code_place(origin.file, origin.line or None)
+
+
+def _kinds(origin: Origin) -> str:
+    return " and ".join(origin.kinds or ["inf or NaN"])
 
 
 def _step(step: int | None) -> str:
     return "outside the steps" if step is None else f"step {step}"
 
 
-def _more(hidden: int) -> list[str]:
-    return [f"and {hidden:,} more"] if hidden > 0 else []
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _columns(*parts: str | None) -> str:
-    return "   ".join(filter(None, parts))
+def _joined(separator: str, *pieces: str | None) -> str:
+    return separator.join(filter(None, pieces))

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from psycopg.types.json import Jsonb
 
-from archive.analysis.runs.references import NO_RUNS, RunRef, resolve
+from archive.analysis.runs.references import NO_RUNS, Run, RunRef, resolve
 from archive.db.client import Client
 from archive.db.rows import Row, Rows
 from archive.errors import UnknownRunError, UsageError
@@ -144,3 +144,13 @@ def list_problems(
     """Rows of `ingest_problems`, for one run or for the whole archive."""
     run_id = None if run is None else resolve(db, run).run_id
     return db.query(_PROBLEMS, {"id": run_id}, limit, offset)
+
+
+def caveat_notices(db: Client, run: Run, *, of_health: bool, of_steps: bool = True) -> list[str]:
+    """The caveats that could hide an inf or NaN, or lose or misnumber steps, with remedies."""
+    caveats = db.query(
+        "SELECT detail, remedy FROM run_caveats WHERE run_id = %s AND (%s AND hides_faults"
+        " OR %s AND kind IN ('ring_buffer', 'uncertain_steps')) ORDER BY kind",
+        [run.run_id, of_health, of_steps],
+    )
+    return [" ".join(filter(None, caveat)) for caveat in caveats.tuples]

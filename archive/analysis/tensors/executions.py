@@ -7,7 +7,7 @@ from dataclasses import asdict
 from archive import text
 from archive.analysis import filters
 from archive.analysis.filters import IN_STEPS, ExecutionKind, Filter
-from archive.analysis.runs.doubts import doubts
+from archive.analysis.runs.queries import caveat_notices
 from archive.analysis.runs.references import Run, RunRef, resolve, some_of, suggestion
 from archive.analysis.tensors.paging import Page
 from archive.db.client import Client
@@ -54,7 +54,7 @@ def list_executions(db: Client, ref: RunRef, wanted: Filter, page: Page) -> Rows
         )
         if filters.found_nothing(rows, page.offset):
             rows = rows.with_notices(_why_no_executions(db, run))
-        return rows.with_notices(*doubts(db, run, of_health=wanted.nonfinite))
+        return rows.with_notices(*caveat_notices(db, run, of_health=wanted.nonfinite))
 
 
 def op_stack(

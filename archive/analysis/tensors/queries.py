@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from archive.analysis import filters
 from archive.analysis.filters import IN_STEPS, Filter, TensorKind
-from archive.analysis.runs.doubts import doubts
+from archive.analysis.runs.queries import caveat_notices
 from archive.analysis.runs.references import Run, RunRef, resolve, some_of, suggestion
 from archive.analysis.tensors.descriptions import Tensor, tensor_name, why_no_value
 from archive.analysis.tensors.paging import Page
@@ -67,7 +67,7 @@ def list_tensors(db: Client, ref: RunRef, wanted: Filter, page: Page) -> Rows:
         rows = page.read(db, _TENSORS, params | {"before": before}, count_all)
         if filters.found_nothing(rows, page.offset):
             rows = rows.with_notices(_why_no_tensors(db, run, outputs, chosen, wanted))
-        return rows.with_notices(*doubts(db, run, of_health=wanted.nonfinite))
+        return rows.with_notices(*caveat_notices(db, run, of_health=wanted.nonfinite))
 
 
 def tensor_value(db: Client, tensor: Tensor, *, portable: bool) -> "NDArray[Any]":

@@ -32,7 +32,7 @@ def why(
     CSV have every row and column of nonfinite_origins. A fault does not change the exit code: use
     `check` for that.
     """
-    from archive.analysis.faults.report import describe
+    from archive.analysis.faults.report import why_report  # It loads the database driver.
 
     with options.open_archive() as archive:
         found = archive.resolve(run)
@@ -40,7 +40,7 @@ def why(
             # `latest` is the run that started last, which need not be the one ingested last.
             output.notice(f"{run} is {found.name}.")
         if format is Format.TABLE and not every_origin:
-            output.print_report(describe(archive.why(found, baseline)))
+            output.print_lines(why_report(archive.why(found, baseline)))
             return
         rows = archive.nonfinite_origins(found, baseline)
     columns = [

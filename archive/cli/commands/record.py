@@ -90,7 +90,7 @@ def record(
     this command writes to stderr alone. If the program succeeds but recording fails, as on a full
     disk, the exit code is 4.
     """
-    from archive.analysis.faults.report import describe
+    from archive.analysis.faults.report import why_report
     from archive.record.report import describe_recording
 
     with options.open_archive() as archive:
@@ -114,7 +114,7 @@ def record(
             else:
                 has_fault = part.verdict == "fault"
                 with redirect_stdout(sys.stderr), suppress(OSError):  # Stdout is the program's.
-                    output.print_report(describe(part))
+                    output.print_lines(why_report(part))
     # A short job may end before it can be stopped, and the verdict should not hang on that.
     if recorded.was_stopped or (stop_on_fault and has_fault and recorded.returncode == 0):
         raise typer.Exit(ExitCode.FINDING)
