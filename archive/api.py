@@ -37,7 +37,6 @@ from archive.analysis.profiles.queries import Breakdown, profile_run, step_times
 from archive.analysis.runs.editing import read_tags, rename_run, set_tags
 from archive.analysis.runs.queries import (
     called_functions,
-    called_graphs,
     list_problems,
     list_runs,
     show_run,
@@ -185,7 +184,7 @@ class Archive:
 
     def called_graphs(self, run: RunRef) -> list[str]:
         """The graphs that were called, function by function. The most called comes first."""
-        return called_graphs(self._db, run)
+        return [graph for graphs in self.called_functions(run) for graph in graphs]
 
     def called_functions(self, run: RunRef) -> list[list[str]]:
         """The called graphs of each function, which counts its own steps; the most called first."""
@@ -195,7 +194,7 @@ class Archive:
         self, run: RunRef | None = None, *, limit: int | None = None, offset: int = 0
     ) -> Rows:
         """Rows of `ingest_problems`, for one run or for the whole archive."""
-        return list_problems(self._db, run, limit=limit, offset=offset)
+        return list_problems(self._db, run, limit, offset)
 
     def run_keys(self, runs: Iterable[int | str]) -> dict[int | str, str]:
         """The keys of the runs with these ids or whole names, by id and by name.
@@ -225,7 +224,7 @@ class Archive:
         self, run: RunRef, tags: Mapping[str, str] | None = None, *, remove: Iterable[str] = ()
     ) -> dict[str, str]:
         """Sets and removes tags, all or none, and gives those that the run then has."""
-        return set_tags(self._db, run, tags, remove=remove)
+        return set_tags(self._db, run, tags or {}, remove)
 
     def rename(self, run: RunRef, name: str) -> Run:
         return rename_run(self._db, run, name)

@@ -15,8 +15,9 @@ from archive.analysis import filters
 from archive.analysis.compare import report as compare_wording
 from archive.analysis.compare import timing_report as timing_wording
 from archive.analysis.history import report as trend_wording
+from archive.analysis.runs import report as run_wording
 from archive.analysis.tensors import descriptions
-from archive.text import figures, record_counts
+from archive.text import figures
 from archive.web import charts, highlighting, links, phrases
 
 STATIC = Path(__file__).with_name("static")
@@ -82,7 +83,7 @@ def environment(*, is_live: bool) -> Environment:
         spaced=charts.spaced,
         code_place=text.code_place,
         describe_steps=filters.describe_steps,
-        main_counts=record_counts.main_counts,
+        run_wording=run_wording,
         labels=phrases.labels,
         compare_wording=compare_wording,
         timing_wording=timing_wording,

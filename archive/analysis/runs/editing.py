@@ -16,10 +16,9 @@ def read_tags(db: Client, run: RunRef) -> dict[str, str]:
 
 
 def set_tags(
-    db: Client, run: RunRef, tags: Mapping[str, str] | None = None, *, remove: Iterable[str] = ()
+    db: Client, run: RunRef, tags: Mapping[str, str], remove: Iterable[str]
 ) -> dict[str, str]:
-    """Sets and removes tags, all or none, and gives those that the run then has."""
-    pairs = {key: str(value) for key, value in (tags or {}).items()}
+    pairs = {key: str(value) for key, value in tags.items()}
     unwanted = [remove] if isinstance(remove, str) else list(remove)
     for key, value in pairs.items():
         check_tag(key, value)

@@ -5,13 +5,11 @@ from datetime import datetime
 
 from psycopg.types.json import Jsonb
 
+from archive.analysis.runs.health import Health
 from archive.analysis.runs.references import NO_RUNS, Run, RunRef, resolve
 from archive.db.client import Client
 from archive.db.rows import Row, Rows
 from archive.errors import UnknownRunError, UsageError
-
-# The last two are verdicts of `why`, and tell runs with inf or NaN apart.
-HEALTHS = ("finite", "nonfinite", "unknown", "fault", "harmless")
 
 _RUNS = """
     SELECT * FROM run_summary
@@ -84,27 +82,24 @@ _PROBLEMS = """
 
 def list_runs(
     db: Client,
-    prefix: str = "",
+    prefix: str,
     *,
-    tags: Mapping[str, str] | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
-    health: str | None = None,
-    limit: int | None = None,
-    offset: int = 0,
+    tags: Mapping[str, str] | None,
+    since: datetime | None,
+    until: datetime | None,
+    health: str | None,
+    limit: int | None,
+    offset: int,
 ) -> Rows:
-    """Rows of `run_summary`, newest first, from `since` up to but excluding `until`.
-
-    A run whose files do not say when it started counts from when it was archived.
-    """
-    if health is not None and health not in HEALTHS:
-        raise UsageError(f"A run's health is one of {', '.join(HEALTHS)}, not {health!r}.")
+    """Filters `run_summary`. If nothing matches, a notice says how many runs there are."""
+    if health not in (None, *Health):
+        raise UsageError(f"A run's health is one of {', '.join(Health)}, not {health!r}.")
     params = {
         "prefix": prefix,
         "tags": Jsonb({key: str(value) for key, value in (tags or {}).items()}),
         "since": since,
         "until": until,
-        "health": health,
+        "health": health and str(health),
     }
     rows = db.query(_RUNS, params, limit, offset)
     if rows or rows.hidden or offset:
@@ -114,7 +109,6 @@ def list_runs(
 
 
 def show_run(db: Client, run: RunRef) -> Row:
-    """The run's row of `run_summary`, with its tensor counts, devices, graphs and caveats."""
     found = resolve(db, run)
     row = db.row(_SHOW, {"id": found.run_id})
     if row is None:
@@ -122,13 +116,7 @@ def show_run(db: Client, run: RunRef) -> Row:
     return row
 
 
-def called_graphs(db: Client, run: RunRef) -> list[str]:
-    """The graphs that were called, function by function. The most called comes first."""
-    return [graph for graphs in called_functions(db, run) for graph in graphs]
-
-
 def called_functions(db: Client, run: RunRef) -> list[list[str]]:
-    """The called graphs of each function, which counts its own steps; the most called first."""
     found = db.query(
         "SELECT array_agg(graph ORDER BY calls DESC, graph) AS graphs FROM dump_graphs"
         " WHERE run_id = %s AND calls > 0"
@@ -138,10 +126,7 @@ def called_functions(db: Client, run: RunRef) -> list[list[str]]:
     return found.column("graphs")
 
 
-def list_problems(
-    db: Client, run: RunRef | None = None, *, limit: int | None = None, offset: int = 0
-) -> Rows:
-    """Rows of `ingest_problems`, for one run or for the whole archive."""
+def list_problems(db: Client, run: RunRef | None, limit: int | None, offset: int) -> Rows:
     run_id = None if run is None else resolve(db, run).run_id
     return db.query(_PROBLEMS, {"id": run_id}, limit, offset)
 

@@ -28,6 +28,8 @@ _HAS_KEY = "WHERE run_id IN (SELECT run_id FROM run_identities WHERE identity BE
 
 @dataclass(frozen=True)
 class Run:
+    """An archived run, as it was when it was looked up."""
+
     run_id: int
     name: str
     started_at: datetime | None
@@ -86,7 +88,7 @@ def _find_run(connection: Connection, ref: RunRef, exact: bool) -> Run:
 
 
 def retire_name(connection: Connection, name: str) -> None:
-    """Call it before a run loses its name. While a run has the name, it changes nothing."""
+    """Remembers a name that a run is about to lose, so that it is never taken for a prefix."""
     connection.execute("INSERT INTO former_names VALUES (%s) ON CONFLICT DO NOTHING", [name])
 
 
@@ -118,5 +120,6 @@ def suggestion(text: str, names: Sequence[str]) -> str | None:
 
 
 def some_of(names: Sequence[str]) -> str:
+    """Lists the first few names, and counts the rest."""
     rest = len(names) - _MOST_CHOICES
     return ", ".join(names[:_MOST_CHOICES]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -62,7 +62,7 @@ def delete(
     It refuses pinned runs. The files are not touched, and later scans pass over them unless
     ingest is given --restore.
     """
-    from archive.analysis.runs.references import refuse_pinned
+    from archive.analysis.runs.references import refuse_pinned  # It loads the database driver.
 
     with options.open_archive() as archive:
         # All at once: `latest` would mean another run after the first deletion.
