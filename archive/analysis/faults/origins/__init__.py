@@ -6,6 +6,7 @@ docs/finding-a-fault.md explains the method. The results are rollups, so they ou
 from collections import defaultdict
 from collections.abc import Iterator
 
+from archive.analysis.faults.origins.dependencies import Wiring
 from archive.analysis.faults.origins.evidence import Evidence, Investigator
 from archive.analysis.faults.origins.folding import fold_gradients
 from archive.analysis.faults.origins.gradients import eager_gradient_stacks
@@ -13,7 +14,6 @@ from archive.analysis.faults.origins.passes import PassReader
 from archive.analysis.faults.origins.program import Output, Program
 from archive.analysis.faults.origins.saving import forget_origins, save_origins
 from archive.analysis.faults.origins.tracer import Tracer
-from archive.analysis.faults.origins.wiring import Wiring
 from archive.db.database import Connection
 
 _STATE = """

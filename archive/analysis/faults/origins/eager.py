@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from archive.analysis.faults.origins import op_types, taint
+from archive.analysis.faults.origins import attribution, op_types
+from archive.analysis.faults.origins.attribution import Cause, Taint
 from archive.analysis.faults.origins.flow import Event, Fate
-from archive.analysis.faults.origins.ledger import (
+from archive.analysis.faults.origins.occurrences import (
     Harm,
     Hop,
     Ledger,
@@ -20,7 +21,6 @@ from archive.analysis.faults.origins.ledger import (
 )
 from archive.analysis.faults.origins.passes import Pass
 from archive.analysis.faults.origins.program import Op, Output
-from archive.analysis.faults.origins.taint import Cause, Taint
 
 _PAGE = 1024
 # Paths are for the reader alone, so only recent tensors keep theirs, and only so far.
@@ -37,7 +37,7 @@ class Held(NamedTuple):
     blamed: Taint[Origin]
 
 
-_FINITE = Held(0, taint.BLAMELESS)
+_FINITE = Held(0, attribution.BLAMELESS)
 
 
 class _Tensors:
@@ -90,7 +90,7 @@ class EagerTracer:
         for tensor_id in at.input_ids:
             waiting = self._unconsumed.get(tensor_id)
             held = self._tensors.get(tensor_id)
-            if held and taint.has_nan(held.kinds) and op.type in _MISLED_BY_NAN:
+            if held and attribution.has_nan(held.kinds) and op.type in _MISLED_BY_NAN:
                 continue
             if waiting and all(self._deals_with(op, sighting) for _, sighting, *_ in waiting):
                 del self._unconsumed[tensor_id]
@@ -108,7 +108,7 @@ class EagerTracer:
         self.note_outputs(at)
         if inputs:
             self.consume(at, op)
-            culprits = taint.union(each.blamed.culprits for each in inputs)
+            culprits = attribution.union(each.blamed.culprits for each in inputs)
             if op_types.writes_variable(op.type):
                 self._write(at, op, culprits)
             elif not events and op.type not in op_types.INSPECTIONS - {"IsFinite"}:
@@ -116,17 +116,19 @@ class EagerTracer:
         for output, kinds in events:
             taints = [each.blamed for each in inputs] + list(self._brought_in(at, output, kinds))
             input_kinds = [each.kinds for each in inputs]
-            lacks_source = taint.needs_another_source(op.type, kinds, input_kinds)
+            lacks_source = attribution.needs_another_source(op.type, kinds, input_kinds)
             if not taints or (lacks_source and len(taints) == len(inputs)):
                 made, cause = kinds, _cause(op)
             else:
-                known_kinds = taint.combined(input_kinds) if len(taints) == len(inputs) else None
-                made = taint.own_kinds(op.type, kinds, known_kinds)
+                known_kinds = (
+                    attribution.combined(input_kinds) if len(taints) == len(inputs) else None
+                )
+                made = attribution.own_kinds(op.type, kinds, known_kinds)
                 cause = Cause.COMPUTED
-            blamed = taint.inherit(kinds & ~made, taints)
+            blamed = attribution.inherit(kinds & ~made, taints)
             if made:
                 origin = self._ledger.sight(output, kinds, cause, at)
-                blamed = taint.inherit(kinds, [blamed, taint.blame(made, [origin])])
+                blamed = attribution.inherit(kinds, [blamed, attribution.blame(made, [origin])])
                 is_in_later_step = bool(at.step) and origin.count == 1
                 if cause is Cause.VARIABLE and output.was_finite_at_first and is_in_later_step:
                     self._store(origin, Fate.STORED, at, Spread([Hop(op, kinds)]))
@@ -161,10 +163,10 @@ class EagerTracer:
     def _brought_in(self, at: Pass, output: Output, kinds: int) -> Iterator[Taint[Origin]]:
         op = output.op
         if self._ledger.in_variables and self._may_read_variable(at, output, kinds):
-            yield taint.blame(kinds, self._ledger.in_variables)
+            yield attribution.blame(kinds, self._ledger.in_variables)
         elif _cause(op) is Cause.DATA and self.in_data:
             self.has_read_data = True
-            yield taint.blame(kinds, self.in_data)
+            yield attribution.blame(kinds, self.in_data)
 
     def _write(self, at: Pass, op: Op, culprits: frozenset[Origin]) -> None:
         for origin in guilty(culprits):
@@ -182,7 +184,7 @@ class EagerTracer:
         if _cause(output.op) is Cause.DATA or self._ledger.is_habit(output, kinds):
             return False
         inputs = list(map(self._tensors.get, at.input_ids))
-        return None in inputs and bool(kinds & ~taint.combined(e.kinds for e in inputs if e))
+        return None in inputs and bool(kinds & ~attribution.combined(e.kinds for e in inputs if e))
 
     def _absorb(self, at: Pass, op: Op, culprits: frozenset[Origin]) -> None:
         for origin in culprits:

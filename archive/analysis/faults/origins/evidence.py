@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from archive.analysis.faults.origins import op_types, taint
+from archive.analysis.faults.origins import attribution, op_types
+from archive.analysis.faults.origins.attribution import Cause
+from archive.analysis.faults.origins.dependencies import Wiring, value_inputs
 from archive.analysis.faults.origins.gradients import ForwardOps, by_neighbours
-from archive.analysis.faults.origins.ledger import Origin, Sighting
+from archive.analysis.faults.origins.occurrences import Origin, Sighting
 from archive.analysis.faults.origins.program import Op, Output
-from archive.analysis.faults.origins.taint import Cause
-from archive.analysis.faults.origins.wiring import Wiring, value_inputs
 from archive.db.database import Connection
 
 _STEPS_BEFORE = 4
@@ -243,7 +243,7 @@ def _verified_cause(evidence: Evidence) -> Cause:
     """Certain only if each input was seen, which a lost record or a constant can prevent."""
     sighting, inputs = evidence.origin.shown, evidence.inputs
     op = sighting.output.op
-    if taint.own_kinds(op.type, sighting.kinds, None) == sighting.kinds:
+    if attribution.own_kinds(op.type, sighting.kinds, None) == sighting.kinds:
         return Cause.COMPUTED
     is_hidden = any(each.is_hidden for each in inputs)
     if is_hidden and _divides_by_zero(op, sighting.kinds, inputs):
@@ -277,7 +277,7 @@ def _divides_by_zero(op: Op, kinds: int, inputs: Sequence[Subject]) -> bool:
     if divisor:
         return bool(divisor.zero_count) and not divisor.is_nonfinite
     is_finite = dividend is not None and not dividend.is_nonfinite
-    return op.type in op_types.DIVISIONS and is_finite and not kinds & taint.NAN
+    return op.type in op_types.DIVISIONS and is_finite and not kinds & attribution.NAN
 
 
 def _position_in_call(arguments: Sequence[Op], sighting: Sighting) -> int | None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
-from archive.analysis.faults.origins import op_types, taint
+from archive.analysis.faults.origins import attribution, op_types
+from archive.analysis.faults.origins.attribution import INF, NAN, UNKNOWN_KINDS, Cause, Taint
+from archive.analysis.faults.origins.dependencies import Gap, Sources, Wiring
 from archive.analysis.faults.origins.program import Edge, Graph, Op, Output, Role
-from archive.analysis.faults.origins.taint import INF, NAN, UNKNOWN_KINDS, Cause, Taint
-from archive.analysis.faults.origins.wiring import Gap, Sources, Wiring
 
 Event = tuple[Output, int]
 
@@ -53,7 +53,7 @@ class Node:
     # Set where it is an origin.
     cause: Cause | None = None
     outside: Earlier | int | None = None
-    blamed: Taint["Node"] = taint.BLAMELESS
+    blamed: Taint["Node"] = attribution.BLAMELESS
 
 
 class Arrival(NamedTuple):
@@ -141,13 +141,15 @@ class _Follower:
         sources = self._sources(op)
         parents = self._seen(sources.direct)
         input_kinds = [each.kinds for each in parents]
-        is_unexplained = not parents or taint.needs_another_source(op.type, node.kinds, input_kinds)
+        is_unexplained = not parents or attribution.needs_another_source(
+            op.type, node.kinds, input_kinds
+        )
         if is_unexplained and (crossed := self._cross_gap(node, output, sources)):
             parents += crossed
             # With no input of the same kind, the op is as likely a cause as what came before.
             is_unexplained = op.type in op_types.SINGULAR and not _of_same_kind(node, crossed)
         known_kinds = None if sources.gaps or sources.across else _kinds_of(parents)
-        made = taint.own_kinds(op.type, node.kinds, known_kinds)
+        made = attribution.own_kinds(op.type, node.kinds, known_kinds)
         node.parents, taints = parents, [each.blamed for each in parents]
         if is_unexplained:
             made = node.kinds
@@ -156,9 +158,11 @@ class _Follower:
             node.cause = Cause.COMPUTED
         if made:
             self._flow.origins.append(node)
-        inherited = taint.inherit(node.kinds if is_unexplained else node.kinds & ~made, taints)
-        own = taint.blame(made, [node])
-        node.blamed = taint.inherit(node.kinds, [inherited, own]) if made else inherited
+        inherited = attribution.inherit(
+            node.kinds if is_unexplained else node.kinds & ~made, taints
+        )
+        own = attribution.blame(made, [node])
+        node.blamed = attribution.inherit(node.kinds, [inherited, own]) if made else inherited
 
     def _sources(self, op: Op) -> Sources:
         if op.kind == "graph":
@@ -233,7 +237,7 @@ class _Follower:
         op, gaps = output.op, sources.gaps
         if op.type in op_types.CONSTANTS:
             return Cause.CONSTANT
-        if taint.own_kinds(op.type, node.kinds, None) == node.kinds:
+        if attribution.own_kinds(op.type, node.kinds, None) == node.kinds:
             return Cause.COMPUTED
         if op.kind == "call":
             if op.graph and self._is_lost(output, sources):
@@ -277,7 +281,7 @@ class _Follower:
             if end.type in op_types.CHECKS:
                 self._flow.arrivals.append(Arrival(node, Fate.CHECK, end))
             elif end.type in op_types.CHOICES:
-                if taint.has_nan(node.kinds):
+                if attribution.has_nan(node.kinds):
                     self._flow.arrivals.append(Arrival(node, Fate.RESULT, end))
             else:
                 self._flow.arrivals.append(Arrival(node, Fate.VARIABLE, end))
@@ -308,7 +312,7 @@ class _Follower:
 
 def _from_outside(source: Earlier | int, kinds: int) -> Node:
     node = Node(None, kinds, source if isinstance(source, int) else -source.value, outside=source)
-    node.blamed = taint.blame(kinds, [node])
+    node.blamed = attribution.blame(kinds, [node])
     return node
 
 
@@ -328,7 +332,7 @@ def _could_pass_on(node: Node, callee: Graph) -> bool:
 
 
 def _kinds_of(nodes: Iterable[Node]) -> int:
-    return taint.combined(node.kinds for node in nodes)
+    return attribution.combined(node.kinds for node in nodes)
 
 
 def _of_same_kind(node: Node, candidates: Sequence[Node]) -> list[Node]:

@@ -8,9 +8,15 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from archive.analysis.faults.origins.attribution import (
+    KIND_BITS,
+    NAN,
+    NEG_INF,
+    POS_INF,
+    UNKNOWN_KINDS,
+)
 from archive.analysis.faults.origins.flow import Event
 from archive.analysis.faults.origins.program import Graph, Op, Output, Program, Role
-from archive.analysis.faults.origins.taint import KIND_BITS, NAN, NEG_INF, POS_INF, UNKNOWN_KINDS
 from archive.db.database import Connection
 
 # A tensor travels as one integer: its output, then its kinds.

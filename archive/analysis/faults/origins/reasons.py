@@ -1,9 +1,9 @@
 """The sentence that says why an origin got its verdict."""
 
+from archive.analysis.faults.origins.attribution import NAN, Cause, kind_names
 from archive.analysis.faults.origins.evidence import Evidence
 from archive.analysis.faults.origins.flow import Fate
-from archive.analysis.faults.origins.ledger import Spread
-from archive.analysis.faults.origins.taint import NAN, Cause, kind_names
+from archive.analysis.faults.origins.occurrences import Spread
 
 _EARLIEST_SEEN = {
     Cause.ARGUMENT: "it takes an argument whose own origin was not recorded, such as a bad batch",

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from psycopg import sql
 
+from archive.analysis.faults.origins.attribution import NAN, Cause, kind_names
 from archive.analysis.faults.origins.evidence import Evidence, Subject, Tensor
-from archive.analysis.faults.origins.ledger import Hop, Spread
+from archive.analysis.faults.origins.occurrences import Hop, Spread
 from archive.analysis.faults.origins.reasons import reason
-from archive.analysis.faults.origins.taint import NAN, Cause, kind_names
 from archive.db.copy import Row, copy_rows
 from archive.db.database import Connection
 from archive.db.ids import content_id

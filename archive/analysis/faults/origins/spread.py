@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from archive.analysis.faults.origins.dependencies import Wiring
 from archive.analysis.faults.origins.flow import Arrival, Fate, Flow, Node
-from archive.analysis.faults.origins.ledger import Hop, Spread
-from archive.analysis.faults.origins.wiring import Wiring
+from archive.analysis.faults.origins.occurrences import Hop, Spread
 
 
 def path_to(first: Node, last: Node) -> list[Hop]:

@@ -5,15 +5,22 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from archive.analysis.faults.origins import op_types, taint
+from archive.analysis.faults.origins import attribution, op_types
+from archive.analysis.faults.origins.attribution import Cause
+from archive.analysis.faults.origins.dependencies import Wiring
 from archive.analysis.faults.origins.eager import EagerTracer, Held, Trail
 from archive.analysis.faults.origins.flow import Arrival, Earlier, Fate, Flow, Node, Setting, follow
-from archive.analysis.faults.origins.ledger import Harm, Ledger, Origin, Sighting, convict, guilty
+from archive.analysis.faults.origins.occurrences import (
+    Harm,
+    Ledger,
+    Origin,
+    Sighting,
+    convict,
+    guilty,
+)
 from archive.analysis.faults.origins.passes import Pass, dataset_events, decode, in_causal_order
 from archive.analysis.faults.origins.program import Op, Output
 from archive.analysis.faults.origins.spread import absorbed_spread, harmful_spread, path_to
-from archive.analysis.faults.origins.taint import Cause
-from archive.analysis.faults.origins.wiring import Wiring
 
 # Analyses are remembered up to this many tensors in all, at some 300 bytes each.
 _TENSORS_REMEMBERED = 200_000
@@ -122,8 +129,8 @@ class Tracer:
         for node in flow.results:
             self._return(flow, node, cast, at)
         if flow.packed:
-            kinds = taint.combined(node.kinds for node in flow.packed)
-            blamed = taint.inherit(kinds, [_recast(node, cast) for node in flow.packed])
+            kinds = attribution.combined(node.kinds for node in flow.packed)
+            blamed = attribution.inherit(kinds, [_recast(node, cast) for node in flow.packed])
             self._eager.hold(at, None, Held(kinds, blamed), {})
 
     def _analyse(self, at: Pass, arguments: Mapping[int, Held]) -> _Analysis:
@@ -218,9 +225,9 @@ def _summarise(flow: Flow) -> _Analysis:
     return _Analysis(flow, list(distinct.values()))
 
 
-def _recast(node: Node, cast: Cast) -> taint.Taint[Origin]:
+def _recast(node: Node, cast: Cast) -> attribution.Taint[Origin]:
     nan, inf = (frozenset(o for each in nodes for o in cast[each]) for nodes in node.blamed)
-    return taint.Taint(nan, inf)
+    return attribution.Taint(nan, inf)
 
 
 def _convict(charge: _Charge) -> None:
@@ -230,7 +237,7 @@ def _convict(charge: _Charge) -> None:
 
 def _is_mask(origin: Origin, result: Node) -> bool:
     """A constant's infinity is returned on purpose, so what the caller does with it decides."""
-    return origin.latest.cause is Cause.CONSTANT and not result.kinds & taint.NAN
+    return origin.latest.cause is Cause.CONSTANT and not result.kinds & attribution.NAN
 
 
 def _is_under_tape(call: Op) -> bool:

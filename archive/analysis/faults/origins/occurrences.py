@@ -4,10 +4,10 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from archive.analysis.faults.origins.attribution import Cause
 from archive.analysis.faults.origins.flow import Fate
 from archive.analysis.faults.origins.passes import Pass
 from archive.analysis.faults.origins.program import Op, Output
-from archive.analysis.faults.origins.taint import Cause
 
 
 class Hop(NamedTuple):
