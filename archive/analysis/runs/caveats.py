@@ -1,7 +1,9 @@
 """Works out what a run's data cannot show, and which setting would have captured it."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import astuple, dataclass, replace
+from enum import StrEnum, auto
+from typing import Any
 
 from archive.db.copy import copy_rows
 from archive.db.database import Connection
@@ -28,24 +30,49 @@ _NO_FILTER = "Leave out op_regex and tensor_dtypes, and use FULL_TENSOR for comp
 _FLUSH = "If the job is still running, ingest again later; `tfarchive record` flushes regularly."
 _MAKE_ROOM = "If it lacked room, point TMPDIR or --keep at a larger disk, or use a smaller --mode."
 
+
+class CaveatKind(StrEnum):
+    """The stored kinds. The view run_caveats adds those that can change without an ingest."""
+
+    RECORDING_FAILED = auto()
+    UNFINISHED_RECORDING = auto()
+    UNFINISHED_FILE = auto()
+    MISSING_FILES = auto()
+    NO_RECORDS = auto()
+    NO_HEALTH = auto()
+    FILTERED = auto()
+    VALUES_LEFT_OUT = auto()
+    RING_BUFFER = auto()
+    MISSING_TRACES = auto()
+    UNRESOLVED_OPS = auto()
+    COUNTED_STEPS = auto()
+    UNFINISHED_CALL = auto()
+    UNTRACED_FUNCTION = auto()
+    UNCERTAIN_STEPS = auto()
+    EMPTY_PROFILES = auto()
+    NO_TIMINGS = auto()
+
+
 # What is left to say of a dump that breaks off, where its ending gives the cause.
 _CUT_SHORT = {
-    "unfinished_file": "The last record is cut off.",
-    "no_records": "No op had been recorded.",
-    "missing_traces": "Traces are missing for some calls.",
-    "unresolved_ops": "Some traced ops have no creation record, so no type or stack.",
-    "unfinished_call": "The last call did not return, so its later ops are missing.",
+    CaveatKind.UNFINISHED_FILE: "The last record is cut off.",
+    CaveatKind.NO_RECORDS: "No op had been recorded.",
+    CaveatKind.MISSING_TRACES: "Traces are missing for some calls.",
+    CaveatKind.UNRESOLVED_OPS: "Some traced ops have no creation record, so no type or stack.",
+    CaveatKind.UNFINISHED_CALL: "The last call did not return, so its later ops are missing.",
 }
 
 
-class Caveat(NamedTuple):
-    kind: str
+@dataclass(frozen=True)
+class Caveat:
+    kind: CaveatKind
     detail: str
     remedy: str | None
     hides_faults: bool
 
 
 def find_caveats(connection: Connection, run_id: int) -> None:
+    """Replaces the run's rows in `caveats`."""
     run = _Run(connection, run_id)
     found = [*_of_files(run), *_of_profiles(run)]
     if run.value("SELECT count(*) FROM file_sets WHERE run_id = %(run)s"):
@@ -55,10 +82,13 @@ def find_caveats(connection: Connection, run_id: int) -> None:
     ):
         found = list(_knowing_the_ending(found, ProgramOutcome(outcome), failure))
     connection.execute("DELETE FROM caveats WHERE run_id = %s", [run_id])
-    copy_rows(connection, caveats, [(run_id, *each) for each in found])
+    copy_rows(connection, caveats, [(run_id, *astuple(each)) for each in found])
 
 
-class _Run(NamedTuple):
+@dataclass(frozen=True)
+class _Run:
+    """Runs queries in which %(run)s stands for one run."""
+
     connection: Connection
     run_id: int
 
@@ -75,19 +105,19 @@ class _Run(NamedTuple):
 def _knowing_the_ending(
     found: list[Caveat], outcome: ProgramOutcome, failure: str | None
 ) -> Iterator[Caveat]:
-    """`record` knows why a dump breaks off, so nothing is guessed."""
+    """Replaces the guesses at why a dump breaks off with what `record` knows."""
     if failure:
         detail = f"Only part of the program was recorded: {failure}."
-        yield Caveat("recording_failed", detail, _MAKE_ROOM, hides_faults=True)
+        yield Caveat(CaveatKind.RECORDING_FAILED, detail, _MAKE_ROOM, hides_faults=True)
         # That explains every gap, and their own remedies would mislead.
         yield from (each for each in found if not each.hides_faults)
         return
     if outcome is ProgramOutcome.UNFINISHED:
         detail = "The program is still running, or `tfarchive record` was killed with it."
-        yield Caveat("unfinished_recording", detail, None, hides_faults=True)
+        yield Caveat(CaveatKind.UNFINISHED_RECORDING, detail, None, hides_faults=True)
     for each in found:
         detail = _CUT_SHORT.get(each.kind, "")
-        yield each._replace(detail=detail, remedy=None) if detail else each
+        yield replace(each, detail=detail, remedy=None) if detail else each
 
 
 def _of_files(run: _Run) -> Iterator[Caveat]:
@@ -95,7 +125,7 @@ def _of_files(run: _Run) -> Iterator[Caveat]:
         "SELECT DISTINCT kind FROM files WHERE run_id = %(run)s AND unread_bytes > 0 ORDER BY 1"
     ):
         detail = f"The job was killed or is still writing: a record is cut off in {', '.join(cut)}."
-        yield Caveat("unfinished_file", detail, _FLUSH, hides_faults=cut != ["events"])
+        yield Caveat(CaveatKind.UNFINISHED_FILE, detail, _FLUSH, hides_faults=cut != ["events"])
     if missing := run.value(
         "SELECT (SELECT count(*) FROM file_sets WHERE run_id = %(run)s) * %(each)s - count(set_id)"
         " FROM files WHERE run_id = %(run)s",
@@ -103,7 +133,7 @@ def _of_files(run: _Run) -> Iterator[Caveat]:
     ):
         detail = f"The dump lacks {missing} of its files."
         remedy = "Copy all six tfdbg_events files of each prefix, and ingest again."
-        yield Caveat("missing_files", detail, remedy, hides_faults=True)
+        yield Caveat(CaveatKind.MISSING_FILES, detail, remedy, hides_faults=True)
 
 
 def _of_health(run: _Run) -> Iterator[Caveat]:
@@ -115,16 +145,16 @@ def _of_health(run: _Run) -> Iterator[Caveat]:
             "The dump has no executions or traces: the job has only just begun, or was killed"
             " with its records still in the ring buffer."
         )
-        yield Caveat("no_records", detail, _NO_RING, hides_faults=True)
-    elif blind := modes - _HEALTH_MODES:
-        detail = f"Recorded in {', '.join(sorted(blind))} mode, which says nothing of inf or NaN."
-        yield Caveat("no_health", detail, _USE_HEALTH, hides_faults=True)
+        yield Caveat(CaveatKind.NO_RECORDS, detail, _NO_RING, hides_faults=True)
+    elif without := modes - _HEALTH_MODES:
+        detail = f"Recorded in {', '.join(sorted(without))} mode, which says nothing of inf or NaN."
+        yield Caveat(CaveatKind.NO_HEALTH, detail, _USE_HEALTH, hides_faults=True)
     elif not run.value(
         "SELECT count(*) FROM outputs WHERE run_id = %(run)s AND checked_count > 0"
         " AND (dtype IS NULL OR dtype ~ 'float|complex')"
     ):
         detail = "No floating-point tensor was recorded."
-        yield Caveat("filtered", detail, _NO_FILTER, hides_faults=True)
+        yield Caveat(CaveatKind.FILTERED, detail, _NO_FILTER, hides_faults=True)
     elif unseen := run.column(
         """
         SELECT DISTINCT op_type FROM ops
@@ -138,13 +168,13 @@ def _of_health(run: _Run) -> Iterator[Caveat]:
         types=_FLOAT_OPS,
     ):
         detail = f"Some ops ran and left no health, such as {', '.join(unseen[:3])}."
-        yield Caveat("filtered", detail, _NO_FILTER, hides_faults=True)
+        yield Caveat(CaveatKind.FILTERED, detail, _NO_FILTER, hides_faults=True)
     if left_out := run.value(
         "SELECT count(*) FROM tensor_values WHERE run_id = %(run)s AND content IS NULL"
     ):
         detail = f"Values too large to keep have their statistics alone ({left_out:,} of them)."
         remedy = "Delete the run, and ingest it with --restore and a greater --max-value-size."
-        yield Caveat("values_left_out", detail, remedy, hides_faults=False)
+        yield Caveat(CaveatKind.VALUES_LEFT_OUT, detail, remedy, hides_faults=False)
 
 
 def _of_lost_records(run: _Run) -> Iterator[Caveat]:
@@ -178,22 +208,22 @@ def _of_lost_records(run: _Run) -> Iterator[Caveat]:
             "Exactly 1,000 executions, the size of the default ring buffer: earlier ones were"
             " probably dropped, and steps count from the first that was kept."
         )
-        yield Caveat("ring_buffer", detail, _NO_RING, hides_faults=True)
+        yield Caveat(CaveatKind.RING_BUFFER, detail, _NO_RING, hides_faults=True)
     elif may_have_ring and traces == _DEFAULT_RING_SIZE and (shortfall or not compared):
         detail = (
             "Exactly 1,000 traces, the size of the default ring buffer: earlier ones were"
             " probably dropped."
         )
-        yield Caveat("ring_buffer", detail, _NO_RING, hides_faults=True)
+        yield Caveat(CaveatKind.RING_BUFFER, detail, _NO_RING, hides_faults=True)
     elif shortfall:
         detail = f"Traces are missing for some calls ({shortfall:,} or more of them)."
         remedy = f"{_NO_RING} If that is set, the job was killed or is still running."
-        yield Caveat("missing_traces", detail, remedy, hides_faults=True)
+        yield Caveat(CaveatKind.MISSING_TRACES, detail, remedy, hides_faults=True)
     if unnamed := run.value(
         "SELECT count(*) FROM ops WHERE run_id = %(run)s AND kind = 'graph' AND op_type IS NULL"
     ):
         detail = f"Some traced ops have no creation record, so no type or stack ({unnamed:,})."
-        yield Caveat("unresolved_ops", detail, _FLUSH, hides_faults=True)
+        yield Caveat(CaveatKind.UNRESOLVED_OPS, detail, _FLUSH, hides_faults=True)
 
 
 def _of_calls(run: _Run) -> Iterator[Caveat]:
@@ -207,23 +237,23 @@ def _of_calls(run: _Run) -> Iterator[Caveat]:
     )
     if True in in_tail:
         detail = "A Session records no calls, so a step here is an op's n-th execution."
-        yield Caveat("counted_steps", detail, None, hides_faults=False)
+        yield Caveat(CaveatKind.COUNTED_STEPS, detail, None, hides_faults=False)
     elif in_tail:
         detail = "Traces follow the last recorded call: a call raised, or had not returned."
-        yield Caveat("unfinished_call", detail, None, hides_faults=True)
+        yield Caveat(CaveatKind.UNFINISHED_CALL, detail, None, hides_faults=True)
     if untraced := run.column(
         "SELECT DISTINCT op_type FROM ops WHERE run_id = %(run)s AND kind = 'call'"
         " AND graph_id IS NULL AND op_type !~ '__(forward|backward)_' ORDER BY 1"
     ):
         detail = f"Only the results of {', '.join(untraced[:3])} were recorded, not the ops inside."
         remedy = "Call enable_dump_debug_info before any tf.function is first called."
-        yield Caveat("untraced_function", detail, remedy, hides_faults=True)
+        yield Caveat(CaveatKind.UNTRACED_FUNCTION, detail, remedy, hides_faults=True)
     if run.value(
         "SELECT count(*) FROM problems AS p JOIN files AS f ON f.file_id = p.source_id"
         " WHERE f.run_id = %(run)s AND f.kind = 'execution' AND p.byte_offset IS NOT NULL"
     ):
         detail = "Executions were lost to damage, so the steps after it may be numbered too low."
-        yield Caveat("uncertain_steps", detail, None, hides_faults=False)
+        yield Caveat(CaveatKind.UNCERTAIN_STEPS, detail, None, hides_faults=False)
 
 
 def _of_profiles(run: _Run) -> Iterator[Caveat]:
@@ -242,8 +272,8 @@ def _of_profiles(run: _Run) -> Iterator[Caveat]:
             "Call tf.summary.trace_on before a function's first call, or give Session.run"
             " RunOptions(trace_level=FULL_TRACE)."
         )
-        yield Caveat("empty_profiles", detail, remedy, hides_faults=False)
+        yield Caveat(CaveatKind.EMPTY_PROFILES, detail, remedy, hides_faults=False)
     if profiles > empty and not timed:
         detail = "The RunMetadata holds no timings, which TensorFlow 2 never puts there."
         remedy = "Take a capture with tf.profiler, or with `tfarchive record --mode profile`."
-        yield Caveat("no_timings", detail, remedy, hides_faults=False)
+        yield Caveat(CaveatKind.NO_TIMINGS, detail, remedy, hides_faults=False)

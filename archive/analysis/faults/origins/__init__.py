@@ -1,49 +1,57 @@
-"""Traces each inf and NaN of a run back to where it began, and forward to where it ended.
+"""Finds the op at which each inf or NaN of a run began, and decides whether it did harm.
 
-docs/finding-a-fault.md explains the method. The results are rollups, so they outlast pruning.
+An *origin* is an op that gave inf or NaN which its inputs do not explain. The run is replayed from
+its records a *pass* at a time: a call of a function, a run of a Session, or one eager op. Each
+non-finite tensor is attributed to the origins that its inputs are attributed to, or else is an
+origin itself. An origin whose value reaches a variable, a result or a numeric check is a fault; one
+whose value is always absorbed, as a mask is by Softmax, is harmless. Origins are stored with their
+evidence, so they outlast pruning.
+
+    Reading   program: ops and graphs; dependencies: what feeds what; passes: the tensors, in order
+    Rules     op_types: what particular ops do; nonfinite: which inputs can explain which values
+    Tracing   tracer: from pass to pass; flow: within a graph's pass; eager: between eager ops
+    Findings  attribution: a tensor's origins; occurrences: an origin's history; spread: its path
+    Storing   evidence: the tensors around an origin; gradients: a gradient's forward op;
+              reasons: the sentence that explains the verdict; saving: the rows
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
 
-from archive.analysis.faults.origins.dependencies import Wiring
-from archive.analysis.faults.origins.evidence import Evidence, Investigator
-from archive.analysis.faults.origins.folding import fold_gradients
+from archive.analysis.faults.origins.dependencies import Dependencies
+from archive.analysis.faults.origins.evidence import Evidence, EvidenceReader, merge_gradients
 from archive.analysis.faults.origins.gradients import eager_gradient_stacks
-from archive.analysis.faults.origins.passes import PassReader
+from archive.analysis.faults.origins.passes import read_passes
 from archive.analysis.faults.origins.program import Output, Program
-from archive.analysis.faults.origins.saving import forget_origins, save_origins
+from archive.analysis.faults.origins.saving import replace_origins
 from archive.analysis.faults.origins.tracer import Tracer
 from archive.db.database import Connection
 
-_STATE = """
-    SELECT nonfinite_tensors > 0, pruned_at IS NOT NULL FROM runs JOIN run_totals USING (run_id)
-    WHERE run_id = %s
+_CAN_BE_TRACED = """
+    SELECT FROM runs JOIN run_totals USING (run_id)
+    WHERE run_id = %s AND nonfinite_tensors > 0 AND pruned_at IS NULL
 """
 
 
 def find_origins(connection: Connection, run_id: int) -> None:
-    has_nonfinite, is_pruned = connection.execute(_STATE, [run_id]).fetchone() or (False, False)
-    if has_nonfinite and not is_pruned:
-        found = list(_investigate(connection, run_id))
-        forget_origins(connection, run_id)
-        save_origins(connection, run_id, found)
+    """Traces a run's origins and stores them. A pruned run keeps those that it has."""
+    if connection.execute(_CAN_BE_TRACED, [run_id]).rowcount:
+        replace_origins(connection, run_id, list(_trace_processes(connection, run_id)))
 
 
-def _investigate(connection: Connection, run_id: int) -> Iterator[list[Evidence]]:
-    """Each process on its own, since no id or order holds from one to another."""
+def _trace_processes(connection: Connection, run_id: int) -> Iterator[list[Evidence]]:
+    """Traces each process on its own, since no id or order holds from one to another."""
     program = Program(connection, run_id)
-    wiring = Wiring(program)
+    dependencies = Dependencies(program)
     gradient_stacks = eager_gradient_stacks(connection, run_id)
     in_datasets: dict[int, list[Output]] = defaultdict(list)
     in_passes: dict[int, list[Output]] = defaultdict(list)
     for output in program.outputs.values():
         if output.nonfinite_count:
-            is_in_dataset = output.op.kind == "graph" and program.is_in_dataset(output.op.graph)
-            (in_datasets if is_in_dataset else in_passes)[output.set_id].append(output)
+            group = in_datasets if program.is_in_dataset(output.op) else in_passes
+            group[output.set_id].append(output)
     for set_id in sorted({*in_datasets, *in_passes}):
-        outputs = in_passes[set_id]
-        passes = PassReader(connection, run_id, program, outputs) if outputs else ()
-        origins = Tracer(wiring, gradient_stacks).trace(in_datasets[set_id], passes)
-        investigator = Investigator(connection, run_id, wiring, gradient_stacks)
-        yield fold_gradients(investigator.examine(origins))
+        passes = read_passes(connection, run_id, program, in_passes[set_id])
+        origins = Tracer(dependencies, gradient_stacks).trace(in_datasets[set_id], passes)
+        reader = EvidenceReader(connection, run_id, dependencies, gradient_stacks)
+        yield merge_gradients(reader.read(origins))

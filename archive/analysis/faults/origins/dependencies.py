@@ -8,8 +8,7 @@ from functools import cached_property
 
 from archive.analysis.faults.origins import op_types
 from archive.analysis.faults.origins.program import Edge, Graph, Op, Output, Program, Role
-
-_JUDGES = op_types.CHECKS | op_types.CHOICES
+from archive.analysis.runs.caveats import CaveatKind
 
 
 class Gap(Enum):
@@ -24,6 +23,8 @@ class Gap(Enum):
 
 @dataclass(slots=True)
 class Sources:
+    """Where an op's inputs, or a graph's results, come from."""
+
     # The op's inputs, for certain.
     direct: list[Output] = field(default_factory=list)
     # What crosses the border of a loop or branch. The dump does not say which goes where.
@@ -35,10 +36,12 @@ class Sources:
     gaps: set[Gap] = field(default_factory=set)
 
 
-class Wiring:
+class Dependencies:
+    """Searches a program's edges, and caches what it finds."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._is_filtered = bool(program.caveats & {"filtered", "unresolved_ops"})
+        self._is_filtered = bool(program.caveats & {CaveatKind.FILTERED, CaveatKind.UNRESOLVED_OPS})
         self._sources: dict[Op, Sources] = {}
         self._results: dict[Graph, Sources] = {}
         self._callers: dict[Graph, bool] = {}
@@ -48,7 +51,7 @@ class Wiring:
             self._sources[op] = self._search([], [op])
         return self._sources[op]
 
-    def behind(self, edge: Edge) -> Sources:
+    def sources_of_edge(self, edge: Edge) -> Sources:
         return self._search([edge], [])
 
     def results(self, graph: Graph) -> Sources:
@@ -69,28 +72,30 @@ class Wiring:
         }
 
     @cached_property
-    def _ends(self) -> list[Op]:
+    def _sinks(self) -> list[Op]:
+        """The ops at which inf or NaN does harm: variable updates, numeric checks and choices."""
+        decisions = op_types.CHECKS | op_types.CHOICES
         return [
             op
             for op in self.program.ops.values()
-            if op.kind == "graph" and (op.type in _JUDGES or op_types.writes_variable(op.type))
+            if op.is_in_graph and (op.type in decisions or op_types.writes_variable(op.type))
         ]
 
     @cached_property
-    def ends_fed_by(self) -> dict[Output, list[Op]]:
-        """The variable updates, numeric checks and choices that take each output."""
+    def sinks_fed_by(self) -> dict[Output, list[Op]]:
+        """The sinks that take each output."""
         fed = defaultdict(list)
-        for op in self._ends:
+        for op in self._sinks:
             for output in self.sources(op).direct:
                 fed[output].append(op)
         return fed
 
     @cached_property
-    def ends_fed_unseen(self) -> list[Op]:
-        """Those that take an argument, or the result of a loop, branch or call, as it comes."""
+    def sinks_fed_unseen(self) -> list[Op]:
+        """The sinks that directly take an argument, or the result of a loop, branch or call."""
         return [
             op
-            for op in self._ends
+            for op in self._sinks
             if (found := self.sources(op)).across or found.gaps & {Gap.ARGUMENT, Gap.CALL_RESULT}
         ]
 
@@ -104,7 +109,7 @@ class Wiring:
             )
         return self._callers[graph]
 
-    def takers(self, op: Op) -> list[Op]:
+    def consumers(self, op: Op) -> list[Op]:
         """The ops that consume its outputs, beyond any that only hand them on untraced."""
         found, seen, pending = [], {op}, list(op.consumers)
         while pending:
@@ -117,17 +122,18 @@ class Wiring:
         return sorted(found, key=lambda each: each.position)
 
     def _is_consumed(self, op: Op) -> bool:
-        """A Session runs only what is fetched, so a consumer that never ran does not count."""
+        """Whether a consumer ran. In a Session, only what is fetched does."""
         return any(
             each.outputs or each.bodies or each.type in op_types.NEVER_FLOAT
-            for each in self.takers(op)
+            for each in self.consumers(op)
         )
 
     def _search(self, edges: list[Edge], ops: Iterable[Op]) -> Sources:
+        """Goes back from these edges and ops, through untraced ops, to recorded outputs."""
         found = Sources()
         pending = [(edge, False) for edge in edges]
         for op in ops:
-            pending += self._look_behind(op, False, found)
+            pending += self._edges_into(op, False, found)
         seen: set[Edge] = set()
         for edge, is_across in pending:
             if edge in seen:
@@ -144,11 +150,11 @@ class Wiring:
                 traced = [each for each in producer.outputs if each.slot == edge.slot]
                 (found.across if is_across else found.direct).extend(traced)
                 if not traced and op_types.only_moves(producer.type):
-                    pending += self._look_behind(producer, True, found)
+                    pending += self._edges_into(producer, True, found)
             elif producer.type == "IdentityN":
                 pending += [(each, is_across) for each in producer.inputs[edge.slot :][:1]]
             elif self._may_carry_floats(producer):
-                pending += self._look_behind(producer, is_across, found)
+                pending += self._edges_into(producer, is_across, found)
                 if self._hides_arithmetic(producer):
                     found.gaps.add(Gap.UNTRACED)
         return found
@@ -164,7 +170,7 @@ class Wiring:
             return kind == "Merge"  # The way back into a TensorFlow 1 loop is not recorded.
         return self._is_filtered or "FFT" in kind or kind == "Complex"
 
-    def _look_behind(self, op: Op, is_across: bool, found: Sources) -> list[tuple[Edge, bool]]:
+    def _edges_into(self, op: Op, is_across: bool, found: Sources) -> list[tuple[Edge, bool]]:
         """The edges that lead into the op. Notes in `found` what leads into it by no edge."""
         if op.type in op_types.PLACEHOLDERS:
             if op.graph and (owner := op.graph.owner):
@@ -188,14 +194,14 @@ class Wiring:
 
 def value_inputs(op: Op) -> list[Edge]:
     """Its inputs without indices, conditions and the variable that it updates."""
-    skipped = (
-        (0,) if op_types.writes_variable(op.type) else op_types.INDEX_INPUTS.get(op.type or "")
-    )
-    return [edge for position, edge in enumerate(op.inputs) if position not in (skipped or ())]
+    if op_types.writes_variable(op.type):
+        return op.inputs[1:]
+    skipped = op_types.INDEX_INPUTS.get(op.type or "", ())
+    return [edge for position, edge in enumerate(op.inputs) if position not in skipped]
 
 
 def _returns(graph: Graph) -> list[Op]:
-    """A function hands each result to an Identity, or to a list, that nothing consumes."""
+    """The ops that hold a graph's results: each an Identity, or a list, that nothing consumes."""
     return [
         op
         for op in graph.ops
@@ -204,7 +210,7 @@ def _returns(graph: Graph) -> list[Op]:
 
 
 def _crossing(owner: Op, *, inward: bool) -> list[Edge]:
-    """A loop's values go round, so its inputs and its body's results cross both ways."""
+    """The edges that enter or leave a loop or branch. A loop's go round, so do both."""
     is_loop = owner.type in op_types.LOOPS
     returned = [edge for body in owner.bodies for op in _returns(body) for edge in op.inputs]
     return [

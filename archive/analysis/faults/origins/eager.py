@@ -2,205 +2,212 @@
 
 from array import array
 from collections import OrderedDict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from archive.analysis.faults.origins import attribution, op_types
-from archive.analysis.faults.origins.attribution import Cause, Taint
-from archive.analysis.faults.origins.flow import Event, Fate
-from archive.analysis.faults.origins.occurrences import (
-    Harm,
-    Hop,
-    Ledger,
-    Origin,
-    Sighting,
-    Spread,
-    convict,
-    guilty,
+from archive.analysis.faults.diagnosis import Cause, Effect
+from archive.analysis.faults.origins import nonfinite, op_types
+from archive.analysis.faults.origins.attribution import (
+    UNATTRIBUTED,
+    Attribution,
+    attribute,
+    inherit,
+    union,
 )
-from archive.analysis.faults.origins.passes import Pass
+from archive.analysis.faults.origins.nonfinite import Kinds
+from archive.analysis.faults.origins.occurrences import Harm, Origin, Origins, responsible
+from archive.analysis.faults.origins.passes import Nonfinite, Pass
 from archive.analysis.faults.origins.program import Op, Output
+from archive.analysis.faults.origins.spread import Hop, Path, Spread
 
 _PAGE = 1024
-# Paths are for the reader alone, so only recent tensors keep theirs, and only so far.
-_TRAILS_KEPT = 10_000
-_LONGEST_TRAIL = 200
+# Paths decide no verdict, so only recent tensors keep theirs, and only so far.
+_PATHS_KEPT = 10_000
+_LONGEST_PATH = 200
 # As in `if loss < best`, which leaves the loss what it was: a result.
 _MISLED_BY_NAN = op_types.COMPARISONS | op_types.CHOICES
 
-Trail = tuple[Hop, ...]
+
+class Contents(NamedTuple):
+    """The non-finite values that an eager tensor holds, and where they come from."""
+
+    kinds: Kinds
+    attribution: Attribution[Origin]
 
 
-class Held(NamedTuple):
-    kinds: int
-    blamed: Taint[Origin]
-
-
-_FINITE = Held(0, attribution.BLAMELESS)
+_FINITE = Contents(0, UNATTRIBUTED)
 
 
 class _Tensors:
-    """What each non-finite tensor holds. Ids are dense and few tensors differ: 4 bytes each."""
+    """Contents by tensor id, in 4 bytes a tensor: ids are dense, and few contents differ."""
 
     def __init__(self) -> None:
         self._pages: dict[int, array[int]] = {}
-        self._values: list[Held | None] = [None]
-        self._numbers: dict[Held, int] = {}
+        self._values: list[Contents | None] = [None]
+        self._numbers: dict[Contents, int] = {}
 
-    def get(self, tensor_id: int) -> Held | None:
+    def get(self, tensor_id: int) -> Contents | None:
         page = self._pages.get(tensor_id // _PAGE)
         return self._values[page[tensor_id % _PAGE]] if page else None
 
-    def put(self, tensor_id: int, held: Held) -> None:
-        if held not in self._numbers:
-            self._numbers[held] = len(self._values)
-            self._values.append(held)
+    def put(self, tensor_id: int, contents: Contents) -> None:
+        if contents not in self._numbers:
+            self._numbers[contents] = len(self._values)
+            self._values.append(contents)
         if tensor_id // _PAGE not in self._pages:
             self._pages[tensor_id // _PAGE] = array("i", [0]) * _PAGE
-        self._pages[tensor_id // _PAGE][tensor_id % _PAGE] = self._numbers[held]
+        self._pages[tensor_id // _PAGE][tensor_id % _PAGE] = self._numbers[contents]
 
 
 class EagerTracer:
-    def __init__(self, ledger: Ledger, gradient_stacks: Collection[int]) -> None:
-        self._ledger, self._gradient_stacks = ledger, gradient_stacks
-        self._tensors = _Tensors()
-        self._trails: OrderedDict[int, Mapping[Origin, Trail]] = OrderedDict()
-        self._unconsumed: dict[int, list[tuple[Origin, Sighting, Harm, Trail]]] = {}
-        self.in_data: frozenset[Origin] = frozenset()
-        self.has_read_data = False
+    """Knows what each eager tensor holds, the arguments and results of calls included."""
 
-    def inputs(self, at: Pass) -> dict[int, Held]:
+    def __init__(self, origins: Origins, gradient_stacks: Collection[int]) -> None:
+        self._origins, self._gradient_stacks = origins, gradient_stacks
+        self._tensors = _Tensors()
+        self._paths: OrderedDict[int, Mapping[Origin, Path]] = OrderedDict()
+        # By tensor id, the harm that it does if no op consumes it.
+        self._unconsumed: dict[int, list[Harm]] = {}
+
+    def nonfinite_inputs(self, at: Pass) -> dict[int, Contents]:
         """The execution's non-finite inputs, by position."""
         found = enumerate(map(self._tensors.get, at.input_ids))
-        return {position: held for position, held in found if held and held.kinds}
+        return {position: each for position, each in found if each and each.kinds}
 
-    def note_outputs(self, at: Pass) -> None:
-        """Once a variable is bad, it matters which tensors were recorded at all."""
-        if self._ledger.in_variables:
-            for tensor_id in at.output_ids:
-                self._tensors.put(tensor_id, _FINITE)
-
-    def trail(self, origin: Origin, at: Pass) -> Trail:
+    def path(self, origin: Origin, at: Pass) -> Path:
         """The way by which the origin's value came to the execution."""
-        trails = (self._trails.get(each, {}).get(origin) for each in at.input_ids)
-        return next(filter(None, trails), (Hop(origin.latest.output.op, origin.latest.kinds),))
+        paths = (self._paths.get(each, {}).get(origin) for each in at.input_ids)
+        return next(filter(None, paths), None) or [
+            Hop(origin.latest.output.op, origin.latest.kinds)
+        ]
 
-    def consume(self, at: Pass, op: Op) -> None:
-        for tensor_id in at.input_ids:
-            waiting = self._unconsumed.get(tensor_id)
-            held = self._tensors.get(tensor_id)
-            if held and attribution.has_nan(held.kinds) and op.type in _MISLED_BY_NAN:
-                continue
-            if waiting and all(self._deals_with(op, sighting) for _, sighting, *_ in waiting):
-                del self._unconsumed[tensor_id]
-
-    def _deals_with(self, op: Op, source: Sighting) -> bool:
-        if op.type == "IsFinite":  # Loss scaling tests the gradients, and skips the step.
-            return (
-                source.output.op.stack_id in self._gradient_stacks
-                or "backward" in source.output.op.name
-            )
-        return op.type not in op_types.INSPECTIONS
-
-    def execute(self, at: Pass, op: Op, events: Collection[Event]) -> None:
-        inputs = list(self.inputs(at).values())
+    def execute(self, at: Pass, op: Op, outputs: Sequence[Nonfinite]) -> None:
+        """Traces one eager op, given its non-finite outputs."""
+        inputs = list(self.nonfinite_inputs(at).values())
         self.note_outputs(at)
         if inputs:
             self.consume(at, op)
-            culprits = attribution.union(each.blamed.culprits for each in inputs)
+            origins = union(each.attribution.origins for each in inputs)
             if op_types.writes_variable(op.type):
-                self._write(at, op, culprits)
-            elif not events and op.type not in op_types.INSPECTIONS - {"IsFinite"}:
-                self._absorb(at, op, culprits)
-        for output, kinds in events:
-            taints = [each.blamed for each in inputs] + list(self._brought_in(at, output, kinds))
-            input_kinds = [each.kinds for each in inputs]
-            lacks_source = attribution.needs_another_source(op.type, kinds, input_kinds)
-            if not taints or (lacks_source and len(taints) == len(inputs)):
-                made, cause = kinds, _cause(op)
-            else:
-                known_kinds = (
-                    attribution.combined(input_kinds) if len(taints) == len(inputs) else None
-                )
-                made = attribution.own_kinds(op.type, kinds, known_kinds)
-                cause = Cause.COMPUTED
-            blamed = attribution.inherit(kinds & ~made, taints)
-            if made:
-                origin = self._ledger.sight(output, kinds, cause, at)
-                blamed = attribution.inherit(kinds, [blamed, attribution.blame(made, [origin])])
-                is_in_later_step = bool(at.step) and origin.count == 1
-                if cause is Cause.VARIABLE and output.was_finite_at_first and is_in_later_step:
-                    self._store(origin, Fate.STORED, at, Spread([Hop(op, kinds)]))
-            trails = {
-                origin: _extended(self.trail(origin, at), Hop(op, kinds))
-                for origin in blamed.culprits
+                for origin in responsible(origins):
+                    spread = Spread([*self.path(origin, at), Hop(op, 0)], variables=1)
+                    self._store(origin, Effect.VARIABLE, at, spread)
+            elif not outputs and op.type not in op_types.INSPECTIONS - {"IsFinite"}:
+                for origin in origins:
+                    if not origin.harmless_spread:
+                        path = [*self.path(origin, at), Hop(op, 0)]
+                        origin.harmless_spread = partial(Spread, path)
+        for output, kinds in outputs:
+            attribution = self._explain(at, output, kinds, inputs)
+            paths = {
+                origin: _extended(self.path(origin, at), Hop(op, kinds))
+                for origin in attribution.origins
                 if not origin.fault
             }
-            self.hold(at, output.slot, Held(kinds, blamed), trails)
+            self.note_nonfinite(at, output.slot, Contents(kinds, attribution), paths)
 
-    def hold(self, at: Pass, slot: int | None, held: Held, trails: Mapping[Origin, Trail]) -> None:
+    def consume(self, at: Pass, op: Op) -> None:
+        """Notes which of its inputs the op deals with, so that they are no results."""
+        for tensor_id in at.input_ids:
+            if not (harms := self._unconsumed.get(tensor_id)):
+                continue
+            contents = self._tensors.get(tensor_id)
+            if contents and nonfinite.has_nan(contents.kinds) and op.type in _MISLED_BY_NAN:
+                continue
+            if all(self._deals_with(op, harm.occurrence.output.op) for harm in harms):
+                del self._unconsumed[tensor_id]
+
+    def note_outputs(self, at: Pass) -> None:
+        """Notes that the outputs were recorded, which matters once a variable is bad."""
+        if self._origins.in_variables:
+            for tensor_id in at.output_ids:
+                self._tensors.put(tensor_id, _FINITE)
+
+    def note_nonfinite(
+        self, at: Pass, slot: int | None, contents: Contents, paths: Mapping[Origin, Path]
+    ) -> None:
         """Notes a non-finite output. Where its slot is unknown, any of the outputs could be it."""
         tensor_ids = at.output_ids if slot is None else at.output_ids[slot:][:1]
         for tensor_id in tensor_ids:
-            self._tensors.put(tensor_id, held)
-            if trails:
-                self._trails[tensor_id] = trails
-                if len(self._trails) > _TRAILS_KEPT:
-                    self._trails.popitem(last=False)
-        suspects = [each for each in guilty(held.blamed.culprits) if each in trails]
-        if suspects and tensor_ids:
-            harm = self._ledger.harm(Fate.RESULT, at)
-            waiting = [(each, each.latest, harm, trails[each]) for each in suspects]
-            self._unconsumed[tensor_ids[0]] = waiting
+            self._tensors.put(tensor_id, contents)
+            if paths:
+                self._paths[tensor_id] = paths
+                if len(self._paths) > _PATHS_KEPT:
+                    self._paths.popitem(last=False)
+        harms = [
+            Harm(origin, origin.latest, Effect.RESULT, at, partial(Spread, paths[origin]))
+            for origin in responsible(contents.attribution.origins)
+            if origin in paths
+        ]
+        if harms and tensor_ids:
+            self._unconsumed[tensor_ids[0]] = harms
 
     def finish(self) -> None:
-        """A tensor that no op took was made for the program itself: it is a result."""
-        for waiting in self._unconsumed.values():
-            for origin, sighting, harm, trail in waiting:
-                convict(origin, sighting, harm, partial(Spread, trail))
+        """Takes each tensor that no op consumed for a result: it was made for the program."""
+        for harms in self._unconsumed.values():
+            for harm in harms:
+                harm.mark_as_fault()
 
-    def _brought_in(self, at: Pass, output: Output, kinds: int) -> Iterator[Taint[Origin]]:
-        op = output.op
-        if self._ledger.in_variables and self._may_read_variable(at, output, kinds):
-            yield attribution.blame(kinds, self._ledger.in_variables)
-        elif _cause(op) is Cause.DATA and self.in_data:
-            self.has_read_data = True
-            yield attribution.blame(kinds, self.in_data)
+    def _explain(
+        self, at: Pass, output: Output, kinds: Kinds, inputs: Sequence[Contents]
+    ) -> Attribution[Origin]:
+        """Attributes an output to the origins of its inputs, and the rest to the op itself."""
+        op, input_kinds = output.op, [each.kinds for each in inputs]
+        sources = [each.attribution for each in inputs]
+        if carried := self._carried_in(at, output, kinds):
+            sources.append(attribute(kinds, carried))
+            made, cause = nonfinite.own_kinds(op.type, kinds, None), Cause.COMPUTED
+        elif not inputs or nonfinite.needs_another_source(op.type, kinds, input_kinds):
+            made, cause = kinds, _cause(op)
+        else:
+            made = nonfinite.own_kinds(op.type, kinds, nonfinite.combined(input_kinds))
+            cause = Cause.COMPUTED
+        inherited = inherit(kinds & ~made, sources)
+        if not made:
+            return inherited
+        origin = self._origins.record(output, kinds, cause, at)
+        is_new_in_later_step = bool(at.step) and origin.count == 1
+        if cause is Cause.VARIABLE and output.was_finite_at_first and is_new_in_later_step:
+            self._store(origin, Effect.STORED, at, Spread([Hop(op, kinds)]))
+        return inherit(kinds, [inherited, attribute(made, [origin])])
 
-    def _write(self, at: Pass, op: Op, culprits: frozenset[Origin]) -> None:
-        for origin in guilty(culprits):
-            spread = Spread((*self.trail(origin, at), Hop(op, 0)), variables=1)
-            self._store(origin, Fate.VARIABLE, at, spread)
+    def _carried_in(self, at: Pass, output: Output, kinds: Kinds) -> Collection[Origin]:
+        """The origins whose values the op may have read from a variable or with a batch."""
+        if self._origins.in_variables and self._may_read_variable(at, output, kinds):
+            return self._origins.in_variables
+        if output.op.type in op_types.BATCHES and self._origins.in_data:
+            self._origins.is_data_read = True
+            return self._origins.in_data
+        return ()
 
-    def _store(self, origin: Origin, fate: Fate, at: Pass, spread: Spread) -> None:
-        convict(origin, origin.latest, self._ledger.harm(fate, at), lambda: spread)
-        self._ledger.store(origin)
-
-    def _may_read_variable(self, at: Pass, output: Output, kinds: int) -> bool:
-        """An op that is handed a variable reads it unrecorded, into a tensor that nothing made."""
+    def _may_read_variable(self, at: Pass, output: Output, kinds: Kinds) -> bool:
         if output.op.type in op_types.VARIABLE_READS:
             return True
-        if _cause(output.op) is Cause.DATA or self._ledger.is_habit(output, kinds):
+        if output.op.type in op_types.BATCHES or self._origins.has_given_harmlessly(output, kinds):
             return False
+        # An op that is handed a variable reads it unrecorded, into a tensor that nothing made.
         inputs = list(map(self._tensors.get, at.input_ids))
-        return None in inputs and bool(kinds & ~attribution.combined(e.kinds for e in inputs if e))
+        return None in inputs and bool(kinds & ~nonfinite.combined(e.kinds for e in inputs if e))
 
-    def _absorb(self, at: Pass, op: Op, culprits: frozenset[Origin]) -> None:
-        for origin in culprits:
-            if origin.spread is None:
-                origin.spread = partial(Spread, (*self.trail(origin, at), Hop(op, 0)))
+    def _deals_with(self, op: Op, origin: Op) -> bool:
+        if op.type == "IsFinite":  # Loss scaling tests the gradients, and skips the step.
+            return origin.stack_id in self._gradient_stacks or "backward" in origin.name
+        return op.type not in op_types.INSPECTIONS
+
+    def _store(self, origin: Origin, effect: Effect, at: Pass, spread: Spread) -> None:
+        self._origins.mark_as_stored(Harm(origin, origin.latest, effect, at, lambda: spread))
 
 
-def _extended(trail: Trail, hop: Hop) -> Trail:
-    return trail if trail[-1] == hop or len(trail) >= _LONGEST_TRAIL else (*trail, hop)
+def _extended(path: Path, hop: Hop) -> Path:
+    return path if path[-1] == hop or len(path) >= _LONGEST_PATH else (*path, hop)
 
 
 def _cause(op: Op) -> Cause:
     """Presumes that an ordinary op's inputs were finite, which the evidence then checks."""
     if op.type in op_types.VARIABLE_READS:
         return Cause.VARIABLE
-    if op.type in op_types.DATA_READS or op.type == "OptionalGetValue":
+    if op.type in op_types.BATCHES:
         return Cause.DATA
     if op.type in op_types.CONSTANTS:
         return Cause.CONSTANT

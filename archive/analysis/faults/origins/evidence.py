@@ -1,16 +1,16 @@
-"""Looks up the tensors around each origin, and holds its claim to be certain against them."""
+"""Looks up the tensors around each origin, and checks its cause against them."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from archive.analysis.faults.origins import attribution, op_types
-from archive.analysis.faults.origins.attribution import Cause
-from archive.analysis.faults.origins.dependencies import Wiring, value_inputs
+from archive.analysis.faults.diagnosis import Cause
+from archive.analysis.faults.origins import nonfinite, op_types
+from archive.analysis.faults.origins.dependencies import Dependencies, value_inputs
 from archive.analysis.faults.origins.gradients import ForwardOps, by_neighbours
-from archive.analysis.faults.origins.occurrences import Origin, Sighting
-from archive.analysis.faults.origins.program import Op, Output
+from archive.analysis.faults.origins.occurrences import Occurrence, Origin
+from archive.analysis.faults.origins.program import Op, OpKind, Output
+from archive.analysis.runs.caveats import CaveatKind
 from archive.db.database import Connection
 
 _STEPS_BEFORE = 4
@@ -33,7 +33,10 @@ _NEIGHBOURS = """
 """
 
 
-class Tensor(NamedTuple):
+@dataclass(slots=True)
+class Tensor:
+    """A row of _TENSORS."""
+
     output_id: int
     seq: int
     step: int | None
@@ -49,7 +52,7 @@ class Tensor(NamedTuple):
 
 
 @dataclass(slots=True)
-class Subject:
+class Operand:
     """The origin's output, or one of its inputs."""
 
     name: str
@@ -65,71 +68,87 @@ class Subject:
 
 @dataclass(slots=True)
 class Evidence:
+    """An origin with the tensors around it, and the cause that they bear out."""
+
     origin: Origin
     cause: Cause
-    own: Subject
-    inputs: list[Subject]
+    own: Operand
+    inputs: list[Operand]
     forward_op: Op | None
     # The faults of its own gradient ops in the same step, which are not listed apart.
     gradients: list[Origin] = field(default_factory=list)
 
+    @property
+    def variables_by_gradient(self) -> int:
+        return max((each.spread().variables for each in self.gradients), default=0)
 
-class _Made(NamedTuple):
+
+@dataclass(slots=True)
+class _Producer:
+    """The execution that made an eager tensor."""
+
     op: Op
     slot: int
     seq: int
     step: int | None
 
 
-class Investigator:
-    """For the origins of one file set."""
+class EvidenceReader:
+    """Reads the evidence for the origins of one file set."""
 
     def __init__(
-        self, connection: Connection, run_id: int, wiring: Wiring, gradient_stacks: Collection[int]
+        self,
+        connection: Connection,
+        run_id: int,
+        dependencies: Dependencies,
+        gradient_stacks: Collection[int],
     ) -> None:
         self._connection, self._run_id = connection, run_id
-        self._wiring, self._program = wiring, wiring.program
+        self._dependencies, self._program = dependencies, dependencies.program
         self._gradient_stacks = gradient_stacks
         self._forward_ops = ForwardOps(self._program)
-        self._made: dict[int, _Made] = {}
-        self._taken: dict[int, set[Op]] = defaultdict(set)
+        self._producers: dict[int, _Producer] = {}
+        self._forward_consumers: dict[int, set[Op]] = defaultdict(set)
         self._tensors: dict[tuple[int, int | None], list[Tensor]] = defaultdict(list)
 
-    def examine(self, origins: Sequence[Origin]) -> list[Evidence]:
+    def read(self, origins: Sequence[Origin]) -> list[Evidence]:
         self._load_neighbours([origin.shown for origin in origins])
-        found = [self._outline(origin) for origin in origins]
+        found = [self._find_operands(origin) for origin in origins]
         self._load_tensors(found)
         for evidence in found:
             self._fill_in(evidence)
         return found
 
-    def _load_neighbours(self, sightings: Sequence[Sighting]) -> None:
-        """The executions that made the origins' eager inputs, or took them before a gradient."""
-        made = {each for sighting in sightings for each in sighting.at.input_ids}
+    def _load_neighbours(self, occurrences: Sequence[Occurrence]) -> None:
+        """Reads the executions that made the eager inputs, or took them before a gradient."""
+        made = {each for occurrence in occurrences for each in occurrence.at.input_ids}
         if not made:
             return
-        gradients = (each for each in sightings if each.output.op.stack_id in self._gradient_stacks)
+        gradients = (
+            each for each in occurrences if each.output.op.stack_id in self._gradient_stacks
+        )
         parameters = {
             "run": self._run_id,
-            "set": sightings[0].output.set_id,
-            "last": max(each.at.seq or 0 for each in sightings),
+            "set": occurrences[0].output.set_id,
+            "last": max(each.at.seq or 0 for each in occurrences),
             "made": list(made),
-            "taken": [each for sighting in gradients for each in sighting.at.input_ids],
+            "taken": [each for occurrence in gradients for each in occurrence.at.input_ids],
         }
         for seq, op_id, step, inputs, outputs in self._connection.execute(_NEIGHBOURS, parameters):
             op = self._program.ops[op_id]
             for slot, tensor_id in enumerate(outputs):
-                self._made.setdefault(tensor_id, _Made(op, slot, seq, step))
+                self._producers.setdefault(tensor_id, _Producer(op, slot, seq, step))
             if op.stack_id not in self._gradient_stacks:
                 for tensor_id in inputs:
-                    self._taken[tensor_id].add(op)
+                    self._forward_consumers[tensor_id].add(op)
 
-    def _outline(self, origin: Origin) -> Evidence:
-        output, _, cause, at, *_ = origin.shown
+    def _find_operands(self, origin: Origin) -> Evidence:
+        """Names the tensors to look up."""
+        output, cause, at = origin.shown.output, origin.shown.cause, origin.shown.at
         op = output.op
-        own = Subject(_name(op, output.slot), output, at.step)
+        own = Operand(_name(op, output.slot), output, at.step)
         forward_op = None
-        if op.kind == "graph":
+        if op.is_in_graph:
             if at.seq is None and output.nonfinite_count and origin.shown is origin.first:
                 own.step, own.seq = output.first_nonfinite_step, output.first_nonfinite_seq
             inputs = [] if cause is Cause.VARIABLE else list(self._graph_inputs(origin.shown, own))
@@ -137,44 +156,47 @@ class Investigator:
         else:
             own.seq = at.seq
             skipped = op_types.INDEX_INPUTS.get(op.type or "", ())
-            has_inputs = op.kind == "eager" and cause in (Cause.COMPUTED, Cause.UNTRACED)
+            has_inputs = op.kind is OpKind.EAGER and cause in (Cause.COMPUTED, Cause.UNTRACED)
             inputs = [
                 self._eager_input(f"input {position}", tensor_id)
                 for position, tensor_id in enumerate(at.input_ids if has_inputs else ())
                 if position not in skipped
             ]
             if op.stack_id in self._gradient_stacks:
-                made = (self._made[each].op for each in at.input_ids if each in self._made)
+                made = (
+                    self._producers[each].op for each in at.input_ids if each in self._producers
+                )
                 producers = [each for each in made if each.stack_id not in self._gradient_stacks]
-                siblings = [taker for each in at.input_ids for taker in self._taken[each]]
+                siblings = [c for each in at.input_ids for c in self._forward_consumers[each]]
                 forward_op = by_neighbours(op, producers, siblings)
         return Evidence(origin, cause, own, inputs, forward_op)
 
-    def _graph_inputs(self, sighting: Sighting, own: Subject) -> Iterator[Subject]:
-        at = sighting.at
-        for edge in dict.fromkeys(value_inputs(sighting.output.op)):
-            name, found = f"{edge.op_name}:{edge.slot}", self._wiring.behind(edge)
+    def _graph_inputs(self, occurrence: Occurrence, own: Operand) -> Iterator[Operand]:
+        at = occurrence.at
+        for edge in dict.fromkeys(value_inputs(occurrence.output.op)):
+            name, found = f"{edge.op_name}:{edge.slot}", self._dependencies.sources_of_edge(edge)
             if found.direct:
-                same_device = (o for o in found.direct if o.device_id == sighting.output.device_id)
-                output = next(same_device, found.direct[0])
-                yield Subject(
-                    _name(output.op, output.slot), output, own.step, None, bool(found.gaps)
+                same_device = (
+                    o for o in found.direct if o.device_id == occurrence.output.device_id
                 )
-            elif (position := _position_in_call(found.arguments, sighting)) is not None:
+                output = next(same_device, found.direct[0])
+                name = _name(output.op, output.slot)
+                yield Operand(name, output, own.step, is_hidden=bool(found.gaps))
+            elif (position := _position_in_call(found.arguments, occurrence)) is not None:
                 passed = self._eager_input(name, at.input_ids[position])
                 passed.name, passed.is_hidden = name, passed.is_hidden or len(found.gaps) > 1
                 yield passed
             elif found.gaps or found.across:
-                yield Subject(name, is_hidden=bool(found.gaps))
+                yield Operand(name, is_hidden=bool(found.gaps))
 
-    def _eager_input(self, fallback_name: str, tensor_id: int) -> Subject:
-        if (made := self._made.get(tensor_id)) is None:
-            return Subject(fallback_name, is_hidden=True)
+    def _eager_input(self, fallback_name: str, tensor_id: int) -> Operand:
+        if (made := self._producers.get(tensor_id)) is None:
+            return Operand(fallback_name, is_hidden=True)
         output = next((each for each in made.op.outputs if each.slot == made.slot), None)
         is_hidden = output is None and (
-            "filtered" in self._program.caveats or bool(made.op.outputs)
+            CaveatKind.FILTERED in self._program.caveats or bool(made.op.outputs)
         )
-        return Subject(_name(made.op, made.slot), output, made.step, made.seq, is_hidden)
+        return Operand(_name(made.op, made.slot), output, made.step, made.seq, is_hidden)
 
     def _load_tensors(self, found: Sequence[Evidence]) -> None:
         wanted: dict[int | None, set[int]] = defaultdict(set)
@@ -182,14 +204,14 @@ class Investigator:
         for evidence in found:
             assert evidence.own.output
             place = evidence.own.seq or evidence.own.output.first_nonfinite_seq or 0
-            for subject in (evidence.own, *evidence.inputs):
-                if subject.output is None:
+            for operand in (evidence.own, *evidence.inputs):
+                if operand.output is None:
                     continue
-                wanted[subject.step].add(subject.output.output_id)
-                for earlier in _steps_before(evidence, subject):
-                    wanted[earlier].update(_in_any_trace(subject))
-                if subject.step is None:
-                    places.append(place if subject.seq is None else subject.seq)
+                wanted[operand.step].add(operand.output.output_id)
+                for earlier in _steps_before(evidence, operand):
+                    wanted[earlier].update(_in_any_trace(operand))
+                if operand.step is None:
+                    places.append(place if operand.seq is None else operand.seq)
         for step, output_ids in wanted.items():
             parameters = {"run": self._run_id, "outputs": list(output_ids), "step": step}
             condition = "step = %(step)s"
@@ -202,36 +224,31 @@ class Investigator:
                 self._tensors[row[0], step].append(Tensor(*row))
 
     def _fill_in(self, evidence: Evidence) -> None:
-        own, sighting = evidence.own, evidence.origin.shown
-        window = sighting.at.seq
-        own.tensor = next(
-            (
-                each
-                for each in self._recorded(own, own.step)
-                if each.is_nonfinite
-                and (each.execution_seq == window if own.seq is None else each.seq == own.seq)
-            ),
-            None,
-        )
-        for subject in evidence.inputs:
-            subject.tensor = self._input_tensor(subject, own.tensor)
+        """Gives each operand its tensors, and the origin its final cause."""
+        own, execution = evidence.own, evidence.origin.shown.at.seq
+        bad = [each for each in self._recorded(own) if each.is_nonfinite]
+        if own.seq is None:
+            own.tensor = next((each for each in bad if each.execution_seq == execution), None)
+        else:
+            own.tensor = next((each for each in bad if each.seq == own.seq), None)
+        for operand in evidence.inputs:
+            operand.tensor = self._input_tensor(operand, own.tensor)
         evidence.cause = _verified_cause(evidence)
         del evidence.inputs[_MOST_INPUTS:]
-        for subject in (own, *evidence.inputs):
-            for step in _steps_before(evidence, subject):
-                keys = [(output_id, step) for output_id in _in_any_trace(subject)]
+        for operand in (own, *evidence.inputs):
+            for step in _steps_before(evidence, operand):
+                keys = [(output_id, step) for output_id in _in_any_trace(operand)]
                 recorded = [each for key in keys for each in self._tensors.get(key, ())]
-                subject.before += [each for each in recorded if each.is_nonfinite][:1] or recorded[
-                    -1:
-                ]
+                bad = [each for each in recorded if each.is_nonfinite]
+                operand.before += bad[:1] or recorded[-1:]
 
-    def _recorded(self, subject: Subject, step: int | None) -> list[Tensor]:
-        return self._tensors.get((subject.output.output_id, step), []) if subject.output else []
+    def _recorded(self, operand: Operand) -> list[Tensor]:
+        return self._tensors[operand.output.output_id, operand.step] if operand.output else []
 
-    def _input_tensor(self, subject: Subject, own: Tensor | None) -> Tensor | None:
-        recorded = self._recorded(subject, subject.step)
-        if subject.seq is not None:
-            return next((each for each in recorded if each.seq == subject.seq), None)
+    def _input_tensor(self, operand: Operand, own: Tensor | None) -> Tensor | None:
+        recorded = self._recorded(operand)
+        if operand.seq is not None:
+            return next((each for each in recorded if each.seq == operand.seq), None)
         if own is None:
             return None
         in_pass = [each for each in recorded if each.execution_seq == own.execution_seq]
@@ -239,37 +256,57 @@ class Investigator:
         return earlier[-1] if earlier else next(iter(in_pass), None)
 
 
+def merge_gradients(found: Sequence[Evidence]) -> list[Evidence]:
+    """Makes one fault of an op and its gradient, where both fail in the same step.
+
+    The zero that makes a logarithm -inf makes its gradient +inf too: there is one cause.
+    """
+
+    def place(evidence: Evidence, op: Op | None) -> object:
+        return op, evidence.origin.shown.output.device_id, evidence.own.step
+
+    faults = {place(e, e.origin.shown.output.op): e for e in found if e.origin.fault}
+    kept = []
+    for evidence in found:
+        forward = faults.get(place(evidence, evidence.forward_op))
+        if forward and not forward.forward_op and evidence.origin.fault:
+            forward.gradients.append(evidence.origin)
+        else:
+            kept.append(evidence)
+    return kept
+
+
 def _verified_cause(evidence: Evidence) -> Cause:
-    """Certain only if each input was seen, which a lost record or a constant can prevent."""
-    sighting, inputs = evidence.origin.shown, evidence.inputs
-    op = sighting.output.op
-    if attribution.own_kinds(op.type, sighting.kinds, None) == sighting.kinds:
+    """Corrects the cause. It is certain only if each input was recorded, or cannot matter."""
+    occurrence, inputs = evidence.origin.shown, evidence.inputs
+    op = occurrence.output.op
+    if nonfinite.is_all_its_own(op.type, occurrence.kinds):
         return Cause.COMPUTED
     is_hidden = any(each.is_hidden for each in inputs)
-    if is_hidden and _divides_by_zero(op, sighting.kinds, inputs):
+    if is_hidden and _divides_by_zero(op, occurrence.kinds, inputs):
         return Cause.COMPUTED
     if evidence.cause is Cause.ARGUMENT and inputs and not is_hidden:
         is_seen = all(each.tensor and not each.tensor.is_nonfinite for each in inputs)
         return Cause.COMPUTED if is_seen else Cause.ARGUMENT
     if evidence.cause is not Cause.COMPUTED:
         return evidence.cause
-    if op.kind == "eager" and is_hidden:
+    if op.kind is OpKind.EAGER and is_hidden:
         return Cause.UNTRACED
     if any(each.output and each.tensor is None for each in inputs):
         return Cause.LOST
-    is_counted = op.kind == "graph" and sighting.at.seq is None
+    is_counted = op.is_in_graph and occurrence.at.seq is None
     if is_counted and any(
         each.output
         and each.output.nonfinite_count
-        and each.output.tensor_count > sighting.output.tensor_count + 1
+        and each.output.tensor_count > occurrence.output.tensor_count + 1
         for each in inputs
     ):
         return Cause.UNTRACED  # The input ran more often, and its step is not this op's.
     return Cause.COMPUTED
 
 
-def _divides_by_zero(op: Op, kinds: int, inputs: Sequence[Subject]) -> bool:
-    """One input of two can show it: a zero divisor, or a finite dividend and no NaN."""
+def _divides_by_zero(op: Op, kinds: nonfinite.Kinds, inputs: Sequence[Operand]) -> bool:
+    """Whether one input of the two shows it: a zero divisor, or a finite dividend and no NaN."""
     if op.type not in op_types.DIVISORS or len(inputs) != 2:
         return False
     position = op_types.DIVISORS[op.type]
@@ -277,21 +314,21 @@ def _divides_by_zero(op: Op, kinds: int, inputs: Sequence[Subject]) -> bool:
     if divisor:
         return bool(divisor.zero_count) and not divisor.is_nonfinite
     is_finite = dividend is not None and not dividend.is_nonfinite
-    return op.type in op_types.DIVISIONS and is_finite and not kinds & attribution.NAN
+    return op.type in op_types.DIVISIONS and is_finite and not kinds & nonfinite.NAN
 
 
-def _position_in_call(arguments: Sequence[Op], sighting: Sighting) -> int | None:
-    graph = sighting.at.op.graph if sighting.at.op else None
-    if not graph or len(arguments) != 1 or len(graph.arguments) != len(sighting.at.input_ids):
+def _position_in_call(arguments: Sequence[Op], occurrence: Occurrence) -> int | None:
+    graph = occurrence.at.op.graph if occurrence.at.op else None
+    if not graph or len(arguments) != 1 or len(graph.arguments) != len(occurrence.at.input_ids):
         return None
     return graph.arguments.get(arguments[0])
 
 
-def _in_any_trace(subject: Subject) -> list[int]:
+def _in_any_trace(operand: Operand) -> list[int]:
     """The ids of its output, and of the same one in the other traces of its function."""
-    if (own := subject.output) is None:
+    if (own := operand.output) is None:
         return []
-    others = (each for op in own.op.twins if op is not own.op for each in op.outputs)
+    others = (each for op in own.op.in_all_traces if op is not own.op for each in op.outputs)
     place = (own.set_id, own.slot, own.device_id)
     return [
         own.output_id,
@@ -299,10 +336,10 @@ def _in_any_trace(subject: Subject) -> list[int]:
     ]
 
 
-def _steps_before(evidence: Evidence, subject: Subject) -> range:
-    if subject.step is None or subject.step != evidence.own.step or not evidence.origin.fault:
+def _steps_before(evidence: Evidence, operand: Operand) -> range:
+    if operand.step is None or operand.step != evidence.own.step or not evidence.origin.fault:
         return range(0)
-    return range(max(subject.step - _STEPS_BEFORE, 0), subject.step)
+    return range(max(operand.step - _STEPS_BEFORE, 0), operand.step)
 
 
 def _name(op: Op, slot: int | None) -> str:

@@ -3,87 +3,108 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum, StrEnum, auto
-from typing import NamedTuple
+from enum import Enum, auto
+from functools import cached_property
 
-from archive.analysis.faults.origins import attribution, op_types
-from archive.analysis.faults.origins.attribution import INF, NAN, UNKNOWN_KINDS, Cause, Taint
-from archive.analysis.faults.origins.dependencies import Gap, Sources, Wiring
+from archive.analysis.faults.diagnosis import Cause, Effect
+from archive.analysis.faults.origins import nonfinite, op_types
+from archive.analysis.faults.origins.attribution import (
+    UNATTRIBUTED,
+    Attribution,
+    attribute,
+    inherit,
+)
+from archive.analysis.faults.origins.dependencies import Dependencies, Gap, Sources
+from archive.analysis.faults.origins.nonfinite import INF, NAN, UNKNOWN_KINDS, Kinds
+from archive.analysis.faults.origins.passes import Nonfinite
 from archive.analysis.faults.origins.program import Edge, Graph, Op, Output, Role
+from archive.analysis.runs.caveats import CaveatKind
 
-Event = tuple[Output, int]
+_LOST_TRACES = {CaveatKind.RING_BUFFER, CaveatKind.MISSING_TRACES}
 
 
-class Earlier(Enum):
-    """Values that an earlier pass left behind. An argument is known by its position instead."""
+class Carried(Enum):
+    """Where an earlier pass can have left values. An argument is known by its position instead."""
 
     VARIABLES = auto()
     DATA = auto()
 
 
-class Fate(StrEnum):
-    VARIABLE = "variable"
-    CHECK = "check"
-    RESULT = "result"
-    UNFINISHED = "unfinished"
-    STORED = "stored"
-    ABSORBED = "absorbed"
-
-
-class Setting(NamedTuple):
-    """With the pass's non-finite tensors, all that its analysis depends on."""
+@dataclass(frozen=True, slots=True)
+class Context:
+    """All that a pass's flow depends on, besides its non-finite tensors."""
 
     call: Op | None = None
     argument_count: int = 0
     # The position and kinds of each argument that is known to hold inf or NaN.
-    arguments: tuple[tuple[int, int], ...] = ()
-    earlier: frozenset[Earlier] = frozenset()
+    arguments: tuple[tuple[int, Kinds], ...] = ()
+    carried: frozenset[Carried] = frozenset()
     is_last: bool = False
 
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """A non-finite tensor, or what stands for one from outside the pass."""
+    """A non-finite tensor, or without an `output` what stands for one from outside the pass."""
 
     output: Output | None
-    kinds: int
+    kinds: Kinds
     # Its order among the tensors of the pass, or among those from outside it.
     index: int
     parents: Sequence["Node"] = ()
     # Set where it is an origin.
     cause: Cause | None = None
-    outside: Earlier | int | None = None
-    blamed: Taint["Node"] = attribution.BLAMELESS
-
-
-class Arrival(NamedTuple):
-    node: Node
-    fate: Fate
-    op: Op | None
+    attribution: Attribution["Node"] = UNATTRIBUTED
 
 
 @dataclass(slots=True)
+class Sink:
+    """A place at which a tensor does harm, with the op that takes it there, if any does."""
+
+    node: Node
+    effect: Effect
+    op: Op | None = None
+
+
+@dataclass
 class Flow:
+    """The non-finite tensors of a pass, each linked to those that it comes from."""
+
+    outside: dict[Carried | int, Node]
     nodes: list[Node] = field(default_factory=list)
     origins: list[Node] = field(default_factory=list)
-    arrivals: list[Arrival] = field(default_factory=list)
+    sinks: list[Sink] = field(default_factory=list)
     # Updates that may have taken these values. A later read of a variable will tell.
-    possible_writes: list[Arrival] = field(default_factory=list)
+    possible_writes: list[Sink] = field(default_factory=list)
     results: list[Node] = field(default_factory=list)
     # What a call may have returned inside an Optional, which has no recorded health.
-    packed: list[Node] = field(default_factory=list)
-    outsiders: list[Node] = field(default_factory=list)
-    used: set[Earlier | int] = field(default_factory=set)
-    ops: set[Op] = field(default_factory=set)
-    _reach: dict[Node, list[Node]] = field(default_factory=dict)
+    in_optional: list[Node] = field(default_factory=list)
 
-    def reach(self, first: Node) -> list[Node]:
-        """The tensors that hold a value from this one."""
-        if not self._reach:
-            for node in self.nodes:
-                for culprit in node.blamed.culprits:
-                    self._reach.setdefault(culprit, []).append(node)
-        return self._reach.get(first, [])
+    @cached_property
+    def ops(self) -> set[Op]:
+        return {node.output.op for node in self.nodes if node.output}
+
+    @cached_property
+    def reads_bad_data(self) -> bool:
+        data = self.outside.get(Carried.DATA)
+        return data is not None and any(data in node.parents for node in self.nodes)
+
+    @cached_property
+    def reached(self) -> dict[Node, list[Node]]:
+        """For each origin or outside node, the tensors that hold a value from it."""
+        reached = defaultdict(list)
+        for node in self.nodes:
+            for origin in node.attribution.origins:
+                reached[origin].append(node)
+        return reached
+
+    @cached_property
+    def distinct_sinks(self) -> list[Sink]:
+        """The sinks that differ in effect or in their origins, the gravest first."""
+        gravity = list(Effect).index
+        distinct: dict[object, Sink] = {}
+        for sink in sorted(self.sinks, key=lambda each: gravity(each.effect)):
+            distinct.setdefault((sink.effect, sink.node.attribution), sink)
+        return list(distinct.values())
 
 
 class _Pool:
@@ -93,83 +114,76 @@ class _Pool:
         self._nodes: dict[tuple[object, ...], Node] = {}
 
     def add(self, node: Node) -> None:
-        self._nodes[node.blamed, node.kinds, node.output and node.output.size] = node
+        self._nodes[node.attribution, node.kinds, node.output and node.output.size] = node
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self._nodes.values())
 
 
-def follow(wiring: Wiring, events: Sequence[Event], setting: Setting) -> Flow:
-    """`events` are the non-finite tensors, each after any that fed it."""
-    return _Follower(wiring, setting).run(events)
+def follow(dependencies: Dependencies, tensors: Sequence[Nonfinite], context: Context) -> Flow:
+    """Builds the flow of a pass from its non-finite tensors, each given after any that fed it."""
+    return _FlowBuilder(dependencies, context).build(tensors)
 
 
-class _Follower:
-    def __init__(self, wiring: Wiring, setting: Setting) -> None:
-        self._wiring, self._setting = wiring, setting
-        self._called = setting.call.graph if setting.call else None
-        self._flow = Flow()
+class _FlowBuilder:
+    def __init__(self, dependencies: Dependencies, context: Context) -> None:
+        self._dependencies, self._context = dependencies, context
+        self._called = context.call.graph if context.call else None
         self._nodes: dict[Output, list[Node]] = defaultdict(list)
-        self._written, self._returned, self._loose, self._any = _Pool(), _Pool(), _Pool(), _Pool()
-        self._reads: dict[Edge, Node] = {}
-        self._arguments = {at: _from_outside(at, kinds) for at, kinds in setting.arguments}
-        self._earlier = {each: _from_outside(each, UNKNOWN_KINDS) for each in setting.earlier}
-        self._flow.outsiders += (*self._arguments.values(), *self._earlier.values())
+        # The tensors so far: all, those written to variables, those that a function returned,
+        # and those without a consumer in a graph with nested calls, which may have taken them.
+        self._all, self._written, self._returned, self._unconsumed = (_Pool() for _ in range(4))
+        self._variable_reads: dict[Edge, Node] = {}
+        self._arguments = {at: _outside_node(at, kinds) for at, kinds in context.arguments}
+        self._carried = {c: _outside_node(-c.value, UNKNOWN_KINDS) for c in context.carried}
+        self._flow = Flow(dict([*self._arguments.items(), *self._carried.items()]))
 
-    def run(self, events: Sequence[Event]) -> Flow:
-        for output, kinds in events:
+    def build(self, tensors: Sequence[Nonfinite]) -> Flow:
+        for output, kinds in tensors:
             node = Node(output, kinds, len(self._flow.nodes))
             self._explain(node, output)
             self._flow.nodes.append(node)
-            self._flow.ops.add(output.op)
-            self._flow.used.update(p.outside for p in node.parents if p.outside is not None)
-            if output.op.kind == "graph":
+            if output.op.is_in_graph:
                 self._nodes[output].append(node)
-                self._send_on(node, output)
+                self._find_sinks(node, output)
             else:
                 self._flow.results.append(node)
-        for op in self._wiring.ends_fed_unseen:
+        for op in self._dependencies.sinks_fed_unseen:
             if op_types.writes_variable(op.type):
-                likely, _ = self._candidates(op, self._wiring.sources(op))
-                self._flow.possible_writes += (Arrival(each, Fate.VARIABLE, op) for each in likely)
-        if (call := self._setting.call) and call.graph and not call.outputs:
-            self._flow.packed, _ = self._candidates(call, self._sources(call))
+                likely, _ = self._candidates(op, self._dependencies.sources(op))
+                self._flow.possible_writes += (Sink(each, Effect.VARIABLE, op) for each in likely)
+        if (call := self._context.call) and call.graph and not call.outputs:
+            self._flow.in_optional, _ = self._candidates(call, self._sources(call))
         return self._flow
 
     def _explain(self, node: Node, output: Output) -> None:
+        """Links a tensor to its parents, and makes it an origin of what they do not explain."""
         op = output.op
         sources = self._sources(op)
-        parents = self._seen(sources.direct)
-        input_kinds = [each.kinds for each in parents]
-        is_unexplained = not parents or attribution.needs_another_source(
-            op.type, node.kinds, input_kinds
-        )
+        node.parents = parents = self._seen(sources.direct)
+        kinds = [each.kinds for each in parents]
+        is_unexplained = not parents or nonfinite.needs_another_source(op.type, node.kinds, kinds)
         if is_unexplained and (crossed := self._cross_gap(node, output, sources)):
             parents += crossed
             # With no input of the same kind, the op is as likely a cause as what came before.
             is_unexplained = op.type in op_types.SINGULAR and not _of_same_kind(node, crossed)
         known_kinds = None if sources.gaps or sources.across else _kinds_of(parents)
-        made = attribution.own_kinds(op.type, node.kinds, known_kinds)
-        node.parents, taints = parents, [each.blamed for each in parents]
-        if is_unexplained:
-            made = node.kinds
-            node.cause = self._cause(node, output, sources)
-        elif made:
-            node.cause = Cause.COMPUTED
-        if made:
-            self._flow.origins.append(node)
-        inherited = attribution.inherit(
-            node.kinds if is_unexplained else node.kinds & ~made, taints
+        made = (
+            node.kinds if is_unexplained else nonfinite.own_kinds(op.type, node.kinds, known_kinds)
         )
-        own = attribution.blame(made, [node])
-        node.blamed = attribution.inherit(node.kinds, [inherited, own]) if made else inherited
+        inherited = node.kinds if is_unexplained else node.kinds & ~made
+        node.attribution = inherit(inherited, [each.attribution for each in parents])
+        if made:
+            node.cause = self._cause(node, output, sources) if is_unexplained else Cause.COMPUTED
+            node.attribution = inherit(node.kinds, [node.attribution, attribute(made, [node])])
+            self._flow.origins.append(node)
 
     def _sources(self, op: Op) -> Sources:
-        if op.kind == "graph":
-            return self._wiring.sources(op)
+        if op.is_in_graph:
+            return self._dependencies.sources(op)
         if op.graph is None:
             return Sources(gaps={Gap.CALL_RESULT, Gap.UNTRACED})
-        returned = self._wiring.results(op.graph)
+        returned = self._dependencies.results(op.graph)
         return replace(returned, direct=[], across=returned.direct + returned.across)
 
     def _seen(self, outputs: Iterable[Output]) -> list[Node]:
@@ -179,9 +193,9 @@ class _Follower:
         """The earlier tensors that best account for this one, though no edge says so."""
         op = output.op
         likely, possible = self._candidates(op, sources)
-        if self._is_lost(output, sources) and Earlier.VARIABLES in self._earlier:
-            possible.append(self._earlier[Earlier.VARIABLES])
-        is_copy = op.kind == "call" or op_types.only_moves(op.type)
+        if self._is_lost(output, sources) and Carried.VARIABLES in self._carried:
+            possible.append(self._carried[Carried.VARIABLES])
+        is_copy = op.is_call or op_types.only_moves(op.type)
         for candidates in (likely, possible):
             if alike := _of_same_kind(node, candidates):
                 same_size = [n for n in alike if n.output and n.output.size == output.size]
@@ -193,14 +207,16 @@ class _Follower:
         likely, possible = self._seen(sources.across), list[Node]()
         if Gap.VARIABLE in sources.gaps:
             likely += self._written
-            likely += (self._reads[edge] for edge in op.inputs[:1] if edge in self._reads)
-            likely += filter(None, [self._earlier.get(Earlier.VARIABLES)])
+            likely += (
+                self._variable_reads[edge] for edge in op.inputs[:1] if edge in self._variable_reads
+            )
+            likely += filter(None, [self._carried.get(Carried.VARIABLES)])
         if Gap.DATA in sources.gaps:
-            likely += filter(None, [self._earlier.get(Earlier.DATA)])
+            likely += filter(None, [self._carried.get(Carried.DATA)])
         if Gap.CALL_RESULT in sources.gaps:
             likely += self._returned_by(sources.callees) or self._returned
         if Gap.UNTRACED in sources.gaps:
-            possible += (*self._any, *self._arguments.values())
+            possible += (*self._all, *self._arguments.values())
         for argument in sources.arguments:
             graph = argument.graph
             assert graph is not None
@@ -209,27 +225,27 @@ class _Follower:
             elif graph.role is Role.DATASET:
                 likely += self._returned
             elif graph.role is not Role.SESSION:
-                likely += self._loose
+                likely += self._unconsumed
                 possible += (*self._returned, *self._arguments.values())
-                possible += (each for each in self._any if _could_pass_on(each, graph))
+                possible += (each for each in self._all if _could_pass_on(each, graph))
         return likely, possible
 
     def _returned_by(self, callees: Sequence[Graph | None]) -> list[Node]:
         if None in callees:
             return []
-        returned = (self._wiring.results(each) for each in callees if each)
+        returned = (self._dependencies.results(each) for each in callees if each)
         return [node for found in returned for node in self._seen(found.direct + found.across)]
 
     def _passed_to(self, argument: Op, graph: Graph) -> Iterable[Node]:
-        if len(graph.arguments) != self._setting.argument_count:
+        if len(graph.arguments) != self._context.argument_count:
             return self._arguments.values()
         return filter(None, [self._arguments.get(graph.arguments[argument])])
 
     def _is_lost(self, output: Output, sources: Sources) -> bool:
         """Whether a ring buffer cut the pass short, between this op and one of its inputs."""
-        if not self._wiring.program.caveats & {"ring_buffer", "missing_traces"}:
+        if not self._dependencies.program.caveats & _LOST_TRACES:
             return False
-        return output.op.kind == "call" or any(
+        return output.op.is_call or any(
             each.first_seq > (output.first_nonfinite_seq or 0) for each in sources.direct
         )
 
@@ -237,9 +253,9 @@ class _Follower:
         op, gaps = output.op, sources.gaps
         if op.type in op_types.CONSTANTS:
             return Cause.CONSTANT
-        if attribution.own_kinds(op.type, node.kinds, None) == node.kinds:
+        if nonfinite.is_all_its_own(op.type, node.kinds):
             return Cause.COMPUTED
-        if op.kind == "call":
+        if op.is_call:
             if op.graph and self._is_lost(output, sources):
                 return Cause.LOST
             return Cause.ARGUMENT if Gap.ARGUMENT in gaps else Cause.UNTRACED
@@ -262,57 +278,59 @@ class _Follower:
         """Whether the graph's results went to the program, and not to another graph."""
         if graph is self._called or graph.role is Role.SESSION:
             return True
-        if graph.role is not Role.FUNCTION or graph.is_nested:
+        if not graph.is_top_function:
             return False
-        if self._setting.call is None:
+        if self._context.call is None:
             return True
         # Another thread ran it, or it raised, unless the call could have called it.
-        return self._called is not None and not self._wiring.may_call(self._called)
+        return self._called is not None and not self._dependencies.may_call(self._called)
 
-    def _send_on(self, node: Node, output: Output) -> None:
-        op, graph = output.op, output.op.graph
+    def _find_sinks(self, node: Node, output: Output) -> None:
+        """Notes where a graph's tensor does harm, and where later tensors could get it from."""
+        op, graph, sinks = output.op, output.op.graph, self._flow.sinks
         assert graph is not None
-        self._any.add(node)
+        self._all.add(node)
         if node.cause is Cause.VARIABLE:
-            self._reads.update((edge, node) for edge in op.inputs[:1])
+            self._variable_reads.update((edge, node) for edge in op.inputs[:1])
             if output.was_finite_at_first:
-                self._flow.arrivals.append(Arrival(node, Fate.STORED, None))
-        for end in self._wiring.ends_fed_by.get(output, ()):
-            if end.type in op_types.CHECKS:
-                self._flow.arrivals.append(Arrival(node, Fate.CHECK, end))
-            elif end.type in op_types.CHOICES:
-                if attribution.has_nan(node.kinds):
-                    self._flow.arrivals.append(Arrival(node, Fate.RESULT, end))
-            else:
-                self._flow.arrivals.append(Arrival(node, Fate.VARIABLE, end))
+                sinks.append(Sink(node, Effect.STORED))
+        for consumer in self._dependencies.sinks_fed_by.get(output, ()):
+            if consumer.type in op_types.CHECKS:
+                sinks.append(Sink(node, Effect.CHECK, consumer))
+            elif consumer.type not in op_types.CHOICES:
+                sinks.append(Sink(node, Effect.VARIABLE, consumer))
                 self._written.add(node)
-        home = _function_of(graph)
+            elif nonfinite.has_nan(node.kinds):
+                sinks.append(Sink(node, Effect.RESULT, consumer))
+        function = _function_of(graph)
         is_cut_off = (
-            self._setting.is_last and home.role is Role.FUNCTION and self._is_cut_off(output)
+            self._context.is_last and function.role is Role.FUNCTION and self._is_cut_off(output)
         )
         # In a first call that has not returned, consumers that are yet to run look untraced.
-        is_under_way = is_cut_off and self._setting.call is None
-        if output in self._wiring.returned and home is not self._called and not is_under_way:
+        is_under_way = is_cut_off and self._context.call is None
+        is_returned = output in self._dependencies.returned and not is_under_way
+        if is_returned and function is not self._called:
             self._returned.add(node)
-            if self._is_outermost(home) or home.role is Role.DATASET:
-                self._flow.arrivals.append(Arrival(node, Fate.RESULT, None))
+            if self._is_outermost(function) or function.role is Role.DATASET:
+                sinks.append(Sink(node, Effect.RESULT))
         elif graph.nested_calls and not op.consumers:
-            self._loose.add(node)
+            self._unconsumed.add(node)
         elif is_cut_off:
-            self._flow.arrivals.append(Arrival(node, Fate.UNFINISHED, None))
+            sinks.append(Sink(node, Effect.UNFINISHED))
 
     def _is_cut_off(self, output: Output) -> bool:
+        """Whether a consumer ran less often than the op, as when the call ended between them."""
         return any(
-            sum(each.tensor_count for each in taker.outputs if each.position == 0)
+            sum(each.tensor_count for each in consumer.outputs if each.position == 0)
             < output.tensor_count
-            for taker in self._wiring.takers(output.op)
-            if taker.type not in op_types.NEVER_FLOAT and not taker.bodies
+            for consumer in self._dependencies.consumers(output.op)
+            if consumer.type not in op_types.NEVER_FLOAT and not consumer.bodies
         )
 
 
-def _from_outside(source: Earlier | int, kinds: int) -> Node:
-    node = Node(None, kinds, source if isinstance(source, int) else -source.value, outside=source)
-    node.blamed = attribution.blame(kinds, [node])
+def _outside_node(index: int, kinds: Kinds) -> Node:
+    node = Node(None, kinds, index)
+    node.attribution = attribute(kinds, [node])
     return node
 
 
@@ -331,13 +349,13 @@ def _could_pass_on(node: Node, callee: Graph) -> bool:
     )
 
 
-def _kinds_of(nodes: Iterable[Node]) -> int:
-    return attribution.combined(node.kinds for node in nodes)
+def _kinds_of(nodes: Iterable[Node]) -> Kinds:
+    return nonfinite.combined(node.kinds for node in nodes)
 
 
 def _of_same_kind(node: Node, candidates: Sequence[Node]) -> list[Node]:
-    """Those that hold a kind that it holds, provided that they account for its NaN."""
-    wanted = (NAN if node.kinds & NAN else 0) | (INF if node.kinds & INF else 0)
+    """The candidates that share a kind with the node, provided that they explain its NaN."""
+    wanted = (node.kinds & NAN) | (INF if node.kinds & INF else 0)
     alike = [each for each in candidates if each.kinds & wanted]
-    is_nan_new = node.kinds != UNKNOWN_KINDS and node.kinds & NAN & ~_kinds_of(alike)
+    is_nan_new = nonfinite.has_nan(node.kinds) and not _kinds_of(alike) & NAN
     return [] if is_nan_new else alike

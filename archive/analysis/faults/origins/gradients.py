@@ -27,7 +27,7 @@ def eager_gradient_stacks(connection: Connection, run_id: int) -> set[int]:
     return {stack_id for (stack_id,) in rows}
 
 
-def is_gradient(op: Op) -> bool:
+def _is_gradient(op: Op) -> bool:
     return bool(_PREFIX.match(op.name))
 
 
@@ -37,7 +37,7 @@ class ForwardOps:
         self._names: dict[Graph, dict[str, Op]] = {}
 
     def of(self, op: Op) -> Op | None:
-        """None unless the name or the edges single one out."""
+        """Finds a graph op's forward op, if its name or its edges single one out."""
         if not op.graph or not (prefix := _PREFIX.match(op.name)):
             return None
         inner = op.name[prefix.end() :]
@@ -49,21 +49,20 @@ class ForwardOps:
             if name in self._names[graph]:
                 return self._names[graph][name]
         inputs = filter(None, (self._program.ops.get(edge.op_id) for edge in op.inputs))
-        producers = [each for each in inputs if not is_gradient(each)]
-        siblings = [c for each in producers for c in each.consumers if not is_gradient(c)]
+        producers = [each for each in inputs if not _is_gradient(each)]
+        siblings = [c for each in producers for c in each.consumers if not _is_gradient(c)]
         return by_neighbours(op, producers, siblings)
 
     def _forward_graphs(self, graph: Graph) -> list[Graph]:
         if graph.name.startswith("__backward_") and graph.outer:
             return [graph.outer]
         name = graph.name.rpartition("_grad_")[0]
-        return [each for each in self._program.graphs.values() if name and each.name == name] or [
-            graph
-        ]
+        named = [each for each in self._program.graphs.values() if name and each.name == name]
+        return named or [graph]
 
 
 def by_neighbours(op: Op, producers: Iterable[Op], siblings: Iterable[Op]) -> Op | None:
-    """Given the forward ops that made its inputs, and those that took the same inputs."""
+    """Picks the forward op from those that made the op's inputs, or took the same inputs."""
     kind = op.type or ""
     own = kind.removesuffix("Grad") if kind.endswith("Grad") else None
     for ops, wanted in ((producers, _TAKES_OUTPUT), (siblings, _TAKES_INPUT)):

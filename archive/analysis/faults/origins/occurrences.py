@@ -1,111 +1,115 @@
-"""The origins found so far, and which of them are faults."""
+"""The origins found so far: when each occurred, and whether it has done harm."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 
-from archive.analysis.faults.origins.attribution import Cause
-from archive.analysis.faults.origins.flow import Fate
+from archive.analysis.faults.diagnosis import Cause, Effect
+from archive.analysis.faults.origins.nonfinite import Kinds
 from archive.analysis.faults.origins.passes import Pass
-from archive.analysis.faults.origins.program import Op, Output
+from archive.analysis.faults.origins.program import Output
+from archive.analysis.faults.origins.spread import Hop, Spread
 
 
-class Hop(NamedTuple):
-    op: Op
-    # 0 for the op that ends the path, by absorbing or storing the value.
-    kinds: int
-
-
-class Spread(NamedTuple):
-    path: Sequence[Hop]
-    tensors: int | None = None
-    variables: int = 0
-
-
-class Sighting(NamedTuple):
+@dataclass(slots=True)
+class Occurrence:
     """One pass in which an op was an origin."""
 
     output: Output
-    kinds: int
+    kinds: Kinds
     cause: Cause
     at: Pass
-    moment: int
-    is_aftermath: bool
+    follows_bad_variable: bool
 
 
-class Harm(NamedTuple):
-    fate: Fate
-    step: int | None
-    moment: int
+@dataclass(slots=True)
+class Harm:
+    """What the value of an occurrence did, in the pass `at`, which may be a later one."""
+
+    origin: "Origin"
+    occurrence: Occurrence
+    effect: Effect
+    at: Pass
+    # Worked out at the end, and only for the occurrence that is shown.
+    spread: Callable[[], Spread]
+
+    def mark_as_fault(self) -> None:
+        """Makes the origin a fault. It keeps the harm of its earliest occurrence."""
+        known = self.origin.fault
+        if known is None or self.occurrence.at.number < known.occurrence.at.number:
+            self.origin.fault = self
 
 
 @dataclass(eq=False, slots=True)
 class Origin:
-    first: Sighting
-    latest: Sighting
-    all_kinds: int = 0
-    count: int = 0
-    # The sighting that first did harm, and what the harm was.
-    fault: Sighting | None = None
-    fate: Fate = Fate.ABSORBED
-    harmed_step: int | None = None
-    harmed_moment: int = 0
-    # Worked out at the end, and only for the sighting that is shown.
-    spread: Callable[[], Spread] | None = None
+    """An op at which inf or NaN began, on one device."""
+
+    first: Occurrence
+    latest: Occurrence
+    all_kinds: Kinds
+    count: int = 1
+    fault: Harm | None = None
+    harmless_spread: Callable[[], Spread] | None = None
 
     @property
-    def shown(self) -> Sighting:
-        return self.fault or self.first
+    def shown(self) -> Occurrence:
+        """The occurrence that is stored: the first to do harm, or else the first."""
+        return self.fault.occurrence if self.fault else self.first
 
     @property
-    def has_alibi(self) -> bool:
-        """It is deliberate, or has been seen before to do no harm."""
+    def effect(self) -> Effect:
+        return self.fault.effect if self.fault else Effect.ABSORBED
+
+    @property
+    def is_known_harmless(self) -> bool:
+        """Whether it is deliberate, or has occurred before without doing harm."""
         return not self.fault and (self.count > 1 or self.first.cause is Cause.CONSTANT)
 
+    def spread(self) -> Spread:
+        find = self.fault.spread if self.fault else self.harmless_spread
+        return find() if find else Spread([Hop(self.first.output.op, self.first.kinds)])
 
-class Ledger:
-    def __init__(self) -> None:
-        self.origins: dict[tuple[object, ...], Origin] = {}
-        # Those whose values have been written to variables.
-        self.in_variables: frozenset[Origin] = frozenset()
-        self.moment = 0
 
-    def sight(self, output: Output, kinds: int, cause: Cause, at: Pass) -> Origin:
+@dataclass
+class Origins:
+    """The origins of one process."""
+
+    found: dict[object, Origin] = field(default_factory=dict)
+    # Those whose values have been written to variables.
+    in_variables: frozenset[Origin] = frozenset()
+    # Those whose values the input pipeline yields, and whether the program was seen to read them.
+    in_data: frozenset[Origin] = frozenset()
+    is_data_read: bool = False
+
+    def record(self, output: Output, kinds: Kinds, cause: Cause, at: Pass) -> Origin:
+        """Notes that the op is an origin in this pass."""
         key = _key(output)
-        sighting = Sighting(output, kinds, cause, at, self.moment, bool(self.in_variables))
-        origin = self.origins.get(key)
+        occurrence = Occurrence(output, kinds, cause, at, bool(self.in_variables))
+        origin = self.found.get(key)
         if origin is None:
-            origin = self.origins[key] = Origin(sighting, sighting)
-        if not origin.count or origin.latest.moment != self.moment:
-            origin.latest = sighting
+            origin = self.found[key] = Origin(occurrence, occurrence, kinds)
+        elif origin.latest.at.number != at.number:
+            origin.latest = occurrence
             origin.count += 1
         origin.all_kinds |= kinds
         return origin
 
-    def store(self, origin: Origin) -> None:
-        if origin not in self.in_variables:
-            self.in_variables |= {origin}
+    def mark_as_stored(self, harm: Harm) -> None:
+        """Makes the origin a fault whose value is now in a variable."""
+        harm.mark_as_fault()
+        if harm.origin not in self.in_variables:
+            self.in_variables |= {harm.origin}
 
-    def is_habit(self, output: Output, kinds: int) -> bool:
-        """Whether the op has already given such values, and harmlessly."""
-        origin = self.origins.get(_key(output))
+    def has_given_harmlessly(self, output: Output, kinds: Kinds) -> bool:
+        origin = self.found.get(_key(output))
         return origin is not None and not origin.fault and not kinds & ~origin.all_kinds
 
-    def harm(self, fate: Fate, at: Pass) -> Harm:
-        return Harm(fate, at.step, self.moment)
 
-
-def _key(output: Output) -> tuple[object, ...]:
+def _key(output: Output) -> object:
     """An op is one origin in all traces of its function, and a call wherever it is made."""
-    return output.op.type if output.op.kind == "call" else output.op.twins[0], output.device_id
+    op = output.op
+    return op.type if op.is_call else op.in_all_traces[0], output.device_id
 
 
-def guilty(suspects: Collection[Origin]) -> Collection[Origin]:
-    """Where the values of several origins mix, the harm is put down to those without an alibi."""
-    return [each for each in suspects if not each.has_alibi] or suspects
-
-
-def convict(origin: Origin, sighting: Sighting, harm: Harm, spread: Callable[[], Spread]) -> None:
-    if origin.fault is None or sighting.moment < origin.fault.moment:
-        origin.fault, origin.spread = sighting, spread
-        origin.fate, origin.harmed_step, origin.harmed_moment = harm
+def responsible(mixed: Collection[Origin]) -> Collection[Origin]:
+    """Picks the origins that did the harm where values mix: any not known to be harmless."""
+    return [each for each in mixed if not each.is_known_harmless] or mixed

@@ -15,6 +15,8 @@ DATA_READS = frozenset(
     {"IteratorGetNext", "IteratorGetNextSync", "IteratorGetNextAsOptional"}
     | {"MultiDeviceIteratorGetNextFromShard", "DatasetToSingleElement"}
 )
+# In eager code, a batch may also be unpacked from an Optional.
+BATCHES = DATA_READS | {"OptionalGetValue"}
 # They bring in values from where the debugger does not look.
 FOREIGN = frozenset({"EagerPyFunc", "PyFunc", "PyFuncStateless", "RestoreV2", "RemoteCall"})
 
@@ -40,7 +42,7 @@ INDEX_INPUTS = {
     "UnsortedSegmentSum": (1, 2),
 }
 
-# Singular at ordinary values, so that a finite input is the likely story.
+# Singular at ordinary values, so they may well have made inf or NaN from finite inputs.
 SINGULAR = frozenset(
     {"Log", "Log1p", "Sqrt", "Rsqrt", "Exp", "Expm1", "Pow", "RealDiv", "Div", "Reciprocal"}
     | {"Acos", "Asin", "Acosh", "Atanh", "Lgamma", "Digamma", "Xlogy", "Xdivy", "Cholesky"}

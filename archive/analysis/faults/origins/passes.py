@@ -4,22 +4,26 @@ import heapq
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from dataclasses import dataclass
+from itertools import count, groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
-from archive.analysis.faults.origins.attribution import (
+from archive.analysis.faults.origins.nonfinite import (
     KIND_BITS,
     NAN,
     NEG_INF,
     POS_INF,
     UNKNOWN_KINDS,
+    Kinds,
 )
-from archive.analysis.faults.origins.flow import Event
 from archive.analysis.faults.origins.program import Graph, Op, Output, Program, Role
 from archive.db.database import Connection
 
-# A tensor travels as one integer: its output, then its kinds.
+# A non-finite tensor. There is one for each record, so it is a bare pair.
+Nonfinite = tuple[Output, Kinds]
+
+# It travels from the database as one integer, its code: its output, then its kinds.
 _CODE = f"""
     output_id << {KIND_BITS} | CASE WHEN nan_count IS NULL THEN {UNKNOWN_KINDS} ELSE
         (neg_inf_count > 0)::int * {NEG_INF} + (pos_inf_count > 0)::int * {POS_INF}
@@ -30,7 +34,7 @@ _BY_EXECUTION = f"""
     SELECT execution_seq, string_agg(int4send({_CODE}), '' ORDER BY seq, output_id)
     FROM tensors WHERE {_NONFINITE} AND execution_seq IS NOT NULL GROUP BY 1 ORDER BY 1
 """
-_TAIL = f"""
+_AFTER_LAST_EXECUTION = f"""
     SELECT {_CODE}, step FROM tensors WHERE {_NONFINITE} AND execution_seq IS NULL
     ORDER BY seq, output_id
 """
@@ -43,11 +47,14 @@ _ROWS_PER_FETCH = 2000
 _PASSES_PER_FETCH = 200
 
 
-class Pass(NamedTuple):
-    """An execution, or a stretch of the traces that follow the last one."""
+@dataclass(slots=True)
+class Pass:
+    """An execution, or one step's traces from among those that follow the last execution."""
 
-    codes: tuple[int, ...]
-    step: int | None
+    # Its order in the process, from 1. The input pipeline counts as pass 0.
+    number: int
+    codes: tuple[int, ...] = ()
+    step: int | None = None
     seq: int | None = None
     op: Op | None = None
     input_ids: Sequence[int] = ()
@@ -55,94 +62,83 @@ class Pass(NamedTuple):
     is_last: bool = False
 
 
-class PassReader:
-    def __init__(
-        self, connection: Connection, run_id: int, program: Program, outputs: Sequence[Output]
-    ) -> None:
-        """`outputs` are those of one file set whose tensors are to be read."""
-        self._connection, self._program = connection, program
-        self._parameters = {
-            "run": run_id,
-            "set": outputs[0].set_id,
-            "outputs": [each.output_id for each in outputs],
-        }
+def read_passes(
+    connection: Connection, run_id: int, program: Program, outputs: Sequence[Output]
+) -> Iterator[Pass]:
+    """Yields the passes in order, with the non-finite tensors of these outputs of one file set."""
+    if not outputs:
+        return
+    given = {"run": run_id, "set": outputs[0].set_id, "outputs": [o.output_id for o in outputs]}
+    numbers = count(1)
 
-    def __iter__(self) -> Iterator[Pass]:
-        yield from self._executions()
-        yield from self._tail()
-
-    def _stream(self, name: str, query: str, size: int, **more: int) -> Iterator[tuple[Any, ...]]:
-        with self._connection.cursor(f"origins_{name}", binary=True) as cursor:
-            cursor.execute(query, self._parameters | more)
+    def stream(name: str, query: str, size: int, **more: int) -> Iterator[tuple[Any, ...]]:
+        with connection.cursor(f"origins_{name}", binary=True) as cursor:
+            cursor.execute(query, given | more)
             while rows := cursor.fetchmany(size):
                 yield from rows
 
-    def _executions(self) -> Iterator[Pass]:
-        """Every execution from the first with inf or NaN on, since a finite one may absorb it."""
-        groups = self._stream("tensors", _BY_EXECUTION, _PASSES_PER_FETCH)
-        if (first := next(groups, None)) is None:
-            return
-        executions = self._stream("executions", _EXECUTIONS, _ROWS_PER_FETCH, first=first[0])
+    groups = stream("tensors", _BY_EXECUTION, _PASSES_PER_FETCH)
+    if first := next(groups, None):
+        # Every execution from the first with inf or NaN on, since a finite one may absorb it.
+        executions = stream("executions", _EXECUTIONS, _ROWS_PER_FETCH, first=first[0])
         merged = heapq.merge(executions, [first], groups, key=itemgetter(0))
         for seq, rows in groupby(merged, itemgetter(0)):
             (_, op_id, step, input_ids, output_ids), *found = rows
             packed = found[0][1] if found else b""
             codes = tuple(dict.fromkeys(struct.unpack(f">{len(packed) // 4}i", packed)))
-            yield Pass(codes, step, seq, self._program.ops[op_id], input_ids, output_ids)
-
-    def _tail(self) -> Iterator[Pass]:
-        """Steps there are counted for each op, so only ops that ran equally often share them."""
-        codes: dict[int, None] = {}
-        steps: dict[int, int] = {}
-        for code, step in self._stream("tail", _TAIL, _ROWS_PER_FETCH):
-            if step is not None:
-                count = self._program.outputs[code >> KIND_BITS].tensor_count
-                if steps.setdefault(count, step) != step:
-                    yield Pass(tuple(codes), steps[max(steps)])
-                    codes, steps = {}, {count: step}
-            codes[code] = None
-        if codes:
-            yield Pass(tuple(codes), steps[max(steps)] if steps else None, is_last=True)
+            yield Pass(next(numbers), codes, step, seq, program.ops[op_id], input_ids, output_ids)
+    yield from _by_step(program, stream("rest", _AFTER_LAST_EXECUTION, _ROWS_PER_FETCH), numbers)
 
 
-def decode(program: Program, codes: Iterable[int]) -> list[Event]:
-    return [(program.outputs[code >> KIND_BITS], code & UNKNOWN_KINDS) for code in codes]
+def _by_step(
+    program: Program, rows: Iterable[tuple[Any, ...]], numbers: Iterator[int]
+) -> Iterator[Pass]:
+    """Groups traces that have no call. Each op counts its own steps there, so only ops that ran
+    equally often share them.
+    """
+    codes: dict[int, None] = {}
+    steps: dict[int, int] = {}
+    for code, step in rows:
+        if step is not None:
+            times_run = program.outputs[code >> KIND_BITS].tensor_count
+            if steps.setdefault(times_run, step) != step:
+                yield Pass(next(numbers), tuple(codes), steps[max(steps)])
+                codes, steps = {}, {times_run: step}
+        codes[code] = None
+    if codes:
+        yield Pass(next(numbers), tuple(codes), steps[max(steps)] if steps else None, is_last=True)
 
 
-def in_causal_order(events: Sequence[Event], called: Graph | None) -> tuple[Event, ...]:
-    """Puts each tensor after those that fed it, and the call's results last.
+def decode(program: Program, at: Pass) -> tuple[Nonfinite, ...]:
+    """The pass's non-finite tensors, each after those that fed it, and the call's results last.
 
     A graph that runs once in the pass is put in order of creation, whatever the order of its
     records. In one that may run many times, only the records tell the iterations apart.
     """
-    traces = [event for event in events if event[0].op.kind == "graph"]
+    tensors = [(program.outputs[code >> KIND_BITS], code & UNKNOWN_KINDS) for code in at.codes]
+    if len(tensors) < 2:
+        return tuple(tensors)
+    called = at.op.graph if at.op else None
+    traces = [each for each in tensors if each[0].op.is_in_graph]
     places: dict[Graph, list[int]] = defaultdict(list)
     for place, (output, _) in enumerate(traces):
-        graph = output.op.graph
-        if graph and (graph is called or graph.role is Role.SESSION or _is_top(graph, called)):
+        if (graph := output.op.graph) and _runs_once(graph, called):
             places[graph].append(place)
     for taken in places.values():
-        ordered = sorted((traces[place] for place in taken), key=_creation_order)
-        for place, event in zip(taken, ordered, strict=True):
-            traces[place] = event
-    results = sorted(
-        (event for event in events if event[0].op.kind != "graph"), key=_creation_order
-    )
-    return (*traces, *results)
+        ordered = _as_created(traces[place] for place in taken)
+        for place, tensor in zip(taken, ordered, strict=True):
+            traces[place] = tensor
+    return (*traces, *_as_created(each for each in tensors if not each[0].op.is_in_graph))
 
 
-def dataset_events(outputs: Iterable[Output]) -> list[Event]:
-    """Dataset functions run on many threads with no calls, so all their runs count as one pass."""
-    events = []
-    for output in outputs:
-        totals = zip((NEG_INF, POS_INF, NAN), output.totals, strict=True)
-        events.append((output, sum(kind for kind, total in totals if total) or UNKNOWN_KINDS))
-    return sorted(events, key=_creation_order)
+def dataset_tensors(outputs: Iterable[Output]) -> list[Nonfinite]:
+    """Makes one pass of all runs of dataset functions, which have many threads and no calls."""
+    return _as_created((output, output.all_kinds) for output in outputs)
 
 
-def _is_top(graph: Graph, called: Graph | None) -> bool:
-    return not called and graph.role is Role.FUNCTION and not graph.is_nested
+def _runs_once(graph: Graph, called: Graph | None) -> bool:
+    return graph is called or graph.role is Role.SESSION or (not called and graph.is_top_function)
 
 
-def _creation_order(event: Event) -> tuple[int, int, int]:
-    return event[0].place
+def _as_created(tensors: Iterable[Nonfinite]) -> list[Nonfinite]:
+    return sorted(tensors, key=lambda tensor: tensor[0].creation_order)

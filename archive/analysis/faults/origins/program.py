@@ -5,23 +5,35 @@ from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Any, NamedTuple
+from enum import Enum, StrEnum, auto
+from typing import Any
 
 from archive.analysis.faults.origins import op_types
+from archive.analysis.faults.origins.nonfinite import NAN, NEG_INF, POS_INF, UNKNOWN_KINDS, Kinds
 from archive.db.database import Connection
 
 _BODY = re.compile(r"(^|_)(body|cond|true|false|branch\d+)_\d+(_|$)")
 
 
+class OpKind(StrEnum):
+    GRAPH = "graph"
+    EAGER = "eager"
+    CALL = "call"
+
+
 class Role(Enum):
+    """What a graph is for. A body is that of a loop or a branch."""
+
     SESSION = auto()
     FUNCTION = auto()
     BODY = auto()
     DATASET = auto()
 
 
-class Edge(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """An input of an op. The op that it names may have no record."""
+
     op_id: int
     op_name: str
     slot: int
@@ -46,11 +58,15 @@ class Graph:
         """Whether it was built inside a function."""
         return bool(self.outer and self.outer.outer)
 
+    @property
+    def is_top_function(self) -> bool:
+        return self.role is Role.FUNCTION and not self.is_nested
+
 
 @dataclass(eq=False, slots=True)
 class Op:
     op_id: int
-    kind: str
+    kind: OpKind
     name: str
     type: str | None
     position: int
@@ -62,7 +78,15 @@ class Op:
     bodies: list[Graph] = field(default_factory=list)
     outputs: list["Output"] = field(default_factory=list)
     # The same op in each trace of its function, itself included.
-    twins: list["Op"] = field(default_factory=list)
+    in_all_traces: list["Op"] = field(default_factory=list)
+
+    @property
+    def is_in_graph(self) -> bool:
+        return self.kind is OpKind.GRAPH
+
+    @property
+    def is_call(self) -> bool:
+        return self.kind is OpKind.CALL
 
 
 @dataclass(eq=False, slots=True)
@@ -82,19 +106,21 @@ class Output:
     nonfinite_count: int
     first_nonfinite_seq: int | None
     first_nonfinite_step: int | None
-    totals: tuple[int | None, int | None, int | None]
+    all_kinds: Kinds
 
     @property
     def was_finite_at_first(self) -> bool:
         return self.first_nonfinite_seq != self.first_seq
 
     @property
-    def place(self) -> tuple[int, int, int]:
+    def creation_order(self) -> tuple[int, int, int]:
         """An order that does not depend on how the rows arrived."""
         return self.op.position, self.position, self.first_seq
 
 
 class Program:
+    """Loads them, and infers the links between graphs that TensorFlow does not record."""
+
     def __init__(self, connection: Connection, run_id: int) -> None:
         self._connection, self._run_id = connection, run_id
         self.graphs: dict[str, Graph] = defaultdict(lambda: Graph(""))
@@ -103,7 +129,7 @@ class Program:
         self.caveats = {kind for (kind,) in self._rows("SELECT kind FROM caveats")}
         self._load_graphs()
         self._load_ops()
-        self._find_twins()
+        self._match_traces()
         self._load_edges()
         self._load_outputs()
         self._find_owners()
@@ -135,38 +161,38 @@ class Program:
             " graph_id FROM ops",
             "AND kind <> 'profiled' ORDER BY position, op_name, op_id",
         )
-        for *facts, graph_id in rows:
+        for op_id, kind, name, op_type, position, stack_id, graph_id in rows:
             graph = self.graphs[graph_id] if graph_id else None
-            op = self.ops[facts[0]] = Op(*facts, graph)  # type: ignore[call-arg]
-            if graph and op.kind == "call":
+            op = self.ops[op_id] = Op(op_id, OpKind(kind), name, op_type, position, stack_id, graph)
+            if graph and op.is_call:
                 graph.is_called = True
-            elif graph and op.kind == "graph":
+            elif graph and op.is_in_graph:
                 graph.ops.append(op)
                 if op.type in op_types.PLACEHOLDERS:
                     graph.arguments[op] = len(graph.arguments)
 
-    def _find_twins(self) -> None:
+    def _match_traces(self) -> None:
         lines = {row[0]: row[1:] for row in self._rows("SELECT stack_id, file, line FROM stacks")}
         alike: dict[object, list[Op]] = defaultdict(list)
         for op in self.ops.values():
-            function_id = op.graph and op.kind == "graph" and op.graph.function_id
+            function_id = op.graph and op.is_in_graph and op.graph.function_id
             key = (function_id, op.name, op.type, lines.get(op.stack_id)) if function_id else op
-            op.twins = alike[key]
-            op.twins.append(op)
+            op.in_all_traces = alike[key]
+            op.in_all_traces.append(op)
 
     def _load_edges(self) -> None:
         rows = self._rows(
             "SELECT op_id, input_op_id, input_op_name, input_slot FROM op_inputs",
             "AND NOT is_control ORDER BY op_id, position",
         )
-        for op_id, *edge in rows:
+        for op_id, input_id, input_name, slot in rows:
             if not (op := self.ops.get(op_id)) or not op.graph:
                 continue
-            op.inputs.append(Edge(*edge))
-            if producer := self.ops.get(edge[0]):
+            op.inputs.append(Edge(input_id, input_name, slot))
+            if producer := self.ops.get(input_id):
                 producer.consumers.append(op)
-            if producer.type in op_types.CALLS if producer else "PartitionedCall" in edge[1]:
-                op.graph.nested_calls[edge[0]] = edge[1]
+            if producer.type in op_types.CALLS if producer else "PartitionedCall" in input_name:
+                op.graph.nested_calls[input_id] = input_name
 
     def _load_outputs(self) -> None:
         rows = self._rows(
@@ -175,14 +201,15 @@ class Program:
             " neg_inf_total, pos_inf_total, nan_total FROM outputs",
             "AND checked_count > 0 ORDER BY set_id, first_seq, position",
         )
-        for row in rows:
-            if op := self.ops.get(row[0]):
-                output = Output(op, *row[1:-3], row[-3:])  # type: ignore[call-arg]
+        for op_id, *facts, neg_inf, pos_inf, nan in rows:
+            if op := self.ops.get(op_id):
+                kinds = NEG_INF * bool(neg_inf) | POS_INF * bool(pos_inf) | NAN * bool(nan)
+                output = Output(op, *facts, kinds or UNKNOWN_KINDS)  # type: ignore[call-arg]
                 self.outputs[output.output_id] = output
                 op.outputs.append(output)
 
     def _find_owners(self) -> None:
-        """A loop or branch does not name its bodies, but it is created right after them."""
+        """Finds the loop or branch of each body. It names none, but is created right after them."""
         owners = {
             graph: [op for op in graph.ops if op.type in op_types.LOOPS | op_types.BRANCHES]
             for graph in self.graphs.values()
@@ -199,7 +226,7 @@ class Program:
                 graph.owner.bodies.append(graph)
 
     def _guess_callees(self) -> Iterator[tuple[int, Graph]]:
-        """A function is built where it is first called, so equal counts pair off in order."""
+        """Pairs nested calls with functions in order: one is built where it is first called."""
         built: dict[Graph, list[Graph]] = defaultdict(list)
         for graph in self.graphs.values():
             if graph.role is Role.FUNCTION and graph.outer and graph.ops:
@@ -211,7 +238,8 @@ class Program:
                 in_order = sorted(names, key=lambda op_id: (len(names[op_id]), names[op_id]))
                 yield from zip(in_order, callees, strict=True)
 
-    def is_in_dataset(self, graph: Graph | None) -> bool:
+    def is_in_dataset(self, op: Op) -> bool:
+        graph = op.graph if op.is_in_graph else None
         for _ in self.graphs:  # Bounded, since a damaged dump could hold a cycle.
             if graph is None or graph.role is Role.DATASET:
                 break

@@ -1,38 +1,62 @@
-"""Where an origin's value went within one pass."""
+"""The path of an origin's value, from op to op."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from archive.analysis.faults.origins.dependencies import Wiring
-from archive.analysis.faults.origins.flow import Arrival, Fate, Flow, Node
-from archive.analysis.faults.origins.occurrences import Hop, Spread
-
-
-def path_to(first: Node, last: Node) -> list[Hop]:
-    nodes = [last]
-    while nodes[-1] is not first:
-        nodes.append(next(each for each in nodes[-1].parents if _owes(each, first)))
-    return [Hop(node.output.op, node.kinds) for node in reversed(nodes) if node.output]
+from archive.analysis.faults.diagnosis import Effect
+from archive.analysis.faults.origins.dependencies import Dependencies
+from archive.analysis.faults.origins.flow import Flow, Node, Sink
+from archive.analysis.faults.origins.nonfinite import NAN, Kinds
+from archive.analysis.faults.origins.program import Op
 
 
-def harmful_spread(flow: Flow, first: Node, arrival: Arrival, lead_in: Sequence[Hop]) -> Spread:
-    path = [*lead_in, *path_to(first, arrival.node), *([Hop(arrival.op, 0)] if arrival.op else [])]
+@dataclass(slots=True)
+class Hop:
+    op: Op
+    # 0 for the op that ends the path, by absorbing or storing the value.
+    kinds: Kinds
+
+
+Path = Sequence[Hop]
+
+
+@dataclass(slots=True)
+class Spread:
+    """One path from an origin, and how many tensors and variables its value reached in all."""
+
+    path: Path
+    tensors: int | None = None
+    variables: int = 0
+
+    @property
+    def first_nan(self) -> int:
+        """The position in the path at which the value turns to NaN; 0 if it never does."""
+        return next((index for index, hop in enumerate(self.path) if hop.kinds & NAN), 0)
+
+
+def harmful_spread(flow: Flow, first: Node, sink: Sink, before: Path) -> Spread:
+    """Follows the value from `first` to the sink. `before` is its path into the pass."""
+    path = [*before, *_path(first, sink.node), *([Hop(sink.op, 0)] if sink.op else [])]
     variables = {
         each.op.inputs[0]
-        for each in (arrival, *flow.arrivals)
-        if each.fate is Fate.VARIABLE and each.op and _owes(each.node, first)
+        for each in (sink, *flow.sinks)
+        if each.effect is Effect.VARIABLE and each.op and each.node.attribution.includes(first)
     }
-    return Spread(path, len(flow.reach(first)), len(variables))
+    return Spread(path, len(flow.reached[first]), len(variables))
 
 
-def absorbed_spread(wiring: Wiring, flow: Flow, first: Node) -> Spread:
-    """Follows the value as far as it got, to the op that gave none of it back."""
-    reached = flow.reach(first)
+def harmless_spread(dependencies: Dependencies, flow: Flow, first: Node) -> Spread:
+    """Follows the value as far as it got, to the op that absorbed it."""
+    reached = flow.reached[first]
     for node in reversed(reached):
-        takers = wiring.takers(node.output.op) if node.output else []
-        if absorber := next((op for op in takers if op not in flow.ops and not op.bodies), None):
-            return Spread([*path_to(first, node), Hop(absorber, 0)], len(reached))
-    return Spread(path_to(first, reached[-1]), len(reached))
+        consumers = dependencies.consumers(node.output.op) if node.output else []
+        if absorber := next((op for op in consumers if op not in flow.ops and not op.bodies), None):
+            return Spread([*_path(first, node), Hop(absorber, 0)], len(reached))
+    return Spread(_path(first, reached[-1]), len(reached))
 
 
-def _owes(node: Node, first: Node) -> bool:
-    return first in node.blamed.nan or first in node.blamed.inf
+def _path(first: Node, last: Node) -> Path:
+    nodes = [last]
+    while nodes[-1] is not first:
+        nodes.append(next(each for each in nodes[-1].parents if each.attribution.includes(first)))
+    return [Hop(node.output.op, node.kinds) for node in reversed(nodes) if node.output]

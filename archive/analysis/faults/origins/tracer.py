@@ -1,91 +1,63 @@
-"""Walks through the passes of one process in order, carrying blame from each to the next."""
+"""Goes through the passes of one process in order, carrying origins from each to the next."""
 
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
-from archive.analysis.faults.origins import attribution, op_types
-from archive.analysis.faults.origins.attribution import Cause
-from archive.analysis.faults.origins.dependencies import Wiring
-from archive.analysis.faults.origins.eager import EagerTracer, Held, Trail
-from archive.analysis.faults.origins.flow import Arrival, Earlier, Fate, Flow, Node, Setting, follow
-from archive.analysis.faults.origins.occurrences import (
-    Harm,
-    Ledger,
-    Origin,
-    Sighting,
-    convict,
-    guilty,
-)
-from archive.analysis.faults.origins.passes import Pass, dataset_events, decode, in_causal_order
-from archive.analysis.faults.origins.program import Op, Output
-from archive.analysis.faults.origins.spread import absorbed_spread, harmful_spread, path_to
+from archive.analysis.faults.diagnosis import Cause, Effect
+from archive.analysis.faults.origins import nonfinite, op_types
+from archive.analysis.faults.origins.attribution import Attribution, inherit
+from archive.analysis.faults.origins.dependencies import Dependencies
+from archive.analysis.faults.origins.eager import Contents, EagerTracer
+from archive.analysis.faults.origins.flow import Carried, Context, Flow, Node, Sink, follow
+from archive.analysis.faults.origins.occurrences import Harm, Origin, Origins, responsible
+from archive.analysis.faults.origins.passes import Pass, dataset_tensors, decode
+from archive.analysis.faults.origins.program import Op, OpKind, Output
+from archive.analysis.faults.origins.spread import harmful_spread, harmless_spread
 
-# Analyses are remembered up to this many tensors in all, at some 300 bytes each.
-_TENSORS_REMEMBERED = 200_000
-_SERIOUSNESS = list(Fate)
+# Flows are cached up to this many tensors in all, at some 300 bytes each.
+_TENSORS_CACHED = 200_000
 
-# The origins that each first tensor of a pass stands for.
-Cast = Mapping[Node, Collection[Origin]]
-
-
-class _Analysis(NamedTuple):
-    flow: Flow
-    # The arrivals that differ in fate or in whom they blame, the gravest first.
-    arrivals: Sequence[Arrival]
-
-
-class _Charge(NamedTuple):
-    origin: Origin
-    sighting: Sighting
-    harm: Harm
-    flow: Flow
-    first: Node
-    arrival: Arrival
-    lead_in: Trail
+# One flow serves many passes. This gives the origins that its first nodes stand for in one of them.
+NodeOrigins = Mapping[Node, Collection[Origin]]
 
 
 class Tracer:
-    def __init__(self, wiring: Wiring, gradient_stacks: Collection[int]) -> None:
-        self._wiring = wiring
-        self._ledger = Ledger()
-        self._eager = EagerTracer(self._ledger, gradient_stacks)
-        self._analyses: OrderedDict[object, _Analysis] = OrderedDict()
-        self._remembered = 0
-        self._possible_writes: list[_Charge] = []
-        self._dataset_results: list[_Charge] = []
+    """Finds the origins of one process, and marks those that do harm as faults."""
+
+    def __init__(self, dependencies: Dependencies, gradient_stacks: Collection[int]) -> None:
+        self._dependencies, self._program = dependencies, dependencies.program
+        self._origins = Origins()
+        self._eager = EagerTracer(self._origins, gradient_stacks)
+        self._flows: OrderedDict[object, Flow] = OrderedDict()
+        self._tensors_cached = 0
+        self._possible_writes: list[Harm] = []
 
     def trace(self, dataset_outputs: Sequence[Output], passes: Iterable[Pass]) -> list[Origin]:
-        if dataset_outputs:
-            self._trace_datasets(dataset_outputs)
+        yielded = self._trace_datasets(dataset_outputs) if dataset_outputs else []
+        self._origins.in_data = frozenset(harm.origin for harm in yielded)
         for at in passes:
-            self._ledger.moment += 1
-            if at.op and at.op.kind == "eager":
+            if at.op and at.op.kind is OpKind.EAGER:
                 if at.codes and at.op.type in op_types.VARIABLE_READS:
                     self._confirm_writes()
-                events = decode(self._wiring.program, at.codes)
-                self._eager.execute(
-                    at, at.op, in_causal_order(events, None) if events[1:] else events
-                )
+                self._eager.execute(at, at.op, decode(self._program, at))
             else:
-                self._trace_pass(at)
+                self._trace_graphs(at)
         self._eager.finish()
-        if not self._eager.has_read_data and not self._is_data_recorded():
-            for charge in self._dataset_results:
-                _convict(charge)
-        return list(self._ledger.origins.values())
+        # What a pipeline yields is judged by what the program does with it, if that was recorded.
+        if not self._origins.is_data_read and not any(
+            each.op.type in op_types.BATCHES for each in self._program.outputs.values()
+        ):
+            for harm in yielded:
+                harm.mark_as_fault()
+        return list(self._origins.found.values())
 
-    def _is_data_recorded(self) -> bool:
-        readers = op_types.DATA_READS | {"OptionalGetValue"}
-        return any(each.op.type in readers for each in self._wiring.program.outputs.values())
-
-    def _trace_datasets(self, outputs: Sequence[Output]) -> None:
-        """What a pipeline yields is judged by what the program then does with it."""
-        flow = follow(self._wiring, dataset_events(outputs), Setting())
-        at = Pass((), None)
-        cast = self._sight(flow, at)
-        for node, (origin,) in cast.items():
+    def _trace_datasets(self, outputs: Sequence[Output]) -> list[Harm]:
+        """Traces the input pipeline. Returns the harm that what it yields would do as a result."""
+        flow = follow(self._dependencies, dataset_tensors(outputs), Context())
+        at = Pass(number=0)
+        origins = self._record(flow, at)
+        for node, (origin,) in origins.items():
             origin.count = node.output.nonfinite_count if node.output else 1
         passed_on = {
             parent
@@ -93,153 +65,144 @@ class Tracer:
             for parent in node.parents
             if node.output and node.output.op.type in op_types.PLACEHOLDERS
         }
-        for arrival in flow.arrivals:
-            if arrival.fate is not Fate.RESULT:
-                for charge in self._charges(flow, arrival, cast, at):
-                    _convict(charge)
-            elif arrival.node not in passed_on:
-                self._dataset_results += self._charges(flow, arrival, cast, at)
-        self._eager.in_data = frozenset(charge.origin for charge in self._dataset_results)
+        yielded = []
+        for sink in flow.sinks:
+            if sink.effect is not Effect.RESULT:
+                for harm in self._harms(flow, sink, origins, at):
+                    harm.mark_as_fault()
+            elif sink.node not in passed_on:
+                yielded += self._harms(flow, sink, origins, at)
+        return yielded
 
-    def _trace_pass(self, at: Pass) -> None:
-        arguments = self._eager.inputs(at)
+    def _trace_graphs(self, at: Pass) -> None:
+        arguments = self._eager.nonfinite_inputs(at)
         self._eager.note_outputs(at)
         if not at.codes and not arguments:
             return
         if at.op:
             self._eager.consume(at, at.op)
-        flow, arrivals = self._analyse(at, arguments)
-        is_from_variable = any(node.cause is Cause.VARIABLE for node in flow.origins)
-        if is_from_variable and self._confirm_writes():
-            flow, arrivals = self._analyse(at, arguments)
-        cast = self._sight(flow, at) | self._outsiders(flow, arguments)
-        self._eager.has_read_data |= Earlier.DATA in flow.used
-        for arrival in arrivals:
-            for charge in self._charges(flow, arrival, cast, at):
-                if arrival.fate is not Fate.UNFINISHED or not charge.origin.has_alibi:
-                    _convict(charge)
-                if arrival.fate in (Fate.VARIABLE, Fate.STORED):
-                    self._ledger.store(charge.origin)
-        if flow.possible_writes and not self._ledger.in_variables:
+        flow = self._flow(at, arguments)
+        if any(node.cause is Cause.VARIABLE for node in flow.origins) and self._confirm_writes():
+            flow = self._flow(at, arguments)
+        at.codes = ()  # Origins keep the pass, and need not keep all its tensors.
+        origins = {**self._record(flow, at), **self._from_outside(flow, arguments)}
+        self._origins.is_data_read |= flow.reads_bad_data
+        for sink in flow.distinct_sinks:
+            for harm in self._harms(flow, sink, origins, at):
+                if sink.effect in (Effect.VARIABLE, Effect.STORED):
+                    self._origins.mark_as_stored(harm)
+                elif sink.effect is not Effect.UNFINISHED or not harm.origin.is_known_harmless:
+                    harm.mark_as_fault()
+        if flow.possible_writes and not self._origins.in_variables:
             self._possible_writes = [
-                charge
-                for arrival in flow.possible_writes
-                for charge in self._charges(flow, arrival, cast, at)
+                harm
+                for sink in flow.possible_writes
+                for harm in self._harms(flow, sink, origins, at)
             ]
         for node in flow.results:
-            self._return(flow, node, cast, at)
-        if flow.packed:
-            kinds = attribution.combined(node.kinds for node in flow.packed)
-            blamed = attribution.inherit(kinds, [_recast(node, cast) for node in flow.packed])
-            self._eager.hold(at, None, Held(kinds, blamed), {})
+            self._return(flow, node, origins, at)
+        if flow.in_optional:
+            kinds = nonfinite.combined(node.kinds for node in flow.in_optional)
+            attribution = inherit(kinds, [_attribution(n, origins) for n in flow.in_optional])
+            self._eager.note_nonfinite(at, None, Contents(kinds, attribution), {})
 
-    def _analyse(self, at: Pass, arguments: Mapping[int, Held]) -> _Analysis:
-        """Most passes repeat an earlier pattern of non-finite tensors, and so its analysis."""
-        earlier = {Earlier.VARIABLES: self._ledger.in_variables, Earlier.DATA: self._eager.in_data}
-        setting = Setting(
+    def _flow(self, at: Pass, arguments: Mapping[int, Contents]) -> Flow:
+        """The pass's flow. Most passes repeat a pattern of non-finite tensors, so it is cached."""
+        carried = {
+            Carried.VARIABLES: self._origins.in_variables,
+            Carried.DATA: self._origins.in_data,
+        }
+        context = Context(
             at.op,
             len(at.input_ids),
-            tuple((position, held.kinds) for position, held in arguments.items()),
-            frozenset(source for source, origins in earlier.items() if origins),
+            tuple((position, each.kinds) for position, each in arguments.items()),
+            frozenset(source for source, origins in carried.items() if origins),
             at.is_last,
         )
-        key: tuple[object, Setting] = (at.codes, setting)
-        if key not in self._analyses:
-            events = in_causal_order(
-                decode(self._wiring.program, at.codes), at.op.graph if at.op else None
-            )
-            ordered = (events, setting)
-            analysis = self._analyses.get(ordered) or _summarise(
-                follow(self._wiring, events, setting)
-            )
-            self._remember(ordered, analysis)
-            self._remember(key, analysis)
-        return self._analyses[key]
+        as_recorded = (at.codes, context)
+        if flow := self._flows.get(as_recorded):
+            return flow
+        # Threads record the same tensors in different orders.
+        tensors = decode(self._program, at)
+        flow = self._flows.get((tensors, context)) or follow(self._dependencies, tensors, context)
+        self._cache((tensors, context), flow)
+        self._cache(as_recorded, flow)
+        return flow
 
-    def _remember(self, key: object, analysis: _Analysis) -> None:
-        if key in self._analyses:
-            self._analyses.move_to_end(key)
+    def _cache(self, key: object, flow: Flow) -> None:
+        if key in self._flows:
+            self._flows.move_to_end(key)
             return
-        self._analyses[key] = analysis
-        self._remembered += len(analysis.flow.nodes) + 1
-        while self._remembered > _TENSORS_REMEMBERED and len(self._analyses) > 2:
-            self._remembered -= len(self._analyses.popitem(last=False)[1].flow.nodes) + 1
+        self._flows[key] = flow
+        self._tensors_cached += len(flow.nodes) + 1
+        while self._tensors_cached > _TENSORS_CACHED and len(self._flows) > 2:
+            self._tensors_cached -= len(self._flows.popitem(last=False)[1].nodes) + 1
 
-    def _sight(self, flow: Flow, at: Pass) -> dict[Node, Collection[Origin]]:
-        cast: dict[Node, Collection[Origin]] = {}
+    def _record(self, flow: Flow, at: Pass) -> NodeOrigins:
+        """Records an occurrence of each origin in the flow."""
+        origins = {}
         for node in flow.origins:
             assert node.output
             assert node.cause
-            origin = self._ledger.sight(node.output, node.kinds, node.cause, at._replace(codes=()))
-            origin.spread = origin.spread or partial(absorbed_spread, self._wiring, flow, node)
-            cast[node] = [origin]
-        return cast
+            origin = self._origins.record(node.output, node.kinds, node.cause, at)
+            if not origin.harmless_spread:
+                origin.harmless_spread = partial(harmless_spread, self._dependencies, flow, node)
+            origins[node] = [origin]
+        return origins
 
-    def _outsiders(
-        self, flow: Flow, arguments: Mapping[int, Held]
-    ) -> dict[Node, Collection[Origin]]:
-        sources: dict[Earlier | int | None, Collection[Origin]] = {
-            Earlier.VARIABLES: self._ledger.in_variables,
-            Earlier.DATA: self._eager.in_data,
-            **{position: held.blamed.culprits for position, held in arguments.items()},
+    def _from_outside(self, flow: Flow, arguments: Mapping[int, Contents]) -> NodeOrigins:
+        sources: dict[Carried | int, Collection[Origin]] = {
+            Carried.VARIABLES: self._origins.in_variables,
+            Carried.DATA: self._origins.in_data,
+            **{position: each.attribution.origins for position, each in arguments.items()},
         }
-        return {node: sources[node.outside] for node in flow.outsiders}
+        return {node: sources[source] for source, node in flow.outside.items()}
 
-    def _charges(self, flow: Flow, arrival: Arrival, cast: Cast, at: Pass) -> list[_Charge]:
-        nodes = sorted(arrival.node.blamed.culprits, key=lambda node: (not node.output, node.index))
-        firsts = {origin: node for node in reversed(nodes) for origin in cast[node]}
-        harm, charges = self._ledger.harm(arrival.fate, at), []
-        for origin in guilty(firsts):
+    def _harms(self, flow: Flow, sink: Sink, origins: NodeOrigins, at: Pass) -> list[Harm]:
+        """The harm at the sink, once for each origin that is responsible for it."""
+        nodes = sorted(sink.node.attribution.origins, key=lambda n: (not n.output, n.index))
+        firsts = {origin: node for node in reversed(nodes) for origin in origins[node]}
+        harms = []
+        for origin in responsible(firsts):
             first = firsts[origin]
-            lead_in = () if first.output else self._eager.trail(origin, at)
-            charges.append(_Charge(origin, origin.latest, harm, flow, first, arrival, lead_in))
-        return charges
+            before = () if first.output else self._eager.path(origin, at)
+            spread = partial(harmful_spread, flow, first, sink, before)
+            harms.append(Harm(origin, origin.latest, sink.effect, at, spread))
+        return harms
 
-    def _return(self, flow: Flow, node: Node, cast: Cast, at: Pass) -> None:
+    def _return(self, flow: Flow, node: Node, origins: NodeOrigins, at: Pass) -> None:
+        """Hands a call's non-finite result to the eager code that made the call."""
         assert node.output
         assert at.op
-        charges = self._charges(flow, Arrival(node, Fate.RESULT, None), cast, at)
-        trails = {}
-        for charge in charges:
-            if not _is_under_tape(at.op) and not _is_mask(charge.origin, node):
-                _convict(charge)
-            elif not charge.origin.fault:
-                trails[charge.origin] = (*charge.lead_in, *path_to(charge.first, node))
+        paths = {}
+        for harm in self._harms(flow, Sink(node, Effect.RESULT), origins, at):
+            if not _is_under_tape(at.op) and not _is_mask(harm.origin, node):
+                harm.mark_as_fault()
+            elif not harm.origin.fault:
+                paths[harm.origin] = harm.spread().path
         if node.cause is Cause.LOST:  # Unseen, the call may well have spoilt the variables too.
-            self._ledger.in_variables |= frozenset(cast[node])
-        self._eager.hold(at, node.output.slot, Held(node.kinds, _recast(node, cast)), trails)
+            self._origins.in_variables |= frozenset(origins[node])
+        contents = Contents(node.kinds, _attribution(node, origins))
+        self._eager.note_nonfinite(at, node.output.slot, contents, paths)
 
     def _confirm_writes(self) -> bool:
-        """A variable has gone bad, so the updates that may have done it did."""
-        charges, self._possible_writes = self._possible_writes, []
-        for charge in charges:
-            _convict(charge)
-            self._ledger.store(charge.origin)
-        return bool(charges)
+        """Takes the possible writes for real, now that a variable is bad. False without any."""
+        harms, self._possible_writes = self._possible_writes, []
+        for harm in harms:
+            self._origins.mark_as_stored(harm)
+        return bool(harms)
 
 
-def _summarise(flow: Flow) -> _Analysis:
-    distinct: dict[object, Arrival] = {}
-    for arrival in sorted(flow.arrivals, key=lambda each: _SERIOUSNESS.index(each.fate)):
-        distinct.setdefault((arrival.fate, arrival.node.blamed), arrival)
-    return _Analysis(flow, list(distinct.values()))
-
-
-def _recast(node: Node, cast: Cast) -> attribution.Taint[Origin]:
-    nan, inf = (frozenset(o for each in nodes for o in cast[each]) for nodes in node.blamed)
-    return attribution.Taint(nan, inf)
-
-
-def _convict(charge: _Charge) -> None:
-    spread = partial(harmful_spread, charge.flow, charge.first, charge.arrival, charge.lead_in)
-    convict(charge.origin, charge.sighting, charge.harm, spread)
+def _attribution(node: Node, origins: NodeOrigins) -> Attribution[Origin]:
+    nan, inf = (frozenset(o for n in nodes for o in origins[n]) for nodes in node.attribution)
+    return Attribution(nan, inf)
 
 
 def _is_mask(origin: Origin, result: Node) -> bool:
-    """A constant's infinity is returned on purpose, so what the caller does with it decides."""
-    return origin.latest.cause is Cause.CONSTANT and not result.kinds & attribution.NAN
+    """Whether a constant's infinity is returned, on purpose. Then the caller's use decides."""
+    return origin.latest.cause is Cause.CONSTANT and not result.kinds & nonfinite.NAN
 
 
 def _is_under_tape(call: Op) -> bool:
-    """Such a call also returns what its gradient needs, masks included: not all are results."""
+    """Whether the call also returns what its gradient needs, masks included, as no result."""
     return call.name.startswith("__forward_") or "__backward_" in call.name
