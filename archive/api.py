@@ -73,9 +73,9 @@ if TYPE_CHECKING:
     import sqlalchemy as sa
     from numpy.typing import NDArray
 
+    from archive.ingest.entry_points import Poll
     from archive.ingest.progress import Progress
     from archive.ingest.report import IngestReport
-    from archive.ingest.watch import Poll
     from archive.retention.pruning import PruneReport
     from archive.retention.space import Reclaimed
     from archive.retention.verification import Verdicts

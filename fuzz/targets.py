@@ -8,9 +8,10 @@ from contextlib import suppress
 from google.protobuf.message import DecodeError
 
 from archive.formats.captures.xspace import read_xspace
-from archive.formats.detection import HEAD_BYTES, FileFormat, detect
+from archive.formats.detection import FileFormat, detect
 from archive.formats.errors import FormatError
 from archive.formats.event_files.events import EventDecoder, looks_like_debug_metadata
+from archive.formats.limits import HEAD_BYTES
 from archive.formats.protobuf.messages import RunMetadata, TensorProto
 from archive.formats.run_metadata.bare import message_digest, parse_whole, read_run_metadata
 from archive.formats.run_metadata.step_stats import read_traced_step

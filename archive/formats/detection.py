@@ -1,4 +1,7 @@
-"""Decides what a file is from its first bytes. Its name plays no part."""
+"""Tells apart, by their first bytes, the formats that could be mistaken for one another.
+
+A new format with a signature of its own needs no entry here: its importer can look for that.
+"""
 
 import re
 from enum import StrEnum
@@ -10,8 +13,6 @@ from archive.formats.limits import HEAD_BYTES
 from archive.formats.run_metadata.bare import looks_like_run_metadata
 from archive.formats.tfrecord.checksums import masked_crc
 from archive.formats.tfrecord.framing import HEADER_BYTES, first_record
-
-__all__ = ["HEAD_BYTES", "FileFormat", "detect"]
 
 # The record that states an event file's version takes 40 to 90 bytes.
 _VERSION_RECORD_BYTES = 128
@@ -29,7 +30,7 @@ class FileFormat(StrEnum):
 
 
 def detect(head: bytes, size: int) -> FileFormat | None:
-    """`head` is the first HEAD_BYTES of a file of `size` bytes.
+    """Finds the format of a file of `size` bytes from `head`, its first HEAD_BYTES.
 
     None for a dump's files, which only their suffix tells apart, and for any other neighbour.
     A file of a few bytes may not show what it is yet, so ask again when it has grown.

@@ -25,7 +25,7 @@ class Gap:
 
     @property
     def end(self) -> int:
-        """As far as it is known to reach."""
+        """The offset up to which it is known to reach."""
         return self.start + (self.length or 1)
 
 
@@ -41,7 +41,7 @@ class ArchivedFile:
     gaps: Sequence[Gap]
 
     def is_at(self, file: InputFile) -> bool:
-        """Be it in a folder that was moved."""
+        """Whether this is that file, perhaps in a folder that was moved."""
         return self.path == storable(file.path) or self.name == storable(file.name)
 
     def lacks_all_of(self, gaps: Iterable[Gap]) -> bool:

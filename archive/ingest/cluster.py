@@ -15,9 +15,9 @@ import psycopg
 from archive.db.database import Database
 from archive.errors import ArchiveError, UnavailableError, UsageError
 from archive.files.object_stores import is_url
-from archive.ingest.log_entry import Ticket
+from archive.ingest.log_entry import IngestKey
+from archive.ingest.plan import LogFolder
 from archive.ingest.progress import Progress
-from archive.ingest.scan import LogFolder
 from archive.ingest.workers import T, Task
 
 _CHECK_SECONDS = 2
@@ -27,7 +27,7 @@ _WAIT_FOR_WORKERS_SECONDS = 600
 
 class Cluster:
     def __init__(
-        self, database: Database, address: str, ticket: Ticket, progress: Progress
+        self, database: Database, address: str, key: IngestKey, progress: Progress
     ) -> None:
         # The scheduler repeats a dead worker's tasks without telling anyone.
         self.has_retried = True
@@ -35,7 +35,7 @@ class Cluster:
         self._progress = progress
         # By its address, so that a worker elsewhere does not start a private server of its own.
         reachable = Database(database.conninfo)
-        self._destination = _Destination(reachable, database.is_private, ticket)
+        self._destination = _Destination(reachable, database.is_private, key)
 
     def __enter__(self) -> Self:
         try:
@@ -109,13 +109,13 @@ class Cluster:
 class _Destination:
     database: Database
     is_private: bool
-    ticket: Ticket
+    key: IngestKey
 
     def require_reachable(self) -> None:
-        """On another machine, a socket or `localhost` leads nowhere, or to another archive."""
+        """Checks that this is the same archive. Elsewhere, `localhost` may lead to another."""
         try:
             with self.database.connect_unchecked() as connection:
-                if self.ticket.is_known_to(connection):
+                if self.key.is_known_to(connection):
                     return
         except psycopg.errors.UndefinedTable:
             pass
@@ -152,13 +152,13 @@ def tfarchive_ingest(
 
 
 def _require_visible(folder: LogFolder) -> None:
-    """A file that vanishes is no error, so a missing mount would pass for a quiet day."""
-    for found in folder.inputs:
+    """Checks that the worker sees the files, or a missing mount would pass for a quiet day."""
+    for scanned in folder.files:
         try:
-            found.file.head(1)
+            scanned.file.head(1)
         except FileNotFoundError:
             raise UsageError(
-                f"The Dask worker on {gethostname()} does not see {found.file.path}:"
+                f"The Dask worker on {gethostname()} does not see {scanned.file.path}:"
                 " every worker needs the files at the same path."
             ) from None
         except OSError:

@@ -1,20 +1,23 @@
-"""Adding to the archive."""
+"""What `Archive.ingest` and `Archive.watch` call. It imports the decoders only when they run."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from archive.db.client import Client
 from archive.db.rows import Rows
-from archive.errors import UsageError
+from archive.errors import ArchiveError, UnavailableError, UsageError
 
 if TYPE_CHECKING:
     from archive.ingest.progress import Progress
     from archive.ingest.report import IngestReport
-    from archive.ingest.watch import Poll
+
+    Poll = IngestReport | ArchiveError | OSError
 
 Location = str | os.PathLike[str]
+
+_LONGEST_WAIT_IN_OUTAGE_SECONDS = 10
 
 
 class IngestChoices(TypedDict, total=False):
@@ -38,29 +41,23 @@ def ingest_paths(
     progress: "Progress | None" = None,
     **choices: Unpack[IngestChoices],
 ) -> "IngestReport":
-    """Archives whatever is new under the paths, and is safe to repeat after any failure.
-
-    Damaged input raises nothing: it is in the report, and the rest is archived. With `jobs`,
-    new processes import the main module, which needs the usual `__name__` guard.
-    """
+    """Ingests the paths once."""
     return _prepare_ingest(db, paths, progress, choices, is_watch=False)()
 
 
 def watch_paths(
     db: Client,
     *paths: Location,
-    interval: float = 30,
+    interval: float,
     progress: "Progress | None" = None,
     **choices: Unpack[IngestChoices],
 ) -> "Iterator[Poll]":
-    """Ingests without end, pausing `interval` seconds. Yields each report, or the failure."""
-    from archive.ingest.watch import watch
-
+    """Ingests the paths again and again."""
     if not interval > 0:
         raise UsageError("The interval must be longer than zero.")
     if choices.get("restore"):
         raise UsageError("A watcher cannot --restore: it would undo every delete and prune.")
-    return watch(_prepare_ingest(db, paths, progress, choices, is_watch=True), interval)
+    return _watch(_prepare_ingest(db, paths, progress, choices, is_watch=True), interval)
 
 
 def caveats_of(db: Client, run_ids: Iterable[int]) -> Rows:
@@ -81,7 +78,8 @@ def _prepare_ingest(
 ) -> "Callable[[], IngestReport]":
     # Readers should not pay for importing the decoders.
     from archive.ingest.options import IngestOptions
-    from archive.ingest.pipeline import ingest
+    from archive.ingest.pipeline import Ingest
+    from archive.ingest.progress import Progress
     from archive.ingest.tag_sources import PathPattern
 
     if db.is_read_only:
@@ -92,5 +90,28 @@ def _prepare_ingest(
     given["tags"] = {key: str(value) for key, value in given.get("tags", {}).items()}
     if "path_tags" in given:
         given["path_tags"] = PathPattern.parse(given["path_tags"])
-    options = IngestOptions(**given)
-    return partial(ingest, db.database, paths, options, progress, is_watch=is_watch)
+    options, places = IngestOptions(**given, is_watch=is_watch), [os.fspath(p) for p in paths]
+    return lambda: Ingest(db.database, places, options, progress or Progress()).run()
+
+
+def _watch(ingest: "Callable[[], IngestReport]", interval_seconds: float) -> "Iterator[Poll]":
+    """Yields each poll's report, or what kept it from ending, with a pause between polls.
+
+    A failure that needs a person is raised only until the first poll has succeeded, when somebody
+    is likely to be looking. Later, the watcher waits for the repair.
+    """
+    has_succeeded = False
+    while True:
+        poll: Poll
+        try:
+            poll = ingest()
+            has_succeeded = True
+        except (ArchiveError, OSError) as error:
+            if not has_succeeded and not isinstance(error, UnavailableError | OSError):
+                raise
+            poll = error
+        yield poll
+        if isinstance(poll, UnavailableError):
+            time.sleep(min(interval_seconds, _LONGEST_WAIT_IN_OUTAGE_SECONDS))
+        else:
+            time.sleep(interval_seconds)

@@ -1,223 +1,233 @@
-"""Ingests one log folder: identifies its inputs, reads them run by run, and analyses each run."""
+"""Ingests one log folder: identifies its files, loads them run by run, and analyses each run."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from tempfile import SpooledTemporaryFile
-from typing import IO
+from typing import IO, Any
 
 from archive.analysis.stages import analyse
 from archive.db.database import Connection
 from archive.db.locks import run_lock
 from archive.db.partitions import ensure_partitions
 from archive.db.statistics import refresh_statistics
-from archive.formats.detection import FileFormat
 from archive.ingest.archived_files import archived_files
-from archive.ingest.importer import Plan, Task
-from archive.ingest.importers.dumps.importer import plan_dumps
-from archive.ingest.importers.endings import plan_endings
-from archive.ingest.importers.event_files import plan_event_files
-from archive.ingest.importers.message_files import MessagePlanner
+from archive.ingest.importer import OvertakenError
+from archive.ingest.importers import IMPORTERS, importer_of
 from archive.ingest.options import IngestOptions
-from archive.ingest.problems import (
-    clear_moved_problems,
-    clear_path_problems,
-    path_source,
-    record_problems,
-)
+from archive.ingest.plan import Input, LogFolder, Plan
+from archive.ingest.problems import Problem, clear_moved_problems, clear_path_problems
 from archive.ingest.progress import Progress
 from archive.ingest.registry import DELETED, Registry
-from archive.ingest.renaming import give_to_newest
-from archive.ingest.report import IngestReport, Outcome, RunReport
-from archive.ingest.restoring import absorb_run, left_out, not_reread, not_restored, reread_run
-from archive.ingest.scan import DUMP, Found, LogFolder, remember
+from archive.ingest.renaming import give_to_newest, release_name
+from archive.ingest.report import FolderReport, Outcome, RunReport
+from archive.ingest.restoring import absorb_run, not_reread, not_restored, outgrown, reread_run
+from archive.ingest.seen_files import ScannedFile, remember
 from archive.ingest.writer import RunWriter
 
 _SPOOL_MEMORY_BYTES = 32 << 20
-# Below these, even a bad plan analyses a run in less time than analysing takes.
-_WORTH_ANALYSING = {"graph_ops": 1000, "executions": 5000, "node_stats": 5000, "tensors": 100_000}
+# Below these, even a bad query plan analyses a run in less time than fresh statistics take.
+_WORTH_STATISTICS = {"graph_ops": 1000, "executions": 5000, "node_stats": 5000, "tensors": 100_000}
+
+Inputs = Sequence[Input[Any]]
 
 
 def ingest_folder(
     connection: Connection, folder: LogFolder, options: IngestOptions, progress: Progress
-) -> IngestReport:
-    """Reports only the runs that it had to look into. Safe to repeat, and to run twice at once."""
-    return _FolderIngest(connection, folder, options, progress).run()
+) -> FolderReport:
+    """Archives the new records of one log folder. Safe to repeat, and to run twice at once."""
+    while True:
+        registry = Registry(connection, folder.run_name, options.tags, options.restore)
+        with suppress(OvertakenError), SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as spool:
+            plan = identify(connection, folder, options, registry, spool)
+            return _FolderIngest(plan, progress).run()
 
 
-def plan_folder(
-    connection: Connection, registry: Registry, folder: LogFolder, plan: Plan, spool: IO[bytes]
-) -> None:
-    """Writes nothing but through the registry. Dumps go first, since profiles may join them."""
-    inputs = folder.inputs
-    plan_dumps(connection, registry, (f for f in inputs if f.kind == DUMP), plan)
-    if not plan.awaits_dump:
-        MessagePlanner(registry, plan, spool).add(inputs, folder.bystanders)
-        events = (f for f in inputs if f.kind == FileFormat.EVENTS)
-        plan_event_files(connection, registry, events, plan)
-    plan_endings(connection, registry, folder, plan)
+def identify(
+    connection: Connection,
+    folder: LogFolder,
+    options: IngestOptions,
+    registry: Registry,
+    spool: IO[bytes],
+) -> Plan:
+    """Has each importer find the runs of its files. It writes only through the registry."""
+    plan = Plan(connection, folder, options, registry, spool)
+    for importer in IMPORTERS:
+        if files := [each for each in folder.files if each.kind == importer.kind]:
+            for item in importer.identify(files, plan):
+                plan.inputs[item.run_id].append(item)
+    return plan
 
 
-def _with_all_files_of(run_ids: Container[int | None], folder: LogFolder) -> LogFolder:
-    """The folder, with every file of these runs to be read whether it has changed or not."""
-    files = {f.file.path: f for f in folder.bystanders if f.run_id in run_ids}
-    files |= {f.file.path: f for f in folder.inputs}
-    inputs = (
-        replace(found, is_unchanged=False) if found.run_id in run_ids else found
-        for _, found in sorted(files.items())
-    )
-    return replace(folder, inputs=tuple(inputs))
+@dataclass(frozen=True)
+class _StoredRun:
+    name: str
+    is_pruned: bool
 
 
 class _FolderIngest:
-    def __init__(
-        self, connection: Connection, folder: LogFolder, options: IngestOptions, progress: Progress
-    ) -> None:
-        self._connection = connection
-        self._folder = folder
-        self._options = options
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        self._plan = plan
+        self._connection = plan.connection
         self._progress = progress
-        self._registry = Registry(connection, folder.run_name, options.tags, options.restore)
-        self._plan = Plan()
-        self._report = IngestReport()
+        self._runs: list[RunReport] = []
+        self._problems: list[Problem] = []
+        self._has_deleted_run = False
 
-    def run(self) -> IngestReport:
-        connection = self._connection
-        with SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as spool:
-            plan_folder(connection, self._registry, self._folder, self._plan, spool)
-            self._give_name()
-            mended = {
-                run_id: files for run_id in self._plan.tasks if (files := self._mended(run_id))
-            }
+    def run(self) -> FolderReport:
+        mended = {}
+        if not self._plan.folder.is_whole_run:
+            mended = {run: files for run in self._plan.inputs if (files := self._mended(run))}
             if mended:
-                self._plan = Plan()
-                whole = _with_all_files_of(mended, self._folder)
-                plan_folder(connection, self._registry, whole, self._plan, spool)
-            plan = self._plan
-            for run_id, tasks in plan.tasks.items():
-                with run_lock(connection, run_id):
-                    self._ingest_run(run_id, tasks, mended.get(run_id, []))
-        with connection.transaction():
-            for path, (owner, problems) in plan.problems.items():
-                self._report.problems += record_problems(
-                    connection, owner, path_source(path), problems
-                )
-            self._finish_with([replace(found, run_id=None) for found in plan.idle])
-        self._report.waiting = plan.waiting
-        return self._report
+                self._plan = _with_all_files_of(mended, self._plan)
+            self._give_name()
+        plan = self._plan
+        for run_id, inputs in plan.inputs.items():
+            with run_lock(self._connection, run_id):
+                self._ingest_run(run_id, inputs, mended.get(run_id, []))
+        with self._connection.transaction():
+            self._problems += plan.failed.record(self._connection)
+            self._mark_as_seen(plan.passed_over, None)
+        return FolderReport(
+            self._runs, self._problems, plan.waiting, plan.renamed, self._has_deleted_run
+        )
 
     def _give_name(self) -> None:
-        if self._options.name is None or not self._plan.tasks:
+        """Gives the name that was asked for to the newest run, or to none if that is unfinished."""
+        plan, name = self._plan, self._plan.folder.run_name
+        if plan.options.name is None:
             return
-        run_ids = {*self._plan.tasks, *(f.run_id for f in self._folder.inputs if f.run_id)}
-        renamed = give_to_newest(self._connection, self._folder.run_name, run_ids)
-        self._report.renamed = [e for e in renamed if e.run_id not in self._registry.created]
+        if plan.inputs:
+            run_ids = {*plan.inputs, *plan.folder.archived_run_ids}
+            renamed = give_to_newest(self._connection, name, run_ids, plan.registry.joined)
+            plan.renamed += (each for each in renamed if each.run_id not in plan.registry.created)
+        if plan.unfinished_starts and not plan.options.is_watch:
+            plan.renamed += release_name(self._connection, name, max(plan.unfinished_starts))
 
-    def _mended(self, run_id: int) -> list[Found]:
+    def _mended(self, run_id: int) -> list[ScannedFile]:
         """The run's files that now hold records where it has damage."""
-        tasks = self._plan.tasks[run_id]
-        mended = [found for task in tasks if task.supersedes for found in task.files]
+        inputs = self._plan.inputs[run_id]
+        mended = [item.scanned for item in inputs if item.replaces]
         if self._connection.execute("SELECT FROM problems WHERE run_id = %s", [run_id]).rowcount:
-            changed = [found for task in tasks for found in task.files if not found.is_unchanged]
+            changed = [item.scanned for item in inputs if item.scanned.has_changed]
             for old in archived_files(self._connection, run_id):
-                for found in changed:
+                for each in changed:
                     with suppress(OSError):  # Reading the file will report it.
-                        if old.gaps and old.is_at(found.file) and old.is_mended_in(found.file):
-                            mended.append(found)
+                        if old.gaps and old.is_at(each.file) and old.is_mended_in(each.file):
+                            mended.append(each)
         return mended
 
-    def _ingest_run(self, run_id: int, tasks: list[Task], mended: list[Found]) -> None:
-        connection = self._connection
-        files = [found for task in tasks for found in task.files]
-        state = connection.execute(
-            "SELECT name, pruned_at IS NOT NULL FROM runs WHERE run_id = %s", [run_id]
-        ).fetchone()
-        if run_id == DELETED or state is None:
-            self._plan.idle += files
-            self._report.deleted.append(self._folder.path)
+    def _ingest_run(self, run_id: int, inputs: Inputs, mended: list[ScannedFile]) -> None:
+        plan = self._plan
+        writer = RunWriter(self._connection, run_id, plan.options, self._progress, plan.failed)
+        before = self._stored(run_id)
+        if plan.folder.is_whole_run and run_id != DELETED:
+            _load(inputs, writer)
+            if plan.failed.problems:
+                return
+        elif before is not None:
+            self._update(before, inputs, writer, mended)
+        elif not plan.folder.is_whole_run:
+            plan.passed_over += (item.scanned for item in inputs)
+        if (after := self._stored(run_id)) is None:
+            self._has_deleted_run = True
             return
-        name, is_pruned = state
-        writer = RunWriter(connection, run_id, self._options, self._progress)
-        is_restored = False
-        if not is_pruned or self._options.restore:
-            self._progress.reading(name)
-            ensure_partitions(connection, run_id)
-            if is_pruned:
-                reason = self._reread(tasks, writer)
-                is_restored = reason is None
-                writer.new_problems += [not_restored(files[0], reason)] if reason else []
-            elif mended:
-                self._mend(tasks, writer, mended)
-            else:
-                self._read(tasks, writer)
-        is_left_pruned = is_pruned and not is_restored
-        if is_left_pruned:
-            self._note_growth(tasks, writer)
-        else:
-            for other in sorted(self._plan.provisional_runs[run_id] - {run_id}):
-                absorb_run(writer, other, files)
-                [(name,)] = connection.execute("SELECT name FROM runs WHERE run_id = %s", [run_id])
-        sound = [found for found in files if found.file.path not in self._plan.problems]
-        if not is_left_pruned:
-            clear_moved_problems(connection, run_id, {found.file.name for found in sound})
-        self._finish_with([replace(found, run_id=run_id) for found in sound])
-        self._report.problems += writer.new_problems
-        if is_pruned:
-            outcome = Outcome.RESTORED if is_restored else Outcome.PRUNED
-        elif run_id in self._registry.created:
+        added = writer.added - writer.replaced_totals
+        if before is not None and before.is_pruned:
+            outcome, added = Outcome.PRUNED if after.is_pruned else Outcome.RESTORED, +writer.added
+        elif before is None or run_id in plan.registry.created:
             outcome = Outcome.NEW
         else:
             outcome = Outcome.EXTENDED if writer.has_grown else Outcome.UNCHANGED
-        added = +writer.added if is_pruned else writer.added - writer.replaced_totals
-        self._report.runs.append(RunReport(run_id, name, outcome, added))
+        self._runs.append(RunReport(run_id, after.name, outcome, added))
+        self._problems += writer.new_problems
 
-    def _mend(self, tasks: list[Task], writer: RunWriter, mended: list[Found]) -> None:
-        """Records cannot be slipped in, since they change the positions and steps of later ones."""
-        if reason := self._reread(tasks, writer):
-            self._read([task for task in tasks if not task.supersedes], writer)
-            # None of them counts as seen, so every scan tries again.
-            for found in mended:
-                problems = [not_reread(found, reason)] if found is mended[0] else []
-                self._plan.problems[found.file.path] = (writer.run_id, problems)
+    def _stored(self, run_id: int) -> _StoredRun | None:
+        query = "SELECT name, pruned_at IS NOT NULL FROM runs WHERE run_id = %s"
+        row = self._connection.execute(query, [run_id]).fetchone()
+        return _StoredRun(*row) if row else None
 
-    def _reread(self, tasks: list[Task], writer: RunWriter) -> str | None:
-        files = [found for task in tasks for found in task.files]
-        superseded = {task.supersedes for task in tasks if task.supersedes}
-        return reread_run(writer, files, superseded, partial(self._read, tasks, writer))
+    def _update(
+        self, run: _StoredRun, inputs: Inputs, writer: RunWriter, mended: list[ScannedFile]
+    ) -> None:
+        """Adds the inputs to a run, or reads it again if it was pruned or its damage is mended."""
+        is_pruned = run.is_pruned
+        if not is_pruned or writer.options.restore:
+            self._progress.reading(run.name)
+            ensure_partitions(self._connection, writer.run_id)
+            if is_pruned:
+                is_pruned = not _restore(inputs, writer)
+            elif mended:
+                _mend(inputs, writer, mended)
+            else:
+                _load_and_analyse(inputs, writer)
+        if is_pruned:
+            _note_growth(inputs, writer)
+        sound = [item.scanned for item in inputs if item.path not in writer.failed]
+        if not is_pruned:
+            provisional = {item.provisional.run_id for item in inputs if item.provisional}
+            for other in sorted(provisional - {writer.run_id}):
+                absorb_run(writer, other, inputs)
+            clear_moved_problems(self._connection, writer.run_id, {e.file.name for e in sound})
+        self._mark_as_seen(sound, writer.run_id)
 
-    def _note_growth(self, tasks: list[Task], writer: RunWriter) -> None:
-        """One problem stands for all the grown files, and none of them counts as seen."""
-        grown = []
-        for task in tasks:
-            for found in task.files:
-                with self._plan.trying(found, writer.run_id):
-                    if task.has_outgrown(writer, found):
-                        grown.append(found)
-        for found in grown:
-            problems = [left_out(found)] if found is grown[-1] else []
-            self._plan.problems[found.file.path] = (writer.run_id, problems)
-
-    def _read(self, tasks: list[Task], writer: RunWriter) -> None:
-        for task in tasks:
-            self._perform(task, writer)
-        if any(writer.added[name] >= count for name, count in _WORTH_ANALYSING.items()):
-            refresh_statistics(self._connection)
-        analyse(self._connection, writer.run_id)
-
-    def _perform(self, task: Task, writer: RunWriter) -> None:
-        if not task.files:
-            task.perform(writer)
-            return
-        first, *others = task.files
-        with self._plan.trying(first, writer.run_id):
-            task.perform(writer)
-            return
-        for found in others:
-            self._plan.problems.setdefault(found.file.path, (writer.run_id, []))
-
-    def _finish_with(self, files: list[Found]) -> None:
+    def _mark_as_seen(self, files: list[ScannedFile], run_id: int | None) -> None:
         if files:
-            paths = {found.file.path for found in files}
-            clear_path_problems(self._connection, paths - self._plan.problems.keys())
-            remember(self._connection, files)
+            paths = (each.file.path for each in files)
+            clear_path_problems(self._connection, (p for p in paths if p not in self._plan.failed))
+            remember(self._connection, files, run_id)
+
+
+def _with_all_files_of(run_ids: Container[int | None], plan: Plan) -> Plan:
+    """A new plan, in which every file of these runs is read whether it has changed or not."""
+    files = {f.file.path: f for f in plan.folder.archived_siblings if f.run_id in run_ids}
+    files |= {f.file.path: f for f in plan.folder.files}
+    wanted = (f.as_changed(f.kind) if f.run_id in run_ids else f for _, f in sorted(files.items()))
+    folder = replace(plan.folder, files=tuple(wanted))
+    return identify(plan.connection, folder, plan.options, plan.registry, plan.spool)
+
+
+def _load(inputs: Inputs, writer: RunWriter) -> None:
+    for (kind, _), group in groupby(inputs, lambda item: (item.scanned.kind, item.scanned.folder)):
+        alike = list(group)
+        # A failure that the importer did not put down to one file leaves them all unseen.
+        with writer.trying(*(item.path for item in alike)):
+            importer_of(kind).load(alike, writer)
+
+
+def _load_and_analyse(inputs: Inputs, writer: RunWriter) -> None:
+    _load(inputs, writer)
+    if any(writer.added[name] >= count for name, count in _WORTH_STATISTICS.items()):
+        refresh_statistics(writer.connection)
+    analyse(writer.connection, writer.run_id)
+
+
+def _restore(inputs: Inputs, writer: RunWriter) -> bool:
+    """Reads a pruned run again, and returns whether that succeeded."""
+    if reason := reread_run(writer, inputs, partial(_load_and_analyse, inputs, writer)):
+        writer.new_problems.append(not_restored(inputs[0].scanned.folder, reason))
+    return reason is None
+
+
+def _mend(inputs: Inputs, writer: RunWriter, mended: list[ScannedFile]) -> None:
+    """Reads the run again, since records that are slipped in would move the later ones."""
+    if reason := reread_run(writer, inputs, partial(_load_and_analyse, inputs, writer)):
+        _load_and_analyse([item for item in inputs if not item.replaces], writer)
+        # None of them counts as seen, so every scan tries again.
+        for each in mended:
+            problems = [not_reread(each.file.path, reason)] if each is mended[0] else []
+            writer.failed.add(each.file.path, writer.run_id, problems)
+
+
+def _note_growth(inputs: Inputs, writer: RunWriter) -> None:
+    """Reports, as one problem, the files that have gained records since their run was pruned."""
+    grown = []
+    for item in inputs:
+        with writer.trying(item.path):
+            if importer_of(item.scanned.kind).has_more(item, writer):
+                grown.append(item)
+    for item in grown:
+        problem = outgrown(item.path, importer_of(item.scanned.kind).missed_by_pruning)
+        writer.failed.add(item.path, writer.run_id, [problem] if item is grown[-1] else [])

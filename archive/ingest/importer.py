@@ -1,64 +1,86 @@
-"""What is to be done for one log folder, once each input has found its run."""
+"""The interface behind which every kind of input is read: recognise, identify, load."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Generic
 
-from archive.ingest.problems import FILE_FAILURES, Problem, from_failure
-from archive.ingest.scan import Found
+from archive.formats.detection import FileFormat, detect
+from archive.formats.limits import HEAD_BYTES
+from archive.ingest.plan import Content, Input, Plan
+from archive.ingest.seen_files import ScannedFile
 from archive.ingest.writer import RunWriter
 
 
-@dataclass(frozen=True, slots=True)
-class Superseded:
-    """What a file was known by while the part that identifies it was damaged."""
-
-    identity: bytes
-    # For a whole message, the row of files that goes with it.
-    file_id: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Task:
-    """Work on one run. If it fails, the failure is put down to the first of its files."""
-
-    files: tuple[Found, ...]
-    perform: Callable[[RunWriter], None]
-    # Whether one of the files holds records that the run lacks. Asked when the run is pruned.
-    has_outgrown: Callable[[RunWriter, Found], bool] = lambda writer, found: False
-    # If set, the task may only be performed on the emptied run, or it would add records twice.
-    supersedes: Superseded | None = None
+class OvertakenError(Exception):
+    """Somebody else added or removed the run meanwhile, so its folder is identified again."""
 
 
 @dataclass
-class Plan:
-    tasks: dict[int, list[Task]] = field(default_factory=lambda: defaultdict(list))
-    # Each dump's start in Unix seconds, with its run, for the profiles that may join it.
-    dump_starts: list[tuple[float, int]] = field(default_factory=list)
-    # Files that add nothing, and need not be opened again until they change.
-    idle: list[Found] = field(default_factory=list)
-    # By path, with the run that they most likely belong to.
-    problems: dict[str, tuple[int | None, list[Problem]]] = field(default_factory=dict)
-    waiting: list[str] = field(default_factory=list)
-    # By run, those that some of its file sets got while their metadata was damaged.
-    provisional_runs: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
-    # Whether a dump is still being copied, so that it is not known yet which run a profile joins.
-    awaits_dump: bool = False
+class Candidate:
+    """A file as the importers see it when they are asked whose it is."""
 
-    def dump_before(self, recorded_at: float | None) -> int | None:
-        """The run of the last dump that had started by then; without a time, of the first."""
-        starts = sorted(self.dump_starts)
-        if recorded_at is None:
-            return starts[0][1] if starts else None
-        return next((run_id for at, run_id in reversed(starts) if at <= recorded_at), None)
+    scanned: ScannedFile
+    # All the files of its folder, by name.
+    siblings: Mapping[str, ScannedFile]
 
-    @contextmanager
-    def trying(self, found: Found, run_id: int | None = None) -> Iterator[None]:
-        """Turns a failure that is the file's fault into a problem, so that the others go on."""
-        try:
-            yield
-        except FileNotFoundError:
-            self.problems[found.file.path] = (run_id, [])
-        except FILE_FAILURES as error:
-            self.problems[found.file.path] = (run_id, [from_failure(found.file.path, error)])
+    @cached_property
+    def head(self) -> bytes:
+        """Its first HEAD_BYTES."""
+        file = self.scanned.file
+        return file.head(HEAD_BYTES) if file.size else b""
+
+    @cached_property
+    def format(self) -> FileFormat | None:
+        return detect(self.head, self.scanned.file.size)
+
+
+class Importer(ABC, Generic[Content]):
+    """Reads one kind of input. `Content` is whatever `identify` passes on to `load`.
+
+    Write the three abstract methods, and add an instance to IMPORTERS in importers/__init__.py.
+    Watching, workers, retries, tags, pruning and restoring then work without more code.
+    """
+
+    # What the tables files and seen_files call it. It is stored, so it never changes.
+    kind: ClassVar[str]
+    # What a user who gave a path without input is told to look for. None leaves it unmentioned.
+    description: ClassVar[str | None] = None
+    # How the names of its files usually begin, which gives away those that were compressed.
+    name_prefix: ClassVar[str | None] = None
+    # Ends the sentence "Its run was pruned before ...".
+    missed_by_pruning: ClassVar[str] = "this file came, and lacks its records"
+    # Whether `recognise` goes by the names in the folder. It is then asked of unchanged files too.
+    goes_by_names: ClassVar[bool] = False
+    # Whether its folder is a whole run with a name and tags of its own, and not a log folder.
+    # `load` then creates, replaces or restores the run itself.
+    is_whole_run: ClassVar[bool] = False
+
+    @abstractmethod
+    def recognise(self, candidate: Candidate) -> bool:
+        """Tells whether the file is of this kind. The first importer that says so gets it."""
+
+    @abstractmethod
+    def identify(self, files: Sequence[ScannedFile], plan: Plan) -> Iterator[Input[Content]]:
+        """Finds the run of each file that is to be read, through `plan.registry`.
+
+        `files` are all of this kind in one log folder, changed or not. It writes no rows, since
+        it is also called merely to learn which folders hold copies of one run.
+        """
+
+    @abstractmethod
+    def load(self, inputs: Sequence[Input[Content]], writer: RunWriter) -> None:
+        """Stores what the run lacks of these inputs, which lie in one folder. Safe to repeat."""
+
+    def has_more(self, item: Input[Content], writer: RunWriter) -> bool:
+        """Tells whether the input holds records that its run, which was pruned, never got."""
+        return not writer.archived_bytes(item.key)
+
+    def set_of(self, file_name: str) -> str:
+        """Names the set of files that are read together, even if the user gave only one."""
+        return file_name
+
+    def why_no_data(self, count: int, is_given_file: bool) -> str | None:
+        """Explains a path that holds only such files, none with data. None if that is fine."""
+        return None

@@ -7,9 +7,12 @@ from datetime import datetime
 
 from archive.db.database import Connection
 from archive.db.ids import content_id
+from archive.errors import ArchiveError
 from archive.files.redaction import logged_path, without_credentials
 from archive.formats.text import storable
-from archive.ingest.report import RECORD_KINDS, IngestReport, Outcome
+from archive.ingest.monitoring import IngestOutcome
+from archive.ingest.report import IngestReport, Outcome
+from archive.text.record_counts import NOUNS
 
 # The first key of the advisory lock that the view ingest_log looks for: "tfai".
 _ALIVE = 0x74666169
@@ -52,9 +55,9 @@ _FIRST_UNFINISHED = """
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
-    outcome: str
-    detail: str | None = None
+class _Counts:
+    """The figures of the row. They stay NULL unless the ingest ran to its end."""
+
     new_runs: int | None = None
     extended_runs: int | None = None
     unchanged_runs: int | None = None
@@ -63,7 +66,7 @@ class Ending:
 
 
 @dataclass(frozen=True, slots=True)
-class Ticket:
+class IngestKey:
     """Identifies an ingest, and thereby the archive that it writes to."""
 
     ingest_id: int
@@ -77,60 +80,76 @@ class Ticket:
         return bool(found.rowcount)
 
 
-class Journal:
+class LogEntry:
+    """One ingest's row, from its first connection to its end."""
+
     def __init__(self, paths: Sequence[str], is_watch: bool) -> None:
-        self.ticket: Ticket | None = None
+        self.key: IngestKey | None = None
         self._paths = sorted({storable(logged_path(path)) for path in paths})
         self._source = content_id("paths", *self._paths)
         self._is_watch = is_watch
 
     def attach(self, connection: Connection) -> None:
-        """The ingest counts as running for as long as this connection lasts."""
+        """Marks the ingest as running for as long as this connection lasts."""
         with connection.transaction():
-            if self.ticket is None or not self.ticket.is_known_to(connection):
+            if self.key is None or not self.key.is_known_to(connection):
                 [row] = connection.execute(
                     "INSERT INTO ingests (source_id, paths, host, is_watch)"
                     " VALUES (%s, %s, %s, %s) RETURNING ingest_id, started_at",
                     [self._source, self._paths, storable(socket.gethostname()), self._is_watch],
                 )
-                self.ticket = Ticket(*row)
+                self.key = IngestKey(*row)
             # Shared, since the server may not have noticed yet that an earlier connection is dead.
             connection.execute(
-                "SELECT pg_advisory_lock_shared(%s, %s)", [_ALIVE, self.ticket.ingest_id % 2**31]
+                "SELECT pg_advisory_lock_shared(%s, %s)", [_ALIVE, self.key.ingest_id % 2**31]
             )
 
-    def unreported_since(self, connection: Connection) -> datetime | None:
-        """The start of the ingests of these paths that have been cut short since one completed."""
+    def unreported_since(self, connection: Connection, has_retried: bool) -> datetime | None:
+        """The time from which a stored problem may have been lost with the attempt that met it.
+
+        That is the start of the ingests of these paths that were cut short since one completed.
+        """
         [row] = connection.execute(_FIRST_UNFINISHED, {"source": self._source})
         since: datetime | None = row[0]
-        return since
+        return since or (self.key.started_at if self.key and has_retried else None)
 
-    def ending_of(self, report: IngestReport) -> Ending:
-        outcome = "ok"
+    def finish(self, connection: Connection, report: IngestReport) -> None:
+        outcome = IngestOutcome.OK
         if report.problems:
-            outcome = "problems"
+            outcome = IngestOutcome.PROBLEMS
         elif report.barren_paths:
-            outcome = "waiting" if self._is_watch else "nothing"
+            outcome = IngestOutcome.WAITING if self._is_watch else IngestOutcome.NOTHING
         outcomes, added = report.outcomes, report.added
-        return Ending(
-            outcome,
-            " ".join(report.not_found) or None,
+        counts = _Counts(
             new_runs=outcomes[Outcome.NEW],
             extended_runs=outcomes[Outcome.EXTENDED] + outcomes[Outcome.RESTORED],
             unchanged_runs=outcomes[Outcome.UNCHANGED] + outcomes[Outcome.PRUNED],
-            records=sum(added[kind] for kind in RECORD_KINDS),
+            records=sum(added[kind] for kind in NOUNS),
             new_problems=len(report.problems),
         )
+        self._close(connection, outcome, " ".join(report.not_found), counts)
 
-    def finish(self, connection: Connection, ending: Ending) -> None:
-        assert self.ticket is not None
-        values = asdict(ending) | {
-            "detail": ending.detail and storable(without_credentials(ending.detail)),
-            "id": self.ticket.ingest_id,
+    def fail(self, connection: Connection, error: BaseException) -> None:
+        outcome, detail = IngestOutcome.FAILED, str(error)
+        if isinstance(error, KeyboardInterrupt):
+            outcome = IngestOutcome.STOPPED if self._is_watch else IngestOutcome.INTERRUPTED
+            detail = ""
+        elif not isinstance(error, ArchiveError):
+            detail = f"{type(error).__name__}: {error}".partition("\n")[0]
+        self._close(connection, outcome, detail, _Counts())
+
+    def _close(
+        self, connection: Connection, outcome: IngestOutcome, detail: str, counts: _Counts
+    ) -> None:
+        assert self.key is not None
+        values = asdict(counts) | {
+            "outcome": outcome.value,
+            "detail": storable(without_credentials(detail)) or None,
+            "id": self.key.ingest_id,
             "source": self._source,
             "is_watch": self._is_watch,
         }
         with connection.transaction():
             connection.execute(_FINISH, values)
-            if not (ending.new_runs or ending.extended_runs or ending.new_problems):
+            if not (counts.new_runs or counts.extended_runs or counts.new_problems):
                 connection.execute(_ABSORB_PREVIOUS, values)

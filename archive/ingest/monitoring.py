@@ -19,11 +19,26 @@ _KNOWN_PROBLEMS = """
         AND (%(path)s::text IS NULL OR (file || '/') ^@ (rtrim(%(path)s, '/') || '/'))
 """
 
+
+class IngestOutcome(StrEnum):
+    """How an ingest ended. The column ingest_log.outcome describes each."""
+
+    OK = "ok"
+    PROBLEMS = "problems"
+    NOTHING = "nothing"
+    WAITING = "waiting"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    INTERRUPTED = "interrupted"
+
+
 _FAILURES = {
-    "problems": "The last ingest met new damage; see the view ingest_problems.",
-    "nothing": "The last ingest found no input at a path.",
-    "failed": "The last ingest failed.",
-    "interrupted": "The last ingest was killed, or lost the database, before it finished.",
+    IngestOutcome.PROBLEMS: "The last ingest met new damage; see the view ingest_problems.",
+    IngestOutcome.NOTHING: "The last ingest found no input at a path.",
+    IngestOutcome.FAILED: "The last ingest failed.",
+    IngestOutcome.INTERRUPTED: (
+        "The last ingest was killed, or lost the database, before it finished."
+    ),
 }
 
 _OF_THE_LAST = (
@@ -93,9 +108,9 @@ def ingest_status(
     reasons = [_FAILURES[last["outcome"]]] if last["outcome"] in _FAILURES else []
     if max_age is not None and (age is None or age > max_age):
         reasons.append("No ingest has run to its end within the maximum age.")
-    if strict and last["outcome"] == "waiting":
+    if strict and last["outcome"] == IngestOutcome.WAITING:
         reasons.append("The watcher finds no input at a path.")
-    if strict and known_problems and last["outcome"] != "problems":
+    if strict and known_problems and last["outcome"] != IngestOutcome.PROBLEMS:
         reasons.append("There is known damage; see the view ingest_problems.")
     verdict = Verdict.FAILING if reasons else Verdict.OK
     return IngestStatus(verdict, reasons, last, running, age, known_problems)

@@ -22,6 +22,10 @@ class IngestOptions:
     batch_size: int = 250_000
     # Whether runs that the user deleted or pruned may come back.
     restore: bool = False
+    # Whether a whole run brings back the pruned one that it is a copy of. The pipeline sets it.
+    restore_pruned: bool = False
+    # Whether this is one poll of a watcher, which waits for paths and takes no name away.
+    is_watch: bool = False
     # How often one step is tried again after an outage.
     retries: int = 3
     # The number of processes, or a Dask scheduler's address, to spread log folders over.

@@ -1,7 +1,8 @@
 """Records trouble with the input, each piece once."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import psycopg
@@ -27,6 +28,66 @@ class Problem:
     lost_bytes: int | None = None
 
 
+@dataclass(slots=True)
+class _Failure:
+    # The run that the file most likely belongs to.
+    run_id: int | None
+    problems: Sequence[Problem]
+    source_id: int
+
+
+class FailedFiles:
+    """The files of a log folder that could not be read whole. The next scan tries them again."""
+
+    def __init__(self) -> None:
+        self._by_path: dict[str, _Failure] = {}
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._by_path
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [problem for each in self._by_path.values() for problem in each.problems]
+
+    def add(
+        self,
+        path: str,
+        run_id: int | None,
+        problems: Sequence[Problem],
+        source_id: int | None = None,
+    ) -> None:
+        """Makes `problems` all that is wrong with the path."""
+        self._by_path[path] = _Failure(run_id, problems, source_id or path_source(path))
+
+    def assign(self, path: str, run_id: int | None) -> None:
+        """Puts the file's failure, if it has one, down to a run."""
+        if path in self:
+            self._by_path[path].run_id = run_id
+
+    @contextmanager
+    def trying(self, path: str, *others: str, run_id: int | None = None) -> Iterator[None]:
+        """Turns a failure that is the file's fault into a problem, so that the rest go on.
+
+        The `others` are read with it, and fail with it.
+        """
+        try:
+            yield
+        except FILE_FAILURES as error:
+            is_gone = isinstance(error, FileNotFoundError)
+            self.add(path, run_id, [] if is_gone else [from_failure(path, error)])
+            for other in others:
+                if other not in self:
+                    self.add(other, run_id, [])
+
+    def record(self, connection: Connection) -> list[Problem]:
+        """Stores the problems, and returns the new ones."""
+        return [
+            problem
+            for each in self._by_path.values()
+            for problem in record_problems(connection, each.run_id, each.source_id, each.problems)
+        ]
+
+
 def path_source(path: str) -> int:
     """What a problem is filed under when it concerns a path, not an archived file."""
     return content_id("path", path)
@@ -38,8 +99,8 @@ def from_failure(path: str, error: Exception) -> Problem:
     if isinstance(error, psycopg.Error):
         reason = error.diag.message_primary or error
         return Problem(path, None, "unstorable", f"The database refused its content: {reason}.")
-    kinds = {LimitError: "past_limit", UnfinishedError: "cut_short"}
-    kind = kinds.get(type(error), "malformed")  # type: ignore[arg-type]
+    kinds: dict[type, str] = {LimitError: "past_limit", UnfinishedError: "cut_short"}
+    kind = kinds.get(type(error), "malformed")
     return Problem(path, None, kind, f"It was not ingested: {error}.")
 
 
@@ -96,14 +157,14 @@ def record_problems(
 
 
 def clear_path_problems(connection: Connection, paths: Iterable[str]) -> None:
-    """For paths that have now been read without trouble."""
+    """Deletes the problems of paths that have now been read without trouble."""
     connection.execute(
         "DELETE FROM problems WHERE source_id = ANY(%b::bigint[])", [list(map(path_source, paths))]
     )
 
 
 def clear_moved_problems(connection: Connection, run_id: int, names: Collection[str]) -> None:
-    """For a run's files that gave trouble at a path which is gone, and are now read at another."""
+    """Deletes the problems of paths that are gone, once their files are read elsewhere."""
     stored = connection.execute("SELECT file FROM problems WHERE run_id = %s", [run_id])
     if moved := [
         file for (file,) in stored if file.rpartition("/")[2] in names and not os.path.lexists(file)

@@ -13,8 +13,8 @@ from typing import Any, Self
 
 from archive.db.database import Database
 from archive.errors import UnavailableError
+from archive.ingest.plan import LogFolder
 from archive.ingest.progress import Progress
-from archive.ingest.scan import LogFolder
 from archive.ingest.workers import T, Task
 
 _PROGRESS_SECONDS = 0.2

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from archive.db.database import Connection
 from archive.db.locks import registry_transaction
 from archive.formats.text import storable
-from archive.ingest.renaming import Renamed, free_name, hand_over
+from archive.ingest.renaming import free_name
 
 # Stands for a run that the user deleted. Real ids start at 1.
 DELETED = 0
@@ -17,21 +17,25 @@ _LATEST_PLAUSIBLE_TIME = 2e11
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """Content in search of its run."""
+    """Asks for the run of some content, with what a new run would need to know."""
 
     identities: Sequence[bytes]
     folder: str
-    started_at: float | None
+    started_at: float | None = None
     tensorflow_version: str | None = None
     # The run to join if the content is not known, in place of a new one.
     host_run: int | None = None
 
 
 class Registry:
+    """Finds the runs of one log folder by the hashes of their content."""
+
     def __init__(
         self, connection: Connection, run_name: str, tags: Mapping[str, str], restore: bool
     ) -> None:
         self.created: set[int] = set()
+        # Runs that new content has joined.
+        self.joined: set[int] = set()
         self._connection = connection
         self._run_name = run_name
         self._tags = tags
@@ -53,7 +57,9 @@ class Registry:
                 run_id = next(filter(None, companions), DELETED) if companions else claim.host_run
                 if run_id is None:
                     run_id = self._create(claim)
-                elif not self._complete(run_id, claim):
+                elif self._complete(run_id, claim):
+                    self.joined.add(run_id)
+                else:
                     run_id = DELETED
                 self._connection.execute(
                     "INSERT INTO run_identities SELECT unnest(%b::bytea[]), %s"
@@ -85,21 +91,14 @@ class Registry:
             "INSERT INTO runs (name, started_at, location, tensorflow_version)"
             " VALUES (%s, %s, %s, %s) RETURNING run_id",
             [
-                self.free_name(started_at or datetime.now(UTC)),
+                free_name(self._connection, self._run_name, started_at or datetime.now(UTC)),
                 *(started_at, storable(claim.folder), claim.tensorflow_version),
             ],
         )
         self._connection.execute("INSERT INTO run_totals (run_id) VALUES (%s)", [run_id])
-        add_missing_tags(self._connection, [run_id], self._tags)
+        add_missing_tags(self._connection, {run_id: self._tags})
         self.created.add(run_id)
         return int(run_id)
-
-    def free_name(self, started_at: datetime) -> str:
-        return free_name(self._connection, self._run_name, started_at)
-
-    def take_name(self, run_id: int) -> list[Renamed]:
-        """Gives a new run the name that was asked for, whichever run has it."""
-        return hand_over(self._connection, self._run_name, run_id)
 
 
 def as_moment(unix_seconds: float | None) -> datetime | None:
@@ -108,12 +107,12 @@ def as_moment(unix_seconds: float | None) -> datetime | None:
     return datetime.fromtimestamp(unix_seconds, UTC)
 
 
-def add_missing_tags(connection: Connection, run_ids: list[int], tags: Mapping[str, str]) -> None:
-    """A tag that a run has keeps its value: tonight's `commit=` must not relabel older runs."""
-    if tags and run_ids:
+def add_missing_tags(connection: Connection, by_run: Mapping[int, Mapping[str, str]]) -> None:
+    """Adds the tags that each run lacks. Tonight's `commit=` must not relabel older runs."""
+    if rows := [(run_id, *tag) for run_id, tags in by_run.items() for tag in tags.items()]:
         connection.execute(
-            "INSERT INTO run_tags SELECT run_id, key, value"
-            " FROM runs, unnest(%s::text[], %s::text[]) AS given (key, value)"
-            " WHERE run_id = ANY(%s) ORDER BY 1, 2 FOR KEY SHARE OF runs ON CONFLICT DO NOTHING",
-            [list(tags), list(tags.values()), run_ids],
+            "INSERT INTO run_tags SELECT run_id, key, value FROM runs"
+            " JOIN unnest(%b::int[], %b::text[], %b::text[]) AS given (run_id, key, value)"
+            " USING (run_id) ORDER BY 1, 2 FOR KEY SHARE OF runs ON CONFLICT DO NOTHING",
+            list(map(list, zip(*rows, strict=True))),
         )

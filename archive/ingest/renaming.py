@@ -1,5 +1,6 @@
 """Moves a name that the user asked for from an earlier run to the new one."""
 
+import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from archive.db.locks import registry_transaction
 START_TIME = re.compile(r"-\d{8}T\d{6}(-\d+)?$")
 MAX_UNDATED_LENGTH = MAX_NAME_LENGTH - 30
 
+_RENAME = "UPDATE runs SET name = %s WHERE run_id = %s"
+
 
 @dataclass(frozen=True, slots=True)
 class Renamed:
@@ -26,8 +29,8 @@ class Renamed:
     successor_id: int | None
 
     def __str__(self) -> str:
-        heir = "no run" if self.successor_id is None else "the new run"
-        return f"{self.former_name} now names {heir}, and the earlier run is {self.name}."
+        holder = "no run" if self.successor_id is None else "the new run"
+        return f"{self.former_name} now names {holder}, and the earlier run is {self.name}."
 
 
 def free_name(connection: Connection, name: str, started_at: datetime) -> str:
@@ -38,32 +41,50 @@ def free_name(connection: Connection, name: str, started_at: datetime) -> str:
     return next(c for c in candidates if not connection.execute(is_taken, [c]).rowcount)
 
 
-def give_to_newest(connection: Connection, name: str, run_ids: Collection[int]) -> list[Renamed]:
+def give_to_newest(
+    connection: Connection, name: str, run_ids: Collection[int], joined: Collection[int]
+) -> list[Renamed]:
     """Gives the name to the newest of a log folder's runs, if that one is new to the archive.
 
     A run is new until it is first analysed, so an ingest that was cut short here is made good.
+    `joined` are the runs that have just gained files.
     """
     with registry_transaction(connection):
         holder = connection.execute("SELECT run_id FROM runs WHERE name = %s", [name]).fetchone()
-        if holder is None:
-            return []
         runs = connection.execute(
             "SELECT run_id, name, is_settled FROM runs WHERE run_id = ANY(%b::int[])"
             " ORDER BY coalesce(started_at, archived_at) DESC, run_id DESC",
             [list(run_ids)],
         )
-        for run_id, own_name, is_settled in runs.fetchall():
+        for run_id, own_name, is_analysed in runs.fetchall():
+            wanted_it = START_TIME.sub("", own_name) == name[:MAX_UNDATED_LENGTH]
+            if holder is None:
+                # It gave the name up for unfinished files, which have proved to be its own.
+                if wanted_it and run_id in joined:
+                    connection.execute(_RENAME, [name, run_id])
+                break
             if run_id == holder[0]:
                 break
-            wanted_it = START_TIME.sub("", own_name) == name[:MAX_UNDATED_LENGTH]
-            if wanted_it and not is_settled and (run_id > holder[0] or holder[0] in run_ids):
+            if wanted_it and not is_analysed and (run_id > holder[0] or holder[0] in run_ids):
                 return hand_over(connection, name, run_id)
     return []
 
 
+def release_name(
+    connection: Connection, name: str, started_before: float = math.inf
+) -> list[Renamed]:
+    """Leaves the name to no run, if the one that has it started before this Unix time."""
+    with registry_transaction(connection):
+        earlier = connection.execute(
+            "SELECT FROM runs WHERE name = %s"
+            " AND extract(epoch FROM coalesce(started_at, archived_at))::float8 < %s",
+            [name, started_before],
+        )
+        return hand_over(connection, name, None) if earlier.rowcount else []
+
+
 def hand_over(connection: Connection, name: str, successor_id: int | None) -> list[Renamed]:
     """Appends its start time to the run that has the name. Its id, tags and pin stay."""
-    rename = "UPDATE runs SET name = %s WHERE run_id = %s"
     with registry_transaction(connection):
         holder = connection.execute(
             "SELECT run_id, coalesce(started_at, archived_at) FROM runs WHERE name = %s", [name]
@@ -72,10 +93,10 @@ def hand_over(connection: Connection, name: str, successor_id: int | None) -> li
             return []
         run_id, started_at = holder
         # The successor may hold the very name that the other is about to get.
-        connection.execute(rename, [str(successor_id), successor_id])
+        connection.execute(_RENAME, [str(successor_id), successor_id])
         dated = free_name(connection, name, started_at)
-        connection.execute(rename, [dated, run_id])
-        connection.execute(rename, [name, successor_id])
+        connection.execute(_RENAME, [dated, run_id])
+        connection.execute(_RENAME, [name, successor_id])
         if successor_id is None:
             # Or commands would take the name for a prefix of the dated one.
             connection.execute(

@@ -1,21 +1,17 @@
 """What an ingest did."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from archive.ingest.problems import Problem
 from archive.ingest.renaming import Renamed
 
-# The columns of run_totals that count input records.
-RECORD_KINDS = (
-    *("executions", "graph_traces", "graph_ops", "stack_frames", "source_files"),
-    *("profiles", "node_stats"),
-)
-
 
 class Outcome(StrEnum):
+    """What became of a run. For one that was met twice, the first of these counts."""
+
     NEW = "new"
     RESTORED = "restored"
     EXTENDED = "extended"
@@ -55,8 +51,21 @@ class Copy:
     run: str
 
 
-@dataclass
+@dataclass(frozen=True, slots=True)
+class FolderReport:
+    """What reading one log folder did. It has only the runs that had to be looked into."""
+
+    runs: list[RunReport]
+    problems: list[Problem]
+    waiting: list[str]
+    renamed: list[Renamed]
+    has_deleted_run: bool
+
+
+@dataclass(frozen=True)
 class IngestReport:
+    """What an ingest did, and what it left alone. `reporting.build_report` makes it."""
+
     runs: list[RunReport] = field(default_factory=list)
     # Trouble that no ingest had reported before.
     problems: list[Problem] = field(default_factory=list)
@@ -92,24 +101,3 @@ class IngestReport:
     def not_found(self) -> list[str]:
         """A sentence for each path that held nothing."""
         return [f"Nothing to ingest at {path}: {why}." for path, why in self.barren_paths.items()]
-
-    @classmethod
-    def of_folders(cls, parts: Iterable["IngestReport"]) -> "IngestReport":
-        """A run that was met twice, as an original and as its copy, is reported once."""
-        whole = cls()
-        runs: dict[int, RunReport] = {}
-        for part in parts:
-            for run in part.runs:
-                runs[run.run_id] = _both(runs[run.run_id], run) if run.run_id in runs else run
-            whole.problems += part.problems
-            whole.waiting += part.waiting
-            whole.deleted += part.deleted
-            whole.renamed += part.renamed
-        whole.runs = list(runs.values())
-        whole.deleted = sorted(set(whole.deleted))
-        return whole
-
-
-def _both(first: RunReport, second: RunReport) -> RunReport:
-    outcome = min(first.outcome, second.outcome, key=list(Outcome).index)
-    return RunReport(first.run_id, first.run, outcome, Counter(first.added) + Counter(second.added))

@@ -1,119 +1,220 @@
-"""Completes a report with what only the archive knows."""
+"""Builds the report of an ingest, once, from what its steps returned and what the archive holds."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-
-from psycopg import sql
 
 from archive.db.database import Connection
 from archive.formats.text import storable
+from archive.ingest.importers import IMPORTERS
 from archive.ingest.naming import log_folder
+from archive.ingest.options import IngestOptions
 from archive.ingest.problems import Problem
-from archive.ingest.report import RECORD_KINDS, Copy, IngestReport, Outcome, RunReport
-from archive.ingest.scan import DUMP, Found, Root, recall
+from archive.ingest.renaming import Renamed
+from archive.ingest.report import Copy, FolderReport, IngestReport, Outcome, RunReport, Unapplied
+from archive.ingest.scan import GivenPath, Scan
+from archive.ingest.seen_files import FileState, recall
+from archive.ingest.tagging import WantedTags
+from archive.ingest.writer import read_totals
+from archive.text.record_counts import NOUNS
 
-Totals = Mapping[int, Counter[str]]
-
-_SOUGHT = "debugger dump, RunMetadata or profiler capture"
-
-
-def read_totals(connection: Connection) -> Totals:
-    columns = sql.SQL(", ").join(map(sql.Identifier, RECORD_KINDS))
-    rows = connection.execute(sql.SQL("SELECT run_id, {} FROM run_totals").format(columns))
-    return {row[0]: Counter(dict(zip(RECORD_KINDS, row[1:], strict=True))) for row in rows}
-
-
-def recount(runs: Sequence[RunReport], before: Totals, after: Totals) -> Iterator[RunReport]:
-    """For runs that an attempt may have added to before it failed, and took its counts with it."""
-    for run in runs:
-        added = after.get(run.run_id, Counter()) - before.get(run.run_id, Counter())
-        if run.run_id not in before:
-            yield replace(run, outcome=Outcome.NEW, added=added)
-        elif added and run.outcome not in (Outcome.NEW, Outcome.RESTORED):
-            yield replace(run, outcome=Outcome.EXTENDED, added=added)
-        else:
-            yield run
+_STORED_PROBLEMS = """
+    SELECT file, byte_offset, kind, detail, found_at >= %s FROM problems
+    WHERE run_id = ANY(%b::int[]) OR file = ANY(%b::text[]) OR file ^@ ANY(%b::text[])
+    ORDER BY file, byte_offset, kind
+"""
 
 
-def find_copies(connection: Connection, by_folder: Mapping[str, IngestReport]) -> list[Copy]:
-    """Of log folders that were read, those that added nothing to a run archived from elsewhere."""
-    met = [(path, run) for path, part in sorted(by_folder.items()) for run in part.runs]
-    if not (idle := [(path, run) for path, run in met if not run.has_changed]):
-        return []
-    rows = connection.execute(
-        "SELECT run_id, location FROM runs WHERE run_id = ANY(%b::int[])",
-        [[run.run_id for _, run in idle]],
+@dataclass(frozen=True)
+class Work:
+    """What the steps of one ingest returned."""
+
+    options: IngestOptions
+    scan: Scan
+    # By path, the folders that had changed.
+    read: Mapping[str, FolderReport]
+    tags: Sequence[WantedTags]
+    tag_problems: list[Problem]
+    released: list[Renamed]
+    # An attempt that fails takes its counts and its problems with it. If there was one, these
+    # are each run's totals at the start, and the time from which stored problems are news.
+    totals_before: Mapping[int, Counter[str]] | None
+    unreported_since: datetime | None
+
+
+@dataclass(frozen=True)
+class _StoredRun:
+    name: str
+    is_pruned: bool
+    location: str
+
+
+def build_report(connection: Connection, work: Work) -> IngestReport:
+    folders = work.scan.folders
+    read = [work.read[folder.path] for folder in folders if folder.path in work.read]
+    stored = _stored_runs(connection, work)
+    by_folder = _runs_by_folder(work, stored)
+    runs = list(_merged(connection, by_folder.values(), work.totals_before))
+    renamed = [*(each for part in read for each in part.renamed), *work.released]
+    met = [*work.scan.new_problems, *(p for part in read for p in part.problems)]
+    met += work.tag_problems
+    reported = {(storable(each.file), each.byte_offset, each.kind) for each in met}
+    unreported, known = _stored_problems(connection, work, runs)
+
+    def not_met(problems: list[Problem]) -> list[Problem]:
+        return [
+            each for each in problems if (each.file, each.byte_offset, each.kind) not in reported
+        ]
+
+    deleted = {folder.path for folder in folders if folder.has_deleted_run}
+    deleted |= {path for path, part in work.read.items() if part.has_deleted_run}
+    return IngestReport(
+        runs=runs,
+        problems=met + not_met(unreported),
+        known_problems=len(not_met(known)),
+        waiting=[path for part in read for path in part.waiting],
+        deleted=sorted(deleted),
+        copies=list(_copies(work, by_folder, stored)),
+        packed=work.scan.packed,
+        barren_paths={
+            given.as_typed: reason
+            for given in work.scan.given
+            if (reason := _why_no_input(connection, given, [*unreported, *known]))
+        },
+        renamed=renamed,
+        unapplied=list(dict.fromkeys(_unapplied(connection, work, by_folder, renamed))),
+        unmatched=[e.folder.path for e in work.tags if e.is_unmatched and e.folder.has_changed],
     )
-    homes = {run_id: log_folder(location) for run_id, location in rows}
-    return [
-        Copy(path, run.run)
-        for path, run in idle
-        if homes.get(run.run_id) not in (None, storable(path))
-    ]
 
 
-def audit(
-    connection: Connection,
-    report: IngestReport,
-    roots: Sequence[Root],
-    unreported_since: datetime | None,
-) -> IngestReport:
-    """Adds the known problems, the paths without input, and the problems that were stored by an
-    attempt which did not live to report them."""
-    report = replace(report, problems=list(report.problems), barren_paths={})
-    reported = {(storable(each.file), each.byte_offset, each.kind) for each in report.problems}
+def _stored_runs(connection: Connection, work: Work) -> dict[int, _StoredRun]:
+    run_ids = {run.run_id for part in work.read.values() for run in part.runs}
+    run_ids = run_ids.union(*(folder.archived_run_ids for folder in work.scan.folders))
     rows = connection.execute(
-        "SELECT file, byte_offset, kind, detail, found_at >= %s FROM problems"
-        " WHERE run_id = ANY(%b::int[]) OR file = ANY(%b::text[]) OR file ^@ ANY(%b::text[])"
-        " ORDER BY file, byte_offset, kind",
-        [
-            unreported_since,
-            [run.run_id for run in report.runs],
-            [storable(root.path) for root in roots],
-            [storable(root.path).rstrip("/") + "/" for root in roots],
-        ],
-    ).fetchall()
-    for file, byte_offset, kind, detail, is_unreported in rows:
-        if (file, byte_offset, kind) in reported:
-            continue
-        if is_unreported:
-            report.problems.append(Problem(file, byte_offset, kind, detail))
-        else:
-            report.known_problems += 1
+        "SELECT run_id, name, pruned_at IS NOT NULL, location FROM runs"
+        " WHERE run_id = ANY(%b::int[])",
+        [list(run_ids)],
+    )
+    return {run_id: _StoredRun(*row) for run_id, *row in rows}
+
+
+def _runs_by_folder(work: Work, stored: Mapping[int, _StoredRun]) -> dict[str, list[RunReport]]:
+    """The runs that were read and those that needed no reading, by the names they have now."""
+    by_folder = {}
+    for folder in work.scan.folders:
+        runs = {}
+        for run in work.read[folder.path].runs if folder.path in work.read else ():
+            name = stored[run.run_id].name if run.run_id in stored else run.run
+            runs[run.run_id] = RunReport(run.run_id, name, run.outcome, run.added)
+        for run_id in sorted(folder.archived_run_ids & stored.keys()):
+            outcome = Outcome.PRUNED if stored[run_id].is_pruned else Outcome.UNCHANGED
+            runs.setdefault(run_id, RunReport(run_id, stored[run_id].name, outcome))
+        by_folder[folder.path] = list(runs.values())
+    return by_folder
+
+
+def _merged(
+    connection: Connection,
+    folders: Iterable[list[RunReport]],
+    before: Mapping[int, Counter[str]] | None,
+) -> Iterator[RunReport]:
+    """Reports each run once, though it was met as an original and as its copy."""
+    meetings = defaultdict(list)
+    for runs in folders:
+        for run in runs:
+            meetings[run.run_id].append(run)
+    after = {} if before is None else read_totals(connection)
+    for run_id, runs in meetings.items():
+        outcome = min((run.outcome for run in runs), key=list(Outcome).index)
+        added = sum((Counter(run.added) for run in runs), Counter[str]())
+        if before is not None:
+            gains = after.get(run_id, Counter()) - before.get(run_id, Counter())
+            gains = Counter({kind: gains[kind] for kind in NOUNS if gains[kind]})
+            if run_id not in before:
+                outcome, added = Outcome.NEW, gains
+            elif gains and outcome not in (Outcome.NEW, Outcome.RESTORED):
+                outcome, added = Outcome.EXTENDED, gains
+        yield RunReport(run_id, runs[0].run, outcome, added)
+
+
+def _copies(
+    work: Work, by_folder: Mapping[str, list[RunReport]], stored: Mapping[int, _StoredRun]
+) -> Iterator[Copy]:
+    """Of log folders that were read, those that added nothing to a run archived from elsewhere."""
+    for folder in work.scan.folders:
+        if folder.has_changed and not folder.is_whole_run:
+            for run in by_folder[folder.path]:
+                home = log_folder(stored[run.run_id].location) if run.run_id in stored else None
+                if not run.has_changed and home not in (None, storable(folder.path)):
+                    yield Copy(folder.path, run.run)
+
+
+def _stored_problems(
+    connection: Connection, work: Work, runs: Sequence[RunReport]
+) -> tuple[list[Problem], list[Problem]]:
+    """The problems of these paths and runs: those that may be unreported, and the older ones."""
+    paths = [storable(given.path) for given in work.scan.given]
+    insides = [path.rstrip("/") + "/" for path in paths]
+    values = [work.unreported_since, [run.run_id for run in runs], paths, insides]
+    unreported: list[Problem] = []
+    known: list[Problem] = []
+    for *facts, is_unreported in connection.execute(_STORED_PROBLEMS, values):
+        (unreported if is_unreported else known).append(Problem(*facts))
+    return unreported, known
+
+
+def _unapplied(
+    connection: Connection,
+    work: Work,
+    by_folder: Mapping[str, list[RunReport]],
+    renamed: Sequence[Renamed],
+) -> Iterator[Unapplied]:
+    """The names and tags that were asked for, and that a run did not get."""
+    tagged = [run.run_id for e in work.tags if e.offers for run in by_folder[e.folder.path]]
+    rows = connection.execute(
+        "SELECT run_id, key, value FROM run_tags WHERE run_id = ANY(%b::int[])", [tagged]
+    )
+    stored = {(run_id, key): value for run_id, key, value in rows}
+    released = {each.former_name for each in renamed if each.successor_id is None}
+    for wanted in work.tags:
+        runs, name = by_folder[wanted.folder.path], wanted.folder.run_name
+        holder = next((run for run in runs if run.run == name), None)
+        for run in runs:
+            # Beside the run that has the name, only a later arrival can have expected it.
+            is_left_out = holder is None or (
+                run.outcome is Outcome.NEW and holder.outcome is not Outcome.NEW
+            )
+            if work.options.name is not None and name and name not in released and is_left_out:
+                yield Unapplied(run.run, None, name, run.run)
+            for key, value in wanted.offers:
+                if (kept := stored.get((run.run_id, key), value)) != value:
+                    yield Unapplied(run.run, key, value, kept)
+
+
+def _why_no_input(connection: Connection, given: GivenPath, problems: list[Problem]) -> str | None:
+    """Why a path held nothing to ingest. None if it held something."""
+    if given.failure:
+        return given.failure
     # What is damaged or unreadable may well be input, and has been reported as it is.
-    troubled = {file for file, _, kind, *_ in rows if kind not in ("bad_tags", "symlink_loop")}
-    for root in roots:
-        inside = storable(root.path).rstrip("/") + "/"
-        is_troubled = any(f"{file}/".startswith(inside) for file in troubled)
-        if reason := root.failure or (not is_troubled and _why_barren(connection, root)):
-            report.barren_paths[root.given] = reason
-    return report
-
-
-def _why_barren(connection: Connection, root: Root) -> str | None:
-    if root.has_exports:
+    inside = storable(given.path).rstrip("/") + "/"
+    troubled = (each.file for each in problems if each.kind not in ("bad_tags", "symlink_loop"))
+    if any(f"{file}/".startswith(inside) for file in troubled):
         return None
-    if any(each.kind == DUMP or (each.is_unchanged and _has_run(each)) for each in root.inputs):
+    named = {each.kind for each in IMPORTERS if each.goes_by_names}
+    if any(each.kind in named or each.state is FileState.ARCHIVED for each in given.inputs):
         return None
-    # What a file holds is known only now that it has been read.
-    inputs = recall(connection, {each.file for each in root.inputs}).values()
-    if any(map(_has_run, inputs)):
+    # What the other files hold is known only now that they have been read.
+    inputs = recall(connection, (each.file for each in given.inputs)).values()
+    if any(each.kind and each.state is not FileState.NO_DATA for each in inputs):
         return None
-    if count := sum(each.searched_bytes is not None for each in inputs):
-        subject = "its event file holds" if count == 1 else f"its {count:,} event files hold"
-        return (
-            f"{'it holds' if root.is_file else subject} no RunMetadata, and scalars, images and"
-            " other summaries are not archived; `tfarchive record` captures what is"
-        )
-    if root.is_file:
-        hint = "; if it holds one, unpack it first" if root.packed else ""
-        return f"it is not a {_SOUGHT}{hint}" if root.byte_count else "it is empty"
-    hint = f"; if {storable(root.packed)} holds one, unpack it first" if root.packed else ""
-    return f"none of its files is a {_SOUGHT}{hint}" if root.file_count else "it holds no files"
-
-
-def _has_run(found: Found) -> bool:
-    """Be it one that the user deleted."""
-    return found.kind is not None and found.searched_bytes is None
+    for importer in IMPORTERS:
+        if count := sum(each.kind == importer.kind for each in inputs):
+            return importer.why_no_data(count, given.is_file)
+    *others, last = (each.description for each in IMPORTERS if each.description)
+    sought = f"{', '.join(others)} or {last}"
+    if given.is_file:
+        hint = "; if it holds one, unpack it first" if given.packed else ""
+        return f"it is not a {sought}{hint}" if any(f.size for f in given.files) else "it is empty"
+    hint = f"; if {storable(given.packed)} holds one, unpack it first" if given.packed else ""
+    return f"none of its files is a {sought}{hint}" if given.files else "it holds no files"

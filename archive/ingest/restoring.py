@@ -1,41 +1,36 @@
 """Reads a run again from its files, after pruning or damage: whole, or not at all."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from psycopg import Rollback
-from psycopg.rows import dict_row
 
 from archive.db.locks import run_lock
 from archive.db.removal import drop_run
 from archive.db.run_tables import RECORDED_TABLES, delete_rows
 from archive.files.listing import InputFile
 from archive.formats.text import storable
-from archive.formats.tfrecord.framing import Records, read_records
 from archive.ingest.archived_files import ArchivedFile, archived_files
-from archive.ingest.importer import Superseded
+from archive.ingest.plan import Input
 from archive.ingest.problems import Problem
 from archive.ingest.renaming import START_TIME
-from archive.ingest.scan import DUMP, Found
 from archive.ingest.writer import RunWriter
 
 
 def reread_run(
-    writer: RunWriter,
-    files: Sequence[Found],
-    superseded: Collection[Superseded],
-    read: Callable[[], None],
+    writer: RunWriter, inputs: Sequence[Input[Any]], read: Callable[[], None]
 ) -> str | None:
     """Empties the run and has `read` fill it again, all in one transaction.
 
     If that would lose anything, the run stays as it was, and the reason is returned.
     """
     connection, run_id = writer.connection, writer.run_id
+    given, superseded = _by_path(inputs), {item.replaces for item in inputs if item.replaces}
     with connection.transaction():
-        before, totals_before = archived_files(connection, run_id), _totals(writer)
-        if missing := _missing(before, files):
+        before, totals_before = archived_files(connection, run_id), writer.totals()
+        if missing := _missing(before, given.values()):
             return f"{missing.name} is missing"
         known = connection.execute(
             "SELECT file, byte_offset, kind FROM problems WHERE run_id = %s", [run_id]
@@ -55,13 +50,12 @@ def reread_run(
         read()
         now = archived_files(connection, run_id)
         replaced = {each.file_id for each in superseded}
-        given = {storable(found.file.path): found.file for found in files}
         lost = [
             f"{old.name} is missing, shorter than it was, or changed"
             for old in before
             if old.byte_offset and old.file_id not in replaced and not _is_back(old, now, given)
         ]
-        if totals_before - _totals(writer):
+        if totals_before - writer.totals():
             lost.append("its files now give fewer records than they did")
         if lost:
             raise Rollback
@@ -88,13 +82,13 @@ def reread_run(
     return lost[0]
 
 
-def absorb_run(writer: RunWriter, provisional_id: int, files: Sequence[Found]) -> None:
-    """Merges into the writer's run the one that a worker's dump got while it had no run id.
+def absorb_run(writer: RunWriter, provisional_id: int, inputs: Sequence[Input[Any]]) -> None:
+    """Merges into the writer's run the one that some of its files got while they were damaged.
 
     That run stays if it holds anything else.
     """
     connection, ids = writer.connection, {"run": writer.run_id, "other": provisional_id}
-    given = {storable(found.file.path): found.file for found in files}
+    given = _by_path(inputs)
     now = [each for each in archived_files(connection, writer.run_id) if each.path in given]
     with run_lock(connection, provisional_id), connection.transaction():
         held = archived_files(connection, provisional_id)
@@ -119,57 +113,35 @@ def absorb_run(writer: RunWriter, provisional_id: int, files: Sequence[Found]) -
         )
 
 
-def not_restored(found: Found, reason: str) -> Problem:
-    """It is not stored, since nothing is wrong with the run."""
+def not_restored(folder: str, reason: str) -> Problem:
+    """A problem that is reported but not stored, since nothing is wrong with the run."""
     detail = f"The run stays pruned, because {reason}. Give all its files in one folder."
-    return Problem(found.folder, None, "not_restored", detail)
+    return Problem(folder, None, "not_restored", detail)
 
 
-def not_reread(found: Found, reason: str) -> Problem:
+def not_reread(path: str, reason: str) -> Problem:
     detail = (
         f"Damage in it was mended, but its run cannot be read again, because {reason}."
         " The archive keeps what it has. Give all the run's files in one folder."
     )
-    return Problem(found.file.path, None, "not_reread", detail)
+    return Problem(path, None, "not_reread", detail)
 
 
-def has_outgrown(writer: RunWriter, found: Found) -> bool:
-    """Whether a dump's file holds records that its run, which was pruned, never got."""
-    file = found.file
-    # A renamed file is measured against the longest of its kind.
-    [(archived,)] = writer.connection.execute(
-        "SELECT coalesce(max(byte_offset) FILTER (WHERE name = %s), max(byte_offset), 0)"
-        " FROM files WHERE run_id = %s AND kind = %s",
-        [storable(file.name), writer.run_id, file.name.rpartition(".")[2]],
-    )
-    if file.size <= archived:
-        return False
-    with file.open() as stream:
-        return any(isinstance(each, Records) for each in read_records(stream, archived, file.size))
-
-
-def left_out(found: Found) -> Problem:
-    loss = (
-        "the dump was complete, and lacks the later records"
-        if found.kind == DUMP
-        else "these profiles came, and lacks them"
-    )
+def outgrown(path: str, loss: str) -> Problem:
     detail = f"Its run was pruned before {loss}. Ingest its folder with --restore."
-    return Problem(found.file.path, None, "outgrown", detail)
+    return Problem(path, None, "outgrown", detail)
 
 
-def _totals(writer: RunWriter) -> Counter[str]:
-    with writer.connection.cursor(row_factory=dict_row) as cursor:
-        [row] = cursor.execute("SELECT * FROM run_totals WHERE run_id = %s", [writer.run_id])
-    return Counter({name: count for name, count in row.items() if name != "run_id"})
+def _by_path(inputs: Sequence[Input[Any]]) -> dict[str, InputFile]:
+    return {storable(item.path): item.scanned.file for item in inputs}
 
 
-def _missing(archived: list[ArchivedFile], files: Sequence[Found]) -> ArchivedFile | None:
-    """Spares a reading that cannot succeed. Files may have been renamed, so it counts them."""
+def _missing(archived: list[ArchivedFile], files: Collection[InputFile]) -> ArchivedFile | None:
+    """Finds an archived file that is not there. Files may have been renamed, so it counts them."""
     needed = [each for each in archived if each.byte_offset]
     if len(files) >= len(needed):
         return None
-    return next((old for old in needed if not any(old.is_at(f.file) for f in files)), None)
+    return next((old for old in needed if not any(map(old.is_at, files))), None)
 
 
 def _is_back(old: ArchivedFile, now: list[ArchivedFile], given: dict[str, InputFile]) -> bool:

@@ -1,24 +1,20 @@
 """Finds the inputs under the given paths, opening only the files that have changed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from psycopg import sql
-
-from archive.db.copy import unnest
 from archive.db.database import Connection
-from archive.db.ids import content_digest
-from archive.db.tables.runs import seen_files
 from archive.files.listing import Folder, InputFile, UnlistableError, Unlisted, walk
 from archive.files.redaction import logged_path
 from archive.files.temporary_names import is_temporary
-from archive.formats.detection import HEAD_BYTES, detect
-from archive.formats.event_files.events import looks_like_debug_metadata
-from archive.formats.tfrecord.framing import first_record
-from archive.ingest.importers.parquet import is_export
+from archive.ingest.importer import Candidate, Importer
+from archive.ingest.importers import IMPORTERS
 from archive.ingest.naming import log_folder, name_folders
 from archive.ingest.options import IngestOptions
+from archive.ingest.plan import LogFolder
 from archive.ingest.problems import (
     Problem,
     clear_path_problems,
@@ -26,121 +22,69 @@ from archive.ingest.problems import (
     path_source,
     record_problems,
 )
+from archive.ingest.seen_files import ScannedFile, recall, remember
 from archive.ingest.tag_sources import TAG_FILE_NAMES
 from archive.ingest.vanished import review_problems
 
-DUMP = "dump"
-# In the order of reading: each file's records refer to those of the files before it.
-DUMP_SUFFIXES = (
-    *("metadata", "source_files", "stack_frames"),
-    *("graphs", "execution", "graph_execution_traces"),
-)
-_DUMP_PREFIX = "tfdbg_events"
 _PACKED_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z")
 
 Listing = list[Folder | Unlisted]
 
 
-@dataclass(frozen=True, slots=True)
-class Found:
-    """A file, with what the last scan remembered of it: its row of seen_files."""
-
-    file: InputFile
-    kind: str | None = None
-    run_id: int | None = None
-    searched_bytes: int | None = None
-    fingerprint: bytes | None = None
-    zero_ranges: bytes | None = None
-    is_unchanged: bool = False
-
-    @property
-    def folder(self) -> str:
-        return self.file.path.rpartition("/")[0] or "/"
-
-
-@dataclass(frozen=True, slots=True)
-class LogFolder:
-    """The inputs that can belong to one another's runs: the unit of work of an ingest."""
-
-    path: str
-    run_name: str
-    inputs: tuple[Found, ...]
-    # Archived files beside one that the user named alone. A new message joins their run.
-    bystanders: tuple[Found, ...] = ()
-    tag_files: tuple[Found, ...] = ()
-
-    @property
-    def has_changed(self) -> bool:
-        return not all(each.is_unchanged for each in self.inputs)
-
-    @property
-    def changed_bytes(self) -> int:
-        return sum(each.file.size for each in self.inputs if not each.is_unchanged)
-
-
 @dataclass
-class Root:
-    """One of the given paths, and what was found there."""
+class GivenPath:
+    """One of the paths that the user gave, and what was found there."""
 
-    given: str
+    as_typed: str
     path: str
-    # Why it could not be listed.
+    # Why it could not even be looked at.
     failure: str | None = None
+    is_listed: bool = False
     is_file: bool = False
-    has_exports: bool = False
-    file_count: int = 0
-    byte_count: int = 0
-    inputs: list[Found] = field(default_factory=list)
-    # The name of a file that may hold input, were it unpacked.
-    packed: str | None = None
+    files: list[InputFile] = field(default_factory=list)
+    # Those of the files that an importer recognises.
+    inputs: list[ScannedFile] = field(default_factory=list)
+
+    @property
+    def packed(self) -> str | None:
+        """The name of a file that may hold input, were it unpacked."""
+        return next((file.name for file in self.files if _is_packed(file)), None)
 
 
 @dataclass(frozen=True, slots=True)
 class Scan:
-    roots: list[Root]
+    given: list[GivenPath]
+    # The log folders, and then the whole runs.
     folders: list[LogFolder]
-    # Each holds one run, as `tfarchive export` wrote it.
-    exports: list[Folder]
     new_problems: list[Problem]
-    # Folders with newly met files of a dump that somebody compressed.
-    packed_dumps: list[str]
+    # Folders with newly met input that somebody compressed.
+    packed: list[str]
 
 
-def scan(
-    connection: Connection,
-    paths: Sequence[str],
-    options: IngestOptions,
-    may_be_missing: bool = False,
-) -> Scan:
-    """Also stores what it learns of files that are no input, and of those it cannot read.
+def scan(connection: Connection, paths: Sequence[str], options: IngestOptions) -> Scan:
+    """Lists the paths, has the importers recognise the files, and groups them by log folder.
 
-    A path that cannot be listed holds up no other. If none can, that is an error, unless they
-    `may_be_missing`.
+    It stores what it learns of files that are no input, and of those it cannot read. A path that
+    cannot be listed holds up no other. If none can, that is an error, except for a watcher.
     """
     listings = {path: _list(path) for path in paths}
     failures = [each for each in listings.values() if isinstance(each, UnlistableError)]
-    if failures and len(failures) == len(listings) and not may_be_missing:
+    if failures and len(failures) == len(listings) and not options.is_watch:
         raise failures[0]
     entries = [entry for each in listings.values() if isinstance(each, list) for entry in each]
     folders = [each for each in entries if isinstance(each, Folder)]
-    known = recall(connection, {file for each in folders for file in each.files}, options.restore)
+    known = recall(connection, (file for each in folders for file in each.files), options.restore)
     sorter = _Sorter(known)
-    roots = [sorter.add(path, listing) for path, listing in listings.items()]
+    given = [sorter.add(path, listing) for path, listing in listings.items()]
     new_problems = []
     with connection.transaction():
-        remember(connection, sorter.passed_over.values())
-        clear_path_problems(connection, [*(each.path for each in folders), *sorter.passed_over])
+        remember(connection, sorter.foreign.values())
+        clear_path_problems(connection, [*(each.path for each in folders), *sorter.foreign])
         review_problems(connection, entries)
         for problem in sorter.problems:
             new_problems += record_problems(connection, None, path_source(problem.file), [problem])
-    packed_dumps = {
-        found.folder
-        for found in sorter.passed_over.values()
-        if found.file.name.startswith(_DUMP_PREFIX) and _is_packed(found.file)
-    }
-    log_folders = sorter.log_folders(options.name or options.default_name)
-    exports = list(sorter.exports.values())
-    return Scan(roots, log_folders, exports, new_problems, sorted(packed_dumps))
+    packed = {each.folder for each in sorter.foreign.values() if _is_packed_input(each.file)}
+    return Scan(given, sorter.folders(options), new_problems, sorted(packed))
 
 
 def _list(path: str) -> Listing | UnlistableError:
@@ -160,154 +104,112 @@ def _is_packed(file: InputFile) -> bool:
     return file.name.lower().endswith(_PACKED_SUFFIXES)
 
 
+def _is_packed_input(file: InputFile) -> bool:
+    prefixes = tuple(each.name_prefix for each in IMPORTERS if each.name_prefix)
+    return _is_packed(file) and file.name.startswith(prefixes)
+
+
+def _is_tag_file(name: str) -> bool:
+    return name.lower() in TAG_FILE_NAMES
+
+
 class _Sorter:
     """Sorts the listed files into log folders."""
 
-    def __init__(self, known: dict[InputFile, Found]) -> None:
+    def __init__(self, known: dict[InputFile, ScannedFile]) -> None:
         self.problems: list[Problem] = []
-        # Changed files that turned out to be no input.
-        self.passed_over: dict[str, Found] = {}
-        self.exports: dict[str, Folder] = {}
+        # By path, the changed files that no importer recognises.
+        self.foreign: dict[str, ScannedFile] = {}
         self._known = known
-        self._inputs: dict[str, dict[str, Found]] = defaultdict(dict)
-        self._bystanders: dict[str, list[Found]] = defaultdict(list)
-        self._tag_files: dict[str, dict[str, Found]] = defaultdict(dict)
+        self._whole_runs: dict[str, tuple[ScannedFile, ...]] = {}
+        self._inputs: dict[str, dict[str, ScannedFile]] = defaultdict(dict)
+        self._siblings: dict[str, list[ScannedFile]] = defaultdict(list)
+        self._tag_files: dict[str, dict[str, ScannedFile]] = defaultdict(dict)
 
-    def add(self, given: str, listing: Listing | UnlistableError) -> Root:
+    def add(self, as_typed: str, listing: Listing | UnlistableError) -> GivenPath:
+        given = GivenPath(as_typed, logged_path(as_typed))
         if isinstance(listing, UnlistableError):
-            return Root(given, logged_path(given), failure=listing.reason)
-        root = Root(given, logged_path(given))
+            return replace(given, failure=listing.reason)
         for entry in listing:
             if isinstance(entry, Unlisted):
                 detail = f"It was passed over: {entry.reason}."
                 self.problems.append(Problem(entry.path, None, entry.kind, detail))
-            elif is_export(entry):
-                self.exports[entry.path] = entry
-                root.has_exports = True
             else:
-                self._add_folder(entry, root)
-        return root
+                self._add_folder(entry, given)
+        return given
 
-    def _add_folder(self, folder: Folder, root: Root) -> None:
+    def _add_folder(self, folder: Folder, given: GivenPath) -> None:
+        files = {file.name: self._known[file] for file in folder.files}
+        given.is_listed, given.is_file = True, folder.only is not None
+        given.files += (file for file in folder.files if folder.only in (None, file.name))
+        inputs = []
+        for each in self._recognise(files, folder.only):
+            if each.kind:
+                inputs.append(each)
+            elif each.has_changed:
+                self.foreign[each.file.path] = each
+        given.inputs += inputs
+        if inputs and inputs[0].kind in {each.kind for each in IMPORTERS if each.is_whole_run}:
+            self._whole_runs[folder.path] = tuple(inputs)
+            return
         home = log_folder(folder.path)
-        root.is_file = folder.only is not None
-        for file in folder.files:
-            found = self._known[file]
-            if file.name.lower() in TAG_FILE_NAMES:
-                self._tag_files[home][file.path] = found
-            elif folder.only and found.is_unchanged:
-                self._bystanders[home].append(found)
-            if folder.only in (None, file.name):
-                root.file_count += 1
-                root.byte_count += file.size
-                if root.packed is None and _is_packed(file):
-                    root.packed = file.name
-        for found in _classify(folder, self._known, self.problems):
-            if found.kind:
-                self._inputs[home][found.file.path] = found
-                root.inputs.append(found)
-            elif not found.is_unchanged:
-                self.passed_over[found.file.path] = found
+        for each in inputs:
+            self._inputs[home][each.file.path] = each
+        for name, each in files.items():
+            if _is_tag_file(name):
+                self._tag_files[home][each.file.path] = each
+            elif folder.only and not each.has_changed:
+                self._siblings[home].append(each)
 
-    def log_folders(self, chosen_name: str | None) -> list[LogFolder]:
-        names = name_folders(self._inputs, chosen_name)
-        return [
+    def _recognise(self, files: dict[str, ScannedFile], only: str | None) -> Iterator[ScannedFile]:
+        """Gives each file its kind. Of a file that was named alone, it takes the whole set."""
+        names = list(files)
+        if only is not None:
+            names = _set_of(only, files) if only in files else []
+        for name in names:
+            if _is_tag_file(name):
+                continue
+            scanned = files[name]
+            try:
+                importer = _importer_for(Candidate(scanned, files))
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                self.problems.append(from_failure(scanned.file.path, error))
+                continue
+            kind = importer.kind if importer else None
+            is_as_it_was = not scanned.has_changed and kind in (None, scanned.kind)
+            yield scanned if is_as_it_was else scanned.as_changed(kind)
+
+    def folders(self, options: IngestOptions) -> list[LogFolder]:
+        names = name_folders(self._inputs, options.name or options.default_name)
+        log_folders = [
             LogFolder(
                 home,
                 names[home],
                 tuple(inputs.values()),
-                tuple(self._bystanders[home]),
+                tuple(self._siblings[home]),
                 tuple(self._tag_files[home].values()),
             )
             for home, inputs in sorted(self._inputs.items())
         ]
+        name = options.name if options.name and len(self._whole_runs) == 1 else ""
+        return log_folders + [
+            LogFolder(path, name, files, is_whole_run=True)
+            for path, files in self._whole_runs.items()
+        ]
 
 
-def remember(connection: Connection, files: Iterable[Found]) -> None:
-    """Lets later scans pass over these files for as long as they stay as they are."""
-    rows = sorted(
-        (
-            *(_path_digest(f.file), f.file.stamp, f.kind, f.run_id),
-            *(f.searched_bytes, f.fingerprint, f.zero_ranges),
-        )
-        for f in files
-    )
-    if rows:
-        given, values = unnest(seen_files, seen_files.columns.keys(), rows)
-        statement = sql.SQL(
-            "INSERT INTO seen_files SELECT * FROM {} ON CONFLICT (path_digest) DO UPDATE"
-            " SET (stamp, kind, run_id, searched_bytes, fingerprint, zero_ranges) ="
-            " (excluded.stamp, excluded.kind, excluded.run_id, excluded.searched_bytes,"
-            " excluded.fingerprint, excluded.zero_ranges)"
-        )
-        connection.execute(statement.format(given), values)
+def _importer_for(candidate: Candidate) -> Importer[Any] | None:
+    """Asks the importers in turn. Of an unchanged file, only those that need not open it."""
+    asked = (each for each in IMPORTERS if each.goes_by_names or candidate.scanned.has_changed)
+    return next((each for each in asked if each.recognise(candidate)), None)
 
 
-def _path_digest(file: InputFile) -> bytes:
-    return content_digest(file.path)
-
-
-def recall(
-    connection: Connection, files: set[InputFile], restore: bool = False
-) -> dict[InputFile, Found]:
-    by_digest = {_path_digest(file): file for file in files}
-    known = {file: Found(file) for file in files}
-    rows = connection.execute(
-        "SELECT path_digest, stamp, is_settled, pruned_at IS NOT NULL"
-        " OR run_id IN (SELECT run_id FROM problems), kind, run_id, searched_bytes, fingerprint,"
-        " zero_ranges FROM seen_files LEFT JOIN runs USING (run_id) WHERE path_digest = ANY(%b)",
-        [list(by_digest)],
-        binary=True,
-    )
-    for digest, stamp, is_settled, is_incomplete, *remembered in rows:
-        found = Found(file := by_digest[digest], *remembered)
-        may_return = restore and found.kind is not None and (found.run_id is None or is_incomplete)
-        is_unchanged = stamp == file.stamp and is_settled is not False and not may_return
-        known[file] = replace(found, is_unchanged=is_unchanged)
-    return known
-
-
-def _classify(
-    folder: Folder, known: dict[InputFile, Found], problems: list[Problem]
-) -> Iterator[Found]:
-    by_name = {file.name: file for file in folder.files}
-
-    def dump_prefix(name: str) -> str | None:
-        prefix, _, suffix = name.rpartition(".")
-        if suffix not in DUMP_SUFFIXES:
-            return None
-        metadata = by_name.get(f"{prefix}.metadata")
-        is_dump = prefix.startswith(_DUMP_PREFIX) or (metadata and _is_metadata(known[metadata]))
-        return prefix if is_dump else None
-
-    chosen_prefix = dump_prefix(folder.only) if folder.only else None
-    for name, file in by_name.items():
-        found, prefix = known[file], dump_prefix(name)
-        if folder.only not in (None, name) and (prefix is None or prefix != chosen_prefix):
-            continue
-        if name.lower() in TAG_FILE_NAMES:
-            continue
-        if prefix is not None:
-            yield found if found.kind == DUMP else replace(found, kind=DUMP, is_unchanged=False)
-        elif found.is_unchanged:
-            yield found
-        else:
-            try:
-                kind = detect(file.head(HEAD_BYTES), file.size) if file.size else None
-            except FileNotFoundError:
-                continue
-            except OSError as error:
-                problems.append(from_failure(file.path, error))
-                continue
-            yield replace(found, kind=kind.value if kind else None, run_id=None)
-
-
-def _is_metadata(found: Found) -> bool:
-    """For a file set that somebody renamed."""
-    if found.is_unchanged:
-        return found.kind == DUMP
-    try:
-        payload = first_record(found.file.head(HEAD_BYTES))
-    except OSError:
-        return False
-    return payload is not None and looks_like_debug_metadata(payload)
+def _set_of(name: str, files: dict[str, ScannedFile]) -> list[str]:
+    """The names of the files that are read together with this one."""
+    with suppress(OSError):  # It is reported when the file is recognised.
+        if importer := _importer_for(Candidate(files[name], files)):
+            alike = (each for each in files if importer.set_of(each) == importer.set_of(name))
+            return [e for e in alike if e == name or importer.recognise(Candidate(files[e], files))]
+    return [name]

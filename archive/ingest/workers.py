@@ -9,18 +9,18 @@ from tempfile import TemporaryFile
 from typing import Protocol, TypeVar
 
 from archive.db.database import Connection, Database
-from archive.ingest.folder import ingest_folder, plan_folder
-from archive.ingest.importer import Plan
+from archive.ingest.folder import identify, ingest_folder
 from archive.ingest.options import IngestOptions
+from archive.ingest.plan import LogFolder
 from archive.ingest.progress import Progress
 from archive.ingest.registry import DELETED, Claim, Registry
-from archive.ingest.report import IngestReport
-from archive.ingest.scan import LogFolder
+from archive.ingest.renaming import START_TIME
+from archive.ingest.report import FolderReport
 from archive.ingest.session import Session
 
 T = TypeVar("T")
 
-_START_TIME = re.compile(r"(-\d{8}T\d{6}(-\d+)?)+$")
+_START_TIMES = re.compile(f"({START_TIME.pattern.removesuffix('$')})+$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class Job:
     folder: LogFolder
     options: IngestOptions
 
-    def perform(self, connection: Connection, progress: Progress) -> IngestReport:
+    def perform(self, connection: Connection, progress: Progress) -> FolderReport:
         return ingest_folder(connection, self.folder, self.options, progress)
 
 
@@ -48,9 +48,12 @@ class Workers(Protocol):
         """Each task's position and result as it ends. `folders` has those that each one reads."""
 
 
-def spread(workers: Workers, jobs: Sequence[Job]) -> Iterator[tuple[Job, IngestReport]]:
-    """Folders that hold copies of one run, or want one name, go to one worker and in order.
-    So the names are those that a single process would give, whoever finishes first."""
+def spread(workers: Workers, jobs: Sequence[Job]) -> Iterator[tuple[Job, FolderReport]]:
+    """Has the workers do the jobs, and yields each as it ends.
+
+    Folders that hold copies of one run, or want one name, go to one worker and in order. So the
+    names are those that a single process would give, whoever finishes first.
+    """
     claims: dict[int, set[bytes]] = {0: set()}
     if len(jobs) > 1:
         surveys = [partial(_survey_folder, job) for job in jobs]
@@ -74,7 +77,7 @@ def _group(jobs: Sequence[Job], claims: Sequence[set[bytes]]) -> list[list[Job]]
 
     first_to_claim: dict[bytes, int] = {}
     for position, (job, identities) in enumerate(zip(jobs, claims, strict=True)):
-        for key in (*identities, _START_TIME.sub("", job.folder.run_name).encode()):
+        for key in (*identities, _START_TIMES.sub("", job.folder.run_name).encode()):
             leaders[leader_of(position)] = leader_of(first_to_claim.setdefault(key, position))
     groups = defaultdict(list)
     for position, job in enumerate(jobs):
@@ -84,7 +87,7 @@ def _group(jobs: Sequence[Job], claims: Sequence[set[bytes]]) -> list[list[Job]]
 
 def _ingest_folders(
     jobs: Sequence[Job], database: Database, progress: Progress
-) -> tuple[list[IngestReport], bool]:
+) -> tuple[list[FolderReport], bool]:
     with Session(database, jobs[0].options.retries, progress) as session:
         reports = [session.attempt(partial(job.perform, progress=progress)) for job in jobs]
         return reports, session.has_retried
@@ -92,18 +95,20 @@ def _ingest_folders(
 
 def _survey_folder(job: Job, database: Database, progress: Progress) -> set[bytes]:
     with Session(database, job.options.retries, progress) as session:
-        return session.attempt(partial(_identities, job.folder))
+        return session.attempt(partial(_identities, job))
 
 
-def _identities(folder: LogFolder, connection: Connection) -> set[bytes]:
+def _identities(job: Job, connection: Connection) -> set[bytes]:
     """All that ingesting the folder would claim. It writes nothing."""
-    registry = _Onlooker(connection)
+    registry = _DryRunRegistry(connection)
     with TemporaryFile() as spool:
-        plan_folder(connection, registry, folder, Plan(), spool)
+        identify(connection, job.folder, job.options, registry, spool)
     return registry.identities
 
 
-class _Onlooker(Registry):
+class _DryRunRegistry(Registry):
+    """Notes what is claimed, and creates no run."""
+
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection, "", {}, restore=False)
         self.identities: set[bytes] = set()

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import astuple, dataclass, field, fields, replace
 from typing import IO, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from psycopg import sql
+from psycopg.rows import dict_row
 
 from archive.db.database import Connection
 from archive.db.ids import content_digest
@@ -19,7 +21,7 @@ from archive.formats.text import storable
 from archive.formats.tfrecord.framing import Damage, Records, read_records
 from archive.formats.tfrecord.payloads import Payloads
 from archive.ingest.options import IngestOptions
-from archive.ingest.problems import Problem, from_damage, record_problems
+from archive.ingest.problems import FailedFiles, Problem, from_damage, record_problems
 from archive.ingest.progress import Progress
 
 # Bounds the memory of a batch, and the work that an interruption can cost.
@@ -85,7 +87,7 @@ class Batch:
         self._when_read(source.checkpoint.next_seq - first_seq)
 
     def limit(self, max_records: int) -> None:
-        """For a loader that holds a whole batch in memory."""
+        """Shortens the batch, for a loader that holds all of it in memory."""
         self._room = min(self._room, max_records)
 
     def reject(self, chunk: Chunk, index: int, reason: str) -> None:
@@ -102,17 +104,30 @@ class Loader(Protocol):
 
 @dataclass
 class RunWriter:
-    """Only for use under the run's lock."""
+    """Adds files to one run, and counts what they add. Use it only under the run's lock."""
 
     connection: Connection
     run_id: int
     options: IngestOptions
     progress: Progress
+    failed: FailedFiles
     added: Counter[str] = field(default_factory=Counter)
     new_problems: list[Problem] = field(default_factory=list)
     has_grown: bool = False
     # What the run had before it was emptied and read again. `added` counts these too.
     replaced_totals: Counter[str] = field(default_factory=Counter)
+
+    def trying(self, *paths: str) -> AbstractContextManager[None]:
+        """Turns a failure that is the first file's fault into a problem of this run."""
+        return self.failed.trying(*paths, run_id=self.run_id)
+
+    def archived_bytes(self, key: FileKey) -> int:
+        query = "SELECT byte_offset FROM files WHERE run_id = %s AND file_id = %s"
+        row = self.connection.execute(query, [self.run_id, key.file_id]).fetchone()
+        return int(row[0]) if row else 0
+
+    def totals(self) -> Counter[str]:
+        return read_totals(self.connection, self.run_id)[self.run_id]
 
     def add_records(self, key: FileKey, file: InputFile, make_loader: Callable[[], Loader]) -> None:
         """Archives what a framed file has gained since its checkpoint."""
@@ -140,16 +155,26 @@ class RunWriter:
                         since_offset=stored.byte_offset,
                     )
                     if has_changed:
-                        self.add_to_totals(counts)
-                self.note_committed(counts, found, reached.byte_offset > stored.byte_offset)
+                        self._add_to_totals(counts)
+                self._note_committed(counts, found, reached.byte_offset > stored.byte_offset)
                 stored = reached
                 if source.is_exhausted:
                     return
 
-    def add_whole_file(self, key: FileKey, file: InputFile) -> None:
-        """Notes, in the open transaction, that an unframed file is archived."""
-        stored = self._checkpoint(key, file)
-        self._advance(key, stored, replace(stored, byte_offset=file.size, next_seq=1))
+    def add_whole_files(
+        self, files: Mapping[FileKey, InputFile], write: Callable[[], Mapping[str, int]]
+    ) -> None:
+        """Archives unframed files in one transaction.
+
+        `write` stores their rows, and returns what to add to run_totals.
+        """
+        with self.connection.transaction():
+            for key, file in files.items():
+                stored = self._checkpoint(key, file)
+                self._advance(key, stored, replace(stored, byte_offset=file.size, next_seq=1))
+            counts = write()
+            self._add_to_totals(counts)
+        self._note_committed(counts, [], has_grown=True)
 
     def adopt_final_name(self, key: FileKey, file: InputFile) -> None:
         """Renames a file that was archived under a temporary name, since names give steps."""
@@ -160,10 +185,10 @@ class RunWriter:
             with self.connection.transaction():
                 self.connection.execute(f"UPDATE files SET name = %s {where}", [name, *ids])
                 self.connection.execute(f"UPDATE profiles SET file_name = %s {where}", [name, *ids])
-                self.add_to_totals({})
+                self._add_to_totals({})
 
-    def add_to_totals(self, counts: Mapping[str, int]) -> None:
-        """Also marks the derived facts as out of date, in the open transaction."""
+    def _add_to_totals(self, counts: Mapping[str, int]) -> None:
+        """Adds to the run's totals, and marks its analysis as out of date."""
         self.connection.execute(
             "UPDATE runs SET is_settled = false WHERE run_id = %s AND is_settled", [self.run_id]
         )
@@ -174,7 +199,7 @@ class RunWriter:
             statement = sql.SQL("UPDATE run_totals SET {} WHERE run_id = %s").format(sums)
             self.connection.execute(statement, [*counts.values(), self.run_id])
 
-    def note_committed(
+    def _note_committed(
         self, counts: Mapping[str, int], problems: list[Problem], has_grown: bool
     ) -> None:
         self.added.update(counts)
@@ -193,7 +218,7 @@ class RunWriter:
                 [self.run_id, key.file_id, key.kind, key.set_id, storable(file.name), path],
             )
             # Even an empty file changes what the run is known to lack.
-            self.add_to_totals({})
+            self._add_to_totals({})
         return Checkpoint(path)
 
     def _advance(self, key: FileKey, stored: Checkpoint, reached: Checkpoint) -> None:
@@ -233,6 +258,14 @@ _ADVANCE_CHECKPOINT = (
 )
 
 
+def read_totals(connection: Connection, run_id: int | None = None) -> dict[int, Counter[str]]:
+    """The row of run_totals of one run, or of each."""
+    query = "SELECT * FROM run_totals WHERE %(run)s::int IS NULL OR run_id = %(run)s"
+    with connection.cursor(row_factory=dict_row) as cursor:
+        rows = cursor.execute(query, {"run": run_id}, prepare=False)
+        return {row.pop("run_id"): Counter(row) for row in rows}
+
+
 def fingerprint(stream: IO[bytes], length: int) -> bytes:
     """A hash of both ends of the first `length` bytes: cheap, however long the file."""
     stream.seek(0)
@@ -243,6 +276,7 @@ def fingerprint(stream: IO[bytes], length: int) -> bytes:
 
 
 def _mismatch(stored: Checkpoint, file: InputFile, stream: IO[bytes]) -> str | None:
+    """The kind of problem, if the file no longer holds what was archived from it."""
     if file.size < stored.byte_offset:
         return "shrunk"
     if stored.fingerprint and stored.fingerprint != fingerprint(stream, stored.byte_offset):

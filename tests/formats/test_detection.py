@@ -10,9 +10,10 @@ import pytest
 from google.protobuf import json_format, text_format
 
 from archive.formats.captures.xspace import read_xspace
-from archive.formats.detection import HEAD_BYTES, FileFormat, detect
+from archive.formats.detection import FileFormat, detect
 from archive.formats.endings import EndingFile
 from archive.formats.errors import UnfinishedError
+from archive.formats.limits import HEAD_BYTES
 from archive.formats.protobuf.messages import RunMetadata, TensorProto
 from archive.formats.protobuf.wire import encode_varint
 from archive.formats.run_metadata.bare import read_run_metadata

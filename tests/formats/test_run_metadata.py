@@ -7,8 +7,9 @@ import struct
 import pytest
 from google.protobuf import json_format, text_format
 
-from archive.formats.detection import HEAD_BYTES, FileFormat, detect
+from archive.formats.detection import FileFormat, detect
 from archive.formats.errors import FormatError, UnfinishedError
+from archive.formats.limits import HEAD_BYTES
 from archive.formats.protobuf.messages import AttrValue, RunMetadata
 from archive.formats.run_metadata.bare import message_digest, parse_whole, read_run_metadata
 from tests.support.samples import expected, public, sample

@@ -91,7 +91,7 @@ def test_an_ingest_that_was_cut_short_hands_the_name_over_when_repeated(
     assert names(archive) == [DATED, "pr-7"]
 
 
-@pytest.mark.parametrize("holds", ["nothing", "no folder", "an unfinished dump", "two runs"])
+@pytest.mark.parametrize("holds", ["nothing", "an unfinished dump", "two runs"])
 def test_a_retry_without_one_run_leaves_the_name_to_none(archive, db_url, tmp_path, holds):
     archive.ingest(small_dump(tmp_path / "first"), name="pr-7")
     retry = tmp_path / "retry"
@@ -107,6 +107,72 @@ def test_a_retry_without_one_run_leaves_the_name_to_none(archive, db_url, tmp_pa
     assert f"pr-7 now names no run, and the earlier run is {DATED}." in result.stderr
     with pytest.raises(UnknownRunError, match="renamed"):
         archive.check("pr-7", DATED)
+
+
+@pytest.mark.parametrize("others", [[], ["empty"]])
+def test_a_path_that_does_not_exist_takes_no_name(archive, db_url, tmp_path, others):
+    archive.ingest(small_dump(tmp_path / "first"), name="pr-7")
+    (tmp_path / "empty").mkdir()
+    paths = [tmp_path / name for name in ("mistyped", *others)]
+
+    result = tfarchive("ingest", *paths, "--name", "pr-7", db=db_url)
+
+    assert (result.code, names(archive)) == (2, ["pr-7"])
+    assert "now names" not in result.stderr
+
+
+def unfinished_dump(folder, started):
+    """Adds a dump whose metadata file is still empty. Returns what completes it."""
+    earlier = set(folder.glob("*"))
+    [metadata] = set(small_dump(folder, started=started).glob("*.metadata")) - earlier
+    record = metadata.read_bytes()
+    metadata.write_bytes(b"")
+    return lambda: metadata.write_bytes(record)
+
+
+@pytest.mark.parametrize("is_first_archived", [True, False])
+def test_an_unfinished_retry_beside_the_old_run_takes_the_name(
+    archive, db_url, tmp_path, is_first_archived
+):
+    small_dump(tmp_path, started=START)
+    if is_first_archived:
+        archive.ingest(tmp_path, name="pr-7")
+    finish = unfinished_dump(tmp_path, START + 60)
+
+    result = tfarchive("ingest", tmp_path, "--name", "pr-7", db=db_url)
+
+    assert f"pr-7 now names no run, and the earlier run is {DATED}." in result.stderr
+    assert "not applied" not in result.stderr
+    with pytest.raises(UnknownRunError, match="renamed"):
+        archive.check("pr-7", DATED)
+    finish()
+    archive.ingest(tmp_path, name="pr-7")
+    assert names(archive) == [DATED, "pr-7"]
+
+
+def test_an_unfinished_dump_takes_no_name_from_a_later_run_or_for_a_watcher(archive, tmp_path):
+    unfinished_dump(small_dump(tmp_path, started=START), START - 60)
+    for _ in range(2):
+        archive.ingest(tmp_path, name="pr-7")
+    unfinished_dump(tmp_path, START + 60)
+    next(archive.watch(tmp_path, name="pr-7"))
+
+    assert names(archive) == ["pr-7"]
+
+
+def test_a_run_gets_its_name_back_when_the_unfinished_dump_proves_its_own(archive, tmp_path):
+    for host, started in (("chief", START), ("worker", START + 1)):
+        Dump(tmp_path, host=host, started=started, run_id="shared").write()
+    [metadata] = tmp_path.glob("*worker*.metadata")
+    record = metadata.read_bytes()
+    metadata.write_bytes(b"")
+    archive.ingest(tmp_path, name="pr-7")
+    assert names(archive) == [DATED]
+
+    metadata.write_bytes(record)
+    archive.ingest(tmp_path, name="pr-7")
+
+    assert names(archive) == ["pr-7"]
 
 
 def test_workers_hand_names_over_too(archive, tmp_path):

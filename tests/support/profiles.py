@@ -9,7 +9,10 @@ from archive.formats.captures.xspace import read_xspace
 from archive.formats.event_files.events import EventDecoder
 from archive.formats.protobuf.messages import RunMetadata, XSpace
 from archive.formats.run_metadata.bare import parse_whole, read_run_metadata
-from archive.ingest.importers.profiles import ProfileSource, ProfileWriter
+from archive.ingest.importers import CaptureImporter, RunMetadataImporter
+from archive.ingest.importers.profiles.catalog import NodeCatalog
+from archive.ingest.importers.profiles.profile import ProfileSource
+from archive.ingest.importers.profiles.writer import ProfileWriter
 from tests.support.runs import add_run
 
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
@@ -88,11 +91,12 @@ class StoredRun:
 
     def add(self, *items):
         """Takes messages, or pairs of a message and its source, through a new writer."""
-        writer = ProfileWriter(self.connection, self.run_id)
+        writer, nodes = ProfileWriter(self.connection, self.run_id), NodeCatalog()
         for index, item in enumerate(items):
             message, place = item if isinstance(item, tuple) else (item, source(f"m{index}.pb"))
-            add = writer.add_capture if isinstance(message, XSpace) else writer.add_run_metadata
-            add(message.SerializeToString(), place)
+            importer = CaptureImporter() if isinstance(message, XSpace) else RunMetadataImporter()
+            for profile in importer.profiles(message.SerializeToString(), place, nodes):
+                writer.add(profile)
         with self.connection.transaction():
             self.added = writer.flush()
             analyse_profiles(self.connection, self.run_id)

@@ -1,18 +1,24 @@
-"""One host's profiler capture, as a profile for each step."""
+"""Imports profiler captures (.xplane.pb). archive/formats/captures decodes their events."""
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import IO
 
 import numpy as np
 
 from archive.db.ids import content_id
 from archive.formats.captures.ops import Context, OpEvent, read_capture
-from archive.formats.captures.planes import EARLIEST_UNIX_NS
+from archive.formats.captures.planes import EARLIEST_UNIX_NS, capture_start
 from archive.formats.captures.steps import divide_into_steps
+from archive.formats.captures.xspace import read_xspace
+from archive.formats.detection import FileFormat
 from archive.formats.protobuf.messages import XSpace
 from archive.formats.run_metadata.step_stats import UNKNOWN, Times
 from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints
+from archive.ingest.importer import Candidate
+from archive.ingest.importers.message_files import MessageImporter
+from archive.ingest.importers.profiles.catalog import NodeCatalog
 from archive.ingest.importers.profiles.nodes import PROFILE_GRAPH, Op, TimedNode, fitting
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource, Thread, Timings
 
@@ -23,7 +29,25 @@ _GRAPHS = {
 }
 
 
+class CaptureImporter(MessageImporter):
+    kind = FileFormat.XSPACE.value
+    description = "profiler capture"
+
+    def recognise(self, candidate: Candidate) -> bool:
+        return candidate.format is FileFormat.XSPACE
+
+    def parse(self, stream: IO[bytes], size: int) -> XSpace | None:
+        return read_xspace(stream, size)
+
+    def started_at(self, message: XSpace) -> float | None:
+        return capture_start(message)
+
+    def profiles(self, message: bytes, source: ProfileSource, nodes: NodeCatalog) -> list[Profile]:
+        return read_profiles(XSpace.FromString(message), source)
+
+
 def read_profiles(space: XSpace, source: ProfileSource) -> list[Profile]:
+    """Makes a profile of each step of one host's capture."""
     capture = read_capture(space)
     host = space.hostnames[0] if space.hostnames else source.file_name.partition(".xplane.pb")[0]
     nodes: dict[tuple[object, ...], TimedNode] = {}

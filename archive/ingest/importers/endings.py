@@ -1,56 +1,71 @@
-"""The file that says how a recorded program ended."""
+"""Imports the file in which `record` notes how a program ended."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from archive.db.copy import copy_rows
-from archive.db.database import Connection
 from archive.db.ids import content_digest, content_id
 from archive.db.tables.runs import endings
 from archive.formats.detection import FileFormat
 from archive.formats.endings import MAX_ENDING_BYTES, EndingFile, ProgramOutcome
 from archive.formats.text import storable
-from archive.ingest.importer import Plan, Task
-from archive.ingest.registry import DELETED, Claim, Registry, add_missing_tags, as_moment
-from archive.ingest.scan import Found, LogFolder
+from archive.ingest.importer import Candidate, Importer
+from archive.ingest.plan import Input, Plan
+from archive.ingest.registry import DELETED, Claim, add_missing_tags, as_moment
+from archive.ingest.seen_files import FileState, Hints, ScannedFile
 from archive.ingest.writer import FileKey, RunWriter
 
 
-def plan_endings(connection: Connection, registry: Registry, folder: LogFolder, plan: Plan) -> None:
-    """Call it once the folder's other inputs have found their runs."""
-    for found in folder.inputs:
-        if found.kind != FileFormat.ENDING or (found.is_unchanged and found.run_id):
-            continue
-        archived = [*folder.inputs, *folder.bystanders]
-        beside = [*plan.tasks, *(f.run_id for f in archived if f.is_unchanged and f.run_id)]
-        with plan.trying(found, max(beside, default=None) or None):
-            ending = EndingFile.decode(found.file.head(MAX_ENDING_BYTES))
-            run_id = _claim(connection, registry, found, ending, beside)
-            if run_id is not None:
-                task = Task((found,), partial(_store, found, ending), partial(_is_news, ending))
-                plan.tasks[run_id].append(task)
-            elif ending.outcome is ProgramOutcome.UNFINISHED:
-                plan.idle.append(found)
-            else:
-                plan.waiting.append(found.folder)
+class EndingImporter(Importer[EndingFile]):
+    kind = FileFormat.ENDING.value
+
+    def recognise(self, candidate: Candidate) -> bool:
+        return candidate.format is FileFormat.ENDING
+
+    def identify(self, files: Sequence[ScannedFile], plan: Plan) -> Iterator[Input[EndingFile]]:
+        for scanned in files:
+            if scanned.state is FileState.ARCHIVED:
+                continue
+            archived = (each.run_id for each in plan.folder.archived_siblings if each.run_id)
+            beside = [*plan.inputs, *plan.folder.archived_run_ids, *archived]
+            with plan.failed.trying(scanned.file.path, run_id=max(beside, default=None) or None):
+                ending = EndingFile.decode(scanned.file.head(MAX_ENDING_BYTES))
+                identity = content_digest(self.kind, storable(ending.recording_id))
+                claim = Claim([identity], scanned.folder, ending.started_at)
+                if ending.has_data and not plan.registry.look_up([identity]):
+                    if not beside:
+                        _wait_for_data(scanned, ending, plan)
+                        continue
+                    claim = replace(claim, started_at=None, host_run=_nearest(plan, beside, ending))
+                [run_id] = plan.registry.claim(claim)
+                yield Input(replace(scanned, hints=Hints()), run_id, identity, ending)
+
+    def load(self, inputs: Sequence[Input[EndingFile]], writer: RunWriter) -> None:
+        for item in inputs:
+            ending, file = item.content, item.scanned.file
+            writer.progress.advanced(file.size)
+            if self.has_more(item, writer):
+                key = FileKey(content_id(self.kind, storable(ending.recording_id)), self.kind)
+                files = {} if ending.outcome is ProgramOutcome.UNFINISHED else {key: file}
+                writer.add_whole_files(files, partial(_store, ending, writer))
+
+    def has_more(self, item: Input[EndingFile], writer: RunWriter) -> bool:
+        query = "SELECT outcome FROM endings WHERE run_id = %s"
+        stored = writer.connection.execute(query, [writer.run_id]).fetchone()
+        # An early copy of the file does not undo the last one.
+        return stored is None or stored[0] == ProgramOutcome.UNFINISHED != item.content.outcome
 
 
-def _claim(
-    connection: Connection, registry: Registry, found: Found, ending: EndingFile, beside: list[int]
-) -> int | None:
-    """The ending's run, or None while the data that it belongs with is not there."""
-    identity = content_digest("ending", storable(ending.recording_id))
-    claim = Claim([identity], found.folder, ending.started_at)
-    if ending.has_data and not registry.look_up([identity]):
-        if not beside:
-            return None
-        claim = replace(claim, started_at=None, host_run=_nearest(connection, beside, ending))
-    return registry.claim(claim)[0]
+def _wait_for_data(scanned: ScannedFile, ending: EndingFile, plan: Plan) -> None:
+    if ending.outcome is ProgramOutcome.UNFINISHED:
+        plan.passed_over.append(replace(scanned, hints=Hints(searched_bytes=scanned.file.size)))
+    else:
+        plan.waiting.append(scanned.folder)
 
 
-def _nearest(connection: Connection, run_ids: Sequence[int], ending: EndingFile) -> int:
-    row = connection.execute(
+def _nearest(plan: Plan, run_ids: Sequence[int], ending: EndingFile) -> int:
+    row = plan.connection.execute(
         "SELECT run_id FROM runs WHERE run_id = ANY(%s)"
         " ORDER BY abs(extract(epoch FROM started_at)::float8 - %s), run_id",
         [run_ids, ending.started_at],
@@ -58,18 +73,8 @@ def _nearest(connection: Connection, run_ids: Sequence[int], ending: EndingFile)
     return int(row[0]) if row else DELETED
 
 
-def _is_news(ending: EndingFile, writer: RunWriter, _: Found) -> bool:
-    """An early copy of the file does not undo the last one."""
-    query = "SELECT outcome FROM endings WHERE run_id = %s"
-    stored = writer.connection.execute(query, [writer.run_id]).fetchone()
-    return stored is None or stored[0] == ProgramOutcome.UNFINISHED != ending.outcome
-
-
-def _store(found: Found, ending: EndingFile, writer: RunWriter) -> None:
+def _store(ending: EndingFile, writer: RunWriter) -> Mapping[str, int]:
     connection, run_id = writer.connection, writer.run_id
-    writer.progress.advanced(found.file.size)
-    if not _is_news(ending, writer, found):
-        return
     values = {**vars(ending), "run_id": run_id, "ended_at": as_moment(ending.ended_at)}
     row = [values[column.name] for column in endings.columns]
     tags = {
@@ -77,12 +82,7 @@ def _store(found: Found, ending: EndingFile, writer: RunWriter) -> None:
         "signal": ending.signal and storable(ending.signal),
         "stopped": "fault" if ending.outcome is ProgramOutcome.STOPPED else None,
     }
-    with connection.transaction():
-        connection.execute("DELETE FROM endings WHERE run_id = %s", [run_id])
-        copy_rows(connection, endings, [[storable(v) if isinstance(v, str) else v for v in row]])
-        add_missing_tags(connection, [run_id], {key: value for key, value in tags.items() if value})
-        if ending.outcome is not ProgramOutcome.UNFINISHED:
-            file_id = content_id("ending", storable(ending.recording_id))
-            writer.add_whole_file(FileKey(file_id, FileFormat.ENDING.value), found.file)
-        writer.add_to_totals({})
-    writer.note_committed({}, [], has_grown=True)
+    connection.execute("DELETE FROM endings WHERE run_id = %s", [run_id])
+    copy_rows(connection, endings, [[storable(v) if isinstance(v, str) else v for v in row]])
+    add_missing_tags(connection, {run_id: {key: value for key, value in tags.items() if value}})
+    return {}

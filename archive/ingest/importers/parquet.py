@@ -1,17 +1,17 @@
-"""Ingests a run that `tfarchive export` wrote, in one transaction: whole, or not at all."""
+"""Imports a run that `tfarchive export` wrote, in one transaction: whole, or not at all."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import psycopg
-from psycopg.rows import dict_row
 
 from archive.analysis.history.series import assign_series
 from archive.analysis.runs.names import MAX_NAME_LENGTH
 from archive.analysis.stages import reanalyse
-from archive.db.database import Connection
 from archive.db.ids import content_id
-from archive.db.locks import registry_transaction, run_lock
+from archive.db.locks import registry_transaction
 from archive.db.partitions import ensure_partitions
 from archive.db.run_tables import RECORDED_TABLES, delete_rows
 from archive.export.parquet import require_parquet
@@ -22,161 +22,148 @@ from archive.export.parquet.manifest import (
     Manifest,
     NewerExportError,
 )
-from archive.files.listing import Folder
 from archive.formats.errors import FormatError
-from archive.ingest.options import IngestOptions
-from archive.ingest.problems import (
-    FILE_FAILURES,
-    Problem,
-    from_failure,
-    record_problems,
-)
-from archive.ingest.progress import Progress
-from archive.ingest.registry import DELETED, Registry, add_missing_tags
-from archive.ingest.renaming import Renamed
-from archive.ingest.report import IngestReport, Outcome, RunReport
+from archive.ingest.importer import Candidate, Importer, OvertakenError
+from archive.ingest.plan import Input, Plan
+from archive.ingest.problems import FILE_FAILURES, Problem, from_failure
+from archive.ingest.registry import DELETED, add_missing_tags
+from archive.ingest.renaming import free_name, hand_over
+from archive.ingest.seen_files import ScannedFile
+from archive.ingest.writer import RunWriter, read_totals
 
 if TYPE_CHECKING:
     from archive.export.parquet.reading import ExportReader
 
-# Every export has these, so one that has lost its manifest is still noticed.
-_TELLTALE_NAMES = {MANIFEST_NAME, "run_identities.parquet"}
+# Every export has both, so one that has lost its manifest is still recognised.
+_MARKER_NAMES = (MANIFEST_NAME, "run_identities.parquet")
 
 
 class _ConflictError(FormatError):
     """The export is sound, but taking it would lose something that the archive has."""
 
 
-class _OvertakenError(Exception):
-    """Somebody else added or removed the run meanwhile, so it must be looked up again."""
+class ParquetImporter(Importer["_Export"]):
+    """Of a run that the archive has already, it reads only the manifest."""
+
+    kind = "parquet"
+    goes_by_names = True
+    is_whole_run = True
+
+    def recognise(self, candidate: Candidate) -> bool:
+        if not any(name in candidate.siblings for name in _MARKER_NAMES):
+            return False
+        return not candidate.scanned.folder.rpartition("/")[2].startswith(STAGING_PREFIX)
+
+    def set_of(self, file_name: str) -> str:
+        return "the whole folder"
+
+    def identify(self, files: Sequence[ScannedFile], plan: Plan) -> Iterator[Input["_Export"]]:
+        with _reporting_failure(plan):
+            export = _Export(files, plan)
+            yield Input(files[0], export.find_run(), b"", export)
+
+    def load(self, inputs: Sequence[Input["_Export"]], writer: RunWriter) -> None:
+        [item] = inputs
+        with _reporting_failure(item.content.plan):
+            item.content.load(writer)
+        writer.progress.advanced(item.content.plan.folder.changed_bytes)
 
 
-def is_export(folder: Folder) -> bool:
-    is_staging = folder.path.rpartition("/")[2].startswith(STAGING_PREFIX)
-    return not is_staging and any(file.name in _TELLTALE_NAMES for file in folder.files)
-
-
-def ingest_export(
-    connection: Connection,
-    folder: Folder,
-    options: IngestOptions,
-    progress: Progress,
-    *,
-    is_alone: bool = True,
-    wakes_pruned: bool = False,
-) -> IngestReport:
-    """Safe to repeat, and to run twice at once. Of a run that is here, only the manifest is read.
-
-    `is_alone` says whether a name in `options` is the run's, or a prefix. With `wakes_pruned`, a
-    pruned run comes back even without `options.restore`.
-    """
-    report, problems = IngestReport(), []
+@contextmanager
+def _reporting_failure(plan: Plan) -> Iterator[None]:
+    """Makes a failure the one problem of the export's folder. Without one, it has none."""
+    path, problems = plan.folder.path, []
     try:
-        export = _ExportIngest(connection, folder, options, progress, is_alone)
-        if run := export.run(wakes_pruned or options.restore):
-            report.runs.append(run)
-            report.renamed = export.renamed
-        else:
-            report.deleted.append(folder.path)
+        yield
+    except FormatError as error:
+        kinds = {NewerExportError: "newer_export", _ConflictError: "conflicting_export"}
+        kind = kinds.get(type(error), "damaged_export")
+        problems = [Problem(path, None, kind, f"The export was not ingested: {error}.")]
     except (*FILE_FAILURES, psycopg.IntegrityError) as error:
-        problems.append(_as_problem(folder.path, error))
-    source = content_id("export", folder.path)
-    report.problems += record_problems(connection, None, source, problems)
-    return report
+        problems = [from_failure(path, error)]
+    plan.failed.add(path, None, problems, source_id=content_id("export", path))
 
 
-def _as_problem(path: str, error: Exception) -> Problem:
-    if not isinstance(error, FormatError):
-        return from_failure(path, error)
-    kinds = {NewerExportError: "newer_export", _ConflictError: "conflicting_export"}
-    kind = kinds.get(type(error), "damaged_export")
-    return Problem(path, None, kind, f"The export was not ingested: {error}.")
-
-
-class _ExportIngest:
-    def __init__(
-        self,
-        connection: Connection,
-        folder: Folder,
-        options: IngestOptions,
-        progress: Progress,
-        is_alone: bool,
-    ) -> None:
-        self._connection = connection
-        self._options = options
-        self._progress = progress
-        self.renamed: list[Renamed] = []
-        self._files = {file.name: file for file in folder.files}
+class _Export:
+    def __init__(self, files: Sequence[ScannedFile], plan: Plan) -> None:
+        self.plan = plan
+        self._connection = plan.connection
+        self._files = {each.file.name: each.file for each in files}
         if MANIFEST_NAME not in self._files:
             raise FormatError(f"it lacks {MANIFEST_NAME}, so it was not written or copied whole")
         with self._files[MANIFEST_NAME].open() as stream:
             self._manifest = Manifest.read(stream)
         self._identities = list(map(bytes.fromhex, self._manifest.identities))
-        name = self._manifest.run
-        if options.name is not None:
-            name = options.name if is_alone else f"{options.name}/{name}"[-MAX_NAME_LENGTH:]
-        self._registry = Registry(connection, name, options.tags, options.restore)
+        # Set if the run is new to the archive.
+        self._new: ExportReader | None = None
 
-    def run(self, wakes_pruned: bool) -> RunReport | None:
-        """None for a run that the user deleted."""
-        while True:
-            run_id = self._known_run()
-            if run_id == DELETED:
-                return None
-            try:
-                return self._add() if run_id is None else self._update(run_id, wakes_pruned)
-            except _OvertakenError:
-                continue
+    def find_run(self) -> int:
+        """The run that it is a copy of, DELETED, or the id that it will get."""
+        if (known := self._known_run()) is not None:
+            return known
+        self._new = self._checked_reader()
+        [row] = self._connection.execute("SELECT nextval(pg_get_serial_sequence('runs', 'run_id'))")
+        return int(row[0])
+
+    def load(self, writer: RunWriter) -> None:
+        if self._new:
+            self._add(writer, self._new)
+        else:
+            self._update(writer)
 
     def _known_run(self) -> int | None:
-        known = set(self._registry.look_up(self._identities).values())
+        known = set(self.plan.registry.look_up(self._identities).values())
         if len(known - {DELETED}) > 1:
             raise _ConflictError("its files belong to several runs of this archive")
         return max(known, default=None)
 
-    def _add(self) -> RunReport:
-        connection, reader = self._connection, self._checked_reader()
-        [(run_id,)] = connection.execute("SELECT nextval(pg_get_serial_sequence('runs', 'run_id'))")
+    def _add(self, writer: RunWriter, reader: "ExportReader") -> None:
+        connection, run_id = self._connection, writer.run_id
+        writer.progress.reading(self._manifest.run)
         ensure_partitions(connection, run_id)
-        with run_lock(connection, run_id), connection.transaction():
+        with connection.transaction():
             # Naming holds up every other ingest, so it comes last. No run is named by a number.
             reader.create_run(connection, run_id, str(run_id))
-            add_missing_tags(connection, [run_id], self._options.tags)
+            add_missing_tags(connection, {run_id: writer.options.tags})
             reader.load_rows(connection, run_id)
             with registry_transaction(connection):
                 if self._known_run() is not None:
-                    raise _OvertakenError
-                row = reader.run_row()
-                name = self._registry.free_name(row["started_at"] or row["archived_at"])
+                    raise OvertakenError
+                row, wanted = reader.run_row(), self._wanted_name()
+                name = free_name(connection, wanted, row["started_at"] or row["archived_at"])
                 connection.execute("UPDATE runs SET name = %s WHERE run_id = %s", [name, run_id])
                 self._claim_identities(run_id)
-                if self._options.name is not None:
-                    self.renamed = self._registry.take_name(run_id)
+                is_asked_for = writer.options.name is not None
+                renamed = hand_over(connection, wanted, run_id) if is_asked_for else []
             self._fit_in(run_id)
-            return self._report(run_id, Outcome.NEW, self._totals(run_id))
+            writer.added = self._totals(run_id)
+        self.plan.renamed += renamed
 
-    def _update(self, run_id: int, wakes_pruned: bool) -> RunReport:
-        connection, offered = self._connection, self._manifest.extent
-        with run_lock(connection, run_id):
-            held = Coverage.of(connection, run_id)
-            if held is None:
-                raise _OvertakenError
-            if held.is_pruned and (offered.is_pruned or not wakes_pruned):
-                return self._report(run_id, Outcome.PRUNED, Counter())
-            if held.covers(offered) or offered.is_pruned:
-                return self._report(run_id, Outcome.UNCHANGED, Counter())
-            if not offered.covers(held):
-                raise _ConflictError("it lacks records that the archive has, or has summaries of")
-            reader = self._checked_reader()
-            ensure_partitions(connection, run_id)
-            with connection.transaction():
-                before = Counter() if held.is_pruned else self._totals(run_id)
-                self._replace_rows(run_id, reader)
-                outcome = Outcome.RESTORED if held.is_pruned else Outcome.EXTENDED
-                return self._report(run_id, outcome, self._totals(run_id) - before)
+    def _wanted_name(self) -> str:
+        """The export's own name, or the one asked for, which for several exports is a prefix."""
+        if (asked := self.plan.options.name) is None:
+            return self._manifest.run
+        return self.plan.folder.run_name or f"{asked}/{self._manifest.run}"[-MAX_NAME_LENGTH:]
+
+    def _update(self, writer: RunWriter) -> None:
+        connection, run_id, offered = self._connection, writer.run_id, self._manifest.extent
+        if (held := Coverage.of(connection, run_id)) is None:
+            raise OvertakenError
+        stays_pruned = held.is_pruned and not writer.options.restore_pruned
+        if stays_pruned or offered.is_pruned or held.covers(offered):
+            return
+        if not offered.covers(held):
+            raise _ConflictError("it lacks records that the archive has, or has summaries of")
+        writer.progress.reading(self._manifest.run)
+        reader = self._checked_reader()
+        ensure_partitions(connection, run_id)
+        with connection.transaction():
+            writer.replaced_totals = self._totals(run_id)
+            self._replace_rows(run_id, reader)
+            writer.added, writer.has_grown = self._totals(run_id), True
 
     def _replace_rows(self, run_id: int, reader: "ExportReader") -> None:
-        """The run keeps its id, name, tags and pin."""
+        """Replaces the run's rows with the export's. It keeps its id, name, tags and pin."""
         connection = self._connection
         delete_rows(connection, run_id, RECORDED_TABLES)
         # Its files may have grown while it was pruned, so the next scan must look at them.
@@ -196,7 +183,6 @@ class _ExportIngest:
         require_parquet()
         from archive.export.parquet.reading import ExportReader
 
-        self._progress.reading(self._manifest.run)
         return ExportReader(self._manifest, self._files)
 
     def _claim_identities(self, run_id: int) -> None:
@@ -207,17 +193,11 @@ class _ExportIngest:
         )
 
     def _fit_in(self, run_id: int) -> None:
-        """A run's series depends on the runs around it, and its analysis may be an older one."""
+        """Redoes the run's series, which depends on the others, and its analysis if it is old."""
         assign_series(self._connection, run_id)
         reanalyse(self._connection, run_id)
 
     def _totals(self, run_id: int) -> Counter[str]:
-        with self._connection.cursor(row_factory=dict_row) as cursor:
-            row = cursor.execute("SELECT * FROM run_totals WHERE run_id = %s", [run_id]).fetchone()
-        if row is None:
+        if (totals := read_totals(self._connection, run_id).get(run_id)) is None:
             raise FormatError("it holds no counts")
-        return Counter({name: count for name, count in row.items() if name != "run_id"})
-
-    def _report(self, run_id: int, outcome: Outcome, added: Counter[str]) -> RunReport:
-        [(name,)] = self._connection.execute("SELECT name FROM runs WHERE run_id = %s", [run_id])
-        return RunReport(run_id, name, outcome, +added)
+        return totals

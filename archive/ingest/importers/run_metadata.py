@@ -1,16 +1,21 @@
-"""The step stats and session metadata of a RunMetadata, as a profile."""
+"""Imports files that are one RunMetadata. archive/formats/run_metadata decodes them."""
 
 from collections.abc import Sequence
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from archive.formats.captures.planes import EARLIEST_UNIX_NS
+from archive.formats.detection import FileFormat
 from archive.formats.protobuf.messages import RunMetadata
+from archive.formats.run_metadata.bare import read_run_metadata
 from archive.formats.run_metadata.lanes import Lane, LaneRole, read_lanes
 from archive.formats.run_metadata.step_stats import UNKNOWN, AllocatorUse, Times, read_traced_step
 from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints
+from archive.ingest.importer import Candidate
+from archive.ingest.importers.message_files import MessageImporter
 from archive.ingest.importers.profiles.catalog import GPU_ROLES, NodeCatalog
 from archive.ingest.importers.profiles.nodes import fitting
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource, Thread, Timings
@@ -18,6 +23,23 @@ from archive.ingest.importers.profiles.sizes import Footprints
 
 # A GPU row that starts further than this from the executors' rows is on another clock.
 _CLOCK_TOLERANCE_NS = 600 * 10**9
+
+
+class RunMetadataImporter(MessageImporter):
+    kind = FileFormat.RUN_METADATA.value
+    description = "RunMetadata"
+
+    def recognise(self, candidate: Candidate) -> bool:
+        return candidate.format is FileFormat.RUN_METADATA
+
+    def parse(self, stream: IO[bytes], size: int) -> RunMetadata | None:
+        return read_run_metadata(stream, size)
+
+    def started_at(self, message: RunMetadata) -> float | None:
+        return run_metadata_start(message)
+
+    def profiles(self, message: bytes, source: ProfileSource, nodes: NodeCatalog) -> list[Profile]:
+        return [read_profile(message, source, nodes)]
 
 
 def run_metadata_start(message: RunMetadata) -> float | None:
@@ -34,6 +56,10 @@ def run_metadata_start(message: RunMetadata) -> float | None:
 
 
 def read_profile(serialised: bytes, source: ProfileSource, catalog: NodeCatalog) -> Profile:
+    """Makes a profile of any RunMetadata that parses. What makes no sense becomes NULL.
+
+    After a FormatError the catalog is as good as before.
+    """
     step = read_traced_step(serialised)
     devices, columns, message = step.devices, step.columns, step.rest
     lanes = read_lanes([device.name for device in devices])

@@ -14,7 +14,8 @@ from archive.formats.run_metadata.step_stats import (
     read_traced_step,
     split_label,
 )
-from archive.ingest.importers.profiles import ProfileWriter
+from archive.ingest.importers.profiles.catalog import NodeCatalog
+from archive.ingest.importers.run_metadata import read_profile
 from tests.support.dumps import framed
 from tests.support.profiles import CPU, GPU, row, source, step_stats
 
@@ -153,7 +154,7 @@ def test_another_encoding_gives_the_same_nodes(respell):
     respelt = [respell(each) for each in rows]
     assert_agrees_with_protobuf(respelt)
     usual, unusual = (
-        ProfileWriter(None, 1).decode(holding(each), source()).timings for each in (rows, respelt)
+        read_profile(holding(each), source(), NodeCatalog()).timings for each in (rows, respelt)
     )
     assert usual.summaries.tolist() == unusual.summaries.tolist()
     assert usual.footprints.ids.tolist() == unusual.footprints.ids.tolist()
@@ -174,7 +175,7 @@ def test_an_altered_row_is_read_as_protobuf_reads_it_or_refused_as_it_refuses():
         except FormatError:
             refused += 1
             with pytest.raises(FormatError):
-                ProfileWriter(None, 1).decode(holding(rows), source())
+                read_profile(holding(rows), source(), NodeCatalog())
         else:
             assert_agrees_with_protobuf(rows)
     assert 50 < refused < 350

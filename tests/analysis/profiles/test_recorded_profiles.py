@@ -4,7 +4,8 @@ from statistics import median
 
 import pytest
 
-from archive.ingest.importers.profiles import capture_start, run_metadata_start
+from archive.formats.captures.planes import capture_start
+from archive.ingest.importers.run_metadata import run_metadata_start
 from tests.support.profiles import read_file
 from tests.support.samples import SAMPLES, expected, public, sample
 

@@ -1,8 +1,9 @@
-"""Groups dump files into sets and sets into runs, and plans the reading of each file."""
+"""Imports debugger dumps: groups their files into sets, and the sets into runs."""
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
@@ -13,19 +14,24 @@ from google.protobuf.message import DecodeError
 from archive.analysis.tensors.steps import assign_steps
 from archive.db.database import Connection
 from archive.db.ids import content_digest, content_id
-from archive.formats.detection import HEAD_BYTES
+from archive.formats.event_files.events import looks_like_debug_metadata
+from archive.formats.limits import HEAD_BYTES
 from archive.formats.protobuf.messages import DebugEvent
 from archive.formats.text import storable
-from archive.formats.tfrecord.framing import Damage, first_record, read_records
-from archive.ingest.importer import Plan, Superseded, Task
+from archive.formats.tfrecord.framing import Damage, Records, first_record, read_records
+from archive.ingest.importer import Candidate, Importer
 from archive.ingest.importers.dumps.executions import ExecutionLoader
 from archive.ingest.importers.dumps.program import ProgramRows
 from archive.ingest.importers.dumps.traces import TraceLoader
+from archive.ingest.plan import HostRun, Input, Plan, Provisional
 from archive.ingest.problems import Problem
-from archive.ingest.registry import DELETED, Claim, Registry
-from archive.ingest.restoring import has_outgrown
-from archive.ingest.scan import DUMP_SUFFIXES, Found
+from archive.ingest.registry import DELETED, Claim
+from archive.ingest.seen_files import ScannedFile
 from archive.ingest.writer import FileKey, Loader, RunWriter, fingerprint
+
+_TRACES = "graph_execution_traces"
+# In the order of loading: each file's records refer to those of the files before it.
+_SUFFIXES = ("metadata", "source_files", "stack_frames", "graphs", "execution", _TRACES)
 
 # TensorFlow writes the metadata record first, so only a copy that is under way can lack it.
 PATIENCE_SECONDS = 3600
@@ -38,13 +44,14 @@ _NO_METADATA = (
 
 @dataclass(frozen=True, slots=True)
 class _FileSet:
+    """The files that one process wrote, by suffix."""
+
     prefix: str
-    files: dict[str, Found]
+    files: dict[str, ScannedFile]
     metadata_digest: bytes
     # Empty if the metadata record is damaged.
     event: Any
-    # The run and identity that it got while its metadata record, now whole, was damaged.
-    provisional: tuple[int, Superseded] | None = None
+    provisional: Provisional | None = None
 
     @property
     def run_id(self) -> bytes:
@@ -69,64 +76,135 @@ def _time_in(name: str) -> float | None:
     return next((float(part) for part in name.split(".") if part.isdecimal()), None)
 
 
-def plan_dumps(
-    connection: Connection, registry: Registry, inputs: Iterable[Found], plan: Plan
-) -> None:
-    by_prefix: dict[tuple[str, str], dict[str, Found]] = defaultdict(dict)
-    for found in inputs:
-        prefix, _, suffix = found.file.name.rpartition(".")
-        by_prefix[found.folder, storable(prefix)][suffix] = found
-    by_run: dict[tuple[str, bytes | str], list[_FileSet]] = defaultdict(list)
-    for (folder, prefix), files in sorted(by_prefix.items()):
-        with plan.trying(lead := _lead_of(files)):
-            if file_set := _read_set(connection, prefix, files):
-                by_run[folder, file_set.run_id or prefix].append(file_set)
-            elif all(found.is_unchanged for found in files.values()):
-                continue  # It was archived before its metadata was removed.
-            elif _is_abandoned(prefix, files):
-                path = lead.file.path
-                plan.problems[path] = (None, [Problem(path, None, "no_metadata", _NO_METADATA)])
-            else:
-                plan.waiting.append(f"{folder}/{prefix}.metadata")
-                plan.awaits_dump |= "metadata" in files and _has_zeros(lead.file.head(HEAD_BYTES))
-    for (folder, _), file_sets in by_run.items():
-        started_at = min(filter(None, (each.started_at for each in file_sets)), default=None)
-        version = storable(file_sets[0].event.debug_metadata.tensorflow_version) or None
-        host_run = min(
-            (each.provisional[0] for each in file_sets if each.provisional), default=None
+def _suffix(scanned: ScannedFile) -> str:
+    return scanned.file.name.rpartition(".")[2]
+
+
+class DumpImporter(Importer[_FileSet]):
+    kind = "dump"
+    description = "debugger dump"
+    name_prefix = "tfdbg_events"
+    missed_by_pruning = "the dump was complete, and lacks the later records"
+    goes_by_names = True
+
+    def recognise(self, candidate: Candidate) -> bool:
+        prefix, _, suffix = candidate.scanned.file.name.rpartition(".")
+        if suffix not in _SUFFIXES:
+            return False
+        if prefix.startswith(self.name_prefix):
+            return True
+        # A set that somebody renamed is known by its metadata record.
+        if (metadata := candidate.siblings.get(f"{prefix}.metadata")) is None:
+            return False
+        return _is_metadata(metadata) if metadata.has_changed else metadata.kind == self.kind
+
+    def set_of(self, file_name: str) -> str:
+        return file_name.rpartition(".")[0]
+
+    def identify(self, files: Sequence[ScannedFile], plan: Plan) -> Iterator[Input[_FileSet]]:
+        by_prefix: dict[tuple[str, str], dict[str, ScannedFile]] = defaultdict(dict)
+        for each in files:
+            by_prefix[each.folder, storable(self.set_of(each.file.name))][_suffix(each)] = each
+        by_run: dict[tuple[str, bytes | str], list[_FileSet]] = defaultdict(list)
+        for (folder, prefix), members in sorted(by_prefix.items()):
+            with plan.failed.trying(_lead_of(members).file.path):
+                if file_set := _read_set(plan.connection, prefix, members):
+                    by_run[folder, file_set.run_id or prefix].append(file_set)
+                # If none has changed, it was archived before its metadata was removed.
+                elif any(each.has_changed for each in members.values()):
+                    _note_unfinished(prefix, members, plan)
+        for (folder, _), file_sets in by_run.items():
+            yield from _claim(folder, file_sets, plan)
+        for (_, prefix), members in by_prefix.items():
+            if any(each.file.size for each in members.values()):
+                plan.failed.assign(_lead_of(members).file.path, _nearest_run(plan, prefix))
+
+    def load(self, inputs: Sequence[Input[_FileSet]], writer: RunWriter) -> None:
+        """Loads all the sets' graphs before any traces, since a worker's refer to the chief's."""
+        set_ids: dict[str, int] = {}
+        for suffix in _SUFFIXES:
+            if suffix == _TRACES:
+                _update_steps(writer)
+            for item in inputs:
+                scanned, file_set = item.scanned, item.content
+                if _suffix(scanned) != suffix or scanned.run_id == writer.run_id:
+                    continue
+                with writer.trying(item.path):
+                    if file_set.prefix not in set_ids:
+                        stored = _stored_set(writer, file_set)
+                        set_ids[file_set.prefix] = stored or _store_set(writer, file_set)
+                    _load_file(scanned, set_ids[file_set.prefix], writer)
+
+    def has_more(self, item: Input[_FileSet], writer: RunWriter) -> bool:
+        file = item.scanned.file
+        # A renamed file is measured against the longest of its kind.
+        [(archived,)] = writer.connection.execute(
+            "SELECT coalesce(max(byte_offset) FILTER (WHERE name = %s), max(byte_offset), 0)"
+            " FROM files WHERE run_id = %s AND kind = %s",
+            [storable(file.name), writer.run_id, _suffix(item.scanned)],
         )
-        claim = Claim([each.identity for each in file_sets], folder, started_at, version, host_run)
-        run_ids = registry.claim(claim)
-        plan.dump_starts.append((started_at or 0, run_ids[0]))
-        for run_id in dict.fromkeys(run_ids):
-            own = [each for each, its in zip(file_sets, run_ids, strict=True) if its == run_id]
-            plan.tasks[run_id] += _RunOfSets(own).tasks(run_id)
-            plan.provisional_runs[run_id] |= {e.provisional[0] for e in own if e.provisional}
-    for (_, prefix), files in by_prefix.items():
-        has_content = any(found.file.size for found in files.values())
-        if has_content and (path := _lead_of(files).file.path) in plan.problems:
-            plan.problems[path] = (_nearest_run(plan, _time_in(prefix)), plan.problems[path][1])
+        if file.size <= archived:
+            return False
+        with file.open() as stream:
+            return any(isinstance(e, Records) for e in read_records(stream, archived, file.size))
 
 
-def _lead_of(files: dict[str, Found]) -> Found:
+def _is_metadata(scanned: ScannedFile) -> bool:
+    try:
+        payload = first_record(scanned.file.head(HEAD_BYTES))
+    except OSError:
+        return False
+    return payload is not None and looks_like_debug_metadata(payload)
+
+
+def _claim(folder: str, file_sets: list[_FileSet], plan: Plan) -> Iterator[Input[_FileSet]]:
+    """Finds the run of the sets that share a tfdbg run id."""
+    started_at = min(filter(None, (each.started_at for each in file_sets)), default=None)
+    version = storable(file_sets[0].event.debug_metadata.tensorflow_version) or None
+    host_run = min((e.provisional.run_id for e in file_sets if e.provisional), default=None)
+    identities = [each.identity for each in file_sets]
+    run_ids = plan.registry.claim(Claim(identities, folder, started_at, version, host_run))
+    plan.hosts.append(HostRun(started_at or 0, run_ids[0]))
+    for suffix in _SUFFIXES:
+        for each, identity, run_id in zip(file_sets, identities, run_ids, strict=True):
+            if suffix in each.files:
+                yield Input(each.files[suffix], run_id, identity, each, each.provisional)
+
+
+def _note_unfinished(prefix: str, files: dict[str, ScannedFile], plan: Plan) -> None:
+    """Notes a set without a whole metadata record: it is awaited, and later a problem."""
+    lead = _lead_of(files)
+    plan.unfinished_starts.append(_time_in(prefix) or lead.file.changed_at() or math.inf)
+    if _is_abandoned(prefix, files):
+        path = lead.file.path
+        plan.failed.add(path, None, [Problem(path, None, "no_metadata", _NO_METADATA)])
+    else:
+        plan.waiting.append(f"{lead.folder}/{prefix}.metadata")
+        plan.awaits_host |= "metadata" in files and _has_zeros(lead.file.head(HEAD_BYTES))
+
+
+def _lead_of(files: dict[str, ScannedFile]) -> ScannedFile:
     """The file that stands for its set in a problem."""
     return files.get("metadata") or files[min(files)]
 
 
-def _is_abandoned(prefix: str, files: dict[str, Found]) -> bool:
-    """In an object store, whose files have no times here, it goes by the start of the dump."""
-    times = [found.file.changed_at() or _time_in(prefix) for found in files.values()]
+def _is_abandoned(prefix: str, files: dict[str, ScannedFile]) -> bool:
+    """Whether the set has lain untouched for long. In an object store, it goes by its start."""
+    times = [scanned.file.changed_at() or _time_in(prefix) for scanned in files.values()]
     return all(at is not None and time.time() - at > PATIENCE_SECONDS for at in times)
 
 
-def _nearest_run(plan: Plan, started_at: float | None) -> int | None:
-    """An unreadable set may be one worker of a run, which must then not pass for whole."""
-    starts = sorted((abs(at - (started_at or at)), run_id) for at, run_id in plan.dump_starts)
-    return next((run_id for _, run_id in starts if run_id != DELETED), None)
+def _nearest_run(plan: Plan, prefix: str) -> int | None:
+    """The run that an unreadable set may be a worker of, and that must not pass for whole."""
+    at = _time_in(prefix)
+    gaps = sorted((abs(host.started_at - at) if at else 0, host.run_id) for host in plan.hosts)
+    return next((run_id for _, run_id in gaps if run_id != DELETED), None)
 
 
-def _read_set(connection: Connection, prefix: str, files: dict[str, Found]) -> _FileSet | None:
-    """None while the metadata record, which identifies the set, is missing or unfinished."""
+def _read_set(
+    connection: Connection, prefix: str, files: dict[str, ScannedFile]
+) -> _FileSet | None:
+    """Reads the metadata record, which identifies the set. None while it is not whole."""
     if "metadata" not in files:
         return None
     file = files["metadata"].file
@@ -161,9 +239,9 @@ def _has_zeros(metadata: bytes) -> bool:
 
 
 def _provisional(
-    connection: Connection, prefix: str, files: dict[str, Found]
-) -> tuple[int, Superseded] | None:
-    if files["metadata"].is_unchanged:
+    connection: Connection, prefix: str, files: dict[str, ScannedFile]
+) -> Provisional | None:
+    if not files["metadata"].has_changed:
         return None
     row = connection.execute(
         "SELECT run_id, metadata_digest FROM file_sets JOIN files USING (run_id, set_id)"
@@ -172,57 +250,34 @@ def _provisional(
         # A prefix that has a time in it tells the set even in a folder that was moved.
         [prefix, storable(files["metadata"].file.path), _time_in(prefix) is not None],
     ).fetchone()
-    return row and (row[0], Superseded(_identity(row[1], b"", prefix)))
+    return Provisional(row[0], _identity(row[1], b"", prefix)) if row else None
 
 
-class _RunOfSets:
-    def __init__(self, file_sets: list[_FileSet]) -> None:
-        self._file_sets = file_sets
-        self._set_ids: dict[str, int] = {}
+def _load_file(scanned: ScannedFile, set_id: int, writer: RunWriter) -> None:
+    suffix = _suffix(scanned)
+    key = FileKey(content_id("dump file", set_id, suffix), suffix, set_id)
+    loaders: dict[str, Callable[[], Loader]] = {
+        "execution": partial(ExecutionLoader, writer, key),
+        _TRACES: partial(TraceLoader, writer, key),
+    }
+    program = partial(ProgramRows, writer.connection, writer.run_id, key)
+    writer.add_records(key, scanned.file, loaders.get(suffix, program))
 
-    def tasks(self, run_id: int) -> list[Task]:
-        """All the sets' graphs come before any traces, since a worker's refer to the chief's."""
-        tasks = []
-        for suffix in DUMP_SUFFIXES:
-            if suffix == "graph_execution_traces":
-                tasks.append(Task((), _restep))
-            for file_set in self._file_sets:
-                if found := file_set.files.get(suffix):
-                    read = partial(self._read_file, file_set, suffix)
-                    earlier_run, superseded = file_set.provisional or (None, None)
-                    supersedes = superseded if earlier_run == run_id else None
-                    tasks.append(Task((found,), read, has_outgrown, supersedes))
-        return tasks
 
-    def _read_file(self, file_set: _FileSet, suffix: str, writer: RunWriter) -> None:
-        found = file_set.files[suffix]
-        if found.is_unchanged and found.run_id == writer.run_id:
-            return
-        if file_set.prefix not in self._set_ids:
-            self._set_ids[file_set.prefix] = self._stored_set(writer, file_set) or _store_set(
-                writer, file_set
-            )
-        set_id = self._set_ids[file_set.prefix]
-        key = FileKey(content_id("dump file", set_id, suffix), suffix, set_id)
-        loaders: dict[str, Callable[[], Loader]] = {
-            "execution": lambda: ExecutionLoader(writer, key),
-            "graph_execution_traces": lambda: TraceLoader(writer, key),
-        }
-        program = partial(ProgramRows, writer.connection, writer.run_id, key)
-        writer.add_records(key, found.file, loaders.get(suffix, program))
+def _stored_set(writer: RunWriter, file_set: _FileSet) -> int | None:
+    """Finds the set's id, if it is stored.
 
-    def _stored_set(self, writer: RunWriter, file_set: _FileSet) -> int | None:
-        """Workers that start in one second have equal metadata, so the prefix must match too,
-        unless the content shows that this is a stored set under another name."""
-        stored = writer.connection.execute(
-            "SELECT prefix, set_id FROM file_sets WHERE run_id = %s AND metadata_digest = %s",
-            [writer.run_id, file_set.metadata_digest],
-        )
-        set_ids: dict[str, int] = dict(stored.fetchall())
-        if file_set.prefix in set_ids:
-            return set_ids[file_set.prefix]
-        renamed = (each for each in set_ids.values() if _continues(writer, each, file_set))
-        return next(renamed, None)
+    Workers that start in one second have equal metadata, so the prefix must match too, unless
+    the content shows that this is a stored set under another name.
+    """
+    stored = writer.connection.execute(
+        "SELECT prefix, set_id FROM file_sets WHERE run_id = %s AND metadata_digest = %s",
+        [writer.run_id, file_set.metadata_digest],
+    )
+    set_ids: dict[str, int] = dict(stored.fetchall())
+    if file_set.prefix in set_ids:
+        return set_ids[file_set.prefix]
+    return next((each for each in set_ids.values() if _continues(writer, each, file_set)), None)
 
 
 def _continues(writer: RunWriter, set_id: int, file_set: _FileSet) -> bool:
@@ -232,8 +287,8 @@ def _continues(writer: RunWriter, set_id: int, file_set: _FileSet) -> bool:
         [writer.run_id, set_id],
     )
     for suffix, length, expected in archived.fetchall():
-        if found := file_set.files.get(suffix):
-            with found.file.open() as stream:
+        if scanned := file_set.files.get(suffix):
+            with scanned.file.open() as stream:
                 if fingerprint(stream, length) == expected:
                     return True
     return False
@@ -256,8 +311,8 @@ def _store_set(writer: RunWriter, file_set: _FileSet) -> int:
     return set_id
 
 
-def _restep(writer: RunWriter) -> None:
-    """Traces take their steps from the calls, so those are put right first."""
+def _update_steps(writer: RunWriter) -> None:
+    """Puts the steps of the calls right, since traces take theirs from them."""
     unanalysed = "SELECT FROM runs WHERE run_id = %s AND NOT is_settled"
     if writer.connection.execute(unanalysed, [writer.run_id]).rowcount:
         assign_steps(writer.connection, writer.run_id)

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from archive.db.ids import content_id
+from archive.files.listing import InputFile
 from archive.formats.protobuf.messages import RunMetadata
 from archive.formats.run_metadata.lanes import RowKind
 from archive.formats.run_metadata.step_stats import UNKNOWN, Times
+from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints
 from archive.ingest.importers.profiles.nodes import (
     COUNTED_KINDS,
@@ -21,6 +23,7 @@ from archive.ingest.importers.profiles.nodes import (
     TimedNode,
 )
 from archive.ingest.importers.profiles.sizes import Footprints
+from archive.ingest.writer import FileKey
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,15 @@ class ProfileSource:
     # The record's position in its file; 0 for a bare file.
     seq: int
     carrier: str
-    tag: str | None
-    event_step: int | None
-    wall_time: float | None
+    tag: str | None = None
+    event_step: int | None = None
+    wall_time: float | None = None
+
+    @classmethod
+    def of_file(cls, key: FileKey, file: InputFile) -> Self:
+        """The source of a file that is one message."""
+        profile_id = content_id("profile", key.file_id)
+        return cls(profile_id, key.file_id, storable(file.name), 0, key.kind)
 
 
 class Thread(NamedTuple):

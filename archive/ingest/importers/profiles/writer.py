@@ -12,30 +12,25 @@ from archive.db.database import Connection
 from archive.db.ids import device_id
 from archive.db.tables import profiles as tables
 from archive.db.tables.runs import devices
-from archive.formats.protobuf.messages import XSpace
 from archive.formats.run_metadata.lanes import RowKind
 from archive.formats.run_metadata.step_stats import UNKNOWN
 from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints
-from archive.ingest.importers.captures import read_profiles
 from archive.ingest.importers.profiles.batch import RowBatch, stored_ids
-from archive.ingest.importers.profiles.catalog import NodeCatalog
 from archive.ingest.importers.profiles.costs import CostReader
 from archive.ingest.importers.profiles.graphs import GraphReader
-from archive.ingest.importers.profiles.profile import Profile, ProfileSource, Timings
-from archive.ingest.importers.run_metadata import read_profile
+from archive.ingest.importers.profiles.profile import Profile, Timings
 
 
 class ProfileWriter:
-    """It remembers what it has written, so throw it away if a transaction fails.
+    """Buffers profiles and writes those that the run lacks.
 
-    A profile that the run already has is passed over.
+    It remembers what it has written, so throw it away if a transaction fails.
     """
 
     def __init__(self, connection: Connection, run_id: int) -> None:
         self._connection = connection
         self._run_id = run_id
-        self._nodes = NodeCatalog()
         self._graphs = GraphReader()
         self._costs = CostReader()
         self._batch = RowBatch()
@@ -46,23 +41,8 @@ class ProfileWriter:
     def pending_rows(self) -> int:
         return self._batch.row_count + self._timing_rows
 
-    def decode(self, run_metadata: bytes, source: ProfileSource) -> Profile:
-        """Takes any RunMetadata that parses, an empty one too. What makes no sense becomes NULL.
-
-        After a FormatError the writer is as good as before.
-        """
-        return read_profile(run_metadata, source, self._nodes)
-
-    def add_run_metadata(self, serialised: bytes, source: ProfileSource) -> None:
-        self._add(self.decode(serialised, source))
-
-    def add_capture(self, serialised: bytes, source: ProfileSource) -> None:
-        """Adds a profile for each step of one host's capture."""
-        for profile in read_profiles(XSpace.FromString(serialised), source):
-            self._add(profile)
-
     def flush(self) -> Counter[str]:
-        """Call it in a transaction that holds the run's lock. Returns what to add to its totals."""
+        """Writes in the open transaction, under the run's lock. Returns what to add to totals."""
         if not self._timings:
             return Counter()
         stored = stored_ids(self._connection, tables.profiles, self._run_id, self._timings)
@@ -80,7 +60,7 @@ class ProfileWriter:
             is_full = False
             with copy_columns(self._connection, tables.node_stats) as copy:
                 for profile in profiles:
-                    self._add(profile)
+                    self.add(profile)
                     counts += self._send_timings(copy)
                     if is_full := self.pending_rows > max_pending_rows:
                         break
@@ -98,7 +78,7 @@ class ProfileWriter:
         self._batch.write(self._connection, self._run_id)
         self._batch = RowBatch()
 
-    def _add(self, profile: Profile) -> None:
+    def add(self, profile: Profile) -> None:
         profile_id, timings = profile.source.profile_id, profile.timings
         if profile_id in self._timings:
             return
