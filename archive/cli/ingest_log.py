@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Hashable
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Self
 
@@ -14,7 +15,7 @@ from archive.cli.output import notice
 from archive.db.rows import Rows
 from archive.errors import ArchiveError
 from archive.ingest import messages
-from archive.ingest.messages import Event
+from archive.ingest.messages import Event, Level
 from archive.ingest.progress import Progress
 from archive.ingest.report import IngestReport, RunReport
 
@@ -30,7 +31,7 @@ class IngestLog(Progress):
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        """The last word is an event too, so that a reader of JSON meets nothing else."""
+        """Logs a failure as an event too, so that a reader of JSON meets nothing else."""
         if isinstance(error, ArchiveError):
             self.failed(error)
             raise typer.Exit(error.exit_code)
@@ -54,30 +55,31 @@ class IngestLog(Progress):
     def retrying(self, reason: str) -> None:
         # One outage is one line, however its symptoms vary.
         if not self._failures:
-            self.write(Event("warning", "retrying", reason))
+            self.write(Event(Level.WARNING, "retrying", reason))
             self._failures.add("retrying")
 
     def failed(self, error: Exception) -> None:
         if (message := str(error)) not in self._failures:
-            self.write(Event("error", "failed", message))
+            self.write(Event(Level.ERROR, "failed", message))
             self._failures.add(message)
 
     def reported(self, report: IngestReport, caveats: Rows) -> None:
-        """Leaves out what an earlier report has said."""
+        """Logs what is in the report, but for what an earlier one has said."""
         if self._failures:
-            self.write(Event("info", "recovered", "Ingesting works again."))
+            self.write(messages.RECOVERED)
             self._failures.clear()
         self.write(*map(messages.of_problem, report.problems))
         fresh = [row for row in caveats if self._is_news((row["run_id"], row["kind"]))]
         self.write(*messages.of_caveats(fresh))
-        omissions = IngestReport(
-            waiting=[each for each in report.waiting if self._is_news(("waiting", each))],
+        omissions = replace(
+            report,
+            awaited={
+                path: why for path, why in report.awaited.items() if self._is_news((why, path))
+            },
             deleted=[each for each in report.deleted if self._is_news(("deleted", each))],
-            packed=report.packed,
-            renamed=report.renamed,
-            copies=[each for each in report.copies if self._is_news(each)],
+            copies=list(filter(self._is_news, report.copies)),
             unmatched=[each for each in report.unmatched if self._is_news(("unmatched", each))],
-            unapplied=[each for each in report.unapplied if self._is_news(each)],
+            unapplied=list(filter(self._is_news, report.unapplied)),
         )
         self.write(*messages.of_omissions(omissions))
 
@@ -89,7 +91,7 @@ class IngestLog(Progress):
         self.reported(report, caveats)
         # A path can lose its input more than once, as a mount comes and goes.
         news = [sentence for sentence in report.not_found if sentence not in self._not_found]
-        self.write(*(Event("info", "waiting", sentence) for sentence in news))
+        self.write(*(Event(Level.INFO, "waiting", sentence) for sentence in news))
         self._not_found = report.not_found
         if self._is_news("summary"):
             self.summarised(report, database)

@@ -1,8 +1,9 @@
 """How an ingest looks on the screen, while it runs and when it is done."""
 
 import sys
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from archive import Archive, UnavailableError, text
 from archive.cli.output import notice, say
@@ -13,6 +14,9 @@ from archive.ingest.progress import Progress
 from archive.ingest.report import IngestReport, RunReport
 from archive.text.record_counts import NOUNS
 
+if TYPE_CHECKING:
+    import rich.progress
+
 _MOST_LISTED = 20
 
 
@@ -21,12 +25,38 @@ class _Notices(Progress):
         notice(f"retrying: {reason}")
 
 
-def progress_on_terminal() -> AbstractContextManager[Progress]:
-    if not sys.stderr.isatty():
-        return nullcontext(_Notices())
-    from archive.cli.progress_bar import progress_bar  # Rich is slow to import.
+class _ProgressBar(_Notices):
+    def __init__(self, display: "rich.progress.Progress") -> None:
+        self._display = display
+        self._task = display.add_task("Looking for input", total=None)
 
-    return progress_bar()
+    def scanned(self, total_bytes: int) -> None:
+        self._display.update(self._task, total=total_bytes, description="Reading")
+
+    def reading(self, run: str) -> None:
+        self._display.update(self._task, description=text.inert(run))
+
+    def advanced(self, byte_count: int) -> None:
+        self._display.advance(self._task, byte_count)
+
+
+@contextmanager
+def progress_on_terminal() -> Iterator[Progress]:
+    """Shows a progress bar if stderr is a terminal, and otherwise only retries."""
+    if not sys.stderr.isatty():
+        yield _Notices()
+        return
+    from rich import console, progress  # Rich is slow to import.
+
+    with progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+    ) as display:
+        yield _ProgressBar(display)
 
 
 def run_rows(runs: Iterable[RunReport]) -> Rows:
@@ -39,7 +69,7 @@ def run_rows(runs: Iterable[RunReport]) -> Rows:
 
 
 def new_caveats(archive: Archive, report: IngestReport) -> Rows:
-    """An outage now must not spoil a finished ingest: they stay in the view run_caveats."""
+    """The caveats of the runs that changed. An outage now must not spoil a finished ingest."""
     if changed := [run.run_id for run in report.runs if run.has_changed]:
         # Closes the connection, which a watcher would otherwise leave idle for days.
         with suppress(UnavailableError), archive:
@@ -60,7 +90,7 @@ def print_findings(report: IngestReport, caveats: Rows) -> None:
     """Problems, gaps and what was left alone. These are notices, so they go to stderr."""
     _notify(map(messages.of_problem, report.problems[:_MOST_LISTED]))
     if (unlisted := len(report.problems) - _MOST_LISTED) > 0:
-        notice(f"{text.plural(unlisted, 'more problem')} in the view ingest_problems.")
+        notice(messages.of_unlisted_problems(unlisted))
     _notify(messages.of_known_problems(report))
     _notify(messages.of_caveats(caveats))
     _notify(messages.of_omissions(report))

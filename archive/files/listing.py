@@ -39,7 +39,7 @@ class InputFile:
         return Path(self.path).stat().st_ctime
 
     def open(self) -> IO[bytes]:
-        """Refuses a file that is shorter than it was listed, as on a mount that lags behind."""
+        """Opens it, unless it is shorter than it was listed, as on a mount that lags behind."""
         stream = Path(self.path).open("rb")  # noqa: SIM115 - the caller closes it
         if (size := os.fstat(stream.fileno()).st_size) < self.size:
             stream.close()
@@ -56,8 +56,8 @@ class _InputObject(InputFile):
     """One version of an object. Once replaced, it counts as not found."""
 
     version: str
-    # Others of its listing. If they are denied too, the credentials are at fault.
-    witnesses: tuple[StoredObject, ...] = field(compare=False)
+    # A few others of its listing. If they are denied too, the credentials are at fault.
+    probes: tuple[StoredObject, ...] = field(compare=False)
 
     def changed_at(self) -> None:
         return None
@@ -73,9 +73,9 @@ class _InputObject(InputFile):
         try:
             return store.read(StoredObject(self.path, self.size, self.version), start, end)
         except PermissionError as error:
-            for witness in self.witnesses:
+            for probe in self.probes:
                 with suppress(OSError):
-                    store.read(witness, 0, 1)
+                    store.read(probe, 0, 1)
                     break
             else:
                 raise unavailable(self.path, error) from None
@@ -120,7 +120,7 @@ def walk(root: str) -> Iterator[Folder | Unlisted]:
 
 
 def _walk_objects(root: str) -> Iterator[Folder]:
-    """One flat listing, which costs a request for a thousand objects however deep they lie."""
+    """Lists them flat, which costs a request for a thousand objects however deep they lie."""
     store, url = store_at(root), root.rstrip("/")
     objects = store.objects_under(url)
     if not objects:
@@ -131,13 +131,13 @@ def _walk_objects(root: str) -> Iterator[Folder]:
         objects = store.objects_in(url)
     objects.sort(key=lambda each: each.url)
     filled = [each for each in objects if each.size]
-    witnesses = tuple(dict.fromkeys([*filled[:: len(filled) // 3 + 1], *filled[-1:]]))
+    probes = tuple(dict.fromkeys([*filled[:: len(filled) // 3 + 1], *filled[-1:]]))
     folders: dict[str, list[InputFile]] = defaultdict(list, {url: []})
     for each in objects:
         if each.url != url:
             # In Google's zonal buckets, an object grows without getting a new version.
             stamp = f"{each.size}:{each.version}"
-            file = _InputObject(each.url, each.size, stamp, each.version, witnesses)
+            file = _InputObject(each.url, each.size, stamp, each.version, probes)
             folders[each.url.rpartition("/")[0]].append(file)
     for path, files in folders.items():
         yield Folder(path, tuple(files), only)

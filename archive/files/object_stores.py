@@ -48,7 +48,7 @@ def is_url(location: str) -> bool:
 
 
 def store_at(url: str) -> "ObjectStore":
-    """Checks the URL. A refusal does not repeat it, since it may hold a secret."""
+    """The store of a URL that the user gave. An error omits the URL, which may hold a secret."""
     match = _URL.fullmatch(url)
     if match is None or match["scheme"] not in _STORES:
         scheme = url.partition(":")[0]
@@ -62,12 +62,12 @@ def store_at(url: str) -> "ObjectStore":
 
 
 def store_of(url: str) -> "ObjectStore":
-    """For a URL that came from a listing."""
+    """The store of a URL that came from a listing, and so needs no checking."""
     return _store(url.partition(":")[0], os.getpid())
 
 
 def forget_stores() -> None:
-    """The next request looks its credentials and endpoint up anew."""
+    """Drops the clients, so that the next request looks up its credentials and endpoint anew."""
     _store.cache_clear()
 
 
@@ -98,14 +98,14 @@ class ObjectStore(ABC):
             raise unavailable(f"{scheme}://", error) from None
 
     def objects_under(self, url: str) -> list[StoredObject]:
-        """At any depth; for an object's own URL, that object. Empty if there is no such bucket."""
+        """Lists the objects at any depth, or the one at the URL. Empty without such a bucket."""
         return self._list(self.files.find, url)
 
     def objects_in(self, url: str) -> list[StoredObject]:
         return self._list(self.files.ls, url)
 
     def read(self, stored: StoredObject, start: int, end: int) -> bytes:
-        """Bytes of exactly the listed version.
+        """Reads bytes of exactly the listed version.
 
         Raises UnavailableError for the store's failures, and OSError for the object's. A
         PermissionError can be either.
@@ -153,7 +153,7 @@ class _S3(ObjectStore):
                 time.sleep(wait)
 
     async def _request(self, path: str, version: str, start: int, end: int) -> Any:
-        """s3fs's own files would ask for the current version first, and read that one."""
+        """Asks for a range of one version. s3fs's own files would read the current one."""
         bucket, _, key = path.partition("/")
         try:
             return await self.files._call_s3(
@@ -213,7 +213,7 @@ def _without_scheme(url: str) -> str:
 
 @contextmanager
 def _outages(url: str, passing: tuple[type[Exception], ...]) -> Iterator[None]:
-    """Each library under fsspec has errors of its own, with no common base."""
+    """Turns all other errors into outages, since those under fsspec have no common base."""
     try:
         yield
     except Exception as error:
@@ -223,7 +223,7 @@ def _outages(url: str, passing: tuple[type[Exception], ...]) -> Iterator[None]:
 
 
 def unavailable(url: str, error: Exception) -> UnavailableError:
-    """Also drops the clients, so that a long-lived process picks up renewed credentials."""
+    """Makes the error for an outage, and drops the clients so that new credentials are used."""
     forget_stores()
     cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
     for variable in _SECRET_VARIABLES:

@@ -26,7 +26,7 @@ class _Window:
 
 
 class RangedStream(RawIOBase):
-    """Asks for more at a time the longer reading goes on in one place."""
+    """Reads through a few cached windows, which grow as reading goes on in one place."""
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
         self._fetch = fetch

@@ -91,7 +91,7 @@ class _FolderIngest:
             self._problems += plan.failed.record(self._connection)
             self._mark_as_seen(plan.passed_over, None)
         return FolderReport(
-            self._runs, self._problems, plan.waiting, plan.renamed, self._has_deleted_run
+            self._runs, self._problems, plan.awaited, plan.renamed, self._has_deleted_run
         )
 
     def _give_name(self) -> None:

@@ -1,37 +1,61 @@
-"""The words for what happens in an ingest, which its summary and its log share."""
+"""The sentences of an ingest, which its summary and its log share."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from enum import StrEnum
 
 from archive import text
 from archive.db.rows import Row
+from archive.files.redaction import logged_path
 from archive.formats.text import storable
 from archive.ingest.problems import Problem
 from archive.ingest.report import IngestReport, Outcome, RunReport, Unapplied
 from archive.text import record_counts
 
 
+class Level(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
 @dataclass(frozen=True, slots=True)
 class Event:
-    level: str
+    """One thing to tell the user."""
+
+    level: Level
     name: str
     message: str
     # For a program that reads the log.
     facts: Mapping[str, object] = field(default_factory=dict)
 
 
+RECOVERED = Event(Level.INFO, "recovered", "Ingesting works again.")
+STOPPED = Event(Level.INFO, "stopped", "The next ingest carries on from here.")
+
+
+def of_watching(paths: Iterable[str], seconds: float) -> Event:
+    return Event(
+        Level.INFO, "watching", f"{', '.join(map(logged_path, paths))}, every {seconds:g} s."
+    )
+
+
 def of_run(run: RunReport) -> Event:
     added = {kind: run.added[kind] for kind in record_counts.NOUNS if kind in run.added}
     gains = record_counts.counts(added)
     facts = {"run": run.run, "run_id": run.run_id, **added}
-    return Event("info", run.outcome.value, f"{run.run}: {gains}" if gains else run.run, facts)
+    return Event(Level.INFO, run.outcome.value, f"{run.run}: {gains}" if gains else run.run, facts)
 
 
 def of_problem(problem: Problem) -> Event:
     place = "" if problem.byte_offset is None else f" at byte {problem.byte_offset:,}"
     facts = asdict(problem) | {"file": storable(problem.file), "detail": storable(problem.detail)}
-    return Event("warning", "problem", f"{facts['file']}{place}: {facts['detail']}", facts)
+    return Event(Level.WARNING, "problem", f"{facts['file']}{place}: {facts['detail']}", facts)
+
+
+def of_unlisted_problems(count: int) -> str:
+    return f"{text.plural(count, 'more problem')} in the view ingest_problems."
 
 
 def of_totals(report: IngestReport, database: str) -> Event:
@@ -41,13 +65,13 @@ def of_totals(report: IngestReport, database: str) -> Event:
         tally.append(f"{text.plural(damaged, 'file')} with problems")
     facts = {f"{outcome.value}_runs": outcomes[outcome] for outcome in Outcome}
     facts |= {"new_problems": len(report.problems), "known_problems": report.known_problems}
-    return Event("info", "done", f"{', '.join(tally) or 'No runs'}, in {database}.", facts)
+    return Event(Level.INFO, "done", f"{', '.join(tally) or 'No runs'}, in {database}.", facts)
 
 
 def of_known_problems(report: IngestReport) -> Iterator[Event]:
     if count := report.known_problems:
         message = f"{text.plural(count, 'problem')} reported earlier; see the view ingest_problems."
-        yield Event("warning", "known", message, {"known_problems": count})
+        yield Event(Level.WARNING, "known", message, {"known_problems": count})
 
 
 def of_caveats(caveats: Iterable[Row]) -> Iterator[Event]:
@@ -57,33 +81,34 @@ def of_caveats(caveats: Iterable[Row]) -> Iterator[Event]:
             runs_by_gap[caveat["kind"], caveat["detail"], caveat["remedy"]].append(caveat["run"])
     for (kind, detail, remedy), runs in runs_by_gap.items():
         message = f"{_some(runs)}: {detail} {remedy or ''}".rstrip()
-        yield Event("info", "note", message, {"kind": kind, "runs": runs})
+        yield Event(Level.INFO, "note", message, {"kind": kind, "runs": runs})
 
 
 def of_omissions(report: IngestReport) -> Iterator[Event]:
     """What was renamed or left alone, and what was asked for in vain."""
     for renamed in report.renamed:
-        yield Event("info", "renamed", str(renamed), asdict(renamed))
-    if report.waiting:
-        message = f"a dump needs its metadata record, not yet in {_some(report.waiting)}."
-        yield Event("info", "waiting", message)
+        yield Event(Level.INFO, "renamed", str(renamed), asdict(renamed))
+    for why, paths in _keys_by_value(report.awaited).items():
+        yield Event(Level.INFO, "waiting", f"{why}, not yet in {_some(paths)}.")
     if report.deleted:
         message = f"deleted runs in {_some(report.deleted)}; --restore brings them back."
-        yield Event("info", "skipped", message)
-    if report.packed:
-        message = f"compressed dump files in {_some(report.packed)}; unpack them first."
-        yield Event("warning", "skipped", message)
+        yield Event(Level.INFO, "skipped", message)
+    for kind, folders in _keys_by_value(report.packed).items():
+        message = f"compressed {kind} files in {_some(folders)}; unpack them first."
+        yield Event(Level.WARNING, "skipped", message)
     if report.copies:
         places = _some([f"{each.folder} (as {each.run})" for each in report.copies])
-        yield Event("info", "copy", f"archived already, from another path: {places}.")
+        yield Event(Level.INFO, "copy", f"archived already, from another path: {places}.")
     if report.unmatched:
-        yield Event("warning", "untagged", f"--path-tags does not match {_some(report.unmatched)}.")
+        yield Event(
+            Level.WARNING, "untagged", f"--path-tags does not match {_some(report.unmatched)}."
+        )
     by_key = defaultdict(list)
     for each in report.unapplied:
         by_key[each.key].append(each)
     for key, cases in by_key.items():
         message = _unapplied_name(cases) if key is None else _unapplied_tag(key, cases)
-        yield Event("warning", "kept", message)
+        yield Event(Level.WARNING, "kept", message)
 
 
 def _unapplied_name(cases: Sequence[Unapplied]) -> str:
@@ -97,6 +122,13 @@ def _unapplied_name(cases: Sequence[Unapplied]) -> str:
 def _unapplied_tag(key: str, cases: Sequence[Unapplied]) -> str:
     runs = _some([f"{each.run} (has {each.kept!r}, not {each.wanted!r})" for each in cases])
     return f"the tag {key!r} was not applied to {runs}. `tfarchive tag` changes it."
+
+
+def _keys_by_value(pairs: Mapping[str, str]) -> dict[str, list[str]]:
+    return {
+        value: [key for key in pairs if pairs[key] == value]
+        for value in dict.fromkeys(pairs.values())
+    }
 
 
 def _some(names: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Whether ingestion is doing its job."""
+"""Reads the log of ingests, and judges whether ingesting works."""
 
 import os
 import socket
@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
 
+from archive import text
 from archive.db.client import Client
 from archive.db.rows import Row, Rows
 from archive.files.redaction import logged_path
 from archive.formats.text import storable
+from archive.text.lines import Line, labelled
 
 _LOG = "SELECT * FROM ingest_log WHERE (%(path)s::text IS NULL OR %(path)s = ANY(paths))"
 
@@ -77,22 +79,44 @@ class IngestStatus:
         }
         return Rows.of_one(values)
 
+    def lines(self) -> list[Line]:
+        """The report that `tfarchive status` prints."""
+        last, age, known = self.last, self.age, self.known_problems
+        damage = f"{text.plural(known, 'problem')} in ingest_problems"
+        return [
+            *labelled("status", [self.verdict.value, *self.reasons]),
+            *labelled("last ingest", _describe(last) if last else []),
+            *labelled("completed", [] if age is None else [f"{text.age(age)} ago"]),
+            *labelled("running", map(_when_and_where, self.running)),
+            *labelled("damage", [damage] if known else []),
+        ]
 
-def list_ingests(
-    db: Client, path: str | os.PathLike[str] | None = None, *, limit: int | None = None
-) -> Rows:
-    """The log of ingests, newest first; with a path, of those that were given it."""
+
+def _when_and_where(ingest: Row) -> str:
+    start = text.moment(ingest["started_at"])
+    return f"started {start} UTC on {ingest['host']}: {', '.join(ingest['paths'])}"
+
+
+def _describe(ingest: Row) -> list[str | None]:
+    facts = [f"{ingest['outcome']}, {_when_and_where(ingest)}", ingest["detail"]]
+    if ingest["new_runs"] is not None:
+        runs = (f"{ingest[f'{kind}_runs']:,} {kind}" for kind in ("new", "extended", "unchanged"))
+        facts.append(f"runs: {', '.join(runs)}; {text.plural(ingest['records'], 'record')} added")
+    if ingest["repeats"] > 1:
+        since = text.moment(ingest["first_started_at"])
+        facts.append(f"the same {ingest['repeats']:,} times in a row, since {since} UTC")
+    return facts
+
+
+def list_ingests(db: Client, path: str | os.PathLike[str] | None, *, limit: int | None) -> Rows:
+    """The log of ingests, newest first."""
     return db.query(f"{_LOG} ORDER BY ingest_id DESC", _where(path), limit)
 
 
 def ingest_status(
-    db: Client,
-    path: str | os.PathLike[str] | None = None,
-    *,
-    max_age: timedelta | None = None,
-    strict: bool = False,
+    db: Client, path: str | os.PathLike[str] | None, *, max_age: timedelta | None, strict: bool
 ) -> IngestStatus:
-    """Judges the last ingest. `strict` also minds old damage and a watcher without input."""
+    """Judges the last ingest."""
     where = _where(path)
     last, running = _last_and_running(db, where)
     age = db.value(

@@ -114,8 +114,8 @@ class Plan:
     # Files that add nothing, and need not be opened again until they change.
     passed_over: list[ScannedFile] = field(default_factory=list)
     failed: FailedFiles = field(default_factory=FailedFiles)
-    # Paths that must arrive before some file can be identified.
-    waiting: list[str] = field(default_factory=list)
+    # Paths that must arrive before some file can be identified, each with a phrase that says why.
+    awaited: dict[str, str] = field(default_factory=dict)
     # When each run started that has files here, but too few to be archived. In Unix seconds.
     unfinished_starts: list[float] = field(default_factory=list)
     renamed: list[Renamed] = field(default_factory=list)

@@ -57,7 +57,7 @@ class FolderReport:
 
     runs: list[RunReport]
     problems: list[Problem]
-    waiting: list[str]
+    awaited: dict[str, str]
     renamed: list[Renamed]
     has_deleted_run: bool
 
@@ -71,13 +71,14 @@ class IngestReport:
     problems: list[Problem] = field(default_factory=list)
     # How much more trouble the view ingest_problems lists for these paths and their runs.
     known_problems: int = 0
-    # Metadata files that are missing or unfinished, without which a dump cannot be identified.
-    waiting: list[str] = field(default_factory=list)
+    # Paths that must arrive before some input can be identified, each with the reason.
+    awaited: dict[str, str] = field(default_factory=dict)
     # Log folders with files of a run that the user deleted.
     deleted: list[str] = field(default_factory=list)
-    # Copied or moved runs, and folders of compressed dump files, when they are first met.
+    # Copied or moved runs, when they are first met.
     copies: list[Copy] = field(default_factory=list)
-    packed: list[str] = field(default_factory=list)
+    # Folders with newly met input that somebody compressed, each with its kind.
+    packed: dict[str, str] = field(default_factory=dict)
     # Given paths that held nothing to ingest, each with the reason.
     barren_paths: dict[str, str] = field(default_factory=dict)
     # Earlier runs that gave up the name that was asked for.
@@ -92,6 +93,10 @@ class IngestReport:
         for run in self.runs:
             total.update(run.added)
         return total
+
+    @property
+    def waiting(self) -> list[str]:
+        return list(self.awaited)
 
     @property
     def outcomes(self) -> Counter[Outcome]:

@@ -73,7 +73,7 @@ def build_report(connection: Connection, work: Work) -> IngestReport:
         runs=runs,
         problems=met + not_met(unreported),
         known_problems=len(not_met(known)),
-        waiting=[path for part in read for path in part.waiting],
+        awaited={path: why for part in read for path, why in part.awaited.items()},
         deleted=sorted(deleted),
         copies=list(_copies(work, by_folder, stored)),
         packed=work.scan.packed,

@@ -57,8 +57,8 @@ class Scan:
     # The log folders, and then the whole runs.
     folders: list[LogFolder]
     new_problems: list[Problem]
-    # Folders with newly met input that somebody compressed.
-    packed: list[str]
+    # Folders with newly met input that somebody compressed, each with its kind.
+    packed: dict[str, str]
 
 
 def scan(connection: Connection, paths: Sequence[str], options: IngestOptions) -> Scan:
@@ -83,8 +83,13 @@ def scan(connection: Connection, paths: Sequence[str], options: IngestOptions) -
         review_problems(connection, entries)
         for problem in sorter.problems:
             new_problems += record_problems(connection, None, path_source(problem.file), [problem])
-    packed = {each.folder for each in sorter.foreign.values() if _is_packed_input(each.file)}
-    return Scan(given, sorter.folders(options), new_problems, sorted(packed))
+    packed = {
+        each.folder: importer.kind
+        for _, each in sorted(sorter.foreign.items())
+        for importer in (IMPORTERS if _is_packed(each.file) else ())
+        if importer.name_prefix and each.file.name.startswith(importer.name_prefix)
+    }
+    return Scan(given, sorter.folders(options), new_problems, packed)
 
 
 def _list(path: str) -> Listing | UnlistableError:
@@ -102,11 +107,6 @@ def _finished(folder: Folder) -> Folder:
 
 def _is_packed(file: InputFile) -> bool:
     return file.name.lower().endswith(_PACKED_SUFFIXES)
-
-
-def _is_packed_input(file: InputFile) -> bool:
-    prefixes = tuple(each.name_prefix for each in IMPORTERS if each.name_prefix)
-    return _is_packed(file) and file.name.startswith(prefixes)
 
 
 def _is_tag_file(name: str) -> bool:

@@ -260,9 +260,9 @@ _ADVANCE_CHECKPOINT = (
 
 def read_totals(connection: Connection, run_id: int | None = None) -> dict[int, Counter[str]]:
     """The row of run_totals of one run, or of each."""
-    query = "SELECT * FROM run_totals WHERE %(run)s::int IS NULL OR run_id = %(run)s"
+    where = "" if run_id is None else "WHERE run_id = %(run)s"
     with connection.cursor(row_factory=dict_row) as cursor:
-        rows = cursor.execute(query, {"run": run_id}, prepare=False)
+        rows = cursor.execute(f"SELECT * FROM run_totals {where}", {"run": run_id})
         return {row.pop("run_id"): Counter(row) for row in rows}
 
 

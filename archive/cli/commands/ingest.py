@@ -12,7 +12,6 @@ from archive.cli.commands import Section
 from archive.cli.output import Format, print_rows
 from archive.cli.stopping import until_stopped
 from archive.errors import ExitCode, UsageError
-from archive.files.redaction import logged_path
 
 if TYPE_CHECKING:
     from archive.ingest.entry_points import IngestChoices
@@ -188,14 +187,13 @@ def _watch(
 ) -> None:
     from archive.cli import ingest_output
     from archive.cli.ingest_log import IngestLog
-    from archive.ingest.messages import Event
+    from archive.ingest import messages
 
     if format is Format.CSV:
         raise UsageError("--watch has no CSV; use --format jsonl or --log-format json.")
     with IngestLog(as_json=log_format is LogFormat.JSON) as log, options.open_archive() as archive:
         polls = archive.watch(*paths, interval=seconds, progress=log, **choices)
-        places = ", ".join(map(logged_path, paths))
-        log.write(Event("info", "watching", f"{places}, every {seconds:g} s."))
+        log.write(messages.of_watching(paths, seconds))
         try:
             for poll in polls:
                 if isinstance(poll, Exception):
@@ -207,7 +205,7 @@ def _watch(
                     sys.stdout.flush()
                 log.polled(poll, ingest_output.new_caveats(archive, poll), archive.database.display)
         except KeyboardInterrupt:
-            log.write(Event("info", "stopped", "The next ingest carries on from here."))
+            log.write(messages.STOPPED)
 
 
 def _seconds(interval: str) -> float:

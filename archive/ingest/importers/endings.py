@@ -61,7 +61,7 @@ def _wait_for_data(scanned: ScannedFile, ending: EndingFile, plan: Plan) -> None
     if ending.outcome is ProgramOutcome.UNFINISHED:
         plan.passed_over.append(replace(scanned, hints=Hints(searched_bytes=scanned.file.size)))
     else:
-        plan.waiting.append(scanned.folder)
+        plan.awaited[scanned.folder] = "a program's ending needs its dump or capture"
 
 
 def _nearest(plan: Plan, run_ids: Sequence[int], ending: EndingFile) -> int:

@@ -19,7 +19,7 @@ from archive.ingest.importers.message_files import MessageImporter
 from archive.ingest.importers.profiles.catalog import GPU_ROLES, NodeCatalog
 from archive.ingest.importers.profiles.nodes import fitting
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource, Thread, Timings
-from archive.ingest.importers.profiles.sizes import Footprints
+from archive.ingest.importers.profiles.sizes import ProfileSizes
 
 # A GPU row that starts further than this from the executors' rows is on another clock.
 _CLOCK_TOLERANCE_NS = 600 * 10**9
@@ -64,7 +64,7 @@ def read_profile(serialised: bytes, source: ProfileSource, catalog: NodeCatalog)
     devices, columns, message = step.devices, step.columns, step.rest
     lanes = read_lanes([device.name for device in devices])
     row_lanes = np.arange(len(lanes)).repeat([len(device.rows) for device in devices])
-    nodes, footprints = catalog.identify(step, lanes), catalog.footprints(step)
+    nodes, sizes = catalog.identify(step, lanes), catalog.sizes(step)
 
     def rows_in(*roles: LaneRole) -> NDArray[np.bool_]:
         return np.array([lane.role in roles for lane in lanes], bool)[row_lanes]
@@ -82,7 +82,7 @@ def read_profile(serialised: bytes, source: ProfileSource, catalog: NodeCatalog)
             columns.thread_ids,
             columns.readings,
             columns.reading_counts,
-            footprints,
+            sizes,
         ),
         threads=[
             Thread(lane.name, thread_id, storable(name))
@@ -96,7 +96,7 @@ def read_profile(serialised: bytes, source: ProfileSource, catalog: NodeCatalog)
         session_name=storable(message.session_metadata.name) if has_session else None,
         session_version=message.session_metadata.version if has_session else None,
         has_memory_trace=len(columns.allocators.nodes) > 0,
-        peak_bytes=_peak_bytes(columns.allocators, footprints, lanes, row_lanes),
+        peak_bytes=_peak_bytes(columns.allocators, sizes, lanes, row_lanes),
         message=message,
     )
 
@@ -121,7 +121,7 @@ def _step_span(
 
 
 def _peak_bytes(
-    use: AllocatorUse, footprints: Footprints, lanes: Sequence[Lane], row_lanes: Ints
+    use: AllocatorUse, sizes: ProfileSizes, lanes: Sequence[Lane], row_lanes: Ints
 ) -> int | None:
     """The highest level of any one allocator, by its own count or by replaying its records.
 
@@ -130,13 +130,13 @@ def _peak_bytes(
     if not len(use.nodes):
         return None
     _, lane_tasks = np.unique([lane.task for lane in lanes], return_inverse=True)
-    allocators = footprints.allocator_numbers() * len(lanes) + lane_tasks[row_lanes[use.nodes]]
+    allocators = sizes.allocator_numbers() * len(lanes) + lane_tasks[row_lanes[use.nodes]]
     peak = max(int(use.bytes_in_use.max()), int(use.peak_bytes.max()))
 
     # Within one microsecond the order is unknown. Frees go first, so as not to overstate.
     record_allocators = allocators[use.record_entries]
     order = np.lexsort((use.record_bytes > 0, use.record_micros, record_allocators))
     (changes,) = np.diff(record_allocators[order]).nonzero()
-    for sizes in np.split(use.record_bytes[order], changes + 1):
-        peak = max(peak, int(sizes.cumsum(dtype=np.float64).max(initial=0)))
+    for amounts in np.split(use.record_bytes[order], changes + 1):
+        peak = max(peak, int(amounts.cumsum(dtype=np.float64).max(initial=0)))
     return fitting(peak)

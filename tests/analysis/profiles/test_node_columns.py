@@ -157,7 +157,7 @@ def test_another_encoding_gives_the_same_nodes(respell):
         read_profile(holding(each), source(), NodeCatalog()).timings for each in (rows, respelt)
     )
     assert usual.summaries.tolist() == unusual.summaries.tolist()
-    assert usual.footprints.ids.tolist() == unusual.footprints.ids.tolist()
+    assert usual.sizes.ids.tolist() == unusual.sizes.ids.tolist()
 
 
 def test_an_altered_row_is_read_as_protobuf_reads_it_or_refused_as_it_refuses():

@@ -61,7 +61,7 @@ class _Pending:
 
 
 class ExecutionLoader:
-    """Its steps are those that the records so far suggest; `assign_steps` has the last word."""
+    """Loads executions, with the steps known so far. `assign_steps` may correct them later."""
 
     def __init__(self, writer: RunWriter, key: FileKey) -> None:
         assert key.set_id is not None

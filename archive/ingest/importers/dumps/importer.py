@@ -179,7 +179,7 @@ def _note_unfinished(prefix: str, files: dict[str, ScannedFile], plan: Plan) -> 
         path = lead.file.path
         plan.failed.add(path, None, [Problem(path, None, "no_metadata", _NO_METADATA)])
     else:
-        plan.waiting.append(f"{lead.folder}/{prefix}.metadata")
+        plan.awaited[f"{lead.folder}/{prefix}.metadata"] = "a dump needs its metadata record"
         plan.awaits_host |= "metadata" in files and _has_zeros(lead.file.head(HEAD_BYTES))
 
 

@@ -53,7 +53,7 @@ _DTYPE_CODES = 1 << 32
 
 
 class Outputs:
-    """Those of one kind, in one file set. Throw it away if a transaction fails."""
+    """The eager or the graph outputs of one file set. Throw it away if a transaction fails."""
 
     def __init__(self, connection: Connection, run_id: int, set_id: int, kind: str) -> None:
         self._connection = connection

@@ -43,7 +43,7 @@ _MAX_BATCH_RECORDS = 20_000
 
 
 class ProgramRows:
-    """The small rows that the records of one dump file give rise to, until they are flushed."""
+    """Buffers the small rows that the records of one dump file give rise to."""
 
     def __init__(self, connection: Connection, run_id: int, key: FileKey) -> None:
         self._connection = connection
@@ -109,7 +109,7 @@ class ProgramRows:
         stack_id: int | None = None,
         position: int | None = None,
     ) -> None:
-        """An op without a type stands in until its creation record arrives."""
+        """Adds an op. One without a type is a placeholder until its creation record arrives."""
         graph = graph_id if kind == "graph" else "(eager)"
         row = (self._run_id, op_id, kind, graph_id, graph, name, op_type, stack_id, position)
         self._ops.setdefault(op_id, row)

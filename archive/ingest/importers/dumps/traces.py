@@ -18,7 +18,7 @@ from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
 
 
 class TraceLoader:
-    """Expects `assign_steps` to have run since the set's calls or the run's graphs last grew."""
+    """Loads traces. `assign_steps` must have run since the calls or the graphs last grew."""
 
     def __init__(self, writer: RunWriter, key: FileKey) -> None:
         assert key.set_id is not None

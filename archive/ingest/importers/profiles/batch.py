@@ -11,24 +11,24 @@ from archive.db.database import Connection
 
 
 class RowBatch:
-    """Takes tables whose first two columns are the run and such an id. Rows omit those two."""
+    """Buffers rows for tables that begin with the run and such an id. Rows omit those two."""
 
     def __init__(self) -> None:
         self._groups: defaultdict[sa.Table, dict[int, Sequence[Row]]] = defaultdict(dict)
         self.row_count = 0
 
     def add(self, table: sa.Table, owner_id: int, rows: Sequence[Row]) -> None:
-        """`rows` are all that the table holds for the id."""
+        """Adds all the rows that the table holds for one id."""
         if rows and owner_id not in self._groups[table]:
             self._groups[table][owner_id] = rows
             self.row_count += len(rows)
 
     def add_numbered(self, table: sa.Table, owner_id: int, rows: Iterable[Row]) -> None:
-        """For a table whose third column is the row's position."""
+        """Adds rows to a table whose third column is the row's position."""
         self.add(table, owner_id, [(position, *row) for position, row in enumerate(rows)])
 
     def write(self, connection: Connection, run_id: int) -> None:
-        """The caller holds the run's lock, so nobody adds an id between look-up and COPY."""
+        """Writes the ids that the run lacks. Its lock keeps others from adding one meanwhile."""
         for table, groups in self._groups.items():
             stored = stored_ids(connection, table, run_id, groups)
             rows = [

@@ -1,4 +1,4 @@
-"""Turns the rows of a StepStats into timed nodes and footprints, and says what time counts as."""
+"""Turns the rows of a StepStats into timed nodes and sizes, and says what time counts as."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -14,9 +14,9 @@ from archive.formats.run_metadata.node_names import describes_copy, label_op_typ
 from archive.formats.run_metadata.step_stats import Times, TracedStep, parse_row, split_label
 from archive.formats.text import storable
 from archive.ingest.importers.profiles.nodes import PROFILE_GRAPH, Op, TimedNode
-from archive.ingest.importers.profiles.sizes import Footprint, Footprints, describe_footprint
+from archive.ingest.importers.profiles.sizes import NodeSizes, ProfileSizes, describe_sizes
 
-# Sizes that never repeat make new footprints without end, and new nodes of GPU copies, whose labels
+# Sizes that never repeat make new entries without end, and new nodes of GPU copies, whose labels
 # hold a size. Either takes about 1 kB.
 _MOST_REMEMBERED = 30_000
 
@@ -25,14 +25,16 @@ GPU_ROLES = (LaneRole.COPIES, LaneRole.STREAM, LaneRole.ALL_STREAMS)
 
 
 class NodeCatalog:
+    """Remembers the nodes and sizes that it has met, so that each is parsed only once."""
+
     def __init__(self) -> None:
         self._known: defaultdict[Lane, dict[bytes, TimedNode]] = defaultdict(dict)
-        self._footprints: dict[bytes, Footprint] = {}
+        self._sizes: dict[bytes, NodeSizes] = {}
         self._variants: dict[tuple[int, RowKind, str | None], TimedNode] = {}
         self._has_met_untyped = False
 
     def identify(self, step: TracedStep, lanes: Sequence[Lane]) -> list[TimedNode]:
-        """Raises FormatError if a row is damaged."""
+        """The node of each row. Raises FormatError if a row is damaged."""
         keys = step.columns.node_keys
         remembered = sum(map(len, self._known.values())) + len(self._variants)
         if remembered > max(_MOST_REMEMBERED, 2 * len(keys)):
@@ -47,9 +49,9 @@ class NodeCatalog:
         self._mark_repeats(lanes, bounds, nodes, step.columns.times)
         return nodes
 
-    def footprints(self, step: TracedStep) -> Footprints:
-        """Raises FormatError if a row is damaged."""
-        keys, known = step.columns.footprint_keys, self._footprints
+    def sizes(self, step: TracedStep) -> ProfileSizes:
+        """The sizes of each row. Raises FormatError if a row is damaged."""
+        keys, known = step.columns.footprint_keys, self._sizes
         if len(known) > max(_MOST_REMEMBERED, 2 * len(keys)):
             known.clear()
         firsts: dict[bytes, int] = {}
@@ -57,9 +59,9 @@ class NodeCatalog:
         if new := [key for key in firsts if key not in known]:
             rows = list(chain.from_iterable(device.rows for device in step.devices))
             for key in new:
-                known[key] = describe_footprint(parse_row(rows[firsts[key]]))
+                known[key] = describe_sizes(parse_row(rows[firsts[key]]))
         places = np.fromiter(firsts.values(), np.int64).searchsorted(first_rows)
-        return Footprints([known[key] for key in firsts], places)
+        return ProfileSizes([known[key] for key in firsts], places)
 
     def _look_up(self, lane: Lane, keys: list[bytes], rows: list[bytes]) -> list[TimedNode]:
         known = self._known[lane]
@@ -72,7 +74,7 @@ class NodeCatalog:
         return list(map(known.__getitem__, keys))
 
     def _fill_in_types(self, message: RunMetadata, nodes: list[TimedNode]) -> None:
-        """Where a row does not give its op's type, another row or a graph may."""
+        """Takes each missing op type from another row or from a graph."""
         untyped = [index for index, node in enumerate(nodes) if node.op.type is None]
         if not untyped:
             return
@@ -88,7 +90,7 @@ class NodeCatalog:
     def _mark_repeats(
         self, lanes: Sequence[Lane], bounds: Sequence[int], nodes: list[TimedNode], times: Times
     ) -> None:
-        """No one sort of lane always holds every kernel and copy, so rows are matched singly."""
+        """Marks GPU rows that another lane has too. No one lane is sure to hold them all."""
         counted: Counter[tuple[str, str, int, int]] = Counter()
         for role in GPU_ROLES:
             seen: Counter[tuple[str, str, int, int]] = Counter()

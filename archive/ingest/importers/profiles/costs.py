@@ -15,7 +15,7 @@ from archive.ingest.importers.profiles.batch import RowBatch
 
 
 class CostReader:
-    """Compute costs creep up from step to step. The rest of a cost graph is stored once."""
+    """Stores each cost graph once, and for every step the compute costs, which keep changing."""
 
     def __init__(self) -> None:
         self._described: set[int] = set()

@@ -82,7 +82,7 @@ def _functions(graph: GraphDef) -> list[FunctionDef]:
 
 
 def _with_sorted_library(graph: GraphDef) -> GraphDef:
-    """A library is written in the order of a hash table, which says nothing about the graph."""
+    """Sorts the functions, which TensorFlow writes in the order of a hash table."""
     if len(graph.library.function) < 2:
         return graph
     ordered = _without(graph)

@@ -26,7 +26,7 @@ _device_id = lru_cache(maxsize=256)(device_id)
 
 
 class Op(NamedTuple):
-    """Optimisation can give one name different types in two graphs, and those are two ops."""
+    """A profiled op. The type is part of it, since optimisation can reuse a name."""
 
     graph: str
     name: str
@@ -70,5 +70,5 @@ def _op_id(op: Op) -> int:
 
 
 def fitting(size: int) -> int | None:
-    """None for a size or time that is negative, or too large for a bigint."""
+    """The size or time itself, or None if it is negative or too large for a bigint."""
     return size if 0 <= size < 1 << 63 else None

@@ -22,7 +22,7 @@ from archive.ingest.importers.profiles.nodes import (
     NODE_SUMMARY,
     TimedNode,
 )
-from archive.ingest.importers.profiles.sizes import Footprints
+from archive.ingest.importers.profiles.sizes import ProfileSizes
 from archive.ingest.writer import FileKey
 
 
@@ -64,14 +64,14 @@ class Timings:
     readings: Ints
     reading_counts: Ints
     # A capture has none.
-    footprints: Footprints | None = None
+    sizes: ProfileSizes | None = None
 
     @cached_property
     def summaries(self) -> NDArray[np.void]:
         return np.frombuffer(b"".join(map(attrgetter("summary"), self.nodes)), NODE_SUMMARY)
 
     def total_us(self, kind: RowKind) -> float | None:
-        """None if no row of the kind has a usable duration."""
+        """Sums the rows of one kind. None if none of them has a usable duration."""
         counted = (self.summaries["kind"] == KIND_NUMBERS[kind]) & (self.times.duration >= 0)
         if not counted.any():
             return None
@@ -81,13 +81,13 @@ class Timings:
 
     def allocated_bytes(self) -> int | None:
         on_host = self.summaries["kind"] == KIND_NUMBERS[RowKind.HOST]
-        return self.footprints.allocated_bytes(on_host) if self.footprints else None
+        return self.sizes.allocated_bytes(on_host) if self.sizes else None
 
     def footprint_set_id(self) -> int | None:
-        if not self.footprints:
+        if not self.sizes:
             return None
         # Both ids are hashes, so this sum, which wraps round, is one that ignores the rows' order.
-        return int(((self.summaries["node_id"] | 1) * (self.footprints.ids | 1)).sum())
+        return int(((self.summaries["node_id"] | 1) * (self.sizes.ids | 1)).sum())
 
     def op_set_id(self) -> int | None:
         is_counted = np.array([kind in COUNTED_KINDS for kind in KIND_NUMBERS])

@@ -1,7 +1,7 @@
-"""What a timing row says of sizes: its allocations and outputs, apart from whose they are.
+"""The allocations and output sizes of timing rows, which the footprint tables hold.
 
-Like layers have like sizes, so a step with a new batch size has few new footprints, though every
-one of its rows differs from all before.
+They are stored apart from the node that they belong to. Like layers have like sizes, so a step with
+a new batch size adds few rows, though every one of its timing rows differs from all before.
 """
 
 from collections.abc import Sequence
@@ -30,8 +30,8 @@ from archive.ingest.importers.profiles.nodes import fitting
 
 
 @dataclass(slots=True, eq=False)
-class Footprint:
-    """Rows of the tables of a footprint, without their keys."""
+class NodeSizes:
+    """The sizes in one timing row, as rows of the footprint tables without their keys."""
 
     label_prefix: str | None
     allocated_bytes: int | None
@@ -55,10 +55,10 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Footprints:
-    """Those of a profile's timing rows."""
+class ProfileSizes:
+    """The sizes of all the timing rows of a profile."""
 
-    distinct: Sequence[Footprint]
+    distinct: Sequence[NodeSizes]
     # For each row, the index of its own.
     places: Ints
 
@@ -82,8 +82,8 @@ class Footprints:
         return fitting(sum(map(mul, sizes, uses)))
 
 
-def describe_footprint(node: NodeExecStats) -> Footprint:
-    """Each row says where its figures are in the readings, counting from 1 as SQL does."""
+def describe_sizes(node: NodeExecStats) -> NodeSizes:
+    """Reads a node's sizes. Each row gives its place in the readings, from 1 as in SQL."""
     entries = list(node.memory)
     reading = 1 + READINGS_PER_ALLOCATOR * len(entries)
     allocators = []
@@ -114,7 +114,7 @@ def describe_footprint(node: NodeExecStats) -> Footprint:
             reading += READINGS_PER_BUFFER
 
     label_prefix, _ = split_label(storable(node.timeline_label))
-    return Footprint(
+    return NodeSizes(
         label_prefix or None,
         fitting(sum(entry.total_bytes for entry in entries)),
         fitting(max((entry.peak_bytes for entry in entries), default=0)),

@@ -90,9 +90,9 @@ class ProfileWriter:
             self._batch.add(devices, device_id(name), [(name,)])
         for node in filterfalse(attrgetter("is_buffered"), timings.nodes):
             node.add_to(self._batch)
-        for footprint in timings.footprints.distinct if timings.footprints else ():
-            if not footprint.is_buffered:
-                footprint.add_to(self._batch)
+        for sizes in timings.sizes.distinct if timings.sizes else ():
+            if not sizes.is_buffered:
+                sizes.add_to(self._batch)
         if profile.message is not None:
             self._graphs.add(profile.message, profile_id, self._batch)
             self._costs.add(profile.message.cost_graph, profile_id, self._batch)
@@ -152,8 +152,8 @@ def _copy_timings(copy: ColumnCopy, run_id: int, profile_id: int, timings: Timin
             "thread_id": timings.thread_ids[rows],
         }
         values |= {name: time[rows] for name, time in times.items() if time[rows[0]] != UNKNOWN}
-        if timings.footprints:
-            values["footprint_id"] = timings.footprints.ids[rows]
+        if timings.sizes:
+            values["footprint_id"] = timings.sizes.ids[rows]
         if width := timings.reading_counts[rows[0]]:
             values["readings"] = timings.readings[first_readings[rows, None] + np.arange(width)]
         copy.write(len(rows), values)
