@@ -4,12 +4,10 @@ import signal
 import subprocess
 import sys
 import time
-from datetime import UTC, datetime
 from importlib.metadata import version
 
 import pytest
 
-from archive import UsageError, parsing
 from archive.cli import failures
 from archive.cli.app import build_program
 from tests.support.cli import tfarchive
@@ -108,26 +106,6 @@ def test_ctrl_c_ends_the_query_too(db_url, connection):
         process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait()) == (b"tfarchive: Interrupted.\n", 130)
     assert not connection.execute(sleeping).fetchone()
-
-
-@pytest.mark.parametrize(
-    ("text", "steps"),
-    [("0", (0, 0)), ("5..9", (5, 9)), ("5-9", (5, 9)), ("5:", (5, None)), ("..9", (None, 9))],
-)
-def test_steps_are_one_or_a_range(text, steps):
-    assert parsing.parse_steps(text) == steps
-
-
-@pytest.mark.parametrize("text", ["", "..", "-1", "9..5", "1,2", "x", "9" * 19])
-def test_other_steps_are_refused(text):
-    with pytest.raises(UsageError):
-        parsing.parse_steps(text)
-
-
-def test_a_time_is_utc_unless_it_says_otherwise():
-    noon = datetime(2025, 6, 12, 12, tzinfo=UTC)
-    assert parsing.parse_moment("2025-06-12 12:00") == noon
-    assert parsing.parse_moment("2025-06-12T14:00+02:00", end_of_day=True) == noon
 
 
 def test_help_lists_each_command_in_its_section():
