@@ -50,7 +50,7 @@ def parse_long_age(text: str) -> timedelta:
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from `4096`, `64KiB`, `16MB` or `1G`. A bare prefix is binary."""
+    """Reads bytes from `4096`, `64KiB`, `16MB` or `1G`. A bare prefix is binary."""
     if size := re.fullmatch(
         r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([kmg])(i?b)?|b)?", text.strip().lower()
     ):
@@ -60,7 +60,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_moment(text: str | None, *, end_of_day: bool = False) -> datetime | None:
-    """An ISO date or time, in UTC unless it says otherwise, or an age such as 7d."""
+    """Reads an ISO date or time, in UTC unless it says otherwise, or an age such as 7d."""
     if text is None:
         return None
     text = text.strip()
@@ -81,7 +81,7 @@ def parse_moment(text: str | None, *, end_of_day: bool = False) -> datetime | No
 
 
 def parse_steps(text: str | None) -> tuple[int | None, int | None]:
-    """The first and last step of `8`, `5..9`, `5..` or `..9`; `5-9` and `5:9` work too."""
+    """Reads the first and last step of `8`, `5..9`, `5..` or `..9`; `5-9` and `5:9` work too."""
     if text is None:
         return None, None
     if steps := re.fullmatch(r"([0-9]{1,18})?(?:(\.\.|:|(?<=\d)-)([0-9]{1,18})?)?", text.strip()):
@@ -92,7 +92,7 @@ def parse_steps(text: str | None) -> tuple[int | None, int | None]:
 
 
 def parse_share(text: str) -> float:
-    """A bare 20 could mean 20% or twenty times, and the wrong guess would switch a gate off."""
+    """Reads 20% or 0.2. A bare 20 is refused: the wrong guess would switch a check off."""
     number, is_percent = text.strip().removesuffix("%"), text.strip().endswith("%")
     try:
         value = float(number)

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import sys
+import traceback
 from contextlib import suppress
 
 import typer
@@ -24,30 +25,29 @@ _NAMED_PASSWORD = re.compile(r"(password\s*=\s*)('(?:\\.|[^'])*'|[^\s&]+)", re.I
 
 
 def report(error: BaseException) -> int:
+    """Tells the user what went wrong, and gives the exit code."""
     if isinstance(error, typer.Exit):
         return error.exit_code
     if isinstance(error, BrokenPipeError):
-        _abandon_stdout()
+        _discard_stdout()
         return PIPE_CLOSED
     if type(error).__name__ == "NoArgsIsHelpError":
         output.notice(str(error))
         return ExitCode.USAGE
     message, code = _explain(error)
     if code == INTERNAL_ERROR and os.environ.get("TFARCHIVE_TRACEBACK"):
-        import traceback
-
         output.notice(without_passwords("".join(traceback.format_exception(error))))
     with suppress(OSError):
         output.notice(f"tfarchive: {without_passwords(message)}")
     try:
         sys.stdout.flush()
     except OSError:
-        _abandon_stdout()
+        _discard_stdout()
     return code
 
 
 def without_passwords(text: str) -> str:
-    """A URL typed in the wrong place is quoted back by messages that know nothing of URLs."""
+    """Masks the passwords in a message, which may quote a URL typed in the wrong place."""
     return _NAMED_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
 
 
@@ -74,7 +74,7 @@ def _explain(error: BaseException) -> tuple[str, int]:
     )
 
 
-def _abandon_stdout() -> None:
-    """Python flushes once more as it exits, and would complain again."""
+def _discard_stdout() -> None:
+    """Points stdout at nothing: Python flushes once more as it exits, and would complain."""
     with suppress(OSError, ValueError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -35,23 +35,24 @@ class Format(StrEnum):
 
 
 def prepare_streams() -> None:
-    """A character that the locale lacks is escaped rather than fatal."""
+    """Has the streams escape a character that the locale lacks, rather than fail."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
 
 
 def say(line: str = "") -> None:
-    """One line of the result."""
+    """Prints one line of the result."""
     sys.stdout.write(f"{text.inert(line.expandtabs(4))}\n")
 
 
 def paragraph(prose: str) -> None:
-    """Prose of the result, wrapped on a terminal."""
+    """Prints prose of the result, wrapped on a terminal."""
     _write(wrapped(prose, _terminal_width()))
 
 
 def notice(message: str) -> None:
+    """Prints a message to stderr."""
     try:
         sys.stdout.flush()  # Keeps the order when both go to one place.
     finally:
@@ -64,7 +65,7 @@ def print_lines(lines: Iterable[Line]) -> None:
 
 
 def print_report(pairs: Iterable[tuple[str, object]]) -> None:
-    """Labels on the left and values beside them.
+    """Prints labels on the left and values beside them.
 
     A list takes a line for each item. A label whose value is None or an empty list is left out.
     """
@@ -85,9 +86,10 @@ def print_rows(
     empty: str = "No rows.",
     noun: str = "row",
 ) -> None:
-    """`columns` shape the table alone. The other formats have every column, unrounded.
+    """Prints the rows, and then their notices.
 
-    Where a command prints several tables, `noun` tells whose rows were hidden.
+    `columns` shape the table alone: the other formats have every column, unrounded. Where a command
+    prints several tables, `noun` tells whose rows were hidden.
     """
     match format:
         case Format.TABLE if rows:
@@ -101,7 +103,7 @@ def print_rows(
         case Format.JSONL:
             _write(_json_objects(rows))
         case Format.CSV:
-            _write(_csv_lines(rows))
+            csv.writer(sys.stdout, lineterminator="\n").writerows(_csv_rows(rows))
     print_notices(rows, noun)
     if format is Format.TABLE and not (rows or rows.hidden or rows.notices):
         notice(empty)
@@ -115,7 +117,7 @@ def print_notices(rows: Rows, noun: str = "row") -> None:
 
 
 def write_document(content: str, destination: str) -> None:
-    """To a file, whose folder is made if need be, or with `-` to stdout."""
+    """Writes to a file, whose folder is made if need be, or with `-` to stdout."""
     content = content.removesuffix("\n") + "\n"
     if destination == "-":
         sys.stdout.write(text.inert(content, keep="\n\t"))
@@ -176,21 +178,13 @@ def _json_array(rows: Rows) -> Iterator[str]:
     yield "]"
 
 
-class _Echo:
-    """Makes csv.writer give each line back."""
-
-    def write(self, line: str) -> str:
-        return line.removesuffix("\n")
-
-
-def _csv_lines(rows: Rows) -> Iterator[str]:
-    writer = csv.writer(_Echo(), lineterminator="\n")
+def _csv_rows(rows: Rows) -> Iterator[list[int | str | None]]:
     for values in (rows.columns, *rows.tuples):
-        yield writer.writerow([v if v is None or type(v) is int else _csv_field(v) for v in values])
+        yield [v if v is None or type(v) is int else _csv_field(v) for v in values]
 
 
 def _csv_field(value: object) -> str:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    """Gives a value as text, after an apostrophe if a spreadsheet would run it as a formula."""
     if not isinstance(value, str):
         return text.inert(to_text(value))
     field = text.inert(value, keep="\n\t")

@@ -12,7 +12,7 @@ _GRACE_SECONDS = 5
 
 @contextmanager
 def until_stopped() -> Iterator[None]:
-    """Either signal interrupts the block, even in a query, and counts as its normal end."""
+    """Runs the block until either signal comes, even in a query, and then ends it normally."""
     deadline = threading.Timer(_GRACE_SECONDS, os._exit, [0])
     deadline.daemon = True
     is_stopping = False

@@ -27,6 +27,7 @@ def inert(text: str, *, keep: str = "") -> str:
 
 
 def cell(value: object) -> str:
+    """Writes any value for a table, rounded."""
     if value is None:
         return UNKNOWN
     if isinstance(value, str):
@@ -39,7 +40,7 @@ def cell(value: object) -> str:
 
 
 def number(value: Number | None, digits: int = 6) -> str:
-    """Rounded to significant digits, though never within the whole part."""
+    """Rounds to significant digits, though never within the whole part."""
     if value is None:
         return UNKNOWN
     if math.isnan(value):
@@ -57,7 +58,7 @@ def plural(amount: int, noun: str, nouns: str | None = None) -> str:
 
 
 def words(name: str) -> str:
-    """too_few_samples as prose."""
+    """Writes a name such as too_few_samples as prose."""
     return name.replace("_", " ")
 
 
@@ -70,7 +71,7 @@ def duration(microseconds: Number | None) -> str:
 
 
 def age(length: timedelta) -> str:
-    """In whole units, and two of them at least."""
+    """Writes a length of time in the largest unit of which it has two or more."""
     seconds = length.total_seconds()
     for unit, each in (("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * each:
@@ -94,7 +95,7 @@ def _scaled(value: Number | None, units: Sequence[tuple[str, int]], largest: str
 
 
 def moment(value: datetime | None) -> str:
-    """In UTC, to the second."""
+    """Writes a time in UTC, to the second."""
     if value is None:
         return UNKNOWN
     return f"{value.astimezone(UTC) if value.tzinfo else value:%Y-%m-%d %H:%M:%S}"
@@ -112,7 +113,7 @@ def short_device(name: str | None) -> str:
 
 
 def code_place(file: str | None, line: int | None) -> str:
-    """train.py:38"""
+    """Writes a place in the code as train.py:38."""
     if file is None:
         return UNKNOWN
     name = re.split(r"[/\\]", file)[-1]
@@ -120,7 +121,7 @@ def code_place(file: str | None, line: int | None) -> str:
 
 
 def width(text: str) -> int:
-    """In terminal cells, of which an East Asian character takes two."""
+    """Counts terminal cells, of which an East Asian character takes two."""
     if text.isascii():
         return len(text)
     from rich.cells import cell_len

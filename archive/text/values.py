@@ -1,4 +1,4 @@
-"""PostgreSQL's values as JSON and as text, the same in every outlet."""
+"""PostgreSQL's values as JSON and as text, the same in commands, pages and the API."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from typing import Any
 
 
 def to_jsonable(value: object) -> Any:
-    """JSON has no NaN or infinity, so they become "NaN", "Infinity" and "-Infinity"."""
+    """Converts a value to JSON's types, with "NaN", "Infinity" and "-Infinity" as strings."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
@@ -32,7 +32,7 @@ def to_jsonable(value: object) -> Any:
 
 
 def to_text(value: object) -> str:
-    """The whole value, unrounded. NULL is empty; arrays and objects are JSON."""
+    """Writes the whole value, unrounded. NULL is empty; arrays and objects are JSON."""
     if value is None:
         return ""
     if isinstance(value, bool):

@@ -16,7 +16,7 @@ _HOST_HEADER = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::([0-9]{1,5})
 
 
 def is_loopback(host: str) -> bool:
-    """No name but localhost is trusted, since whoever owns a name decides where it leads."""
+    """Whether this is localhost or a loopback address. Any other name could lead anywhere."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -45,9 +45,10 @@ class Access:
         self._expiries: dict[bytes, float] = {}
 
     def accepts_host(self, header: str) -> bool:
-        """Refusing foreign names keeps a web page from reading a local server by rebinding DNS.
+        """Whether to answer to this Host header.
 
-        A server on another address does not know its names unless it is told; its token guards it.
+        Refusing foreign names keeps a web page from reading a local server by rebinding DNS. A
+        server on another address does not know its names unless it is told; its token guards it.
         """
         name = _host_name(header)
         if name is None:

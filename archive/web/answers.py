@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 from fastapi import Depends, Request, Response
 from fastapi.responses import JSONResponse
@@ -12,19 +12,27 @@ from fastapi.responses import JSONResponse
 from archive import Rows
 from archive.errors import UsageError
 from archive.text.values import to_jsonable
-from archive.web.parameters import (
-    Limit,
-    Offset,
-    page_of,
-)
+from archive.web.parameters import Limit, Offset, page_of
 from archive.web.rendering import analysis_notice
+
+
+class _Window(TypedDict):
+    limit: int
+    offset: int
 
 
 @dataclass(frozen=True)
 class Paging:
+    """The page of rows that a request asks for."""
+
     request: Request
     limit: Limit = 1000
     offset: Offset = 0
+
+    @property
+    def window(self) -> _Window:
+        """The arguments that make the library give just this page."""
+        return {"limit": self.limit, "offset": self.offset}
 
     def send(self, page: Rows) -> Response:
         headers = {}
@@ -43,7 +51,7 @@ Paged = Annotated[Paging, Depends()]
 
 
 def refuse_unknown_parameters(request: Request) -> None:
-    """A mistyped filter would otherwise give unfiltered rows, as if they had passed it."""
+    """Refuses a mistyped filter, which would otherwise give unfiltered rows."""
     route = request.app.openapi()["paths"][request.scope["route"].path]["get"]
     known = [each["name"] for each in route.get("parameters", ())]
     if known and (unknown := [name for name in request.query_params if name not in known]):

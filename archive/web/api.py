@@ -96,21 +96,19 @@ def tensors(
     seq: Number = None,
 ) -> Response:
     """Rows of `tensor_health`. `op`, `type` and `graph` may contain `*`."""
-    return page.send(
-        archive.tensors(
-            run,
-            op=op,
-            op_type=op_type,
-            graph=graph,
-            step=steps_of(step),
-            device=device,
-            nonfinite=nonfinite,
-            kind=kind,
-            seq=seq,
-            limit=page.limit,
-            offset=page.offset,
-        )
+    rows = archive.tensors(
+        run,
+        op=op,
+        op_type=op_type,
+        graph=graph,
+        step=steps_of(step),
+        device=device,
+        nonfinite=nonfinite,
+        kind=kind,
+        seq=seq,
+        **page.window,
     )
+    return page.send(rows)
 
 
 @router.get("/executions", **_LIST)
@@ -125,18 +123,16 @@ def executions(
     kind: Literal["eager", "call"] | None = None,
 ) -> Response:
     """Rows of `execution_details`: eager ops and function calls."""
-    return page.send(
-        archive.executions(
-            run,
-            op=op,
-            step=steps_of(step),
-            device=device,
-            nonfinite=nonfinite,
-            kind=kind,
-            limit=page.limit,
-            offset=page.offset,
-        )
+    rows = archive.executions(
+        run,
+        op=op,
+        step=steps_of(step),
+        device=device,
+        nonfinite=nonfinite,
+        kind=kind,
+        **page.window,
     )
+    return page.send(rows)
 
 
 @router.get("/stack", **_LIST)
@@ -166,18 +162,10 @@ def profile(
     depth: Depth = 1,
 ) -> Response:
     """Time and memory in a typical step, largest first."""
-    return page.send(
-        archive.profile(
-            run,
-            by=by,
-            sort=sort,
-            step=steps_of(step),
-            device=device,
-            depth=depth,
-            limit=page.limit,
-            offset=page.offset,
-        )
+    rows = archive.profile(
+        run, by=by, sort=sort, step=steps_of(step), device=device, depth=depth, **page.window
     )
+    return page.send(rows)
 
 
 @router.get("/why", **_LIST)
@@ -195,11 +183,8 @@ def faults(
     min_runs: Annotated[int, Query(ge=1, lt=2**31)] = 1,
 ) -> Response:
     """Rows of `recurring_faults`; with a run, those that it has."""
-    return page.send(
-        archive.recurring_faults(
-            run=run, op_type=op_type, min_runs=min_runs, limit=page.limit, offset=page.offset
-        )
-    )
+    rows = archive.recurring_faults(run=run, op_type=op_type, min_runs=min_runs, **page.window)
+    return page.send(rows)
 
 
 def _thresholds(
@@ -232,7 +217,7 @@ def compare(
 ) -> Response:
     """A row for each conclusion or, with `part`, that part's rows."""
     if part == "matches":
-        return page.send(archive.align_ops(baseline, run, limit=page.limit, offset=page.offset))
+        return page.send(archive.align_ops(baseline, run, **page.window))
     if part == "figures":
         return page.cut_and_send(archive.compare_runs(baseline, run, thresholds))
     limit = None if part else 0  # The conclusions need none of the parts' rows.
@@ -315,4 +300,4 @@ def status(
 @router.get("/problems", **_LIST)
 def problems(archive: Borrowed, page: Paged, run: str | None = None) -> Response:
     """Rows of `ingest_problems`, for one run or for all."""
-    return page.send(archive.problems(run, limit=page.limit, offset=page.offset))
+    return page.send(archive.problems(run, **page.window))

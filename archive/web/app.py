@@ -38,5 +38,5 @@ def create_app(database: Database, access: Access, *, query_seconds: float = 15)
     app.mount("/static", StaticFiles(directory=STATIC))
     app.middleware("http")(guard)
     app.add_middleware(head_as_get)
-    failures.install(app)
+    failures.install_handlers(app)
     return app

@@ -32,7 +32,7 @@ def answer(request: Request, status: int, title: str, message: str) -> Response:
     return page("error.html", status, title=title, message=message)
 
 
-def correct(request: Request, status: int, title: str, message: str) -> Response:
+def _answer_with_form(request: Request, status: int, title: str, message: str) -> Response:
     """Answers a mistake with the form that it was typed into, if the page has one."""
     form, heading = _FORMS.get(request.scope["route"].path, (None, None))
     # A run that the path names cannot be corrected in the form.
@@ -42,9 +42,9 @@ def correct(request: Request, status: int, title: str, message: str) -> Response
     return page("mistyped.html", status, form=form, title=heading, query=typed, message=message)
 
 
-def install(app: FastAPI) -> None:
+def install_handlers(app: FastAPI) -> None:
     @app.exception_handler(ArchiveError)
-    def refused(request: Request, error: ArchiveError) -> Response:
+    def on_archive_error(request: Request, error: ArchiveError) -> Response:
         if isinstance(error, TimeLimitError) and isinstance(error.__cause__, QueryCanceled):
             message = (
                 f"A query was stopped after {request.app.state.pool.query_seconds:g} s. Ask for"
@@ -57,16 +57,16 @@ def install(app: FastAPI) -> None:
             message = f"{error} Try again shortly; `tfarchive db status` shows its state."
             return answer(request, 503, "The database is unavailable", message)
         if isinstance(error, UnknownRunError):
-            return correct(request, 404, "No such run", str(error))
-        return correct(request, 400, "That cannot be shown", str(error))
+            return _answer_with_form(request, 404, "No such run", str(error))
+        return _answer_with_form(request, 400, "That cannot be shown", str(error))
 
     @app.exception_handler(RequestValidationError)
-    def invalid(request: Request, error: RequestValidationError) -> Response:
+    def on_invalid_parameter(request: Request, error: RequestValidationError) -> Response:
         message = " ".join(f"`{each['loc'][-1]}`: {each['msg']}." for each in error.errors())
-        return correct(request, 400, "The address is wrong", message)
+        return _answer_with_form(request, 400, "The address is wrong", message)
 
     @app.exception_handler(HTTPException)
-    def unrouted(request: Request, error: HTTPException) -> Response:
+    def on_http_error(request: Request, error: HTTPException) -> Response:
         messages = {404: "There is nothing at this address.", 405: "This server only reads."}
         message = messages.get(error.status_code, error.detail)
         response = answer(request, error.status_code, error.detail, message)

@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 
 async def guard(request: Request, call_next: RequestResponseEndpoint) -> Response:
     try:
-        response = await _own_answer(request) or await call_next(request)
+        response = await _intercept(request) or await call_next(request)
     except Exception:
         _log.exception("The request for %r failed.", request.scope["path"])
         message = "This is a bug in tfarchive. The server's log has the details."
@@ -49,7 +49,7 @@ def head_as_get(app: ASGIApp) -> ASGIApp:
     return routed
 
 
-async def _own_answer(request: Request) -> Response | None:
+async def _intercept(request: Request) -> Response | None:
     """Refuses, signs in or signs out. None lets the request through."""
     access: Access = request.app.state.access
     path = request.scope["path"]

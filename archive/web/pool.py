@@ -31,9 +31,11 @@ _UNREACHABLE = "The database cannot be reached."
 
 
 class ArchivePool:
+    """Lends out archives on working connections, or raises UnavailableError."""
+
     def __init__(self, database: Database, query_seconds: float) -> None:
         self.query_seconds = query_seconds
-        self.turns = asyncio.Semaphore(_MOST_REQUESTS)
+        self.slots = asyncio.Semaphore(_MOST_REQUESTS)
         self.unreachable_at = -math.inf
         self._database = database
         self._probing = threading.Lock()
@@ -43,16 +45,17 @@ class ArchivePool:
         self._trusted: WeakSet[ArchiveConnection] = WeakSet()
         connect = self._connect
 
-        class Prepared(ArchiveConnection):
+        # The pool has no other hook for opening a connection.
+        class PooledConnection(ArchiveConnection):
             @classmethod
             def connect(cls, *_: Any, **__: Any) -> Any:
                 return connect()
 
         # A short reconnect_timeout keeps the pool's back-off from outlasting an outage.
         self._pool: ConnectionPool[ArchiveConnection] = ConnectionPool(
-            connection_class=Prepared,
+            connection_class=PooledConnection,
             min_size=0,
-            max_size=_MOST_REQUESTS + 1,  # The health route never waits for a turn.
+            max_size=_MOST_REQUESTS + 1,  # The health route never waits for a slot.
             reconnect_timeout=_WAIT_SECONDS,
             open=False,
         )
@@ -92,7 +95,7 @@ class ArchivePool:
         raise UnavailableError(_UNREACHABLE)
 
     def _works(self, connection: ArchiveConnection) -> bool:
-        """One dead connection suggests an outage, so no time is spent on trying the others."""
+        """Tries a connection. A dead one suggests an outage, so the others are dropped untried."""
         connection.keep_waiting = lambda silent_seconds: silent_seconds < _ANSWER_SECONDS
         try:
             connection.execute("")
@@ -117,24 +120,24 @@ class ArchivePool:
             return self._did_answer
 
 
-async def _turn(request: Request) -> AsyncIterator[None]:
-    """Requests that waited in threads could take them all from those that have a connection."""
+async def _wait_for_slot(request: Request) -> AsyncIterator[None]:
+    """Queues a request outside the threads, which those that have a connection need."""
     pool: ArchivePool = request.app.state.pool
     arrived_at = time.monotonic()
-    async with pool.turns:
+    async with pool.slots:
         # Otherwise a queue would wait out the same outage eight requests at a time.
         if pool.unreachable_at > arrived_at:
             raise UnavailableError(_UNREACHABLE)
         yield
 
 
-def _borrow(request: Request, _: Annotated[None, Depends(_turn)]) -> Iterator[Archive]:
+def _borrow(request: Request, _: Annotated[None, Depends(_wait_for_slot)]) -> Iterator[Archive]:
     with request.app.state.pool.archive() as archive:
         yield archive
 
 
 async def _with_notice(archive: Annotated[Archive, Depends(_borrow)]) -> Archive:
-    """Asynchronous, since a variable that is set in a thread would not reach the page."""
+    """Sets the page's notice of an older analysis, which would be lost if set in a thread."""
     analysis_notice.set(await run_in_threadpool(archive.analysis_notice))
     return archive
 

@@ -30,7 +30,7 @@ def address(listener: socket.socket) -> str:
 
 
 def make_server(app: FastAPI) -> uvicorn.Server:
-    """There is no access log, since the link that signs in holds the token."""
+    """Makes a server without an access log, since the link that signs in holds the token."""
     return uvicorn.Server(
         uvicorn.Config(
             app,
