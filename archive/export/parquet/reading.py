@@ -1,5 +1,6 @@
 """Copies an exported run's files into the tables."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from typing import IO, Any, Protocol
 
@@ -11,7 +12,7 @@ from archive.db.locks import source_text_lock
 from archive.db.run_tables import RECORDED_TABLES
 from archive.db.tables.dumps import source_files, source_texts
 from archive.db.tables.runs import problems, run_tags, runs
-from archive.export.parquet.manifest import Manifest, file_name, sha256_of
+from archive.export.parquet.manifest import Manifest, file_name
 from archive.export.parquet.tables import EXPORTED_TABLES, load_table, read_table
 from archive.formats.errors import FormatError
 
@@ -33,8 +34,9 @@ class ExportReader:
             if name not in files:
                 raise FormatError(f"{name} is missing")
             with files[name].open() as stream:
-                if sha256_of(stream) != expected.sha256:
-                    raise FormatError(f"{name} fails its checksum")
+                digest = hashlib.file_digest(stream, "sha256")  # type: ignore[call-overload]
+            if digest.hexdigest() != expected.sha256:
+                raise FormatError(f"{name} fails its checksum")
 
     def create_run(self, connection: Connection, run_id: int, name: str) -> None:
         """Creates the run as the user left it, with its tags and none of its rows."""
