@@ -1,12 +1,11 @@
 """Looking after the database that holds the archive."""
 
 from archive.analysis.runs.references import some_of
-from archive.db import sharing, status
+from archive.db import sharing
 from archive.db.analysis_version import may_write, outdated_runs
 from archive.db.client import Client
 from archive.db.database import translated_errors
 from archive.db.schema import SchemaState
-from archive.db.status import DatabaseStatus
 from archive.errors import ArchiveError, ExitCode, UsageError
 
 
@@ -14,16 +13,6 @@ class OutdatedRunsError(ArchiveError):
     """An upgrade left some runs with an older analysis."""
 
     exit_code = ExitCode.FINDING
-
-
-def database_status(db: Client) -> DatabaseStatus:
-    """The state of the server and the schema. It starts nothing and changes nothing."""
-    return status.inspect(db.database)
-
-
-def database_url(db: Client) -> str:
-    """A URL for psql and other clients, without any password. It starts the private server."""
-    return status.client_url(db.database)
 
 
 def stop_server(db: Client) -> bool:
@@ -67,7 +56,7 @@ def distribute_archive(db: Client, shards: int | None = None) -> bool:
 
 
 def grant_read(db: Client, role: str) -> None:
-    """Lets an existing role read all that the archive holds or will hold, and change none."""
+    """Shares the archive with a role, for reading."""
     if db.database.is_private:
         raise UsageError(
             "No other user can reach the private server: to share, use a server given by --db."

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from archive.administration import (
-    database_status,
-    database_url,
     distribute_archive,
     grant_read,
     stop_server,
@@ -53,7 +51,7 @@ from archive.db.client import Client, Params
 from archive.db.database import Connection, Database
 from archive.db.rows import Row, Rows
 from archive.db.schema import SchemaState
-from archive.db.status import DatabaseStatus
+from archive.db.status import DatabaseStatus, client_url, database_status
 from archive.db.user_queries import run_user_query
 from archive.export.parquet.exporting import export_parquet
 from archive.export.queries import dot_graph, perfetto_trace
@@ -714,12 +712,12 @@ class Archive:
     # The database
 
     def database_status(self) -> DatabaseStatus:
-        """The state of the server and the schema. It starts nothing and changes nothing."""
-        return database_status(self._db)
+        """Reports the state of the server and the schema. It starts nothing and changes nothing."""
+        return database_status(self.database)
 
     def database_url(self) -> str:
-        """A URL for psql and other clients, without any password. It starts the private server."""
-        return database_url(self._db)
+        """Gives a URL for psql and others, without any password. It starts the private server."""
+        return client_url(self.database)
 
     def stop_server(self) -> bool:
         """Stops the private server; False if it was not running."""

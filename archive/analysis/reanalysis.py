@@ -12,7 +12,7 @@ from archive.errors import UsageError
 
 
 def reanalyse_runs(connection: Connection, notify: Callable[[str], None] | None = None) -> None:
-    """Commits each run on its own, so that an interruption loses the work on one."""
+    """Analyses each outdated run again and commits it, so that an interruption loses little."""
     outdated = outdated_runs(connection)
     if not outdated or not may_write(connection):
         return

@@ -8,7 +8,7 @@ ANALYSIS_VERSION = 1
 # A condition on the table runs. A pruned run lacks the rows to derive from, and keeps what it has.
 IS_OUTDATED = f"(analysis_version < {ANALYSIS_VERSION} AND pruned_at IS NULL)"
 
-# Applied before the files of archive/sql, which use it.
+# Applied before the topics' .sql files, which use it.
 VERSION_DEFINITION = (
     "the analysis version",
     b"CREATE OR REPLACE FUNCTION _analysis_version() RETURNS integer"
@@ -17,7 +17,7 @@ VERSION_DEFINITION = (
 
 
 def outdated_runs(connection: Connection) -> dict[int, str]:
-    """The name of each run that has an older analysis, by id. The newest comes first."""
+    """Lists the name of each run that has an older analysis, by id, newest first."""
     query = f"SELECT run_id, name FROM runs WHERE {IS_OUTDATED} ORDER BY run_id DESC"
     with connection.transaction():
         return dict(connection.execute(query, prepare=False).fetchall())

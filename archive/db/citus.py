@@ -1,4 +1,4 @@
-"""What the rest of the store must know about a Citus cluster. All of it is harmless without one."""
+"""What other modules must know about a Citus cluster. All of it is harmless without one."""
 
 import time
 from collections.abc import Iterator
@@ -65,7 +65,7 @@ def workers(connection: Connection) -> list[tuple[str, int]]:
 
 
 def layout(connection: Connection) -> Layout | None:
-    """None unless the archive is distributed. It asks no worker."""
+    """Reads the shards and workers, without asking any worker; None unless it is distributed."""
     if not is_installed(connection):
         return None
     [(shards, holders)] = connection.execute(
@@ -86,7 +86,7 @@ def size_on_workers(connection: Connection) -> int:
 
 
 def prepare_for_ddl(connection: Connection) -> None:
-    """For a transaction that changes tables and functions."""
+    """Sets Citus up for a transaction that changes tables and functions."""
     if layout(connection):
         # Citus can do both in one transaction only over a single link to each worker.
         connection.execute("SET LOCAL citus.multi_shard_modify_mode = 'sequential'")
@@ -97,7 +97,7 @@ def prepare_for_ddl(connection: Connection) -> None:
 
 @contextmanager
 def defining(connection: Connection) -> Iterator[None]:
-    """Views and functions are made on the coordinator, and then the workers get what they need.
+    """Has views and functions made on the coordinator, then sends the workers what they need.
 
     Left to itself, Citus refuses to replace a function that a user's view calls, taking that for
     a circular dependency.
@@ -109,8 +109,8 @@ def defining(connection: Connection) -> Iterator[None]:
     yield
     connection.execute("SET LOCAL citus.enable_ddl_propagation = on")
     for definition, is_helper in connection.execute(_FUNCTIONS).fetchall():
-        bearable = () if is_helper else (errors.FeatureNotSupported, errors.UndefinedObject)
-        with suppress(*bearable), connection.transaction():
+        tolerated = () if is_helper else (errors.FeatureNotSupported, errors.UndefinedObject)
+        with suppress(*tolerated), connection.transaction():
             connection.execute(definition)
 
 
@@ -125,18 +125,18 @@ def distribute_new_tables(connection: Connection) -> None:
 
 
 def drop_local_rows(connection: Connection, table: str) -> None:
-    """Distributing copies the rows, and leaves the originals taking up room."""
+    """Removes the coordinator's own copy of the rows, which distributing leaves behind."""
     connection.execute("SELECT truncate_local_data_after_distributing_table(%s)", [table])
 
 
 def run_on_workers(connection: Connection, statement: str) -> None:
-    """On each worker that can be reached."""
+    """Runs a statement on each worker that can be reached."""
     if layout(connection):
         connection.execute("SELECT run_command_on_workers(%s)", [statement])
 
 
 def await_commits(connection: Connection, run_id: int) -> None:
-    """Returns when the run's worker shows all that the coordinator has committed.
+    """Waits until the run's worker shows all that the coordinator has committed.
 
     A failure between the two phases of a commit leaves a batch's offset visible and its rows not,
     until Citus recovers. A writer that went on meanwhile would derive its facts without them.

@@ -65,7 +65,7 @@ def copy_rows(
 def unnest(
     table: sa.Table, columns: Sequence[str], rows: Sequence[Row]
 ) -> tuple[sql.Composed, list[list[Any]]]:
-    """A FROM item `given` that yields the rows, and its parameters. No column may be an array."""
+    """Builds a FROM item `given` of the rows, and its parameters. No column may be an array."""
     types = type_names(table)
     arrays = sql.SQL(", ").join(sql.SQL(f"%b::{types[name]}[]") for name in columns)
     values = [list(column) for column in zip(*rows, strict=True)] or [[] for _ in columns]
@@ -147,7 +147,7 @@ class ColumnCopy:
 
 
 def like_rows(*traits: NDArray[Any]) -> list[NDArray[np.int64]]:
-    """The indexes of the rows, in order, grouped so that each group agrees in every trait.
+    """Groups the indexes of the rows, in order, so that each group agrees in every trait.
 
     One `ColumnCopy.write` takes rows that have their NULLs in the same places, and arrays as long.
     """

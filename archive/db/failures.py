@@ -24,8 +24,8 @@ _TIME_LIMITS = {
     "25P03": ("idle_in_transaction_session_timeout", "ended a transaction that was idle"),
     "57P05": ("idle_session_timeout", "closed a connection that was idle"),
 }
-# A server's last words may arrive between statements, and then only their text is passed on.
-_LAST_WORDS = {
+# The error that ends a session may arrive between statements, and then has only its text.
+_STATES_BY_MESSAGE = {
     "due to transaction timeout": "25P04",
     "due to idle-in-transaction timeout": "25P03",
     "due to idle-session timeout": "57P05",
@@ -81,9 +81,11 @@ def _named_time_limits() -> Iterator[None]:
 
 
 def time_limit(error: psycopg.Error) -> tuple[str, str] | None:
-    """The setting that caused the error and what it did, if that was one of the time limits."""
+    """Names the time limit that caused the error, if one did, and says what it did."""
     if error.sqlstate is None:
-        state = next((state for words, state in _LAST_WORDS.items() if words in str(error)), "")
+        state = next(
+            (state for words, state in _STATES_BY_MESSAGE.items() if words in str(error)), ""
+        )
         return _TIME_LIMITS.get(state)
     # A cancellation by hand and NOWAIT share their codes with the first two.
     if re.search("due to user request|could not obtain lock", reason(error)):
@@ -92,8 +94,7 @@ def time_limit(error: psycopg.Error) -> tuple[str, str] | None:
 
 
 def reason(error: psycopg.Error) -> str:
-    """The cause alone, on one line."""
+    """Gives the cause alone, on one line."""
     text = error.diag.message_primary or str(error).strip().partition("\n")[0]
-    return " ".join(text.removeprefix("connection failed: ").replace("FATAL:", "").split()).rstrip(
-        "."
-    )
+    words = text.removeprefix("connection failed: ").replace("FATAL:", "").split()
+    return " ".join(words).rstrip(".")

@@ -14,7 +14,7 @@ def content_digest(*parts: bytes | str | int) -> bytes:
 
 
 def content_id(*parts: bytes | str | int) -> int:
-    """A bigint. It need only be unique within a run, where a collision is out of reach."""
+    """Derives a bigint. It need only be unique within a run, where no collision is likely."""
     return int.from_bytes(content_digest(*parts)[:8], "little", signed=True)
 
 

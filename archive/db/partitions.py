@@ -17,8 +17,7 @@ def partition_name(table: str, run_id: int) -> str:
 
 
 def ensure_partitions(connection: Connection, run_id: int) -> None:
-    """Makes room for a run. Attaching a finished table, unlike creating one in place, lets
-    readers go on."""
+    """Creates the run's partitions. Each is made apart and then attached, so readers go on."""
     if not _missing(connection, run_id):
         return
     first = run_id - run_id % RUNS_PER_PARTITION

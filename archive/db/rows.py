@@ -141,7 +141,7 @@ class Rows(Sequence[Row]):
 
 
 def _distinct_names(columns: Iterable[str]) -> dict[str, int]:
-    """SQL lets a name repeat, and a mapping would lose all but one such column."""
+    """Numbers the repeats of a name, which SQL allows and a mapping would lose."""
     given = list(columns)
     positions: dict[str, int] = {}
     for position, column in enumerate(given):

@@ -34,7 +34,7 @@ _OWNER_IF_MEMBER = """
 
 
 def grant_read(connection: Connection, role: str) -> None:
-    """Functions run with their caller's rights, so executing one gives no way to write."""
+    """Grants reading. Functions run with their caller's rights, so they give no way to write."""
     if not connection.execute("SELECT 1 FROM pg_roles WHERE rolname = %s", [role]).fetchone():
         name = sql.Identifier(role).as_string(connection)
         raise UsageError(
@@ -60,7 +60,7 @@ def act_as_owner(connection: Connection) -> bool:
 
 
 def readers(connection: Connection) -> list[str]:
-    """The roles that `grant_read` was called for, and that still have access."""
+    """Lists the roles that `grant_read` was called for, and that still have access."""
     return [role for (role,) in connection.execute(_READERS)]
 
 

@@ -21,13 +21,13 @@ _REFRESH = f"""
     DO $refresh$
     DECLARE
         usual_sample text := current_setting('default_statistics_target');
-        usual_patience text := current_setting('lock_timeout');
+        usual_timeout text := current_setting('lock_timeout');
         grown record;
     BEGIN
         FOR grown IN
             SELECT oid::regclass AS name,
                 CASE WHEN relispartition THEN '32' ELSE usual_sample END AS sample,
-                CASE WHEN pages > relpages + 1024 THEN '3s' ELSE '1ms' END AS patience
+                CASE WHEN pages > relpages + 1024 THEN '3s' ELSE '1ms' END AS timeout
             FROM (
                 SELECT *, pg_relation_size(oid) / current_setting('block_size')::int AS pages
                 FROM pg_class WHERE relnamespace = 'tfarchive'::regnamespace AND relkind = 'r'
@@ -38,21 +38,21 @@ _REFRESH = f"""
         LOOP
             BEGIN
                 PERFORM set_config('default_statistics_target', grown.sample, true),
-                    set_config('lock_timeout', grown.patience, true);
+                    set_config('lock_timeout', grown.timeout, true);
                 PERFORM {_SUMMARISE} grown.name;
                 EXECUTE format('ANALYZE %s', grown.name);
             EXCEPTION WHEN lock_not_available OR deadlock_detected OR undefined_table THEN NULL;
             END;
         END LOOP;
         PERFORM set_config('default_statistics_target', usual_sample, true),
-            set_config('lock_timeout', usual_patience, true);
+            set_config('lock_timeout', usual_timeout, true);
     END
     $refresh$
 """
 
 
 def refresh_statistics(connection: Connection) -> None:
-    """Sees to the tables and partitions that have grown by a tenth, or by half a megabyte.
+    """Analyses the tables and partitions that have grown by a tenth, or by half a megabyte.
 
     The planner takes a run that it has not sampled for a single row, and joins a large one in
     quadratic time.

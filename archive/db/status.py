@@ -3,10 +3,11 @@
 import os
 import shutil
 from dataclasses import dataclass
+from enum import StrEnum
 
 from archive.db import citus
 from archive.db.database import Database, translated_errors
-from archive.db.schema import expected_schema, installed_schema
+from archive.db.schema import SchemaState, expected_schema, installed_schema
 from archive.db.server.programs import find_programs
 from archive.db.sharing import readers
 from archive.db.urls import format_url, parse_url, without_secrets
@@ -17,17 +18,29 @@ _SIZE = """
     WHERE relnamespace = to_regnamespace('tfarchive') AND relkind = 'r'
 """
 
+_SCHEMA_ADVICE = {
+    SchemaState.EMPTY: "not set up yet; the first command does that",
+    SchemaState.OLDER: "older than this tfarchive; run `tfarchive db upgrade`",
+    SchemaState.CURRENT: "current",
+    SchemaState.NEWER_VIEWS: "usable; its views are from a newer tfarchive",
+    SchemaState.NEWER: "from a newer tfarchive; install that version",
+}
+
+
+class ServerState(StrEnum):
+    RUNNING = "running"
+    STOPPED = "stopped"
+    NOT_CREATED = "not created"
+
 
 @dataclass(frozen=True)
 class DatabaseStatus:
-    """What only a running server can tell is None while the private one is stopped."""
+    """The state of a database. Most fields are None while the private server is stopped."""
 
     database: str
-    server: str
-    """`running`, `stopped` or `not created`."""
+    server: ServerState
     postgresql: str | None = None
-    schema: str | None = None
-    """A value of `SchemaState`."""
+    schema: SchemaState | None = None
     revision: str | None = None
     size_bytes: int | None = None
     readers: list[str] | None = None
@@ -37,6 +50,15 @@ class DatabaseStatus:
     is_disk_full: bool | None = None
     """Known for the private server only."""
 
+    @property
+    def schema_advice(self) -> str | None:
+        return _SCHEMA_ADVICE[self.schema] if self.schema else None
+
+    @property
+    def disk_advice(self) -> str | None:
+        advice = "full; make room with `tfarchive prune` or `tfarchive delete`"
+        return advice if self.is_disk_full else None
+
 
 @dataclass(frozen=True)
 class ShellCommand:
@@ -45,11 +67,11 @@ class ShellCommand:
 
 
 @translated_errors()
-def inspect(database: Database) -> DatabaseStatus:
-    """Starts nothing, and changes nothing."""
+def database_status(database: Database) -> DatabaseStatus:
+    """Inspects the server and the schema, without starting or changing either."""
     is_disk_full = database.server.disk.is_full() if database.server else None
     if database.server and not database.server.is_running():
-        state = "stopped" if database.server.data.exists() else "not created"
+        state = ServerState.STOPPED if database.server.data.exists() else ServerState.NOT_CREATED
         return DatabaseStatus(database.display, state, is_disk_full=is_disk_full)
     with database.connect_unchecked() as connection:
         installed = installed_schema(connection)
@@ -59,9 +81,9 @@ def inspect(database: Database) -> DatabaseStatus:
             size_bytes += citus.size_on_workers(connection)
         return DatabaseStatus(
             database.display,
-            "running",
+            ServerState.RUNNING,
             postgresql=f"{major}.{minor}",
-            schema=expected_schema().state_of(installed).value,
+            schema=expected_schema().state_of(installed),
             revision=installed.revision if installed else None,
             size_bytes=size_bytes,
             readers=readers(connection),
@@ -72,7 +94,7 @@ def inspect(database: Database) -> DatabaseStatus:
 
 
 def client_url(database: Database) -> str:
-    """A URL, without any password, under which the archive's views need no schema prefix."""
+    """Gives a URL, without any password, under which the views need no schema prefix."""
     if database.server:
         database.connect().close()
         return database.server.url()  # Its role is named after the schema, which does the same.
@@ -83,8 +105,7 @@ def client_url(database: Database) -> str:
 
 
 def shell_command(database: Database) -> ShellCommand:
-    """How to run psql on the archive. The password goes in the environment, where `ps` does not
-    show it."""
+    """Builds the command for psql. The password goes in the environment, out of sight of `ps`."""
     environment = dict(os.environ)
     psql = shutil.which("psql")
     if server := database.server:

@@ -24,7 +24,7 @@ _MALFORMED = (
 
 
 def parse_url(url: str) -> dict[str, str]:
-    """libpq's parameters for a URL or a `key=value` string.
+    """Gives libpq's parameters for a URL or a `key=value` string.
 
     The error never quotes the input: in a malformed URL, any part may be the password.
     """
@@ -57,7 +57,7 @@ def without_secrets(parameters: Mapping[str, str]) -> dict[str, str]:
 
 
 def format_url(parameters: Mapping[str, str]) -> str:
-    """A URL that psql and SQLAlchemy both accept."""
+    """Writes a URL that psql and SQLAlchemy both accept."""
     rest = dict(parameters)
     user = f"{quote(rest.pop('user'), safe='')}@" if "user" in rest else ""
     database = quote(rest.pop("dbname", ""), safe="")

@@ -58,7 +58,7 @@ def run_user_query(
 def _fetch_report(
     connection: Connection, query: str, params: Params, limit: int | None, offset: int
 ) -> Rows:
-    """No cursor can hold EXPLAIN or SHOW. Binary results need the extended protocol too."""
+    """Runs EXPLAIN or SHOW, which no cursor can hold. Binary forces the extended protocol."""
     cursor = connection.execute(query, params, binary=True)
     tuples = cursor.fetchall()[offset:]
     shown = tuples[:limit]

@@ -26,7 +26,7 @@ class ProgramOutcome(StrEnum):
 
 @dataclass(frozen=True)
 class EndingFile:
-    """Most fields are columns of the table endings, and are described there."""
+    """How a program ended. Most fields are columns of the table endings, and described there."""
 
     recording_id: str
     started_at: float
@@ -52,7 +52,7 @@ class EndingFile:
 
     @classmethod
     def decode(cls, content: bytes) -> Self:
-        """Raises FormatError. Fields that a later version may add are passed over."""
+        """Parses the file, passing over fields that a later version may add. Raises FormatError."""
         try:
             given = json.loads(content)
             given["outcome"] = ProgramOutcome(given["outcome"])

@@ -9,12 +9,12 @@ _RANGE = struct.Struct("<QQ")
 
 
 def zero_ranges(content: bytes) -> bytes:
-    """The start and end of each stretch, packed."""
+    """Packs the start and end of each stretch of zeros."""
     return b"".join(_RANGE.pack(*match.span()) for match in _ZEROS.finditer(content))
 
 
 def with_zeros(content: bytes, ranges: bytes) -> bytes:
-    """What the content was, if all that has happened since is that these ranges were filled."""
+    """Rebuilds the content as it was before these ranges were filled in."""
     earlier = bytearray(content)
     for start, end in _RANGE.iter_unpack(ranges):
         earlier[start:end] = bytes(len(earlier[start:end]))

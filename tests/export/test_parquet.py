@@ -26,15 +26,15 @@ from tests.support.samples import copy_of, sample
 
 
 @pytest.fixture
-def lake(tmp_path):
-    return tmp_path / "lake"
+def exports(tmp_path):
+    return tmp_path / "exports"
 
 
 @pytest.fixture
-def exported(stocked, lake):
+def exported(stocked, exports):
     """The folder of one run."""
-    stocked.export_parquet("mode_full_tensor", output=lake)
-    return lake / "run=mode_full_tensor"
+    stocked.export_parquet("mode_full_tensor", output=exports)
+    return exports / "run=mode_full_tensor"
 
 
 def export_all(archive, output):
@@ -52,25 +52,25 @@ def test_every_table_is_exported_but_those_about_no_run():
 
 
 def test_another_archive_gets_the_runs_without_loss_and_only_once(
-    stocked, stocked_url, archive, db_url, lake
+    stocked, stocked_url, archive, db_url, exports
 ):
     stocked.pin("train_broken")
-    export_all(stocked, lake)
-    first = archive.ingest(lake)
+    export_all(stocked, exports)
+    first = archive.ingest(exports)
     assert (outcomes(first), first.problems) == ({"new"}, [])
     assert digest(db_url) == digest(stocked_url)
-    again = archive.ingest(lake, *stocked.runs().column("location"))
+    again = archive.ingest(exports, *stocked.runs().column("location"))
     assert (outcomes(again), again.problems) == ({"unchanged"}, [])
     assert digest(db_url) == digest(stocked_url)
     assert set(archive.verify().column("verdict")) == {"ok"}
 
 
-def test_ingesting_the_export_undoes_a_prune(stocked, stocked_url, lake):
-    export_all(stocked, lake)
+def test_ingesting_the_export_undoes_a_prune(stocked, stocked_url, exports):
+    export_all(stocked, exports)
     stocked.rename("train_broken", "renamed since")
     before = digest(stocked_url)
     stocked.prune(keep_last=0)
-    assert outcomes(stocked.ingest(lake)) == {"restored"}
+    assert outcomes(stocked.ingest(exports)) == {"restored"}
     assert digest(stocked_url) == before
 
 
@@ -97,32 +97,34 @@ def test_two_ingests_at_once_add_the_run_once(exported, db_url):
         assert sorted(pool.map(ingest, range(2))) == ["new", "unchanged"]
 
 
-def test_an_export_of_a_live_run_is_neither_a_way_back_nor_a_dead_end(archive, tmp_path, lake):
+def test_an_export_of_a_live_run_is_neither_a_way_back_nor_a_dead_end(archive, tmp_path, exports):
     live = copy_of("mode_full_health", tmp_path / "live")
     traces = dump_file(live, "graph_execution_traces")
     whole = traces.read_bytes()
     traces.write_bytes(whole[: record_offsets(whole)[-2]])
     archive.ingest(live)
-    archive.export_parquet("live", output=lake / "early")
+    archive.export_parquet("live", output=exports / "early")
     traces.write_bytes(whole)
     archive.ingest(live)
-    archive.export_parquet("live", output=lake / "late")
+    archive.export_parquet("live", output=exports / "late")
     archive.prune("live")
-    assert [each.kind for each in archive.ingest(lake / "early").problems] == ["conflicting_export"]
+    assert [each.kind for each in archive.ingest(exports / "early").problems] == [
+        "conflicting_export"
+    ]
     archive.delete("live")
-    archive.ingest(lake / "early", restore=True)
-    [run] = archive.ingest(lake / "late").runs
+    archive.ingest(exports / "early", restore=True)
+    [run] = archive.ingest(exports / "late").runs
     assert (run.outcome, run.added["graph_traces"]) == ("extended", 1)
 
 
-def test_duckdb_reads_the_layout_directly(stocked, lake):
+def test_duckdb_reads_the_layout_directly(stocked, exports):
     name = "nightly/δ 50% [a]='b'"
     stocked.rename("train_broken", name)
-    export_all(stocked, lake)
+    export_all(stocked, exports)
     counted = duckdb.sql(
-        f"SELECT run, count(*) FROM '{lake}/run=*/tensors.parquet'"
-        f" JOIN '{lake}/run=*/outputs.parquet' USING (run, output_id)"
-        f" JOIN '{lake}/run=*/ops.parquet' USING (run, op_id) WHERE is_nonfinite GROUP BY run"
+        f"SELECT run, count(*) FROM '{exports}/run=*/tensors.parquet'"
+        f" JOIN '{exports}/run=*/outputs.parquet' USING (run, output_id)"
+        f" JOIN '{exports}/run=*/ops.parquet' USING (run, op_id) WHERE is_nonfinite GROUP BY run"
     )
     expected = stocked.sql("SELECT run, count(*) FROM tensor_health WHERE is_nonfinite GROUP BY 1")
     assert name in dict(expected.tuples)
@@ -146,10 +148,10 @@ def test_times_come_back_bit_for_bit_and_a_trace_takes_few_bytes(archive, connec
         return sorted(struct.pack("d", time) for (time,) in stored)
 
     before = times()
-    archive.export_parquet("run", output=tmp_path / "lake")
-    assert (tmp_path / "lake/run=run/tensors.parquet").stat().st_size < 5 * len(before)
+    archive.export_parquet("run", output=tmp_path / "exports")
+    assert (tmp_path / "exports/run=run/tensors.parquet").stat().st_size < 5 * len(before)
     archive.prune("run")
-    archive.ingest(tmp_path / "lake")
+    archive.ingest(tmp_path / "exports")
     assert times() == before
 
 
@@ -202,16 +204,16 @@ def test_a_column_that_an_older_export_lacks_gets_its_default(exported, archive)
     assert archive.runs().column("is_pinned") == [False]
 
 
-def test_a_failed_export_leaves_the_earlier_one_and_nothing_else(stocked, sql, exported, lake):
-    before = {path: path.read_bytes() for path in lake.rglob("*.*")}
+def test_a_failed_export_leaves_the_earlier_one_and_nothing_else(stocked, sql, exported, exports):
+    before = {path: path.read_bytes() for path in exports.rglob("*.*")}
     sql.execute("DELETE FROM tensors WHERE seq = 1")
     with pytest.raises(UnavailableError, match="tensors disagree"):
-        stocked.export_parquet("mode_full_tensor", output=lake)
-    assert {path: path.read_bytes() for path in lake.rglob("*.*")} == before
+        stocked.export_parquet("mode_full_tensor", output=exports)
+    assert {path: path.read_bytes() for path in exports.rglob("*.*")} == before
 
 
 @needs_one_snapshot
-def test_an_export_is_of_one_moment(stocked, stocked_url, archive, lake, monkeypatch):
+def test_an_export_is_of_one_moment(stocked, stocked_url, archive, exports, monkeypatch):
     def prune_then_write(*arguments):
         with Database.resolve(stocked_url).connect() as other:
             prune_run(other, run_id)
@@ -219,29 +221,29 @@ def test_an_export_is_of_one_moment(stocked, stocked_url, archive, lake, monkeyp
 
     run_id, write_table = stocked.resolve("mode_full_tensor").run_id, writing.write_table
     monkeypatch.setattr(writing, "write_table", prune_then_write)
-    stocked.export_parquet(run_id, output=lake)
-    archive.ingest(lake)
+    stocked.export_parquet(run_id, output=exports)
+    archive.ingest(exports)
     assert stocked.resolve(run_id).pruned_at
     assert archive.verify().column("verdict") == ["ok"]
 
 
-def test_an_export_never_replaces_one_that_holds_more_or_another_run(stocked, exported, lake):
-    stocked.export_parquet("mode_full_tensor", output=lake)
-    assert list(lake.iterdir()) == [exported]
+def test_an_export_never_replaces_one_that_holds_more_or_another_run(stocked, exported, exports):
+    stocked.export_parquet("mode_full_tensor", output=exports)
+    assert list(exports.iterdir()) == [exported]
     stocked.prune("mode_full_tensor")
     with pytest.raises(UsageError, match="more of this run"):
-        stocked.export_parquet("mode_full_tensor", output=lake)
+        stocked.export_parquet("mode_full_tensor", output=exports)
     stocked.rename("mode_full_tensor", "former")
     stocked.rename("damaged_crc", "mode_full_tensor")
     with pytest.raises(UsageError, match="another run of that name"):
-        stocked.export_parquet("mode_full_tensor", output=lake)
+        stocked.export_parquet("mode_full_tensor", output=exports)
 
 
-def test_a_pruned_run_travels_with_its_summaries_and_a_long_name(stocked, archive, lake):
+def test_a_pruned_run_travels_with_its_summaries_and_a_long_name(stocked, archive, exports):
     run = stocked.rename("train_broken", "😀" * 300)
     stocked.prune(run)
-    stocked.export_parquet(run, output=lake)
-    archive.ingest(lake)
+    stocked.export_parquet(run, output=exports)
+    archive.ingest(exports)
     assert archive.resolve(run.name).pruned_at
     assert archive.nonfinite_origins(run.name).tuples == stocked.nonfinite_origins(run).tuples
 
@@ -252,8 +254,8 @@ def test_a_taken_name_gets_the_start_time(exported, archive):
     assert run.run.startswith("mode_full_tensor-20")
 
 
-def test_without_pyarrow_one_sentence_names_the_extra(stocked_url, lake, monkeypatch):
+def test_without_pyarrow_one_sentence_names_the_extra(stocked_url, exports, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    result = tfarchive("export", "latest", "--to", "parquet", "--output", lake, db=stocked_url)
+    result = tfarchive("export", "latest", "--to", "parquet", "--output", exports, db=stocked_url)
     assert (result.code, result.stderr.count("\n")) == (2, 1)
     assert "tfarchive[parquet]" in result.stderr

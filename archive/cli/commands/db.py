@@ -19,13 +19,6 @@ app = typer.Typer(
     name="db", help="Inspect, upgrade, share, shard or stop the database.", no_args_is_help=True
 )
 
-_SCHEMA_ADVICE = {
-    "empty": "not set up yet; the first command does that",
-    "older": "older than this tfarchive; run `tfarchive db upgrade`",
-    "newer views": "usable; its views are from a newer tfarchive",
-    "newer": "from a newer tfarchive; install that version",
-}
-_FULL_DISK_ADVICE = "full; make room with `tfarchive prune` or `tfarchive delete`"
 _UPGRADE_OUTCOMES = {"empty": "Created the schema in", "older": "Upgraded the schema in"}
 
 
@@ -42,10 +35,10 @@ def status(format: options.FormatOption = Format.TABLE) -> None:
             ("database", found.database),
             ("server", found.server),
             ("PostgreSQL", found.postgresql),
-            ("schema", found.schema and _SCHEMA_ADVICE.get(found.schema, found.schema)),
+            ("schema", found.schema_advice),
             ("revision", found.revision),
             ("size", text.size(found.size_bytes) if found.size_bytes else None),
-            ("disk", _FULL_DISK_ADVICE if found.is_disk_full else None),
+            ("disk", found.disk_advice),
             ("readers", found.readers),
             ("shards", text.count(found.shards) if found.shards else None),
             ("workers", found.workers),
@@ -97,7 +90,7 @@ def upgrade() -> None:
     It exits with 1 if a run could not be brought up to date.
     """
     with options.open_archive() as archive:
-        outcome = _UPGRADE_OUTCOMES.get(archive.upgrade().value, "Nothing to upgrade in")
+        outcome = _UPGRADE_OUTCOMES.get(archive.upgrade(), "Nothing to upgrade in")
         output.say(f"{outcome} {archive.database.display}.")
 
 

@@ -36,7 +36,7 @@ class Account:
         return cls(pwd.getpwnam("nobody").pw_uid) if is_root() else cls()
 
     def take_over(self, folder: Path) -> None:
-        """The folder itself comes last, so its owner tells whether this was finished."""
+        """Hands a folder to this account, itself last, so that its owner shows it is done."""
         if self.uid is None or folder.stat().st_uid == self.uid:
             return
         for _, folders, files, parent in os.fwalk(folder):

@@ -1,6 +1,5 @@
 """Makes the private server's data folder, and chooses its settings."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import IO, Any
 from archive.db.server.account import Account
 from archive.db.server.programs import Programs
 from archive.errors import UnavailableError
+from archive.files.flushing import flush_folder
 
 SUPERUSER = "postgres"
 ROLE = DATABASE = "tfarchive"
@@ -85,14 +85,14 @@ def create_cluster(data: Path, programs: Programs, lock: IO[Any], *, durable: bo
             with _runnable_initdb(programs.folder) as initdb:
                 run(initdb, "--sync-only")
         draft.rename(data)
-        _flush(data.parent)
+        flush_folder(data.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
 @contextmanager
 def _runnable_initdb(folder: Path) -> Iterator[Path]:
-    """initdb hands its own real path to a shell, so from an odd path it runs as a copy."""
+    """Yields initdb, or a copy if its path is odd: it hands its own real path to a shell."""
     if set('"$`\\').isdisjoint(str(folder.resolve())):
         yield folder / "initdb"
         return
@@ -108,18 +108,10 @@ def _runnable_initdb(folder: Path) -> Iterator[Path]:
 
 
 def cause(output: str) -> str:
-    """The line of a PostgreSQL program's output that says why it failed."""
+    """Finds the line of a PostgreSQL program's output that says why it failed."""
     lines = output.strip().splitlines()
     for line in lines:
         for marker in ("PANIC:", "FATAL:", "error:"):
             if marker in line and "the database system is" not in line:
                 return line.partition(marker)[2].strip().rstrip(".")
     return lines[-1].strip().rstrip(".") if lines else "it ended without a message"
-
-
-def _flush(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -57,7 +57,7 @@ class Disk:
 
     @contextmanager
     def named_if_full(self) -> Iterator[None]:
-        """A server that cannot write its log crashes, and clients see only the connection end."""
+        """Blames a failure on the disk if it is full: clients see only the connection end."""
         try:
             yield
         except psycopg.OperationalError as error:
@@ -105,7 +105,7 @@ class Disk:
 
     @contextmanager
     def _reserve(self, *, wait: bool) -> Iterator[IO[bytes] | None]:
-        """The reserve, locked. None if it is in use, or if not even an empty file can be made."""
+        """Opens and locks the reserve; None if it is in use, or if no file can be made."""
         try:
             descriptor = os.open(self.data.with_name("reserve"), os.O_RDWR | os.O_CREAT, 0o600)
         except OSError:
@@ -128,7 +128,7 @@ class Disk:
         self.reload_settings()
 
     def _refill(self, reserve: IO[bytes], former_size: int) -> None:
-        """Back to its former size. Beyond that, it takes at most a third of the room."""
+        """Grows the reserve to its former size, or beyond that to a third of the room."""
         if self._settings.exists():
             self._settings.unlink()
             self.reload_settings()
@@ -148,7 +148,7 @@ def _size(file: IO[bytes]) -> int:
 
 
 def _grow(file: IO[bytes], size: int, wanted: int) -> None:
-    """In steps, since an allocation that fails gives nothing."""
+    """Grows the file in steps, since an allocation that fails gives nothing."""
     for offset in range(size, wanted, _HEADROOM_BYTES):
         length = min(_HEADROOM_BYTES, wanted - offset)
         if hasattr(os, "posix_fallocate"):

@@ -21,7 +21,7 @@ _DOWNLOADS = "downloads"
 
 
 def install(major: int, prefix: Path) -> None:
-    """Does nothing if `prefix` already holds a finished installation."""
+    """Installs PostgreSQL into `prefix`, unless that holds a finished installation."""
     built_in = short_path(prefix, _LONGEST_PREFIX)
     # The programs have their folder's path built in, so one that was moved is installed anew.
     receipt = prefix / "installed-at"
@@ -62,7 +62,7 @@ def install(major: int, prefix: Path) -> None:
 
 
 def _make_readable_folder(folder: Path) -> None:
-    """Whatever the umask. Folders that exist already keep their permissions."""
+    """Makes a folder that all can read, whatever the umask. Existing ones are left alone."""
     for missing in [path for path in (*reversed(folder.parents), folder) if not path.exists()]:
         missing.mkdir(exist_ok=True)
         missing.chmod(0o755)

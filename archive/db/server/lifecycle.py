@@ -75,7 +75,7 @@ class PrivateServer:
         )
 
     def conninfo(self, role: str = cluster.ROLE) -> str:
-        """The URL, proof against PG* variables that are meant for some other server."""
+        """Gives a connection string that ignores PG* variables meant for some other server."""
         return make_conninfo(
             self.url(role),
             hostaddr="",
@@ -117,7 +117,7 @@ class PrivateServer:
 
     @contextmanager
     def making_room(self, *, wait: bool = True) -> Iterator[None]:
-        """Has the server running, with room to work in even if its disk is full."""
+        """Keeps the server running, with room to work in even if its disk is full."""
         self._require_own_data()
         with self.disk.using_reserve(wait=wait) as is_low:
             try:
@@ -160,7 +160,7 @@ class PrivateServer:
         return True
 
     def pid(self) -> int | None:
-        """The main process, unless the pid file is missing or stale."""
+        """Gives the id of the main process, unless the pid file is missing or stale."""
         try:
             pid = int((self.data / "postmaster.pid").read_bytes().partition(b"\n")[0])
         except (FileNotFoundError, ValueError):
@@ -168,7 +168,7 @@ class PrivateServer:
         return pid if pid > 0 and _may_be_serving(pid, self.data) else None
 
     def major_version(self) -> int | None:
-        """Of the data folder; None before there is one."""
+        """Reads the data folder's PostgreSQL version; None before there is a folder."""
         if not self.data.exists() or not any(self.data.iterdir()):
             return None
         try:
@@ -207,7 +207,7 @@ class PrivateServer:
                 )
 
     def _launch(self) -> int:
-        """Sets the server going, and returns the offset in the log from which it writes."""
+        """Launches the server, and returns the offset in the log from which it writes."""
         with self._locked("running.lock") as lock:
             lock.truncate(0)
             lock.write(socket.gethostname().encode())
@@ -230,7 +230,7 @@ class PrivateServer:
             return log_start
 
     def _require_own_data(self) -> None:
-        """Root must not take a user's archive over, as under a sudo that keeps HOME."""
+        """Keeps root from taking a user's archive over, as under a sudo that keeps HOME."""
         ours = (os.geteuid(), Account.for_server().uid, Account.for_initdb().uid)
         if self.data.exists() and self.data.stat().st_uid not in ours:
             raise UsageError(

@@ -39,7 +39,7 @@ class Programs:
 
 
 def find_programs(home: Path, major: int | None = None) -> Programs:
-    """Programs of the given major version, or with None the newest that will do."""
+    """Finds programs of the given major version, or with None the newest that will do."""
     if chosen := os.environ.get("TFARCHIVE_PG_BIN"):
         if chosen != "conda-forge":
             return _chosen_programs(Path(chosen).absolute(), major)
@@ -77,7 +77,7 @@ def _system_folders() -> Iterator[Path]:
 
 
 def _probe(folder: Path) -> Programs | None:
-    """None unless the folder holds a recent server that its account is able to run."""
+    """Tries a folder's programs; None unless it holds a recent server that its account can run."""
     if not os.access(folder / "initdb", os.X_OK):
         return None
     try:

@@ -18,12 +18,12 @@ _SHORTCUTS = Path("/tmp")
 
 
 def socket_folder(data: Path) -> Path:
-    """The data folder itself, or else a short link to it."""
+    """Gives the data folder itself, or else a short link to it."""
     return short_path(data, _LONGEST_PATH - len(f"/{SOCKET_NAME}"))
 
 
 def short_path(folder: Path, most_bytes: int) -> Path:
-    """The folder itself if its path is short and plain, or else a link to it."""
+    """Gives the folder itself if its path is short and plain, or else a link to it."""
     path = str(folder)
     # To libpq a comma separates hosts.
     if path.isprintable() and "," not in path and len(path.encode()) <= most_bytes:

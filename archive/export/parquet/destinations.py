@@ -13,6 +13,7 @@ import psycopg
 
 from archive.errors import ArchiveError, UnavailableError, UsageError
 from archive.export.parquet.manifest import MANIFEST_NAME, STAGING_PREFIX
+from archive.files.flushing import flush_folder
 from archive.files.object_stores import is_url, store_at, unavailable
 
 # One part of an upload waits in memory, and S3 takes 10,000 of them.
@@ -101,11 +102,11 @@ class _LocalFolder(Destination):
 
     def _put_in_place(self) -> None:
         earlier = f"{self._staging}-earlier"
-        _flush_folder(Path(self._staging))
+        flush_folder(Path(self._staging))
         with suppress(FileNotFoundError):
             Path(self.path).rename(earlier)
         Path(self._staging).rename(self.path)
-        _flush_folder(Path(self.path).parent)
+        flush_folder(Path(self.path).parent)
         self._remove(earlier)
 
 
@@ -144,11 +145,3 @@ class _BucketFolder(Destination):
 
 def _key(folder_url: str, name: str) -> str:
     return f"{folder_url.partition('://')[2]}/{name}"
-
-
-def _flush_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -28,7 +28,7 @@ _STEP_NUMBER = re.compile(r"-?\d{1,18}")
 
 
 class Context(Enum):
-    """Op names are unique only within a graph, and this is all that a capture tells of those."""
+    """Where an op ran. It stands in for the graph, which a capture does not name."""
 
     GRAPH = auto()
     EAGER = auto()
@@ -51,7 +51,7 @@ class OpEvent:
 
     @property
     def issued_ns(self) -> int:
-        """A kernel can run long after the step that launched it has returned."""
+        """When the host asked for the op. A kernel can run long after its step has returned."""
         return self.span.start if self.launched_ns is None else self.launched_ns
 
 
@@ -92,7 +92,7 @@ def read_capture(space: XSpace) -> Capture:
 
 
 def function_name(recorded: str) -> str | None:
-    """`__inference_train_812` is `train`. The counter differs from run to run."""
+    """Takes `train` from `__inference_train_812`, whose counter differs from run to run."""
     match = _FUNCTION.fullmatch(recorded)
     return match[1] if match else None
 
@@ -138,7 +138,7 @@ def _read_thread(capture: Capture, plane: Plane, line: XLine) -> None:
 
 
 def _launch_times(planes: list[Plane]) -> dict[object, int]:
-    """When the host asked for each kernel or copy, by correlation id."""
+    """Finds when the host asked for each kernel or copy, by correlation id."""
     return {
         correlation: span.start
         for plane in planes
@@ -171,7 +171,7 @@ def _read_stream(capture: Capture, plane: Plane, line: XLine, launches: dict[obj
 
 
 def _with_eager_ops_once(ops: list[OpEvent]) -> list[OpEvent]:
-    """An eager MatMul can hold an event `MatMul:MatMul`, and its GPU kernels are named so too."""
+    """Drops the event `MatMul:MatMul` inside an eager MatMul, and marks its kernels as eager."""
     eager: defaultdict[str | None, list[Span]] = defaultdict(list)
     for op in sorted((op for op in ops if op.context is Context.EAGER), key=lambda op: op.span):
         eager[op.op_type].append(op.span)
@@ -192,7 +192,7 @@ def _with_eager_ops_once(ops: list[OpEvent]) -> list[OpEvent]:
 
 
 def _measure_nesting(ops: list[OpEvent]) -> None:
-    """A call or a loop encloses its body's ops on the same thread, whose time is not its own."""
+    """Sets `nested_ns`: the time that a call or loop spent in the ops that it encloses."""
     threads: defaultdict[int, list[OpEvent]] = defaultdict(list)
     for op in ops:
         if op.kind is RowKind.HOST and op.span.end > op.span.start:

@@ -13,7 +13,7 @@ StatValue = int | float | str | bytes | None
 
 
 class Span(NamedTuple):
-    """In nanoseconds."""
+    """A stretch of time, in nanoseconds."""
 
     start: int
     end: int
@@ -30,7 +30,7 @@ class Plane:
         self.known_stats = frozenset(self._stat_names.values())
 
     def events(self, line: XLine) -> Iterator[tuple[str, Span, XEvent]]:
-        """Leaves out aggregates, which stand for many events and have no time of their own."""
+        """Yields a line's events, but not aggregates, which have no time of their own."""
         base = line.timestamp_ns
         if base < EARLIEST_UNIX_NS:
             base += self._origin_ns
@@ -48,7 +48,7 @@ class Plane:
         return None
 
     def all_stats(self, event: XEvent) -> dict[str | None, StatValue]:
-        """The event's own stats, over those that all events of its name share."""
+        """Merges the event's own stats over those that all events of its name share."""
         shared = self._plane.event_metadata.get(event.metadata_id)
         stats = [*(shared.stats if shared else ()), *event.stats]
         return {self._stat_names.get(stat.metadata_id): self._value(stat) for stat in stats}
@@ -68,7 +68,7 @@ def read_planes(space: XSpace) -> list[Plane]:
 
 
 def capture_start(space: XSpace) -> float | None:
-    """When profiling began, in Unix seconds. Older versions put Unix times on the lines."""
+    """Finds when profiling began, in Unix seconds. Older versions put Unix times on the lines."""
     line_starts = (line.timestamp_ns for plane in space.planes for line in plane.lines)
     start = _recorded_start_ns(space) or min(
         (start for start in line_starts if start >= EARLIEST_UNIX_NS), default=None

@@ -11,7 +11,7 @@ from archive.formats.run_metadata.lanes import RowKind
 
 @dataclass(frozen=True, slots=True)
 class CapturedStep:
-    """Without a number, it holds the ops that ran outside every step."""
+    """A step and its ops. Without a number, it holds the ops that ran outside every step."""
 
     number: int | None
     name: str | None
@@ -20,22 +20,24 @@ class CapturedStep:
 
     @property
     def duration_ns(self) -> int | None:
-        """A host that does not wait for its GPU returns early; the GPU then sets the pace."""
+        """The longer of the host's and the GPU's time, since the host need not wait for it."""
         if self.span is None or self.span.end < self.span.start:
             return None
-        on_gpu = _extent([op for op in self.ops if op.kind in (RowKind.KERNEL, RowKind.COPY)])
+        on_gpu = _enclosing_span(
+            [op for op in self.ops if op.kind in (RowKind.KERNEL, RowKind.COPY)]
+        )
         return max(span.end - span.start for span in (self.span, on_gpu) if span)
 
 
 def divide_into_steps(capture: Capture) -> list[CapturedStep]:
-    """By step markers, else by function calls. With neither, the whole capture is step 0."""
+    """Divides the ops by step markers, else by function calls. With neither, all is step 0."""
     ops = sorted(capture.ops, key=lambda op: op.span)
     if capture.markers:
         steps = [CapturedStep(m.number, m.name, m.span) for m in _outermost(capture.markers)]
     elif capture.calls:
         steps = _number_calls(_outermost(capture.calls))
     else:
-        return [CapturedStep(0, None, _extent(ops), ops)]
+        return [CapturedStep(0, None, _enclosing_span(ops), ops)]
 
     spans = [step.span for step in steps if step.span]
     starts = [span.start for span in spans]
@@ -56,22 +58,24 @@ def _outermost(boundaries: list[Boundary]) -> list[Boundary]:
 
 
 def _number_calls(calls: list[Boundary]) -> list[CapturedStep]:
-    """The n-th call of a function is its step n. Functions of one name are told apart."""
+    """Makes the n-th call of a function its step n. Functions of one name are told apart."""
     labels: dict[str, str] = {}
-    namesakes: Counter[str] = Counter()
+    same_name_count: Counter[str] = Counter()
     called: Counter[str] = Counter()
     steps = []
     for call in calls:
         if call.name not in labels:
             name = function_name(call.name) or call.name
-            namesakes[name] += 1
-            labels[call.name] = name if namesakes[name] == 1 else f"{name} #{namesakes[name]}"
+            same_name_count[name] += 1
+            labels[call.name] = (
+                name if same_name_count[name] == 1 else f"{name} #{same_name_count[name]}"
+            )
         steps.append(CapturedStep(called[call.name], labels[call.name], call.span))
         called[call.name] += 1
     return steps
 
 
-def _extent(ops: list[OpEvent]) -> Span | None:
+def _enclosing_span(ops: list[OpEvent]) -> Span | None:
     if not ops:
         return None
     return Span(min(op.span.start for op in ops), max(op.span.end for op in ops))

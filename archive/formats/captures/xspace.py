@@ -13,7 +13,7 @@ def looks_like_xspace(head: bytes, size: int) -> bool:
 
 
 def read_xspace(stream: IO[bytes], size: int) -> XSpace | None:
-    """None for another kind of file. Raises as `read_run_metadata` does."""
+    """Reads a capture; None for another kind of file. Raises as `read_run_metadata` does."""
     if not looks_like_xspace(unframed.read_head(stream, size), size):
         return None
     with unframed.within_resources():

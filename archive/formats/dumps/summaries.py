@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from archive.formats.errors import FormatError
 from archive.formats.limits import MAX_TENSOR_ELEMENTS, MAX_TENSOR_RANK
+from archive.formats.tensors.dtypes import FLOAT32, FLOAT64
 from archive.formats.tensors.values import TensorValue, decode_tensor, to_array
 from archive.formats.tfrecord.payloads import Ints
 
 Floats = NDArray[np.float64]
 
-_FLOAT32, _FLOAT64 = 1, 2
 _MAX_DTYPE = 255
 _SHAPE_MODE_DIMENSIONS = 6
 
@@ -122,7 +122,7 @@ class TensorCollector:
             self._groups += _vector_groups(record, site, mode, vectors)
 
     def groups(self) -> list[TensorGroup]:
-        """Call once, when every tensor has been added."""
+        """Gives the groups. Call it once, when every tensor has been added."""
         for mode, added in self._vectors.items():
             record, site, contents = zip(*added, strict=True)
             vectors = np.frombuffer(b"".join(contents), "<f8").reshape(len(added), -1)
@@ -144,10 +144,10 @@ def _ints(numbers: Sequence[Any]) -> Ints:
 def _vector_bytes(mode: int, proto: Any) -> bytes:
     length = len(VECTOR_LAYOUTS[mode])
     content: bytes = proto.tensor_content
-    if proto.dtype == _FLOAT64 and len(content) == 8 * length:
+    if proto.dtype == FLOAT64 and len(content) == 8 * length:
         return content
     value = decode_tensor(proto, max_value_bytes=8 * length)
-    if value.dtype not in (_FLOAT32, _FLOAT64) or value.shape != (length,) or not value.content:
+    if value.dtype not in (FLOAT32, FLOAT64) or value.shape != (length,) or not value.content:
         raise FormatError(f"its {mode_name(mode)} summary is not a vector of {length} floats")
     return to_array(value.dtype, value.shape, value.content).astype("<f8").tobytes()
 
@@ -183,7 +183,7 @@ def _vector_groups(record: Ints, site: Ints, mode: int, vectors: Floats) -> Iter
 
 
 def _value_group(added: list[tuple[int, int, TensorValue]]) -> TensorGroup:
-    """From values of one dtype and rank."""
+    """Makes a group of values that have one dtype and rank."""
     record, site, values = zip(*added, strict=True)
     columns: dict[str, Any] = {}
     for name in ("dtype", "shape", *_COUNTS, "zero_count", "negative_count"):

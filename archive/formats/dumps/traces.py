@@ -16,6 +16,7 @@ from google.protobuf.message import DecodeError
 from archive.formats.dumps.lookup import MISSING, BulkLookup
 from archive.formats.dumps.summaries import VECTOR_LAYOUTS, Floats, Mode, TensorCollector
 from archive.formats.protobuf.messages import DebugEvent
+from archive.formats.tensors.dtypes import FLOAT64
 from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints, Payloads
 
@@ -23,7 +24,6 @@ NOT_A_TRACE = -1
 
 _WALL_TIME_TAG = b"\x09"
 _WALL_TIME_END = 9
-_FLOAT64 = 2
 
 # A file has a layout for each mode and device. Each costs a pass over the unmatched records.
 _MAX_LAYOUTS = 64
@@ -51,7 +51,7 @@ class _Layout(NamedTuple):
         return slice(_WALL_TIME_END, -(self.vector_bytes + len(self.ending)))
 
     def match(self, payloads: Payloads, records: Ints, templates: BulkLookup) -> Ints:
-        """The site of each of the records, or MISSING where it matches no template."""
+        """Finds the site of each of the records, or MISSING where it matches no template."""
         starts, ends = payloads.starts[records], payloads.ends[records]
         key_starts = starts + self.key.start
         sites = templates.find(payloads, key_starts, ends + self.key.stop - key_starts)
@@ -142,12 +142,12 @@ class TraceDecoder:
 
 
 def _layout_of(payload: bytes, event: Any) -> _Layout | None:
-    """The record's layout, if it is written the way that TensorFlow writes it."""
+    """Finds the record's layout, if it is written the way that TensorFlow writes it."""
     trace = event.graph_execution_trace
     mode = trace.tensor_debug_mode
     if mode == Mode.NO_TENSOR:
         vector_bytes = 0
-    elif mode in VECTOR_LAYOUTS and trace.tensor_proto.dtype == _FLOAT64:
+    elif mode in VECTOR_LAYOUTS and trace.tensor_proto.dtype == FLOAT64:
         vector_bytes = 8 * len(VECTOR_LAYOUTS[mode])
     else:
         return None

@@ -127,7 +127,7 @@ def looks_like_debug_metadata(first_payload: bytes) -> bool:
 
 
 def _fields_of(data: bytes, message_type: Any) -> dict[str, bytes]:
-    """The encoded value of each field, for as far as the data goes."""
+    """Reads the encoded value of each field, for as far as the data goes."""
     declared, values = message_type.DESCRIPTOR.fields_by_number, {}
     with suppress(FormatError):
         for field in wire.read_fields(data, 0, len(data)):

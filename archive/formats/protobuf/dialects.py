@@ -39,14 +39,14 @@ def _known_or_zero(value: Any) -> Any:
 
 
 def _within_float32(value: Any) -> Any:
-    """Protobuf prints the largest float32, common in masks, as a number that it then refuses."""
+    """Rounds down the largest float32, which protobuf prints as a number that it then refuses."""
     if isinstance(value, float) and abs(value) == _FLOAT32_MAX_PRINTED:
         return math.copysign(_FLOAT32_MAX, value)
     return value
 
 
 def _with_text_in_base64(value: Any) -> Any:
-    """These fields are strings to TensorFlow and bytes to us, which JSON spells in base 64."""
+    """Encodes the fields that are strings to TensorFlow and bytes to us, as JSON spells bytes."""
     if isinstance(value, dict):
         for key in _TEXT_KEYS & value.keys():
             if isinstance(value[key], str):

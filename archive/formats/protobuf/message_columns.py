@@ -38,7 +38,7 @@ _GAPS = [
 
 
 class UnusualEncodingError(Exception):
-    """The bytes may still be sound. Only protobuf can say."""
+    """The bytes are not as protobuf writes them. They may still be sound."""
 
 
 class _Ranges:
@@ -52,7 +52,7 @@ class _Ranges:
         self._ranges.append((starts[wanted], ends[wanted]))
 
     def divide(self, octets: Octets, message_ends: Ints, *, inside: bool) -> list[bytes]:
-        """Each message's bytes that are inside the ranges, or those that are outside."""
+        """Gives each message's bytes that are inside the ranges, or those that are outside."""
         # Stable sorting is quick on these ascending runs.
         starts, ends = (
             np.sort(np.concatenate(side), kind="stable") for side in zip(*self._ranges, strict=True)
@@ -77,7 +77,7 @@ class _Buffer:
     asides: _Ranges = field(default_factory=_Ranges)
 
     def read_varints(self, at: Ints) -> tuple[Ints, Ints]:
-        """The numbers, and the offsets after them."""
+        """Reads a number at each offset, and gives the offsets after them too."""
         first = self.octets.take(at)
         if first.max() < 0x80:
             return first.astype(np.int64), at + 1
@@ -122,7 +122,7 @@ class MessageColumns:
         return len(self._at)
 
     def numbers(self, number: int) -> Ints:
-        """An integer field, 0 where absent."""
+        """Reads an integer field, 0 where absent."""
         values = np.zeros(len(self), np.int64)
         rows, starts = self._find(number, VARINT)
         if len(starts):
@@ -154,11 +154,11 @@ class MessageColumns:
         self._buffer.asides.add(tails, ends)
 
     def message(self, number: int) -> "MessageColumns":
-        """A message field that is not repeated, where it is present."""
+        """Enters a message field that is not repeated, where it is present."""
         return self._enter(*self._delimited(number))
 
     def messages(self, number: int) -> "MessageColumns":
-        """Every occurrence of a repeated message field, in order."""
+        """Enters every occurrence of a repeated message field, in order."""
         rounds = [self._delimited(number)]
         while len(rounds[-1][0]):
             rounds.append(self._delimited(number, rounds[-1][0]))
@@ -175,16 +175,16 @@ class MessageColumns:
         self._buffer.cuts.add(starts, self._at)
 
     def finish(self) -> None:
-        """Call it after the last field. Until then, what has been read may be wrong."""
+        """Checks that no field is left. Until then, what has been read may be wrong."""
         if (self._at != self._ends).any():
             raise UnusualEncodingError
 
     def remainders(self) -> list[bytes]:
-        """For each outermost message, bytes that are equal only if its uncut fields are."""
+        """Gives each outermost message a key that is equal only if its uncut fields are."""
         return self._buffer.cuts.divide(self._buffer.remainder, self._ends, inside=False)
 
     def asides(self) -> list[bytes]:
-        """For each outermost message, bytes that are equal only if what was set aside is."""
+        """Gives each outermost message a key that is equal only if what was set aside is."""
         return self._buffer.asides.divide(self._buffer.octets, self._ends, inside=True)
 
     def _enter(self, rows: Ints, length_starts: Ints, starts: Ints, ends: Ints) -> "MessageColumns":
@@ -194,7 +194,7 @@ class MessageColumns:
         return MessageColumns(self._buffer, starts, ends, rows, self._depth + 1)
 
     def _find(self, number: int, wire_type: int, among: Ints | None = None) -> tuple[_Rows, Ints]:
-        """The messages whose cursor is at this field, and where its value starts."""
+        """Finds the messages whose cursor is at this field, and where its value starts."""
         at, ends = (self._at, self._ends) if among is None else (self._at[among], self._ends[among])
         key = encode_varint(number << 3 | wire_type)
         is_here = at < ends
@@ -208,7 +208,7 @@ class MessageColumns:
         return rows if among is None else among[rows], at[rows] + len(key)
 
     def _delimited(self, number: int, among: Ints | None = None) -> tuple[Ints, Ints, Ints, Ints]:
-        """The messages that have the field, and where its length starts, its content, its end."""
+        """Finds the messages that have the field, and where its length, content and end are."""
         rows, length_starts = self._find(number, LENGTH_DELIMITED, among)
         if not len(length_starts):
             return _NONE, _NONE, _NONE, _NONE

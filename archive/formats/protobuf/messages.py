@@ -4,7 +4,7 @@ They live in a pool of their own, so TensorFlow can be imported in the same proc
 descriptors instead of generated code ties them to no protobuf version.
 """
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
@@ -23,52 +23,29 @@ _POOL = _load_pool()
 
 
 def message_class(name: str) -> Any:
-    """Any message of protos/, such as "OpDef.ArgDef"."""
+    """Gives the class of any message of protos/, such as "OpDef.ArgDef"."""
     return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tfarchive.{name}"))
 
 
-if TYPE_CHECKING:
-    # The fields exist only at run time. The names still say what a function takes.
-    AllocationDescription: TypeAlias = Any
-    AttrValue: TypeAlias = Any
-    CostGraphDef: TypeAlias = Any
-    DebugEvent: TypeAlias = Any
-    DeviceStepStats: TypeAlias = Any
-    Event: TypeAlias = Any
-    FunctionDef: TypeAlias = Any
-    GraphDef: TypeAlias = Any
-    NodeDef: TypeAlias = Any
-    NodeExecStats: TypeAlias = Any
-    RunMetadata: TypeAlias = Any
-    StepStats: TypeAlias = Any
-    Summary: TypeAlias = Any
-    TaggedRunMetadata: TypeAlias = Any
-    TensorProto: TypeAlias = Any
-    TensorShapeProto: TypeAlias = Any
-    XEvent: TypeAlias = Any
-    XLine: TypeAlias = Any
-    XPlane: TypeAlias = Any
-    XSpace: TypeAlias = Any
-    XStat: TypeAlias = Any
-else:
-    AllocationDescription = message_class("AllocationDescription")
-    AttrValue = message_class("AttrValue")
-    CostGraphDef = message_class("CostGraphDef")
-    DebugEvent = message_class("DebugEvent")
-    DeviceStepStats = message_class("DeviceStepStats")
-    Event = message_class("Event")
-    FunctionDef = message_class("FunctionDef")
-    GraphDef = message_class("GraphDef")
-    NodeDef = message_class("NodeDef")
-    NodeExecStats = message_class("NodeExecStats")
-    RunMetadata = message_class("RunMetadata")
-    StepStats = message_class("StepStats")
-    Summary = message_class("Summary")
-    TaggedRunMetadata = message_class("TaggedRunMetadata")
-    TensorProto = message_class("TensorProto")
-    TensorShapeProto = message_class("TensorShapeProto")
-    XEvent = message_class("XEvent")
-    XLine = message_class("XLine")
-    XPlane = message_class("XPlane")
-    XSpace = message_class("XSpace")
-    XStat = message_class("XStat")
+# The fields exist only at run time. As annotations, the names still say what a function takes.
+AllocationDescription: Any = message_class("AllocationDescription")
+AttrValue: Any = message_class("AttrValue")
+CostGraphDef: Any = message_class("CostGraphDef")
+DebugEvent: Any = message_class("DebugEvent")
+DeviceStepStats: Any = message_class("DeviceStepStats")
+Event: Any = message_class("Event")
+FunctionDef: Any = message_class("FunctionDef")
+GraphDef: Any = message_class("GraphDef")
+NodeDef: Any = message_class("NodeDef")
+NodeExecStats: Any = message_class("NodeExecStats")
+RunMetadata: Any = message_class("RunMetadata")
+StepStats: Any = message_class("StepStats")
+Summary: Any = message_class("Summary")
+TaggedRunMetadata: Any = message_class("TaggedRunMetadata")
+TensorProto: Any = message_class("TensorProto")
+TensorShapeProto: Any = message_class("TensorShapeProto")
+XEvent: Any = message_class("XEvent")
+XLine: Any = message_class("XLine")
+XPlane: Any = message_class("XPlane")
+XSpace: Any = message_class("XSpace")
+XStat: Any = message_class("XStat")

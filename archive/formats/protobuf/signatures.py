@@ -55,6 +55,7 @@ _WIRE_TYPES = {
 
 
 def begins_like(message_class: Any, head: bytes) -> bool:
+    """Whether these first bytes of a binary message show it to be of this type."""
     is_hinted = False
     try:
         for type_name, values in _walk(message_class.DESCRIPTOR, head, 0, len(head), depth=0):

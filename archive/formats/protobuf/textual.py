@@ -37,7 +37,7 @@ def begins_like(message_type: Any, head: bytes) -> bool:
 
 
 def parse(message_type: Any, data: bytes) -> Any:
-    """Fields and enum values that a newer TensorFlow has added are dropped."""
+    """Parses text or JSON, dropping fields and enum values that a newer TensorFlow has added."""
     text = _decode(data)
     while text.lstrip().startswith('"'):
         text = _load_json(text)
@@ -58,7 +58,7 @@ def _fields_by_key(descriptor: Any) -> dict[str, Any]:
 
 
 def _two_outermost_keys(text: str, is_json: bool) -> Iterator[tuple[re.Match[str], str]]:
-    """Each key of the second level, with the key that it is under."""
+    """Yields each key of the second level, with the key that it is under."""
     depth = -1 if is_json else 0
     outer = word = None
     for token in _TOKEN.finditer(text):
@@ -80,7 +80,7 @@ def _two_outermost_keys(text: str, is_json: bool) -> Iterator[tuple[re.Match[str
 
 
 def _is_text_format(text: str) -> bool:
-    """False for the prose of a log that goes on to print a message."""
+    """Tells protobuf's text format from the prose of a log that goes on to print a message."""
     try:
         text_format.Parse(text, message_class("SourceMetadata")(), allow_unknown_field=True)
     except (text_format.ParseError, RecursionError):
@@ -149,7 +149,7 @@ def _parse_json(text: str, message: Any) -> None:
 
 
 def _briefly(error: Exception) -> str:
-    """Parsers quote the whole line, which can be the whole file, and end with the cause."""
+    """Shortens a parser's error, which can quote the whole file and ends with the cause."""
     reason = " ".join(str(error).split()).rstrip(".")
     reason = re.sub(r"Failed to parse (\w+) field: ", r"\1: ", reason)
     return reason if len(reason) <= 200 else f"{reason[:60]} ... {reason[-135:]}"

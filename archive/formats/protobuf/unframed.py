@@ -23,7 +23,7 @@ def read_head(stream: IO[bytes], size: int) -> bytes:
 
 
 def plain_head(head: bytes) -> bytes:
-    """The start of the file's content, decompressed as far as it is sound."""
+    """Gives the start of the file's content, decompressed as far as it is sound."""
     if not head.startswith(_GZIP_MAGIC):
         return head
     decompressor, plain = zlib.decompressobj(_GZIP_WINDOW), b""
@@ -37,7 +37,7 @@ def plain_head(head: bytes) -> bytes:
 
 
 def read_plain(stream: IO[bytes], size: int, limit: int) -> bytes:
-    """The content of the file's first `size` bytes, decompressed."""
+    """Reads the content of the file's first `size` bytes, decompressed."""
     limits.check_size("the file's size", size, limit)
     stream.seek(0)
     data = stream.read(size)
@@ -57,7 +57,7 @@ def read_plain(stream: IO[bytes], size: int, limit: int) -> bytes:
 
 
 def parse_binary(message_class: Any, data: bytes) -> Any:
-    """Raises UnfinishedError if only the last field is at fault, by running past the end."""
+    """Parses a message. Raises UnfinishedError if the only fault is that it ends early."""
     descriptor = message_class.DESCRIPTOR
     try:
         return message_class.FromString(data)
@@ -87,7 +87,7 @@ def nested_too_deeply() -> LimitError:
 
 @contextmanager
 def within_resources() -> Iterator[None]:
-    """A file that exhausts the stack or the memory is that file's problem, and no other's."""
+    """Raises LimitError when a file exhausts the stack or the memory, so that others go on."""
     try:
         yield
     except RecursionError:

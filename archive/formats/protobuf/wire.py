@@ -19,7 +19,7 @@ class Field(NamedTuple):
 
 
 def read_fields(data: bytes, start: int, end: int) -> Iterator[Field]:
-    """The fields of the message at `start`. Raises UnfinishedError if `data` ends before `end`."""
+    """Yields the fields from `start` to `end`. Raises UnfinishedError if `data` ends before."""
     position = start
     while position < end:
         key, value_start = read_varint(data, position)
@@ -37,7 +37,7 @@ def read_fields(data: bytes, start: int, end: int) -> Iterator[Field]:
 
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:
-    """The number at `position`, and the position after it."""
+    """Reads the number at `position`, and gives the position after it too."""
     value = 0
     for index, byte in enumerate(data[position : position + _MAX_VARINT_BYTES]):
         value |= (byte & 0x7F) << (7 * index)

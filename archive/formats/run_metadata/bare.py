@@ -34,7 +34,7 @@ _FORMS = (
 
 
 def looks_like_run_metadata(head: bytes, size: int) -> bool:
-    """`head` is the first HEAD_BYTES of a file of `size` bytes."""
+    """Recognises RunMetadata from `head`, the first HEAD_BYTES of a file of `size` bytes."""
     return _recognise(head[:size]) is not None
 
 
@@ -64,7 +64,7 @@ def parse_whole(message_class: Any, data: bytes) -> Any:
 
 
 def message_digest(message: Any) -> bytes:
-    """Equal for the binary, text and JSON forms of a message, such as a RunMetadata or a graph."""
+    """Hashes a message, such as a graph, alike for its binary, text and JSON forms."""
     known = type(message)()
     known.CopyFrom(message)
     known.DiscardUnknownFields()
@@ -88,7 +88,7 @@ def _as_run_metadata(message: Any) -> Any:
 
 
 def _records_anything(message: RunMetadata) -> bool:
-    """False where lenient parsing has made an empty message of somebody else's data."""
+    """Whether it has content. Lenient parsing makes an empty message of somebody else's data."""
     graphs = list(message.partition_graphs)
     for function in message.function_graphs:
         graphs += function.partition_graphs

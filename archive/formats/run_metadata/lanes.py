@@ -49,7 +49,7 @@ class Lane:
 
 
 def read_lanes(names: Sequence[str]) -> list[Lane]:
-    """GPU lanes seldom name their task, so they take it from the message's other lanes."""
+    """Parses a message's device strings. GPU lanes seldom name a task, so take the others'."""
     names = [storable(name) for name in names]
     matches = [_DEVICE.fullmatch(name) for name in names]
     placed = {(_task(match), _unit(match)) for match in matches if match and match["job"]}
@@ -69,7 +69,7 @@ def read_lanes(names: Sequence[str]) -> list[Lane]:
 
 
 def canonical_device(name: str) -> str | None:
-    """The usual spelling of a node's device. A partial one, such as /job:ps, stays partial."""
+    """Spells a node's device the usual way. A partial one, such as /job:ps, stays partial."""
     name = storable(name)
     match = _DEVICE.fullmatch(name)
     if match is None:

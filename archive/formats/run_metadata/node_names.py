@@ -24,7 +24,7 @@ class Input(NamedTuple):
 
 
 def parse_input(text: str) -> Input:
-    """`node`, `node:1`, `^node`, or in a function `node:output:0`."""
+    """Parses `node`, `node:1`, `^node`, or in a function `node:output:0`."""
     if text.startswith("^"):
         return Input(text[1:], None, None, True)
     match = _INPUT.fullmatch(text)
@@ -34,7 +34,7 @@ def parse_input(text: str) -> Input:
 
 
 def label_op_type(label: str) -> str | None:
-    """A label reads `[allocator 1MB 1MB] name = Op(input, ^control)`."""
+    """Takes the op's type from `[allocator 1MB 1MB] name = Op(input, ^control)`."""
     match = _LABEL.match(label)
     return match[1] if match else None
 
@@ -48,7 +48,7 @@ def label_inputs(label: str) -> list[Input]:
 
 
 def launching_op(row_name: str) -> tuple[str, str | None]:
-    """The op behind a GPU row, which is named `name:Op`, with more after it, or by its kernel."""
+    """Finds the op behind a GPU row, whose name begins `name:Op` or else is its kernel's."""
     plain = _ANNOTATION.sub("", row_name)
     match = _NAME_AND_TYPE.match(plain)
     return (match[1], match[2] or match[3]) if match else (plain, None)

@@ -34,7 +34,7 @@ _StepStatsOutline = message_class("StepStatsOutline")
 
 @dataclass(frozen=True, slots=True)
 class Times:
-    """In nanoseconds. The compute times count from the start."""
+    """The rows' times, in nanoseconds. The compute times count from the start."""
 
     start: Ints
     duration: Ints
@@ -88,7 +88,7 @@ class TracedStep:
 
 
 def read_traced_step(serialised: bytes) -> TracedStep:
-    """Takes a RunMetadata, and raises FormatError. Only `parse_row` checks what is in the keys."""
+    """Reads a RunMetadata, or raises FormatError. Only `parse_row` checks what is in the keys."""
     outline = parse_whole(_RunMetadataOutline, serialised)
     try:
         devices, columns = _read_devices(outline.step_stats)
@@ -103,13 +103,13 @@ def parse_row(row: bytes) -> NodeExecStats:
 
 
 def split_label(label: str) -> tuple[str, str]:
-    """The sizes that it starts with, such as `[cpu 0.4MB 0.4MB] `, and the rest."""
+    """Splits a label into its leading sizes, such as `[cpu 0.4MB 0.4MB] `, and the rest."""
     rest = _LABEL_SIZES.sub("", label, count=1)
     return label.removesuffix(rest), rest
 
 
 def _rewritten(outline: Any) -> Any:
-    """As protobuf writes it, and without the fields that a newer TensorFlow has added."""
+    """Encodes it as protobuf does, without the fields that a newer TensorFlow has added."""
     stats = parse_whole(StepStats, outline.SerializeToString())
     stats.DiscardUnknownFields()
     return _StepStatsOutline.FromString(stats.SerializeToString())
@@ -124,7 +124,7 @@ def _read_devices(outline: Any) -> tuple[list[DeviceRows], NodeColumns]:
 
 
 def _read_nodes(rows: Sequence[bytes]) -> NodeColumns:
-    """The numbers below are the field numbers of protos/run_metadata.proto."""
+    """Reads NodeExecStats rows by the field numbers of protos/run_metadata.proto."""
     nodes = MessageColumns.of(rows)
     nodes.set_aside(1)
     with nodes.cutting():
@@ -164,7 +164,7 @@ def _read_nodes(rows: Sequence[bytes]) -> NodeColumns:
 
 
 def _after_sizes(octets: Octets, starts: Ints, ends: Ints) -> Ints:
-    """Where `split_label` would split each label. No field has `[` for its key."""
+    """Finds where `split_label` would split each label. No field has `[` for its key."""
     places = starts.copy()
     (rows,) = (octets[starts] == ord("[")).nonzero()
     if not len(rows):

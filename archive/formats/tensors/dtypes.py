@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-STRING = 7
+FLOAT32, FLOAT64, STRING = 1, 2, 7
 _REFERENCE_OFFSET = 100
 
 
@@ -33,7 +33,7 @@ class DType:
 
     @property
     def numpy(self) -> np.dtype[Any] | None:
-        """None without a layout, and for one that the installed ml-dtypes is too old to know."""
+        """The NumPy type; None without a layout, or if the installed ml-dtypes lacks it."""
         return None if self.layout is None else _numpy_dtype(self.layout)
 
 
@@ -54,8 +54,8 @@ def _number(kind: Kind, layout: str, value_list: str, name: str = "", bits: int 
 
 _VALUE_TYPES = {
     0: DType("invalid", Kind.OPAQUE),
-    1: _number(Kind.FLOAT, "float32", "float_val"),
-    2: _number(Kind.FLOAT, "float64", "double_val"),
+    FLOAT32: _number(Kind.FLOAT, "float32", "float_val"),
+    FLOAT64: _number(Kind.FLOAT, "float64", "double_val"),
     3: _number(Kind.INTEGER, "int32", "int_val"),
     4: _number(Kind.INTEGER, "uint8", "int_val"),
     5: _number(Kind.INTEGER, "int16", "int_val"),
@@ -97,7 +97,7 @@ DTYPES: dict[int, DType] = _VALUE_TYPES | {
 
 
 def describe_dtype(code: int) -> DType:
-    """A code from a newer TensorFlow gives an opaque type named like "unknown(57)"."""
+    """Looks a type up. A code from a newer TensorFlow is opaque, and named like "unknown(57)"."""
     return DTYPES.get(code) or DType(f"unknown({code})", Kind.OPAQUE)
 
 

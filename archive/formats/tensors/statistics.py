@@ -32,7 +32,7 @@ class Statistics(NamedTuple):
 
 
 def measure(values: NDArray[Any], repeats: int, kind: Kind) -> Statistics:
-    """Statistics of the flat `values` followed by `repeats` more copies of the last one."""
+    """Measures the flat `values` followed by `repeats` more copies of the last one."""
     tally = _Tally()
     if kind is not Kind.COMPLEX and len(values) <= _FEW_ELEMENTS:
         listed = values.tolist()
@@ -103,7 +103,7 @@ class _Tally:
         self._add_finite(len(values), _norm(values, max(-low, high)), weight)
 
     def add_complex(self, chunk: NDArray[Any], weight: int = 1) -> None:
-        """An element is NaN if either part is, else +inf if either part is, else -inf."""
+        """Counts an element as NaN if either part is, else +inf if either part is, else -inf."""
         values = chunk.astype(np.complex128)
         finite = values[np.isfinite(values)]
         if len(finite) < len(values):
@@ -141,7 +141,7 @@ class _Tally:
         return Statistics(*counts, self.minimum, self.maximum, mean, self.norm)
 
     def of_complex(self) -> Statistics:
-        """Complex numbers have no sign or order, and their mean is no real number."""
+        """Gives counts and norm only: complex numbers have no sign, order or real mean."""
         norm = self.norm if self.finite else None
         return Statistics(self.nan, self.pos_inf, self.neg_inf, self.zero, norm=norm)
 

@@ -19,7 +19,7 @@ def pack_lengths(lengths: Iterable[int]) -> bytearray:
 
 
 def split_content(content: bytes, count: int) -> tuple[Sequence[int], memoryview]:
-    """The lengths of `count` strings, and their bytes end to end."""
+    """Gives the lengths of `count` strings, and their bytes end to end."""
     mismatch = FormatError(f"the tensor's {len(content):,} bytes do not hold {count:,} strings")
     if count > len(content):
         raise mismatch

@@ -43,7 +43,7 @@ _SCAN_BYTES = 1 << 18
 
 @dataclass(frozen=True, slots=True)
 class TensorValue:
-    """A count or statistic is None where the dtype has no such notion.
+    """A decoded tensor. A count or statistic is None where the dtype has no such notion.
 
     All but the first three counts cover finite elements only. The norm is the Euclidean one, and
     is infinite only if its true value is past the range of float64.
@@ -72,7 +72,7 @@ _Decoded = tuple[Statistics, Sequence[bytes | bytearray | memoryview], int, byte
 
 
 def decode_tensor(proto: TensorProto, *, max_value_bytes: int) -> TensorValue:
-    """Raises FormatError if the value does not fit the dtype and shape."""
+    """Decodes and measures a tensor. Raises FormatError if its value does not fit its shape."""
     code = proto.dtype
     dtype = describe_dtype(code)
     shape = _shape_of(proto)
@@ -95,7 +95,7 @@ def decode_tensor(proto: TensorProto, *, max_value_bytes: int) -> TensorValue:
 
 
 def to_array(dtype: int, shape: Sequence[int], content: bytes) -> NDArray[Any]:
-    """The value that `content` holds. Numbers share its memory; strings are `bytes` objects."""
+    """Makes an array of `content`. Numbers share its memory; strings are `bytes` objects."""
     described, count = describe_dtype(dtype), _element_count(shape)
     if described.numpy is not None:
         _check_size(content, described, count * described.numpy.itemsize)
@@ -113,7 +113,7 @@ def to_array(dtype: int, shape: Sequence[int], content: bytes) -> NDArray[Any]:
 
 
 def to_portable_array(dtype: int, shape: Sequence[int], content: bytes) -> NDArray[Any]:
-    """The same value in a type that a .npy file holds without pickle or ml_dtypes."""
+    """Makes an array of a type that a .npy file holds without pickle or ml_dtypes."""
     array, kind = to_array(dtype, shape, content), describe_dtype(dtype).kind
     if kind is Kind.STRING:
         return _fixed_width(array)
@@ -193,7 +193,7 @@ def _decode_numbers(proto: TensorProto, dtype: DType, count: int, max_value_byte
 
 
 def _listed_numbers(proto: TensorProto, dtype: DType, width: int, count: int) -> bytes:
-    """The value list in the layout of `tensor_content`, still as short as it was written."""
+    """Lays the value list out as `tensor_content`, still as short as it was written."""
     values = _value_list(proto, dtype, count * 2 if dtype.kind is Kind.COMPLEX else count)
     if not values:
         return bytes(width if count else 0)
@@ -223,7 +223,7 @@ def _value_list(proto: TensorProto, dtype: DType, room: int) -> Any:
 
 
 def _trailing_repeats(data: bytes | memoryview, width: int) -> int:
-    """How many elements at the end merely repeat the one before, bit for bit."""
+    """Counts the elements at the end that merely repeat the one before, bit for bit."""
     if len(data) <= width or data[-width:] != data[-2 * width : -width]:
         return 0
     end = len(data)
@@ -265,7 +265,7 @@ def _decode_strings(proto: TensorProto, dtype: DType, count: int, max_value_byte
 
 
 def _keep_opaque(proto: TensorProto, max_value_bytes: int) -> _Decoded:
-    """The content as it came, or else the proto's other value fields, serialised."""
+    """Keeps the content as it came, or else the proto's other value fields, serialised."""
     data = proto.tensor_content
     if not data:
         value = TensorProto()

@@ -17,7 +17,7 @@ def masked_crc(data: bytes) -> int:
 
 
 def count_intact(payloads: Payloads) -> int:
-    """How many payloads come before the first that fails the checksum that follows it."""
+    """Counts the payloads before the first that fails the checksum that follows it."""
     crcs = np.fromiter(map(google_crc32c.value, payloads), np.uint32, len(payloads))
     stored = at_every_offset(payloads.block, "<u4")[payloads.ends]
     is_bad = (crcs >> 15 | crcs << 17) + np.uint32(_MASK_DELTA) != stored

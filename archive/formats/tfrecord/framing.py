@@ -76,7 +76,7 @@ class Damage:
 
 
 def first_record(head: bytes) -> bytes | None:
-    """The payload that `head` starts with, if it is whole and intact."""
+    """Gives the payload that `head` starts with, if it is whole and intact."""
     length = _checked_length(head[:HEADER_BYTES])
     if length is None or len(head) < length + FRAME_BYTES:
         return None
@@ -141,7 +141,7 @@ def _is_intact(payload_and_checksum: bytes) -> bool:
 
 
 def split_one_by_one(block: bytes) -> Payloads:
-    """Those of the whole and intact records at the start of `block`."""
+    """Finds the payloads of the whole and intact records at the start of `block`."""
     bounds = [0]
     while (length := _checked_length(block[bounds[-1] : bounds[-1] + HEADER_BYTES])) is not None:
         if bounds[-1] + length + FRAME_BYTES > len(block):
@@ -153,7 +153,7 @@ def split_one_by_one(block: bytes) -> Payloads:
 
 
 def split_in_bulk(block: bytes) -> Payloads | None:
-    """The same with no step for each record, or None if the block does not lend itself to that.
+    """Splits a block with no step for each record; None if it does not lend itself to that.
 
     Events all begin with the same byte, the tag of their time. So a sound header before that byte
     marks a record, provided that the record before it ends there.

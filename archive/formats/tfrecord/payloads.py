@@ -45,5 +45,5 @@ class Payloads(Sequence[bytes]):
         return self.block[self.starts[index] : self.ends[index]]
 
     def gather(self, offsets: Ints, width: int) -> NDArray[np.void]:
-        """`width` bytes from each of the block's `offsets`."""
+        """Takes `width` bytes from each of the block's `offsets`."""
         return at_every_offset(self.block, f"V{width}")[offsets]

@@ -41,7 +41,7 @@ def unpack_release(folder):
     return folder
 
 
-def fill(url, release, logs, lake):
+def fill(url, release, logs, exports):
     def tfarchive(*arguments, code=0):
         command = [sys.executable, "-m", "archive", "--db", url, *arguments]
         assert subprocess.run(command, cwd=release, check=False).returncode == code
@@ -50,7 +50,7 @@ def fill(url, release, logs, lake):
     tfarchive("tag", "varying", "owner=vision")
     tfarchive("pin", "mode_full_tensor")
     tfarchive("rename", "control_flow", "renamed")
-    tfarchive("export", "varying", "--to", "parquet", "--output", lake)
+    tfarchive("export", "varying", "--to", "parquet", "--output", exports)
     tfarchive("prune", "varying_reordered")
     tfarchive("delete", "--yes", "mode_shape")
 
@@ -75,15 +75,17 @@ def add_users_views(url):
 def main():
     with tempfile.TemporaryDirectory() as scratch, running_server() as server:
         folder, url = Path(scratch), server.create_empty_database()
-        fill(url, unpack_release(folder / "release"), write_logs(folder / "logs"), folder / "lake")
+        fill(
+            url, unpack_release(folder / "release"), write_logs(folder / "logs"), folder / "exports"
+        )
         add_users_views(url)
         pg_dump = find_programs(folder).folder / "pg_dump"
         dump = subprocess.check_output([pg_dump, "--no-owner", "--no-privileges", url], text=True)
         portable = _UNPORTABLE.sub("", dump).replace(scratch, "")
         DUMP.write_bytes(lzma.compress(portable.encode(), preset=9))
         with zipfile.ZipFile(EXPORT, "w", zipfile.ZIP_DEFLATED) as packed:
-            for path in sorted((folder / "lake").glob("*/*")):
-                packed.write(path, path.relative_to(folder / "lake"))
+            for path in sorted((folder / "exports").glob("*/*")):
+                packed.write(path, path.relative_to(folder / "exports"))
 
 
 if __name__ == "__main__":
