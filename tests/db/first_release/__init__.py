@@ -24,7 +24,7 @@ def write_logs(folder):
     """The files that the archive was made from."""
     for name in _SAMPLES:
         copy_of(name, folder / name)
-    with zipfile.ZipFile(ROOT / "tests" / "ingest" / "retraced.zip") as packed:
+    with zipfile.ZipFile(ROOT / "tests/analysis/tensors/retraced.zip") as packed:
         packed.extractall(folder, [n for n in packed.namelist() if n.startswith(_RETRACED)])
     return folder
 

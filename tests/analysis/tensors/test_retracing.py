@@ -1,4 +1,4 @@
-"""The traces of one function share their steps. tests/ingest/programs wrote these dumps."""
+"""The traces of one function share their steps. The scripts in programs/ wrote these dumps."""
 
 import random
 import zipfile

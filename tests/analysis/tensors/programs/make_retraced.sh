@@ -4,7 +4,7 @@ set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 scratch=$(mktemp -d)/train # dumps record the paths of the scripts that made them
 mkdir -p "$scratch/runs"
-cp "$here"/*.py "$here/../../../examples/programs/slim.py" "$scratch"
+cp "$here"/*.py "$here/../../../../examples/programs/slim.py" "$scratch"
 cd "$scratch"
 ln -s "$("$PY" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')" env
 run() { PYTHONPATH=$scratch/env "$PY" "$scratch/$2.py" "runs/$1" "${@:3}"; }
