@@ -46,11 +46,10 @@ CROSS JOIN LATERAL (
 ) AS seen;
 
 COMMENT ON VIEW run_faults IS 'One row for each run: whether inf or NaN did harm in it.';
-COMMENT ON COLUMN run_faults.run IS 'The run''s name.';
+CALL _inherit_comments('run_faults', 'run_caveats');
 COMMENT ON COLUMN run_faults.verdict IS 'fault; else crashed if the program did (see run_endings); else unknown if one could have gone unrecorded (see run_caveats); else harmless if all inf and NaN was absorbed; else finite.';
 COMMENT ON COLUMN run_faults.faults IS 'Origins that are faults; NULL if none was seen and one could have gone unrecorded.';
 COMMENT ON COLUMN run_faults.harmless IS 'Origins that are harmless; NULL likewise.';
-COMMENT ON COLUMN run_faults.run_id IS 'The run''s id.';
 
 
 -- Each origin of the run that the baseline has too, at the same op and with the same kinds of value.

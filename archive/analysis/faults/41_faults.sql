@@ -10,24 +10,14 @@ FROM origin_tensors AS t
 JOIN runs AS r USING (run_id);
 
 COMMENT ON VIEW origin_evidence IS 'The output and inputs of each origin in its step and, for a fault, in the four steps before. What was not recorded is NULL.';
-COMMENT ON COLUMN origin_evidence.run IS 'The run''s name.';
+CALL _inherit_comments('origin_evidence', 'tensor_health');
 COMMENT ON COLUMN origin_evidence.origin_id IS 'The origin, as in nonfinite_origins.';
 COMMENT ON COLUMN origin_evidence.role IS 'output or input.';
 COMMENT ON COLUMN origin_evidence.position IS '0 for the output, then up to 16 inputs from 1. Indices and conditions are left out.';
 COMMENT ON COLUMN origin_evidence.tensor IS 'The tensor, as op:slot.';
 COMMENT ON COLUMN origin_evidence.steps_before IS '0 for the origin''s own step, 1 for the one before, and so on.';
 COMMENT ON COLUMN origin_evidence.step IS 'The tensor''s step.';
-COMMENT ON COLUMN origin_evidence.is_nonfinite IS 'Whether it held inf or NaN; NULL if it was not recorded.';
-COMMENT ON COLUMN origin_evidence.element_count IS 'The number of elements.';
-COMMENT ON COLUMN origin_evidence.nan_count IS 'NaN elements.';
-COMMENT ON COLUMN origin_evidence.pos_inf_count IS '+inf elements.';
-COMMENT ON COLUMN origin_evidence.neg_inf_count IS '-inf elements.';
-COMMENT ON COLUMN origin_evidence.zero_count IS 'Elements that are zero, in FULL_HEALTH and FULL_TENSOR.';
-COMMENT ON COLUMN origin_evidence.negative_count IS 'Finite elements below zero, in the same modes.';
-COMMENT ON COLUMN origin_evidence.minimum IS 'The least finite element, in FULL_TENSOR.';
-COMMENT ON COLUMN origin_evidence.maximum IS 'The greatest finite element, in FULL_TENSOR.';
 COMMENT ON COLUMN origin_evidence.op_id IS 'The op that made it, if it was recorded.';
-COMMENT ON COLUMN origin_evidence.run_id IS 'The run''s id.';
 
 
 CREATE OR REPLACE VIEW origin_spread AS
@@ -41,18 +31,11 @@ CROSS JOIN LATERAL (
 ) AS p;
 
 COMMENT ON VIEW origin_spread IS 'One path from each origin to where its value ended, an op a row.';
-COMMENT ON COLUMN origin_spread.run IS 'The run''s name.';
-COMMENT ON COLUMN origin_spread.origin_id IS 'The origin, as in nonfinite_origins.';
+CALL _inherit_comments('origin_spread', 'op_details', 'origin_evidence');
 COMMENT ON COLUMN origin_spread.position IS 'From 0, the origin. A long path keeps six ops at each end, and the first with NaN.';
 COMMENT ON COLUMN origin_spread.graph IS 'The op''s graph.';
 COMMENT ON COLUMN origin_spread.op_name IS 'The op.';
-COMMENT ON COLUMN origin_spread.op_type IS 'The op''s type.';
 COMMENT ON COLUMN origin_spread.kinds IS 'Which of -inf, +inf and NaN it gave. Empty for an op that absorbed, checked or stored the value; NULL in CURT_HEALTH.';
-COMMENT ON COLUMN origin_spread.file IS 'The user''s file for the op.';
-COMMENT ON COLUMN origin_spread.line IS 'The user''s line, from 1.';
-COMMENT ON COLUMN origin_spread.code IS 'The text of that line.';
-COMMENT ON COLUMN origin_spread.op_id IS 'The op''s id within the run.';
-COMMENT ON COLUMN origin_spread.run_id IS 'The run''s id.';
 
 
 -- Checkouts move and lines shift, so a place is the file's own name and the line's text.

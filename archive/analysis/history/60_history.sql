@@ -97,11 +97,9 @@ LATERAL (
 ) AS f;
 
 COMMENT ON VIEW run_history IS 'One row for each run: health, time and memory beside those of the run before it in its series. Time and memory are medians over steps, without warm-up. A previous figure is NULL unless both runs measured it in the same way.';
-COMMENT ON COLUMN run_history.run IS 'The run''s name.';
-COMMENT ON COLUMN run_history.started_at IS 'When the program started; NULL if its files do not say.';
+CALL _inherit_comments('run_history', 'run_series');
 COMMENT ON COLUMN run_history.series IS 'The series; see run_series.';
 COMMENT ON COLUMN run_history.position IS 'The run''s place in the series, from 1.';
-COMMENT ON COLUMN run_history.previous_run IS 'The run before it in the series.';
 COMMENT ON COLUMN run_history.health IS 'finite, nonfinite or unknown, as in run_summary.';
 COMMENT ON COLUMN run_history.previous_health IS 'The same in the run before.';
 COMMENT ON COLUMN run_history.nonfinite_share IS 'The share of checked tensors that hold inf or NaN, harmless or not, from 0 to 1.';
@@ -125,7 +123,6 @@ COMMENT ON COLUMN run_history.peak_bytes IS 'The most bytes that any one allocat
 COMMENT ON COLUMN run_history.previous_peak_bytes IS 'The same in the run before.';
 COMMENT ON COLUMN run_history.allocated_bytes IS 'Bytes that the ops allocated in a step.';
 COMMENT ON COLUMN run_history.previous_allocated_bytes IS 'The same in the run before.';
-COMMENT ON COLUMN run_history.run_id IS 'The run''s id.';
 
 
 CREATE OR REPLACE VIEW op_history AS
@@ -145,25 +142,13 @@ JOIN op_figures AS r ON r.run_id = s.run_id
 LEFT JOIN op_figures AS p ON p.run_id = s.previous_run_id AND p.op_key = r.op_key;
 
 COMMENT ON VIEW op_history IS 'One row for each run and each op whose health or time it measured, beside the figures of the run before it in its series. A previous figure is NULL unless both runs measured it in the same way.';
-COMMENT ON COLUMN op_history.run IS 'The run''s name.';
-COMMENT ON COLUMN op_history.started_at IS 'When the program started; NULL if its files do not say.';
-COMMENT ON COLUMN op_history.series IS 'The series; see run_series.';
-COMMENT ON COLUMN op_history.position IS 'The run''s place in the series, from 1.';
-COMMENT ON COLUMN op_history.previous_run IS 'The run before it in the series.';
-COMMENT ON COLUMN op_history.op_key IS 'Names the same op in every run, despite renumbering.';
+CALL _inherit_comments('op_history', 'run_history', 'op_details');
 COMMENT ON COLUMN op_history.op_name IS 'The op''s name in this run.';
-COMMENT ON COLUMN op_history.op_type IS 'The op''s type.';
 COMMENT ON COLUMN op_history.graph IS 'The op''s graph.';
 COMMENT ON COLUMN op_history.nonfinite_share IS 'The share of its checked tensors that hold inf or NaN, from 0 to 1.';
-COMMENT ON COLUMN op_history.previous_nonfinite_share IS 'The same in the run before.';
 COMMENT ON COLUMN op_history.zero_share IS 'The share of its elements that are zero, from 0 to 1.';
-COMMENT ON COLUMN op_history.previous_zero_share IS 'The same in the run before.';
 COMMENT ON COLUMN op_history.time_us IS 'Host, kernel and copy time per step, in microseconds: the median without warm-up, summed over devices.';
 COMMENT ON COLUMN op_history.previous_time_us IS 'The same in the run before.';
 COMMENT ON COLUMN op_history.time_p25_us IS 'Its lower quartile over the steps.';
 COMMENT ON COLUMN op_history.time_p75_us IS 'Its upper quartile.';
-COMMENT ON COLUMN op_history.steps IS 'How many steps it rests on.';
 COMMENT ON COLUMN op_history.allocated_bytes IS 'Bytes that it allocated per step.';
-COMMENT ON COLUMN op_history.previous_allocated_bytes IS 'The same in the run before.';
-COMMENT ON COLUMN op_history.run_id IS 'The run''s id.';
-COMMENT ON COLUMN op_history.op_id IS 'The op''s id within the run.';
