@@ -49,8 +49,10 @@ WHERE NOT g.has_run AND EXISTS (
 
 CREATE OR REPLACE FUNCTION compare_ops(baseline text, run text) RETURNS SETOF op_change
 LANGUAGE plpgsql STABLE STRICT
-SET search_path = tfarchive SET enable_nestloop = off SET enable_mergejoin = off SET enable_seqscan = off
-SET jit = off SET work_mem = '64MB' AS $$
+SET search_path = tfarchive SET jit = off
+SET enable_mergejoin = off  -- 96 ms against 120 for 20,000 ops.
+-- The planner takes a run that it has not sampled for one row: 7 ms against 40 for 500 ops.
+SET enable_nestloop = off AS $$
 DECLARE
     baseline_id CONSTANT integer := _run_id(baseline);
     id CONSTANT integer := _run_id(run);

@@ -9,7 +9,7 @@ WHERE NOT (kind = 'graph' AND first_step IS NULL);
 
 -- Why no tensor of one run can be paired with one of the other, or NULL.
 CREATE OR REPLACE FUNCTION _tensor_obstacle(baseline_id integer, id integer) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = tfarchive SET enable_nestloop = on SET enable_seqscan = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE
     side record;
 BEGIN
@@ -64,8 +64,7 @@ CREATE OR REPLACE FUNCTION _compare_pair_by_pair(
     evidence text, old tensors, new tensors, measured _value_difference
 )
 LANGUAGE plpgsql STABLE ROWS 5000
-SET search_path = tfarchive SET enable_nestloop = off SET enable_mergejoin = on SET jit = off SET work_mem = '64MB'
-SET plan_cache_mode = force_custom_plan AS $$
+SET search_path = tfarchive SET jit = off SET plan_cache_mode = force_custom_plan AS $$
 #variable_conflict use_column
 DECLARE
     is_whole CONSTANT boolean := NOT EXISTS (

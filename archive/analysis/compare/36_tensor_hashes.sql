@@ -10,10 +10,10 @@
 CREATE OR REPLACE FUNCTION _tensor_hashes(id integer, from_step integer, to_step integer)
 RETURNS TABLE (output_id integer, evidence text, steps integer[], seqs integer[], hashes bigint[])
 LANGUAGE plpgsql STABLE ROWS 5000
-SET search_path = tfarchive SET jit = off SET work_mem = '64MB' SET plan_cache_mode = force_custom_plan
-SET enable_hashagg = on SET enable_nestloop = on SET max_parallel_workers_per_gather = 0
--- The planner expects 24 kB for a group of three arrays, and would spill a wide graph's to disk.
-SET hash_mem_multiplier = 16 AS $$
+SET search_path = tfarchive SET jit = off SET plan_cache_mode = force_custom_plan
+SET enable_hashagg = on  -- Confines the set_config below to this call.
+-- Parallel workers would lose the stored order, which spares most outputs a sort.
+SET max_parallel_workers_per_gather = 0 AS $$
 #variable_conflict use_column
 DECLARE
     every_step CONSTANT integer[] := ARRAY(SELECT generate_series(from_step, to_step));
@@ -91,8 +91,7 @@ CREATE OR REPLACE FUNCTION _compare_outputs(
     evidence text, old tensors, new tensors, measured _value_difference
 )
 LANGUAGE plpgsql STABLE ROWS 5000
-SET search_path = tfarchive SET enable_nestloop = off SET enable_mergejoin = off SET jit = off
-SET work_mem = '64MB' SET plan_cache_mode = force_custom_plan AS $$
+SET search_path = tfarchive SET jit = off SET plan_cache_mode = force_custom_plan AS $$
 #variable_conflict use_column
 BEGIN
     RETURN QUERY

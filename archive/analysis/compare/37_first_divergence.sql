@@ -81,7 +81,7 @@ END;
 CREATE OR REPLACE FUNCTION _crossed_traces(baseline_id integer, id integer, paired_baseline_ops bigint[], paired_ops bigint[])
 RETURNS TABLE (baseline_op_ids bigint[], op_ids bigint[], from_step integer, to_step integer)
 LANGUAGE plpgsql STABLE STRICT ROWS 32
-SET search_path = tfarchive SET enable_nestloop = off SET plan_cache_mode = force_custom_plan AS $$
+SET search_path = tfarchive SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
     most_pairs CONSTANT integer := 32;
     most_steps CONSTANT integer := 50;
@@ -148,8 +148,9 @@ CREATE OR REPLACE FUNCTION compare_tensors(
     all_outputs boolean DEFAULT false
 ) RETURNS SETOF tensor_difference
 LANGUAGE plpgsql STABLE
-SET search_path = tfarchive SET enable_nestloop = off SET enable_mergejoin = off SET enable_seqscan = off
-SET jit = off SET work_mem = '64MB' AS $$
+SET search_path = tfarchive SET jit = off
+-- The planner takes a run that it has not sampled for one row: 49 ms against 115 for 375 ops.
+SET enable_nestloop = off AS $$
 DECLARE
     baseline_id CONSTANT integer := _run_id(baseline);
     id CONSTANT integer := _run_id(run);

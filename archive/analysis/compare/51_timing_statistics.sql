@@ -75,7 +75,7 @@ $$;
 -- a factor of two, and little of the time stayed as it was: otherwise some of the ops changed, and
 -- they are to be named.
 CREATE OR REPLACE FUNCTION _shift_between(baseline_ids integer[], id integer, min_samples integer)
-RETURNS _shift LANGUAGE plpgsql STABLE SET search_path = tfarchive SET enable_nestloop = on SET jit = off AS $$
+RETURNS _shift LANGUAGE plpgsql STABLE SET search_path = tfarchive SET jit = off AS $$
 BEGIN
     RETURN (
         -- The heaviest ops and a fair sample of the rest, at a cost that does not grow with the graph.

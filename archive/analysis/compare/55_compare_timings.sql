@@ -11,7 +11,9 @@ JOIN ops AS o USING (run_id, op_id);
 CREATE OR REPLACE FUNCTION _compare_timings(baseline_ids integer[], id integer, thresholds _thresholds)
 RETURNS SETOF timing_comparison
 LANGUAGE plpgsql STABLE
-SET search_path = tfarchive SET enable_nestloop = off SET enable_seqscan = off SET jit = off SET work_mem = '64MB' AS $$
+SET search_path = tfarchive SET jit = off
+-- The planner takes a run that it has not sampled for one row: 11 ms against 49 for 150 ops.
+SET enable_nestloop = off AS $$
 DECLARE
     measured_alike integer[] := _comparable(baseline_ids, id, 'step_time');
     comparable integer[] := _present_level(measured_alike, 'step_time');

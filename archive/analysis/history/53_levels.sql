@@ -32,8 +32,9 @@ CREATE OR REPLACE FUNCTION _series_of(
     ids integer[], figure text, key text, run_noise double precision,
     OUT run_ids integer[], OUT figures double precision[], OUT scaled double precision[],
     OUT errors double precision[], OUT sample_counts bigint[]
-) LANGUAGE plpgsql STABLE SET search_path = tfarchive SET plan_cache_mode = force_generic_plan
-SET enable_nestloop = on AS $$
+) LANGUAGE plpgsql STABLE SET search_path = tfarchive
+-- It is called for each op: change_points takes 6 ms against 8 for 50 runs.
+SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     SELECT array_agg(id), array_agg(value), array_agg(_scaled(figure, value)),
         array_agg(CASE WHEN figure NOT LIKE '%time' THEN 0.01 ELSE greatest(
@@ -60,7 +61,7 @@ $$;
 -- The standard deviation between runs, from the differences of neighbours. A change of level makes
 -- one large difference, which is left out, and a drift adds the same to all, which is taken off.
 CREATE OR REPLACE FUNCTION _scatter(y double precision[]) RETURNS double precision
-LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = tfarchive SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = tfarchive AS $$
 BEGIN
     RETURN (
         WITH differences AS (
@@ -211,8 +212,7 @@ $$;
 -- Both lists have the latest run first. One last run that is like no other may be an outlier, so it
 -- is the present level only if the run before it is alone too.
 CREATE OR REPLACE FUNCTION _present_level(ids integer[], figure text, key text DEFAULT NULL) RETURNS integer[]
-LANGUAGE plpgsql STABLE SET search_path = tfarchive SET plan_cache_mode = force_generic_plan
-SET enable_nestloop = on AS $$
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE
     least_change CONSTANT double precision := _least_change(
         figure, _default(CASE WHEN key IS NULL THEN 'min_step_change' ELSE 'min_change' END), _default('min_memory_change')

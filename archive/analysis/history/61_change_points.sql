@@ -10,7 +10,7 @@ CREATE OR REPLACE FUNCTION _moves(
     least_change double precision, min_score double precision, trusts_each_run boolean
 ) RETURNS TABLE (
     kind text, origins integer[], target integer, before double precision, after double precision, runs_after integer
-) LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = tfarchive SET plan_cache_mode = force_generic_plan AS $$
+) LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = tfarchive AS $$
 BEGIN
     RETURN QUERY
     WITH segments AS (
