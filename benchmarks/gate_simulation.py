@@ -30,12 +30,12 @@ SLOWDOWN = 1.3
 HEAVY_OPS = 3
 WARM_UP = 4
 STEP_NS = 100e6
-# In the unanalysed series, the machine's pace and that of the first op, for a cycle of nights:
+# In the shifting series, the machine's pace and that of the first op, for a cycle of nights:
 # a rise, a fall, an odd night, and a rise and fall of the op alone.
 PACES = [*[(1, 1)] * 3, *[(3, 1)] * 5, *[(1, 1)] * 3, (4, 1), *[(1, 1)] * 2, *[(1, 1.8)] * 6]
 FIRST_NIGHT, DAY = 1_750_000_000, 86_400
 NIGHTLY = {"branch": "main"}
-UNSETTLED = {"series": "unanalysed"}
+SHIFTING = {"series": "shifting"}
 CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 
 
@@ -105,14 +105,14 @@ def write_runs(folder: Path, nights: int, seed: int) -> None:
         machine, first_op = PACES[night % len(PACES)]
         started = FIRST_NIGHT + night * DAY + 7200
         pace = machine * np.array([first_op, *[1] * (OPS - 1)], np.float64)
-        write_run(folder / "unanalysed" / f"unanalysed-{night:03}", started, draw() * pace)
-        if night in analysed_nights(nights):
+        write_run(folder / "shifting" / f"shifting-{night:03}", started, draw() * pace)
+        if night in steady_nights(nights):
             pace[0] *= SLOWDOWN
             write_run(folder / "worse" / f"worse-{night:03}", started - 60, draw() * pace)
 
 
-def analysed_nights(nights: int) -> list[int]:
-    """The nights of the unanalysed series whose level two of the three before them had."""
+def steady_nights(nights: int) -> list[int]:
+    """The nights of the shifting series whose level two of the three before them had."""
     paces = [PACES[night % len(PACES)] for night in range(nights // 2)]
     return [n for n in range(3, len(paces)) if paces[n - 3 : n].count(paces[n]) >= 2]
 
@@ -125,28 +125,28 @@ def simulate(archive: Archive, folder: Path, nights: int, seed: int, jobs: int =
     write_runs(folder, nights, seed)
     archive.ingest(folder / "main", tags={**NIGHTLY, "series": "nightly"}, jobs=jobs)
     archive.ingest(folder / "slow", tags={"series": "slowed"}, jobs=jobs)
-    archive.ingest(folder / "unanalysed", tags=UNSETTLED, jobs=jobs)
+    archive.ingest(folder / "shifting", tags=SHIFTING, jobs=jobs)
     archive.ingest(folder / "worse", tags={"series": "worse"}, jobs=jobs)
-    steady, unanalysed = (
+    steady, shifting = (
         list(_gate_rates(archive, nights)),
-        list(_unanalysed_rates(archive, nights)),
+        list(_shifting_rates(archive, nights)),
     )
-    # The unanalysed series alone has too few trials to tell 1% from none.
-    by_tag = [steady[2], unanalysed[0]]
+    # The shifting series alone has too few trials to tell 1% from none.
+    by_tag = [steady[2], shifting[0]]
     hits, trials = sum(rate.hits for rate in by_tag), sum(rate.trials for rate in by_tag)
     both = Rate("unchanged runs of both series that fail by tag", hits, trials, below=0.01)
-    return [*steady, *unanalysed, both, *_history_rates(archive, nights)]
+    return [*steady, *shifting, both, *_history_rates(archive, nights)]
 
 
 def _names_op(result: CheckResult, op: int) -> bool:
     return any((row["outcome"], row["op_name"]) == ("fail", op_name(op)) for row in result.findings)
 
 
-def _unanalysed_rates(archive: Archive, nights: int) -> Iterator[Rate]:
-    trials = analysed_nights(nights)
+def _shifting_rates(archive: Archive, nights: int) -> Iterator[Rate]:
+    trials = steady_nights(nights)
     same, worse = (
-        [archive.check(f"{kind}-{night:03}", baseline_tags=UNSETTLED) for night in trials]
-        for kind in ("unanalysed", "worse")
+        [archive.check(f"{kind}-{night:03}", baseline_tags=SHIFTING) for night in trials]
+        for kind in ("shifting", "worse")
     )
     alarms = sum(result.verdict is not Verdict.PASS for result in same)
     yield Rate("unchanged runs that fail after changes of level", alarms, len(trials))
