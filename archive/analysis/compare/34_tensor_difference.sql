@@ -1,6 +1,7 @@
 -- The rule for whether two tensors differ, and in what words. _first_difference applies all of it:
 -- _compare_summaries to shapes and counts, and _compare_values to FULL_TENSOR values.
--- The files after this one only choose the pairs to put to it.
+-- The files after this one choose the pairs to put to it, and add what belongs to an output rather
+-- than a tensor: its dtype, and how often a step made it.
 
 -- What two tensors can be compared by, given what both have recorded.
 CREATE OR REPLACE FUNCTION _evidence(has_value boolean, has_finiteness boolean, has_size boolean) RETURNS text
@@ -147,9 +148,12 @@ RETURN coalesce(
         )
     END,
     nullif(concat_ws(', ',
-        _count_change('NaN', _nonfinite_count(old.is_nonfinite, old.nan_count), _nonfinite_count(new.is_nonfinite, new.nan_count)),
-        _count_change('+inf', _nonfinite_count(old.is_nonfinite, old.pos_inf_count), _nonfinite_count(new.is_nonfinite, new.pos_inf_count)),
-        _count_change('-inf', _nonfinite_count(old.is_nonfinite, old.neg_inf_count), _nonfinite_count(new.is_nonfinite, new.neg_inf_count)),
+        _count_change('NaN', _nonfinite_count(old.is_nonfinite, old.nan_count),
+            _nonfinite_count(new.is_nonfinite, new.nan_count)),
+        _count_change('+inf', _nonfinite_count(old.is_nonfinite, old.pos_inf_count),
+            _nonfinite_count(new.is_nonfinite, new.pos_inf_count)),
+        _count_change('-inf', _nonfinite_count(old.is_nonfinite, old.neg_inf_count),
+            _nonfinite_count(new.is_nonfinite, new.neg_inf_count)),
         CASE WHEN old.value_digest IS NULL OR new.value_digest IS NULL THEN nullif(concat_ws(', ',
             _count_change('zero', old.zero_count, new.zero_count),
             _count_change('negative', old.negative_count, new.negative_count)

@@ -57,7 +57,8 @@ BEGIN
         SELECT h.run_id, percentile_cont(0.5) WITHIN GROUP (ORDER BY h.time_us / latest.time_us) AS slowness
         FROM history AS h
         JOIN history AS latest USING (op_key, device_id)
-        WHERE latest.run_id = ids[1] AND h.counts_for_time AND latest.counts_for_time AND least(h.time_us, latest.time_us) >= 10
+        WHERE latest.run_id = ids[1] AND h.counts_for_time AND latest.counts_for_time
+            AND least(h.time_us, latest.time_us) >= 10
         GROUP BY h.run_id
     ),
     pooled AS (

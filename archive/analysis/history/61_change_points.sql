@@ -239,7 +239,9 @@ BEGIN ATOMIC
         UNION ALL
         SELECT t.series, replace(t.metric, 'step_time', 'op_time'), o.op_name, o.graph, o.op_type, o.op_key, c.*
         FROM _figure_series(tags, among) AS t,
-            _changes_among(t.ids, t.metric, coalesce(keys, _varying_ops(t.ids, t.metric, thresholds)), thresholds, min_level_score) AS c,
+            _changes_among(
+                t.ids, t.metric, coalesce(keys, _varying_ops(t.ids, t.metric, thresholds)), thresholds, min_level_score
+            ) AS c,
             LATERAL (SELECT * FROM op_figures WHERE run_id = c.id AND op_key = c.key OFFSET 0) AS o
         WHERE t.metric NOT IN ('dump_step_time', 'peak_memory')
     ) AS c;
