@@ -32,7 +32,9 @@ CREATE OR REPLACE FUNCTION check_run(
     min_score double precision DEFAULT _default('min_score'),
     run_noise double precision DEFAULT _default('run_noise')
 ) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE
-SET search_path = tfarchive SET jit = off AS $$
+SET search_path = tfarchive
+-- 60 ms, against many seconds of compiling.
+SET jit = off AS $$
 DECLARE
     all_parts CONSTANT text[] := '{health, step, ops, memory}';
     wanted text[] := coalesce(parts, all_parts);

@@ -158,7 +158,9 @@ RETURN ARRAY(SELECT CASE n WHEN 0 THEN 0 ELSE n + shift END FROM unnest(numbers)
 -- statement a copy of its arrays: 122 ms against 161 for 20,000 ops.
 CREATE OR REPLACE FUNCTION _align_graphs(b graph_signatures, r graph_signatures) RETURNS SETOF _op_pair
 LANGUAGE plpgsql STABLE
-SET search_path = tfarchive SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+SET search_path = tfarchive SET plan_cache_mode = force_generic_plan
+-- The planner cannot size what comes from arrays: 3.7 s against 4.5 for 375 ops and 20,000.
+SET enable_nestloop = off AS $$
 DECLARE
     split CONSTANT integer := cardinality(b.op_ids);
     op_ids CONSTANT bigint[] := b.op_ids || r.op_ids;

@@ -49,7 +49,8 @@ WHERE NOT g.has_run AND EXISTS (
 
 CREATE OR REPLACE FUNCTION compare_ops(baseline text, run text) RETURNS SETOF op_change
 LANGUAGE plpgsql STABLE STRICT
-SET search_path = tfarchive SET jit = off
+SET search_path = tfarchive
+SET jit = off  -- 14 ms against 1.3 s.
 SET enable_mergejoin = off  -- 96 ms against 120 for 20,000 ops.
 -- The planner takes a run that it has not sampled for one row: 7 ms against 40 for 500 ops.
 SET enable_nestloop = off AS $$

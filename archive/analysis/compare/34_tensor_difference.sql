@@ -67,7 +67,7 @@ CREATE OR REPLACE FUNCTION _compare_values(
     baseline_id integer, old_digest bytea, id integer, new_digest bytea, elements bigint,
     rtol double precision, atol double precision
 ) RETURNS _value_difference
-LANGUAGE plpgsql STABLE SET search_path = tfarchive SET jit = off AS $$
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE
     old tensor_values;
     new tensor_values;

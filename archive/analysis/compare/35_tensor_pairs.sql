@@ -64,7 +64,9 @@ CREATE OR REPLACE FUNCTION _compare_pair_by_pair(
     evidence text, old tensors, new tensors, measured _value_difference
 )
 LANGUAGE plpgsql STABLE ROWS 5000
-SET search_path = tfarchive SET jit = off SET plan_cache_mode = force_custom_plan AS $$
+SET search_path = tfarchive SET plan_cache_mode = force_custom_plan
+-- The planner takes a run that it has not sampled for one row: under a second against minutes.
+SET enable_nestloop = off AS $$
 #variable_conflict use_column
 DECLARE
     is_whole CONSTANT boolean := NOT EXISTS (

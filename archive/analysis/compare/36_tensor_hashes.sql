@@ -10,7 +10,7 @@
 CREATE OR REPLACE FUNCTION _tensor_hashes(id integer, from_step integer, to_step integer)
 RETURNS TABLE (output_id integer, evidence text, steps integer[], seqs integer[], hashes bigint[])
 LANGUAGE plpgsql STABLE ROWS 5000
-SET search_path = tfarchive SET jit = off SET plan_cache_mode = force_custom_plan
+SET search_path = tfarchive SET plan_cache_mode = force_custom_plan
 SET enable_hashagg = on  -- Confines the set_config below to this call.
 -- Parallel workers would lose the stored order, which spares most outputs a sort.
 SET max_parallel_workers_per_gather = 0 AS $$
@@ -91,7 +91,7 @@ CREATE OR REPLACE FUNCTION _compare_outputs(
     evidence text, old tensors, new tensors, measured _value_difference
 )
 LANGUAGE plpgsql STABLE ROWS 5000
-SET search_path = tfarchive SET jit = off SET plan_cache_mode = force_custom_plan AS $$
+SET search_path = tfarchive SET plan_cache_mode = force_custom_plan AS $$
 #variable_conflict use_column
 BEGIN
     RETURN QUERY

@@ -148,7 +148,10 @@ CREATE OR REPLACE FUNCTION compare_tensors(
     all_outputs boolean DEFAULT false
 ) RETURNS SETOF tensor_difference
 LANGUAGE plpgsql STABLE
-SET search_path = tfarchive SET jit = off
+SET search_path = tfarchive
+-- These hold in all the functions that it calls, too.
+SET jit = off  -- 0.13 s against 3.1 s.
+SET work_mem = '64MB' SET hash_mem_multiplier = 16  -- 1.8 s against 2.0 for 20,000 ops.
 -- The planner takes a run that it has not sampled for one row: 49 ms against 115 for 375 ops.
 SET enable_nestloop = off AS $$
 DECLARE

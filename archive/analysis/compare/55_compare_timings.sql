@@ -11,7 +11,8 @@ JOIN ops AS o USING (run_id, op_id);
 CREATE OR REPLACE FUNCTION _compare_timings(baseline_ids integer[], id integer, thresholds _thresholds)
 RETURNS SETOF timing_comparison
 LANGUAGE plpgsql STABLE
-SET search_path = tfarchive SET jit = off
+SET search_path = tfarchive
+SET jit = off  -- 9 ms against 2 s.
 -- The planner takes a run that it has not sampled for one row: 11 ms against 49 for 150 ops.
 SET enable_nestloop = off AS $$
 DECLARE
