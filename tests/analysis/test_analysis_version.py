@@ -12,7 +12,7 @@ from archive.db.analysis_version import ANALYSIS_VERSION
 from archive.db.run_tables import RECORDED_TABLES
 
 RECORDED = Path(__file__).with_name("analysis_results.json")
-HOW_TO_RECORD = f"run TFARCHIVE_RECORD_ANALYSIS=1 pytest tests/ingest/{Path(__file__).name}"
+HOW_TO_RECORD = f"run TFARCHIVE_RECORD_ANALYSIS=1 pytest tests/analysis/{Path(__file__).name}"
 
 # Those whose declarations say that they hold something derived, and those that hold steps.
 TABLES = [
