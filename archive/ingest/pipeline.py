@@ -58,22 +58,27 @@ class Ingest:
     def _ingest(self) -> IngestReport:
         attempt, options = self._session.attempt, self._options
         attempt(reanalyse_runs)
-        found = attempt(partial(scan, paths=self._paths, options=options))
-        tags = [read_tags(folder, options) for folder in found.folders]
+        scanned = attempt(partial(scan, paths=self._paths, options=options))
+        tags = [read_tags(folder, options) for folder in scanned.folders]
         changed = [each for each in tags if each.folder.has_changed]
         self._progress.scanned(sum(each.folder.changed_bytes for each in changed))
         totals_before = attempt(read_totals) if changed else None
         read = {}
-        for job, result in self._perform(self._jobs(changed, found)):
+        for job, result in self._perform(self._jobs(changed, scanned)):
             read[job.folder.path] = result
             for run in result.runs:
                 if run.has_changed:
                     self._progress.ingested(run)
-        released = self._release_name(found, read)
+        released = self._release_name(scanned, read)
         tag_problems = attempt(partial(apply_tags, wanted=tags, read=read))
         has_retried = self._session.has_retried
         work = Work(
-            *(options, found, read, tags, tag_problems, released),
+            options,
+            scanned,
+            read,
+            tags,
+            tag_problems,
+            released,
             totals_before=totals_before if has_retried else None,
             unreported_since=attempt(partial(self._log.unreported_since, has_retried=has_retried)),
         )
@@ -82,9 +87,11 @@ class Ingest:
             attempt(refresh_statistics)
         return report
 
-    def _jobs(self, changed: Sequence[WantedTags], found: Scan) -> list[Job]:
+    def _jobs(self, changed: Sequence[WantedTags], scanned: Scan) -> list[Job]:
         # To give nothing but whole runs, once, is itself the request to restore the pruned ones.
-        is_request = all(each.is_whole_run for each in found.folders) and not self._options.is_watch
+        is_request = (
+            all(each.is_whole_run for each in scanned.folders) and not self._options.is_watch
+        )
         options = replace(self._options, restore_pruned=is_request or self._options.restore)
         return [Job(each.folder, replace(options, tags=each.tags)) for each in changed]
 
@@ -109,25 +116,25 @@ class Ingest:
             return self._resources.enter_context(processes)
         return None
 
-    def _release_name(self, found: Scan, read: Mapping[str, FolderReport]) -> list[Renamed]:
+    def _release_name(self, scanned: Scan, read: Mapping[str, FolderReport]) -> list[Renamed]:
         """Takes the name from an earlier run, which must not pass for the one that was meant.
 
         A path that is missing or cannot be listed says nothing of that run, so it changes nothing.
         """
         name = self._options.name
-        if name is None or self._options.is_watch or not all(e.is_listed for e in found.given):
+        if name is None or self._options.is_watch or not all(e.is_listed for e in scanned.given):
             return []
-        if not _has_no_run_to_name(found, read):
+        if not _has_no_run_to_name(scanned, read):
             return []
         return self._session.attempt(partial(release_name, name=name))
 
 
-def _has_no_run_to_name(found: Scan, read: Mapping[str, FolderReport]) -> bool:
+def _has_no_run_to_name(scanned: Scan, read: Mapping[str, FolderReport]) -> bool:
     """Whether the input held no run, or new runs to whose names the given one is only a prefix."""
     outcomes = {run.outcome for each in read.values() for run in each.runs}
-    if not outcomes and not any(folder.archived_run_ids for folder in found.folders):
+    if not outcomes and not any(folder.archived_run_ids for folder in scanned.folders):
         met_deleted = any(each.has_deleted_run for each in read.values())
-        return not met_deleted and not any(folder.has_deleted_run for folder in found.folders)
-    whole_runs = sum(folder.is_whole_run for folder in found.folders)
-    is_prefix = 1 not in (whole_runs, len(found.folders) - whole_runs)
+        return not met_deleted and not any(folder.has_deleted_run for folder in scanned.folders)
+    whole_runs = sum(folder.is_whole_run for folder in scanned.folders)
+    is_prefix = 1 not in (whole_runs, len(scanned.folders) - whole_runs)
     return is_prefix and Outcome.NEW in outcomes

@@ -21,12 +21,19 @@ TRACES = "graph_execution_traces"
 SEEDS = range(int(os.environ.get("TFARCHIVE_TEST_EXHAUSTIVE", 0)) * 12 or 1)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def clean(make_database):
+    """The digest of one clean ingest of a folder. Equal folders share one, to save time."""
+    digests = {}
+
     def digest_of(folder):
-        with Archive(url := make_database()) as archive:
-            archive.ingest(folder)
-        return digest(url)
+        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        key = (folder.name, *((path.relative_to(folder), path.read_bytes()) for path in files))
+        if key not in digests:
+            with Archive(url := make_database()) as archive:
+                archive.ingest(folder)
+            digests[key] = digest(url)
+        return digests[key]
 
     return digest_of
 

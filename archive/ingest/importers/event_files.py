@@ -105,7 +105,7 @@ def _claim(
     pieces = read_records(stream, 0, scanned.file.size)
     first = next(piece for piece in pieces if isinstance(piece, Records)).payloads[0]
     # The first record holds little but a time in whole seconds, which a sweep's jobs share.
-    identity = content_digest("events", first, profile)
+    identity = content_digest(EventFileImporter.kind, first, profile)
     recorded_at = time if as_moment(time) else None
     host_run, provisional = plan.host_at(recorded_at), None
     started_at = (_time_of(first) or recorded_at) if host_run is None else None
@@ -126,9 +126,9 @@ def _earlier_identity(
 ) -> Provisional | None:
     """The run and identity last read at this path, if the identity was another."""
     row = connection.execute(
-        "SELECT run_id, file_id FROM files WHERE kind = 'events' AND path = %s"
+        "SELECT run_id, file_id FROM files WHERE kind = %s AND path = %s"
         " AND byte_offset <= %s ORDER BY run_id DESC",
-        [storable(file.path), file.size],
+        [EventFileImporter.kind, storable(file.path), file.size],
     ).fetchone()
     if row is None or row[1] == file_id_of(identity):
         return None

@@ -43,6 +43,7 @@ class RowBatch:
 def stored_ids(
     connection: Connection, table: sa.Table, run_id: int, ids: Iterable[int]
 ) -> set[int]:
+    """Those of the ids that the run has in the table's second column."""
     query = sql.SQL("SELECT DISTINCT {id} FROM {} WHERE run_id = %s AND {id} = ANY(%b::bigint[])")
     named = query.format(sql.Identifier(table.name), id=sql.Identifier(table.columns.keys()[1]))
     return {found for (found,) in connection.execute(named, [run_id, list(ids)], prepare=False)}
