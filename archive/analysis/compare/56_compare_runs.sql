@@ -28,8 +28,7 @@ $$;
 CREATE OR REPLACE FUNCTION _is_health_known(id integer) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 BEGIN
-    RETURN (SELECT tensors > 0 FROM run_totals WHERE run_id = id)
-        AND NOT EXISTS (SELECT FROM run_caveats WHERE run_id = id AND hides_faults);
+    RETURN (SELECT is_health_known FROM _run_health WHERE run_id = id);
 END
 $$;
 

@@ -1,4 +1,4 @@
--- Where inf or NaN began: the origins of one run, ranked and held against a baseline.
+-- Where inf or NaN began: the origins of one run, ranked and compared with a baseline.
 -- All of it reads rollups. LIMIT 1 keeps each join a look-up, whatever the statistics say of a run.
 
 CREATE OR REPLACE VIEW _placed_ops AS
@@ -25,25 +25,20 @@ SELECT
     CASE
         WHEN found.faults > 0 THEN 'fault'
         WHEN EXISTS (SELECT FROM run_endings AS e WHERE e.run_id = r.run_id AND e.outcome = 'crashed') THEN 'crashed'
-        WHEN NOT seen.is_whole THEN 'unknown'
+        WHEN NOT t.is_health_known THEN 'unknown'
         WHEN found.harmless > 0 THEN 'harmless'
         WHEN t.nonfinite_tensors = 0 THEN 'finite'
         ELSE 'unknown'
     END AS verdict,
-    CASE WHEN found.faults > 0 OR seen.is_whole THEN found.faults END AS faults,
-    CASE WHEN found.harmless > 0 OR seen.is_whole THEN found.harmless END AS harmless,
+    CASE WHEN found.faults > 0 OR t.is_health_known THEN found.faults END AS faults,
+    CASE WHEN found.harmless > 0 OR t.is_health_known THEN found.harmless END AS harmless,
     r.run_id
 FROM runs AS r
-JOIN run_totals AS t USING (run_id)
+JOIN _run_health AS t USING (run_id)
 CROSS JOIN LATERAL (
     SELECT count(*) FILTER (WHERE is_fault) AS faults, count(*) FILTER (WHERE NOT is_fault) AS harmless
     FROM origins WHERE run_id = r.run_id
-) AS found
-CROSS JOIN LATERAL (
-    SELECT t.tensors > 0 AND NOT EXISTS (
-        SELECT FROM run_caveats AS c WHERE c.run_id = r.run_id AND c.hides_faults
-    ) AS is_whole
-) AS seen;
+) AS found;
 
 COMMENT ON VIEW run_faults IS 'One row for each run: whether inf or NaN did harm in it.';
 CALL _inherit_comments('run_faults', 'run_caveats');
@@ -62,7 +57,7 @@ DECLARE
     baseline_ops bigint[];
     needs_alignment boolean;
 BEGIN
-    -- Equal keys settle most pairs. Aligning whole graphs is for origins of one type left on both sides.
+    -- Equal keys match most pairs. Aligning whole graphs is for origins of one type left on both sides.
     -- The number after a key's hyphen tells apart the traces of a function, which share their origins.
     WITH by_key AS MATERIALIZED (
         SELECT op_type,
@@ -104,12 +99,8 @@ LANGUAGE plpgsql STABLE SET search_path = tfarchive SET jit = off AS $$
 DECLARE
     own_id integer := _run_id(run);
     baseline_id integer := _run_id(baseline);
-    is_baseline_whole boolean := (
-        SELECT t.tensors > 0 AND NOT EXISTS (
-            SELECT FROM run_caveats AS c WHERE c.run_id = baseline_id AND c.hides_faults)
-        FROM run_totals AS t WHERE t.run_id = baseline_id
-    );
-    is_baseline_settled boolean := (SELECT is_settled FROM runs WHERE run_id = baseline_id);
+    is_baseline_known boolean := (SELECT is_health_known FROM _run_health WHERE run_id = baseline_id);
+    is_baseline_analysed boolean := (SELECT is_settled FROM runs WHERE run_id = baseline_id);
     shared jsonb := (
         SELECT jsonb_object_agg(s.origin_id, s.is_fault) FROM _shared_origins(baseline_id, own_id) AS s
     );
@@ -120,9 +111,9 @@ BEGIN
             (shared -> o.origin_id::text)::boolean AS is_baseline_fault,
             CASE
                 WHEN shared ? o.origin_id::text THEN true
-                WHEN is_baseline_whole THEN false
-                -- A baseline with gaps still speaks for an op whose health it did record.
-                WHEN is_baseline_settled AND (
+                WHEN is_baseline_known THEN false
+                -- A baseline with gaps is still evidence for an op whose health it did record.
+                WHEN is_baseline_analysed AND (
                     SELECT true FROM ops AS b
                     CROSS JOIN LATERAL (
                         SELECT FROM outputs

@@ -118,6 +118,17 @@ COMMENT ON COLUMN run_endings.traceback IS 'The frames and the whole message; of
 COMMENT ON COLUMN run_endings.recording_failure IS 'Why part of the program went unrecorded.';
 
 
+-- Each run's totals, and whether every inf or NaN of the run would have been recorded.
+CREATE OR REPLACE VIEW _run_health AS
+SELECT
+    run_id, executions, graph_traces, graph_ops, stack_frames, source_files, profiles, node_stats,
+    nonfinite_tensors,
+    tensors > 0 AND NOT EXISTS (
+        SELECT FROM run_caveats AS c WHERE c.run_id = t.run_id AND c.hides_faults
+    ) AS is_health_known
+FROM run_totals AS t;
+
+
 CREATE OR REPLACE VIEW run_summary AS
 SELECT
     r.name AS run,
@@ -125,9 +136,7 @@ SELECT
     r.tensorflow_version,
     CASE
         WHEN t.nonfinite_tensors > 0 THEN 'nonfinite'
-        WHEN t.tensors > 0 AND NOT EXISTS (
-            SELECT FROM run_caveats AS c WHERE c.run_id = r.run_id AND c.hides_faults
-        ) THEN 'finite'
+        WHEN t.is_health_known THEN 'finite'
         ELSE 'unknown'
     END AS health,
     t.executions,
@@ -150,7 +159,7 @@ SELECT
     (SELECT e.outcome FROM run_endings AS e WHERE e.run_id = r.run_id) AS outcome,
     (SELECT e.detail FROM run_endings AS e WHERE e.run_id = r.run_id) AS outcome_detail
 FROM runs AS r
-JOIN run_totals AS t USING (run_id)
+JOIN _run_health AS t USING (run_id)
 LEFT JOIN run_sizes AS z USING (run_id);
 
 COMMENT ON VIEW run_summary IS 'One row for each run. The counts are of input records.';
