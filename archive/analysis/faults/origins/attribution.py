@@ -1,7 +1,8 @@
 """Which origins a tensor's NaN comes from, and which its infinities."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from archive.analysis.faults.origins.nonfinite import INF, NAN, Kinds
 
@@ -9,7 +10,8 @@ from archive.analysis.faults.origins.nonfinite import INF, NAN, Kinds
 T = TypeVar("T", bound=Hashable)
 
 
-class Attribution(NamedTuple, Generic[T]):
+@dataclass(frozen=True, slots=True)
+class Attribution(Generic[T]):
     """A tensor's origins by kind, so that a NaN that passes through a mask is not the mask's."""
 
     nan: frozenset[T]

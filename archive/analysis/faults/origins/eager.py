@@ -3,8 +3,8 @@
 from array import array
 from collections import OrderedDict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from archive.analysis.faults.diagnosis import Cause, Effect
 from archive.analysis.faults.origins import nonfinite, op_types
@@ -29,7 +29,8 @@ _LONGEST_PATH = 200
 _MISLED_BY_NAN = op_types.COMPARISONS | op_types.CHOICES
 
 
-class Contents(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Contents:
     """The non-finite values that an eager tensor holds, and where they come from."""
 
     kinds: Kinds

@@ -194,7 +194,8 @@ class Tracer:
 
 
 def _attribution(node: Node, origins: NodeOrigins) -> Attribution[Origin]:
-    nan, inf = (frozenset(o for n in nodes for o in origins[n]) for nodes in node.attribution)
+    nan = frozenset(origin for each in node.attribution.nan for origin in origins[each])
+    inf = frozenset(origin for each in node.attribution.inf for origin in origins[each])
     return Attribution(nan, inf)
 
 
