@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ import pytest
 import archive
 
 ROOT = Path(__file__).parents[1]
+PACKAGES = sorted(
+    ".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("archive/**/__init__.py")
+)
 # Within each package, a member imports only those before it.
 LAYERS = {
     "archive": [
@@ -67,6 +71,16 @@ def test_no_layer_imports_a_later_one(package):
         for imported in imported_members(package, [path]) & set(layers[rank + 1 :])
     ]
     assert backwards == []
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_the_members_of_a_package_import_one_way(package):
+    members = members_of(package)
+    imports = {
+        name: imported_members(package, paths) & members.keys() - {name}
+        for name, paths in members.items()
+    }
+    assert set(TopologicalSorter(imports).static_order()) == set(members)  # A cycle raises.
 
 
 def test_text_imports_nothing_of_ours():

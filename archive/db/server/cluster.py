@@ -9,12 +9,12 @@ from typing import IO, Any
 
 from archive.db.server.account import Account
 from archive.db.server.programs import Programs
+from archive.db.server.sockets import PORT
 from archive.errors import UnavailableError
 from archive.files.flushing import flush_folder
 
 SUPERUSER = "postgres"
 ROLE = DATABASE = "tfarchive"
-PORT = 5432  # Only a part of the socket's name.
 
 # Given on the command line, where no configuration file can undo them. The socket lies in the data
 # folder, which PostgreSQL itself insists is closed to other users; being relative, its path is

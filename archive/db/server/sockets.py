@@ -6,9 +6,9 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from archive.db.server.cluster import PORT
 from archive.errors import UsageError
 
+PORT = 5432  # Only a part of the socket's name.
 SOCKET_NAME = f".s.PGSQL.{PORT}"
 
 _LONGEST_PATH = 103  # On macOS; Linux allows 107 bytes.
