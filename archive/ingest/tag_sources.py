@@ -74,8 +74,11 @@ def _compile_template(template: str) -> tuple[re.Pattern[str], dict[str, str]]:
     return re.compile(("^" if is_absolute else "") + body + r"\Z"), keys
 
 
-def parse_tag_file(content: bytes) -> dict[str, str]:
-    """KEY=VALUE lines, or one JSON object of plain values. Raises FormatError."""
+def parse_tag_file(content: bytes, with_comments: bool = False) -> dict[str, str]:
+    """Reads KEY=VALUE lines, or one JSON object of plain values. Raises FormatError.
+
+    `with_comments` gives the values as release 0.1 stored them.
+    """
     if len(content) > MAX_TAG_FILE_BYTES:
         raise FormatError(f"it is larger than {MAX_TAG_FILE_BYTES >> 10} KiB")
     try:
@@ -83,7 +86,7 @@ def parse_tag_file(content: bytes) -> dict[str, str]:
     except UnicodeDecodeError:
         raise FormatError("its text is neither UTF-8 nor UTF-16; save it as UTF-8") from None
     is_json = text.lstrip().startswith(("{", "["))
-    return _checked(_json_pairs(text) if is_json else _line_pairs(text))
+    return _checked(_json_pairs(text) if is_json else _line_pairs(text, with_comments))
 
 
 def _checked(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -98,7 +101,7 @@ def _checked(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return tags
 
 
-def _line_pairs(text: str) -> Iterator[tuple[str, str]]:
+def _line_pairs(text: str, with_comments: bool) -> Iterator[tuple[str, str]]:
     for number, raw in enumerate(text.splitlines(), 1):
         # Files that were joined with `cat` keep their byte order marks.
         line = raw.lstrip("\ufeff").strip()
@@ -108,7 +111,8 @@ def _line_pairs(text: str) -> Iterator[tuple[str, str]]:
         value = _VALUE.fullmatch(rest)
         if not key or not equals or not value or re.search(r"\s#", key):
             raise FormatError(f"line {number} is not KEY=VALUE: {line[:60]!r}")
-        yield key.strip(), value["quoted"] or value["bare"] or ""
+        whole = re.sub(r"""^(["'])(.*)\1$""", r"\2", rest.strip())
+        yield key.strip(), whole if with_comments else value["quoted"] or value["bare"] or ""
 
 
 def _json_pairs(text: str) -> Iterator[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from archive.db.database import Connection
@@ -64,10 +65,14 @@ def apply_tags(
 ) -> list[Problem]:
     """Tags the runs of each folder, changed or not. Returns the new problems of tag files."""
     by_run: dict[int, dict[str, str]] = defaultdict(dict)
+    found = connection.execute(r"SELECT run_id FROM run_tags WHERE value ~ '.#|^#\s'")
+    commented = {run_id for (run_id,) in found}
     for each in wanted:
         runs = read[each.folder.path].runs if each.folder.path in read else []
         for run_id in {*each.folder.archived_run_ids, *(run.run_id for run in runs)}:
             by_run[run_id] = each.tags | by_run[run_id]
+            if run_id in commented:
+                _drop_comments(connection, run_id, each.folder)
     new_problems = []
     with connection.transaction():
         add_missing_tags(connection, by_run)
@@ -77,3 +82,14 @@ def apply_tags(
             if not any(problem.kind == "unreadable" for problem in problems):
                 remember(connection, [scanned])
     return new_problems
+
+
+def _drop_comments(connection: Connection, run_id: int, folder: LogFolder) -> None:
+    """Mends the values that release 0.1 took from a tag file together with their comments."""
+    mend = "UPDATE run_tags SET value = %s WHERE (run_id, key, value) = (%s, %s, %s)"
+    for each in folder.tag_files:
+        with suppress(OSError, FormatError):  # Reading its tags reports that.
+            content = each.file.head(MAX_TAG_FILE_BYTES + 1)
+            stored = parse_tag_file(content, with_comments=True)
+            for key, value in parse_tag_file(content).items() - stored.items():
+                connection.execute(mend, [value, run_id, key, stored[key]])

@@ -120,6 +120,30 @@ def test_a_malformed_tag_file_is_a_problem_until_it_is_mended_or_removed(archive
     assert archive.tags("mended") == {"good": "1"}
 
 
+def test_a_value_that_the_first_release_stored_with_its_comment_is_mended(archive, tmp_path):
+    written = {
+        "series": "resnet  # nightly",
+        "title": '"PR #7" # the fix',
+        "unset": "# later",
+        "edited": "a # b",
+        "quoted": '"a # b"',
+    }
+    lines = (f"{key} = {value}\n" for key, value in written.items())
+    (small_dump(tmp_path / "run") / "tfarchive-tags.txt").write_text("".join(lines))
+    archive.ingest(tmp_path)
+    archive.tag("run", written | {"edited": "a # by hand", "quoted": "a # b"})
+
+    archive.ingest(tmp_path)
+
+    assert archive.tags("run") == {
+        "series": "resnet",
+        "title": "PR #7",
+        "unset": "",
+        "edited": "a # by hand",
+        "quoted": "a # b",
+    }
+
+
 def test_a_reused_folder_does_not_relabel_its_earlier_run(archive, tmp_path):
     for number in (1, 2):
         folder = small_dump(tmp_path / "nightly", started=1_700_000_000 + number)
