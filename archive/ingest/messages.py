@@ -115,7 +115,7 @@ def _unapplied_name(cases: Sequence[Unapplied]) -> str:
     names = _some([f"{each.kept} (not {each.wanted})" for each in cases])
     return (
         f"--name was not applied to {names}: it goes only to a folder's newest run, when that is"
-        " first ingested. `tfarchive rename` changes a name."
+        " first ingested or an earlier run has the name. `tfarchive rename` changes a name."
     )
 
 

@@ -16,7 +16,7 @@ from archive.ingest.log_entry import LogEntry
 from archive.ingest.options import IngestOptions
 from archive.ingest.processes import Processes
 from archive.ingest.progress import Progress
-from archive.ingest.renaming import Renamed, release_name
+from archive.ingest.renaming import Renamed, release_name, take_from_earlier
 from archive.ingest.report import FolderReport, IngestReport, Outcome
 from archive.ingest.reporting import Work, build_report
 from archive.ingest.scan import Scan, scan
@@ -69,7 +69,7 @@ class Ingest:
             for run in result.runs:
                 if run.has_changed:
                     self._progress.ingested(run)
-        released = self._release_name(scanned, read)
+        released = self._take_name(scanned, read)
         tag_problems = attempt(partial(apply_tags, wanted=tags, read=read))
         has_retried = self._session.has_retried
         work = Work(
@@ -116,25 +116,27 @@ class Ingest:
             return self._resources.enter_context(processes)
         return None
 
-    def _release_name(self, scanned: Scan, read: Mapping[str, FolderReport]) -> list[Renamed]:
-        """Takes the name from an earlier run, which must not pass for the one that was meant.
-
-        A path that is missing or cannot be listed says nothing of that run, so it changes nothing.
-        """
-        name = self._options.name
-        if name is None or self._options.is_watch or not all(e.is_listed for e in scanned.given):
+    def _take_name(self, scanned: Scan, read: Mapping[str, FolderReport]) -> list[Renamed]:
+        """Takes the name from an earlier run, which must not pass for the one that was meant."""
+        attempt, name, folders = self._session.attempt, self._options.name, scanned.folders
+        if name is None:
             return []
-        if not _has_no_run_to_name(scanned, read):
-            return []
-        return self._session.attempt(partial(release_name, name=name))
-
-
-def _has_no_run_to_name(scanned: Scan, read: Mapping[str, FolderReport]) -> bool:
-    """Whether the input held no run, or new runs to whose names the given one is only a prefix."""
-    outcomes = {run.outcome for each in read.values() for run in each.runs}
-    if not outcomes and not any(folder.archived_run_ids for folder in scanned.folders):
-        met_deleted = any(each.has_deleted_run for each in read.values())
-        return not met_deleted and not any(folder.has_deleted_run for folder in scanned.folders)
-    whole_runs = sum(folder.is_whole_run for folder in scanned.folders)
-    is_prefix = 1 not in (whole_runs, len(scanned.folders) - whole_runs)
-    return is_prefix and Outcome.NEW in outcomes
+        renamed, all_runs = [], set()
+        for folder in folders:
+            runs = read[folder.path].runs if folder.path in read else []
+            run_ids = folder.archived_run_ids | {run.run_id for run in runs}
+            all_runs |= run_ids
+            renamed += attempt(partial(take_from_earlier, name=folder.run_name, run_ids=run_ids))
+        # A path that is missing or cannot be listed says nothing of the earlier run.
+        if self._options.is_watch or not all(each.is_listed for each in scanned.given):
+            return renamed
+        if not all_runs:
+            met_deleted = any(each.has_deleted_run for each in folders)
+            met_deleted |= any(each.has_deleted_run for each in read.values())
+            return [] if met_deleted else attempt(partial(release_name, name=name))
+        if any(folder.run_name == name for folder in folders):
+            return renamed
+        if any(run.outcome is Outcome.NEW for each in read.values() for run in each.runs):
+            return renamed + attempt(partial(release_name, name=name))
+        take = partial(take_from_earlier, name=name, run_ids=all_runs, is_prefix=True)
+        return renamed + attempt(take)

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from itertools import chain, count
 
 from archive.analysis.runs.names import MAX_NAME_LENGTH
+from archive.analysis.runs.references import retire_name
 from archive.db.database import Connection
 from archive.db.locks import registry_transaction
 
@@ -16,6 +17,7 @@ START_TIME = re.compile(r"-\d{8}T\d{6}(-\d+)?$")
 MAX_UNDATED_LENGTH = MAX_NAME_LENGTH - 30
 
 _RENAME = "UPDATE runs SET name = %s WHERE run_id = %s"
+_NEWEST = "ORDER BY coalesce(started_at, archived_at) DESC, run_id DESC"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +54,7 @@ def give_to_newest(
     with registry_transaction(connection):
         holder = connection.execute("SELECT run_id FROM runs WHERE name = %s", [name]).fetchone()
         runs = connection.execute(
-            "SELECT run_id, name, is_settled FROM runs WHERE run_id = ANY(%b::int[])"
-            " ORDER BY coalesce(started_at, archived_at) DESC, run_id DESC",
+            f"SELECT run_id, name, is_settled FROM runs WHERE run_id = ANY(%b::int[]) {_NEWEST}",
             [list(run_ids)],
         )
         for run_id, own_name, is_analysed in runs.fetchall():
@@ -68,6 +69,26 @@ def give_to_newest(
             if wanted_it and not is_analysed and (run_id > holder[0] or holder[0] in run_ids):
                 return hand_over(connection, name, run_id)
     return []
+
+
+def take_from_earlier(
+    connection: Connection, name: str, run_ids: Collection[int], is_prefix: bool = False
+) -> list[Renamed]:
+    """Takes the name from a run that started before the newest of these, however long archived.
+
+    That one gets it, unless the name is only a prefix to theirs.
+    """
+    with registry_transaction(connection):
+        newest = connection.execute(
+            f"SELECT run_id, name FROM runs WHERE run_id = ANY(%b::int[]) OR name = %s {_NEWEST}",
+            [list(run_ids), name],
+        ).fetchone()
+        if newest is None or newest[1] == name:
+            return []
+        renamed = hand_over(connection, name, None if is_prefix else newest[0])
+        if renamed and not is_prefix:
+            retire_name(connection, newest[1])
+        return renamed
 
 
 def release_name(
@@ -98,8 +119,5 @@ def hand_over(connection: Connection, name: str, successor_id: int | None) -> li
         connection.execute(_RENAME, [dated, run_id])
         connection.execute(_RENAME, [name, successor_id])
         if successor_id is None:
-            # Or commands would take the name for a prefix of the dated one.
-            connection.execute(
-                "INSERT INTO former_names VALUES (%s) ON CONFLICT DO NOTHING", [name]
-            )
+            retire_name(connection, name)
     return [Renamed(run_id, name, dated, successor_id)]

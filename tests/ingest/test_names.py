@@ -48,6 +48,40 @@ def test_check_judges_the_retry(archive, db_url, tmp_path, place):
     assert digest(db_url) == before
 
 
+@pytest.mark.parametrize("place", ["try1", "try2"], ids=["beside", "elsewhere"])
+def test_a_retry_that_a_watcher_archived_first_still_gets_the_name(
+    archive, db_url, tmp_path, place
+):
+    archive.ingest(first := small_dump(tmp_path / "try1"), name="pr-7")
+    archive.ingest(retry := small_dump(tmp_path / place, started=START + 60))
+    retry_id = archive.show(place)["run_id"]
+
+    result = tfarchive("ingest", retry, "--name", "pr-7", db=db_url)
+
+    assert f"pr-7 now names the new run, and the earlier run is {DATED}." in result.stderr
+    assert "not applied" not in result.stderr
+    assert (names(archive), archive.show("pr-7")["run_id"]) == ([DATED, "pr-7"], retry_id)
+    with pytest.raises(UnknownRunError, match="renamed"):
+        archive.show(place)
+    for folder in (first, retry):
+        assert archive.ingest(folder, name="pr-7").renamed == []
+    assert names(archive) == [DATED, "pr-7"]
+
+
+def test_archived_runs_for_which_the_name_is_a_prefix_take_it_only_from_an_earlier_run(
+    archive, tmp_path
+):
+    archive.ingest(small_dump(tmp_path / "first"), name="pr-7")
+    for attempt, started in (("older", START - 60), ("retry", START + 60)):
+        for part in "ab":
+            small_dump(tmp_path / attempt / part, started=started)
+    archive.ingest(tmp_path)
+
+    assert archive.ingest(tmp_path / "older", name="pr-7").renamed == []
+    [renamed] = archive.ingest(tmp_path / "retry", name="pr-7").renamed
+    assert (renamed.name, renamed.successor_id) == (DATED, None)
+
+
 def test_of_runs_that_arrive_together_the_newest_gets_the_name(archive, tmp_path):
     for started in (START, START + 60):
         small_dump(tmp_path, started=started)
