@@ -12,7 +12,7 @@ from archive.administration import (
     stop_server,
     upgrade_archive,
 )
-from archive.analysis.catching_up import catch_up, older_analysis_notice
+from archive.analysis.catching_up import catch_up
 from archive.analysis.check.queries import check_run
 from archive.analysis.check.result import CheckResult
 from archive.analysis.compare.calls import pair_rows
@@ -20,12 +20,11 @@ from archive.analysis.compare.comparison import Comparison, SourceDiff, TimeComp
 from archive.analysis.compare.queries import compare_parts, compare_source, compare_tensors
 from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
 from archive.analysis.compare.timing import compare_runs, compare_time, compare_timings
-from archive.analysis.faults.diagnosis import Diagnosis, Origin
+from archive.analysis.faults.diagnosis import Diagnosis
 from archive.analysis.faults.queries import (
     diagnose,
     fault_verdicts,
     nonfinite_origins,
-    origin_address,
     recurring_faults,
 )
 from archive.analysis.filters import Filter, StepRange, Steps
@@ -40,13 +39,12 @@ from archive.analysis.runs.queries import (
     show_run,
 )
 from archive.analysis.runs.references import Run, RunRef, resolve
-from archive.analysis.tensors.addresses import TensorAddress, is_seq_exact, run_keys, tensor_address
 from archive.analysis.tensors.executions import list_executions, op_stack
 from archive.analysis.tensors.heat_maps import HeatMap, MapRequest, heat_map
 from archive.analysis.tensors.neighbourhoods import Neighbourhood, TensorRequest, neighbourhood
 from archive.analysis.tensors.paging import Page
 from archive.analysis.tensors.queries import list_tensors, tensor_value
-from archive.analysis.tensors.sources import read_source, source_set, source_versions
+from archive.analysis.tensors.sources import read_source
 from archive.db.client import Client, Params
 from archive.db.database import Connection, Database
 from archive.db.rows import Row, Rows
@@ -146,10 +144,6 @@ class Archive:
         """Finds a run by name, id, `latest` or `latest~N`; unless `exact`, by a prefix too."""
         return resolve(self._db, run, exact=exact)
 
-    def analysis_notice(self) -> str | None:
-        """Says which runs have an older analysis, if any has."""
-        return older_analysis_notice(self._db)
-
     def runs(
         self,
         prefix: str = "",
@@ -193,27 +187,6 @@ class Archive:
     ) -> Rows:
         """Rows of `ingest_problems`, for one run or for the whole archive."""
         return list_problems(self._db, run, limit, offset)
-
-    def run_keys(self, runs: Iterable[int | str]) -> dict[int | str, str]:
-        """The keys of the runs with these ids or whole names, by id and by name.
-
-        A key, such as @3fa85f64a1b2, finds its run under any name and in any archive.
-        """
-        return run_keys(self._db, runs)
-
-    def is_seq_exact(self, run_id: int) -> bool:
-        """False if damage hid some records. Repairing it renumbers those after it."""
-        return is_seq_exact(self._db, run_id)
-
-    def tensor_address(
-        self, run_id: int, output_id: int, step: int | None, seq: int | None
-    ) -> TensorAddress | None:
-        """The lasting address of an output's tensor; None if the run has no such output."""
-        return tensor_address(self._db, run_id, output_id, step, seq)
-
-    def origin_address(self, run_id: int, origin: Origin) -> TensorAddress | None:
-        """The lasting address of the tensor that an origin describes."""
-        return origin_address(self._db, run_id, origin)
 
     def tags(self, run: RunRef) -> dict[str, str]:
         return read_tags(self._db, run)
@@ -300,14 +273,6 @@ class Archive:
         """
         return read_source(self._db, run, file, set_id)
 
-    def source_versions(self, run: RunRef, file: str) -> Rows:
-        """A row for each different text of the file, with the file sets that hold it."""
-        return source_versions(self._db, run, file)
-
-    def source_set(self, run: RunRef, op_id: int) -> int | None:
-        """The file set whose source an op's stack points into."""
-        return source_set(self._db, run, op_id)
-
     def heat_map(
         self,
         run: RunRef,
@@ -346,7 +311,7 @@ class Archive:
         """One tensor of an output, which is named by its id, or by its op and slot or key.
 
         With `seq` it is that record, whatever its step is by now. Otherwise it is the worst in
-        `step`, which is None for tensors without one. A `TensorAddress` has lasting arguments.
+        `step`, which is None for tensors without one.
         """
         wanted = TensorRequest(step, output_id, op_id, slot, seq, output_key, recorded_at)
         return neighbourhood(self._db, run, wanted)
@@ -737,3 +702,8 @@ class Archive:
     def grant_read(self, role: str) -> None:
         """Lets an existing role read all that the archive holds or will hold, and change none."""
         grant_read(self._db, role)
+
+
+def client_of(archive: Archive) -> Client:
+    """Gives the pages the client, for the few look-ups of theirs that are no part of the API."""
+    return archive._db

@@ -29,6 +29,18 @@ class ExecutionKind(StrEnum):
     CALL = "call"
 
 
+class Grouping(StrEnum):
+    OP = "op"
+    TYPE = "type"
+    SCOPE = "scope"
+    DEVICE = "device"
+
+
+class Ranking(StrEnum):
+    TIME = "time"
+    MEMORY = "memory"
+
+
 @dataclass(frozen=True)
 class StepRange:
     """The steps from `first` to `last`. None leaves that end open."""

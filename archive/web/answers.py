@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any
 
 from fastapi import Depends, Request, Response
 from fastapi.responses import JSONResponse
@@ -16,11 +16,6 @@ from archive.web.parameters import Limit, Offset, page_of
 from archive.web.rendering import analysis_notice
 
 
-class _Window(TypedDict):
-    limit: int
-    offset: int
-
-
 @dataclass(frozen=True)
 class Paging:
     """The page of rows that a request asks for."""
@@ -30,7 +25,7 @@ class Paging:
     offset: Offset = 0
 
     @property
-    def window(self) -> _Window:
+    def window(self) -> dict[str, Any]:
         """The arguments that make the library give just this page."""
         return {"limit": self.limit, "offset": self.offset}
 

@@ -22,6 +22,7 @@ from archive.web.parameters import (
     Offset,
     OpId,
     RunFilter,
+    SetId,
     Share,
     StepRange,
     Tags,
@@ -81,58 +82,41 @@ def show(archive: Borrowed, run: RunName, page: Paged) -> Response:
     return page.cut_and_send(Rows.of_one(archive.show(run)))
 
 
+def _record_filters(
+    op: str | None = None, step: StepRange = "", device: str | None = None, nonfinite: bool = False
+) -> dict[str, Any]:
+    return {"op": op, "step": steps_of(step), "device": device, "nonfinite": nonfinite}
+
+
+RecordFilters = Annotated[dict[str, Any], Depends(_record_filters)]
+
+
 @router.get("/tensors", **_LIST)
 def tensors(
     archive: Borrowed,
     run: RunName,
+    wanted: RecordFilters,
     page: Paged,
-    op: str | None = None,
     op_type: OpType = None,
     graph: str | None = None,
-    step: StepRange = "",
-    device: str | None = None,
-    nonfinite: bool = False,
     kind: Literal["graph", "eager"] | None = None,
     seq: Number = None,
 ) -> Response:
     """Rows of `tensor_health`. `op`, `type` and `graph` may contain `*`."""
-    rows = archive.tensors(
-        run,
-        op=op,
-        op_type=op_type,
-        graph=graph,
-        step=steps_of(step),
-        device=device,
-        nonfinite=nonfinite,
-        kind=kind,
-        seq=seq,
-        **page.window,
-    )
-    return page.send(rows)
+    wanted |= {"op_type": op_type, "graph": graph, "kind": kind, "seq": seq}
+    return page.send(archive.tensors(run, **wanted, **page.window))
 
 
 @router.get("/executions", **_LIST)
 def executions(
     archive: Borrowed,
     run: RunName,
+    wanted: RecordFilters,
     page: Paged,
-    op: str | None = None,
-    step: StepRange = "",
-    device: str | None = None,
-    nonfinite: bool = False,
     kind: Literal["eager", "call"] | None = None,
 ) -> Response:
     """Rows of `execution_details`: eager ops and function calls."""
-    rows = archive.executions(
-        run,
-        op=op,
-        step=steps_of(step),
-        device=device,
-        nonfinite=nonfinite,
-        kind=kind,
-        **page.window,
-    )
-    return page.send(rows)
+    return page.send(archive.executions(run, kind=kind, **wanted, **page.window))
 
 
 @router.get("/stack", **_LIST)
@@ -143,7 +127,7 @@ def stack(
     op: str | None = None,
     graph: str | None = None,
     execution: Number = None,
-    set_id: Annotated[int | None, Query(alias="set", ge=-(2**63), lt=2**63)] = None,
+    set_id: SetId = None,
 ) -> Response:
     """The frames of an op's or an execution's stack, outermost first."""
     frames = archive.stack(run, op, graph=graph, execution=execution, set_id=set_id)

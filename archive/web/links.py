@@ -1,16 +1,19 @@
 """The address of each view. Runs and tensors are given by their content, so that links last."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import urlencode
 
-from archive import Archive
 from archive.analysis.faults.diagnosis import Origin
-from archive.analysis.tensors.addresses import TensorAddress
+from archive.analysis.faults.queries import origin_output
+from archive.analysis.runs.references import resolve
+from archive.analysis.tensors import addresses
+from archive.db.client import Client
+from archive.db.rows import Row
 from archive.errors import UnknownRunError
 
 EPOCH = datetime.fromtimestamp(0, UTC)
@@ -20,35 +23,33 @@ _RUN_PARAMETERS = ("run", "baseline", "last_run")
 
 
 @dataclass
-class _Lookups:
-    archive: Archive
+class Lookups:
+    """The archive that a request's links lead into, and what has been looked up in it."""
+
+    db: Client
     keys: dict[int | str, str] = field(default_factory=dict)
     is_seq_exact: dict[int, bool] = field(default_factory=dict)
 
 
 # Imported macros see only globals, so the archive of the page cannot be one of its variables.
-_lookups: ContextVar[_Lookups] = ContextVar("lookups")
+lookups: ContextVar[Lookups] = ContextVar("lookups")
 
 
-@contextmanager
-def into(archive: Archive, runs: Iterable[int | str] = ()) -> Iterator[None]:
-    """Makes links lead into this archive. The keys of `runs` are fetched at once."""
-    token = _lookups.set(_Lookups(archive, archive.run_keys(runs)))
-    try:
-        yield
-    finally:
-        _lookups.reset(token)
+def fetch_keys(runs: Iterable[int | str]) -> None:
+    """Looks up in one query the keys of the runs that a page will link to."""
+    known = lookups.get()
+    known.keys |= addresses.run_keys(known.db, runs)
 
 
 def run_key(run: int | str) -> str:
     """Gives the key of a run, however it is named. What names no run is left as it is."""
-    lookups = _lookups.get()
-    if run not in lookups.keys:
-        lookups.keys[run] = str(run)
+    known = lookups.get()
+    if run not in known.keys:
+        known.keys[run] = str(run)
         with suppress(UnknownRunError):
-            run_id = lookups.archive.resolve(run).run_id
-            lookups.keys[run] = lookups.archive.run_keys([run_id]).get(run_id, str(run_id))
-    return lookups.keys[run]
+            run_id = resolve(known.db, run).run_id
+            known.keys[run] = addresses.run_keys(known.db, [run_id]).get(run_id, str(run_id))
+    return known.keys[run]
 
 
 def url(path: str, *base: Mapping[str, Any], **changes: Any) -> str:
@@ -81,32 +82,28 @@ def source_url(
 
 def tensor_url(tensor: Mapping[str, Any], **changes: Any) -> str:
     """Links to a row of `tensor_health`, or an output's row with a step, a seq and a time."""
-    return _address_url(tensor["run_id"], TensorAddress.of({**tensor, **changes}))
+    row = {**tensor, **changes}
+    time = None if row["recorded_at"] is None else (row["recorded_at"] - EPOCH) // MICROSECOND
+    place = {"op": row["op_id"], "of": addresses.output_key(row), "step": row["step"]}
+    return run_url(row["run_id"], "tensor", place, seq=row["seq"], at=time)
 
 
-def output_url(output: Mapping[str, Any], step: int | None, seq: int | None) -> str:
+def output_url(output: Row, step: int | None, seq: int | None) -> str:
     """Links to one tensor of an output. Its time is looked up only if its seq could change."""
-    lookups, run_id = _lookups.get(), output["run_id"]
-    if run_id not in lookups.is_seq_exact:
-        lookups.is_seq_exact[run_id] = lookups.archive.is_seq_exact(run_id)
-    if lookups.is_seq_exact[run_id]:
-        return tensor_url(output, step=step, seq=seq, recorded_at=None)
-    return record_url(run_id, output["output_id"], step, seq)
+    known, run_id = lookups.get(), output["run_id"]
+    if run_id not in known.is_seq_exact:
+        known.is_seq_exact[run_id] = addresses.is_seq_exact(known.db, run_id)
+    is_exact = known.is_seq_exact[run_id]
+    time = None if is_exact else addresses.recorded_at(known.db, output, step, seq)
+    return tensor_url(output, step=step, seq=seq, recorded_at=time)
 
 
-def record_url(run_id: int, output_id: int, step: int | None, seq: int | None) -> str:
+def record_url(run_id: int, output_id: int | None, step: int | None, seq: int | None) -> str:
     """Links to a tensor whose output's row is not at hand."""
-    address = _lookups.get().archive.tensor_address(run_id, output_id, step, seq)
-    return _address_url(run_id, address)
+    output = addresses.named_output(lookups.get().db, run_id, output_id)
+    return output_url(output, step, seq) if output else ""
 
 
 def origin_url(run_id: int, origin: Origin) -> str:
-    return _address_url(run_id, _lookups.get().archive.origin_address(run_id, origin))
-
-
-def _address_url(run_id: int, address: TensorAddress | None) -> str:
-    if address is None:
-        return ""
-    time = None if address.recorded_at is None else (address.recorded_at - EPOCH) // MICROSECOND
-    place = {"op": address.op_id, "of": address.output_key, "step": address.step}
-    return run_url(run_id, "tensor", place, seq=address.seq, at=time)
+    output_id = origin_output(lookups.get().db, run_id, origin)
+    return record_url(run_id, output_id, origin.step, origin.seq)

@@ -11,6 +11,8 @@ from archive.analysis.faults.report import why_report
 from archive.analysis.runs.references import RunRef
 from archive.analysis.tensors.heat_maps import HeatMap
 from archive.analysis.tensors.neighbourhoods import Neighbourhood
+from archive.analysis.tensors.sources import source_set
+from archive.api import client_of
 from archive.text.lines import Line
 from archive.web import highlighting
 
@@ -20,17 +22,6 @@ _QUICKLY_COMPARED_TENSORS = 100_000
 _COSTLIEST = 10
 _PROBLEMS = 10
 _LINES_AROUND = 5
-
-
-@dataclass(frozen=True)
-class MapView:
-    """The part of the heat map that is asked for. What is None opens at the fault."""
-
-    search: str = ""
-    only_nonfinite: bool | None = None
-    first_step: int | None = None
-    offset: int | None = None
-    op_id: int | None = None
 
 
 @dataclass(frozen=True)
@@ -75,24 +66,18 @@ def heading(archive: Archive, ref: RunRef) -> Mapping[str, Any]:
     return {**run, "verdict": archive.fault_verdicts([run["run_id"]]).get(run["run_id"])}
 
 
-def gather(archive: Archive, ref: RunRef, baseline: RunRef | None, view: MapView) -> Overview:
-    """Gathers a run's overview, with the heat map open at its first fault."""
+def gather(archive: Archive, ref: RunRef, baseline: RunRef | None, **view: Any) -> Overview:
+    """Gathers a run's overview. `view` goes to the heat map, which opens at the first fault."""
     run = heading(archive, ref)
     run_id = run["run_id"]
     diagnosis = archive.why(run_id, baseline)
     fault = next(iter(diagnosis.faults), None)
     heat_map = costs = None
     if run["tensors"]:
-        heat_map = archive.heat_map(
-            run_id,
-            search=view.search,
-            only_nonfinite=view.only_nonfinite,
-            first_step=view.first_step,
-            focus_op_id=fault.op_id if fault and view.op_id is None else view.op_id,
-            focus_step=fault.step if fault else None,
-            limit=_MAP_ROWS,
-            offset=view.offset,
-        )
+        if fault and view.get("focus_op_id") is None:
+            view["focus_op_id"] = fault.op_id
+        step = fault.step if fault else None
+        heat_map = archive.heat_map(run_id, focus_step=step, limit=_MAP_ROWS, **view)
     if run["node_stats"]:
         costs = Costs(
             archive.typical_step(run_id),
@@ -125,7 +110,7 @@ def excerpt(archive: Archive, found: Neighbourhood) -> list[highlighting.Line]:
     if file is None or line is None:
         return []
     run_id = found.output["run_id"]
-    set_id = archive.source_set(run_id, found.output["op_id"])
+    set_id = source_set(client_of(archive), run_id, found.output["op_id"])
     text = archive.source(run_id, file, set_id=set_id) or []
     lines = highlighting.numbered(text, line - _LINES_AROUND, line + _LINES_AROUND)
     return lines if any(each.number == line for each in lines) else []

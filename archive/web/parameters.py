@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query
 from pydantic import BeforeValidator, Field
 
-from archive import Archive, Rows, parsing
+from archive import Archive, Row, Rows, parsing
 
 # A form sends its empty fields too.
 _BLANK_IS_NONE = BeforeValidator(lambda value: None if value == "" else value)
@@ -15,6 +15,7 @@ Number = Annotated[Annotated[int, Field(ge=0, lt=2**31)] | None, _BLANK_IS_NONE]
 Limit = Annotated[int, Query(ge=1, le=10_000, description="The most rows to give.")]
 Offset = Annotated[int, Query(ge=0, lt=2**31, description="How many rows to pass over.")]
 OpId = Annotated[Annotated[int, Field(ge=-(2**63), lt=2**63)] | None, _BLANK_IS_NONE]
+SetId = Annotated[int | None, Query(alias="set", ge=-(2**63), lt=2**63)]
 Microseconds = Annotated[int | None, Query(gt=-(10**16), lt=25 * 10**16)]
 Depth = Annotated[int, Query(ge=1, le=100)]
 NonNegative = Annotated[float | None, Query(ge=0, allow_inf_nan=False)]
@@ -65,13 +66,10 @@ class RunFilter:
         if not words:
             return archive.runs(self.prefix, **filters, limit=limit, offset=offset)
         rows = archive.runs(self.prefix, **filters)
-        texts = (
-            " ".join([run["run"], *map("=".join, run["tags"].items())]).casefold() for run in rows
-        )
-        found = [
-            values
-            for values, text in zip(rows.tuples, texts, strict=True)
-            if all(word in text for word in words)
-        ]
+        found = rows.where(lambda run: all(word in _searched_text(run) for word in words))
         notices = rows.notices or ([] if found else ["No run has those words in its name or tags."])
-        return page_of(Rows(rows.columns, found, notices=notices), limit, offset)
+        return page_of(found.with_notices(*notices), limit, offset)
+
+
+def _searched_text(run: Row) -> str:
+    return " ".join([run["run"], *map("=".join, run["tags"].items())]).casefold()

@@ -15,8 +15,11 @@ from fastapi.concurrency import run_in_threadpool
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from archive import Archive, UnavailableError
+from archive.analysis.catching_up import older_analysis_notice
+from archive.api import client_of
 from archive.db.connections import ArchiveConnection
 from archive.db.database import Database
+from archive.web import links
 from archive.web.rendering import analysis_notice
 
 _MOST_REQUESTS = 8
@@ -136,10 +139,12 @@ def _borrow(request: Request, _: Annotated[None, Depends(_wait_for_slot)]) -> It
         yield archive
 
 
-async def _with_notice(archive: Annotated[Archive, Depends(_borrow)]) -> Archive:
-    """Sets the page's notice of an older analysis, which would be lost if set in a thread."""
-    analysis_notice.set(await run_in_threadpool(archive.analysis_notice))
+async def _with_context(archive: Annotated[Archive, Depends(_borrow)]) -> Archive:
+    """Sets the request's context variables, which would be lost if set in a thread."""
+    db = client_of(archive)
+    links.lookups.set(links.Lookups(db))
+    analysis_notice.set(await run_in_threadpool(older_analysis_notice, db))
     return archive
 
 
-Borrowed = Annotated[Archive, Depends(_with_notice)]
+Borrowed = Annotated[Archive, Depends(_with_context)]

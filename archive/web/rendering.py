@@ -1,6 +1,5 @@
 """The templates, set up once for the server and once, without links, for reports."""
 
-from collections.abc import Iterable
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
@@ -10,7 +9,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from archive import Archive, text
+from archive import text
 from archive.analysis import filters
 from archive.analysis.compare import report as compare_wording
 from archive.analysis.compare import timing_report as timing_wording
@@ -32,14 +31,6 @@ analysis_notice: ContextVar[str | None] = ContextVar("analysis_notice", default=
 
 def page(template: str, code: int = 200, /, **context: Any) -> HTMLResponse:
     return HTMLResponse(environment(is_live=True).get_template(template).render(context), code)
-
-
-def linked_page(
-    archive: Archive, template: str, runs: Iterable[int | str] = (), /, **context: Any
-) -> HTMLResponse:
-    """Renders a page with links into the archive. If it links to many runs, name them in `runs`."""
-    with links.into(archive, runs):
-        return page(template, **context)
 
 
 @cache
@@ -91,6 +82,8 @@ def environment(*, is_live: bool) -> Environment:
     )
     for link in _LINKS:
         templates.globals[link.__name__] = link if is_live else lambda *_, **__: ""
+    for name, macros in (("ui", "parts/common.html"), ("forms", "parts/forms.html")):
+        templates.globals[name] = templates.get_template(macros).module
     return templates
 
 

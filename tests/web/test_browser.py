@@ -142,7 +142,7 @@ def test_tags_and_changes_are_in_sight_on_a_phone(tab, nights_url):
 
 
 def test_a_picked_baseline_outlasts_paging_and_searching(tab, nights_url, monkeypatch):
-    monkeypatch.setattr("archive.web.pages.overviews._PAGE_SIZE", 3)
+    monkeypatch.setattr("archive.web.pages._PAGE_SIZE", 3)
     with running_site(nights_url) as site:
         search(tab, site, "a1b2")
         tab.get_by_label("Baseline: nightly/05").check()

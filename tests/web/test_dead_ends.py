@@ -84,7 +84,7 @@ def test_the_faults_page_links_every_run(web, samples):
 
 
 def test_history_pages_back_to_the_first_run(open_web, nights_url, monkeypatch):
-    monkeypatch.setattr("archive.web.pages.across_runs._HISTORY_RUNS", 4)
+    monkeypatch.setattr("archive.web.pages._HISTORY_RUNS", 4)
     client, address, seen = open_web(nights_url), "/history", []
     while address:
         page = Page(client.get(address))

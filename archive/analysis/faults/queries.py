@@ -18,7 +18,6 @@ from archive.analysis.faults.diagnosis import (
 from archive.analysis.faults.report import no_fault_seen
 from archive.analysis.runs.queries import caveat_notices
 from archive.analysis.runs.references import Run, RunRef, resolve
-from archive.analysis.tensors.addresses import TensorAddress, tensor_address
 from archive.db.client import Client, check_page
 from archive.db.rows import Row, Rows
 
@@ -116,11 +115,10 @@ def fault_verdicts(db: Client, run_ids: Iterable[int]) -> dict[int, str]:
     return dict(db.query(query, [list(run_ids)]).tuples)
 
 
-def origin_address(db: Client, run_id: int, origin: Origin) -> TensorAddress | None:
-    output_id = db.value(_OUTPUT_OF_ORIGIN, [run_id, origin.origin_id])
-    if output_id is None:
-        return None
-    return tensor_address(db, run_id, output_id, origin.step, origin.seq)
+def origin_output(db: Client, run_id: int, origin: Origin) -> int | None:
+    """Finds the id of the output that an origin describes."""
+    output_id: int | None = db.value(_OUTPUT_OF_ORIGIN, [run_id, origin.origin_id])
+    return output_id
 
 
 def _verdict(db: Client, run: Run) -> Verdict:

@@ -4,8 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from archive.analysis import filters
-from archive.analysis.filters import StepRange
-from archive.analysis.profiles.choices import Grouping, Ranking
+from archive.analysis.filters import Grouping, Ranking, StepRange
 from archive.analysis.profiles.timed import Profile, Role, timed_profiles, was_debugged
 from archive.analysis.runs.references import RunRef, resolve, some_of
 from archive.db.client import Client

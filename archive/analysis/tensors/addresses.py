@@ -5,7 +5,6 @@ anew as a dump grows. What was recorded does not change.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -13,6 +12,7 @@ from archive.analysis.filters import AT_STEP
 from archive.analysis.runs.references import KEY_BYTES
 from archive.db.client import Client
 from archive.db.ids import content_digest
+from archive.db.rows import Row
 
 _RUN_KEYS = """
     SELECT r.run_id, r.name, i.identity
@@ -25,25 +25,8 @@ _OUTPUT = "SELECT * FROM _named_outputs WHERE run_id = %s AND output_id = %s"
 _MISCOUNTED = "SELECT true FROM files WHERE run_id = %s AND NOT is_seq_exact LIMIT 1"
 _TIME = f"""
     SELECT _moment(wall_time) FROM tensors
-    WHERE run_id = %(id)s AND {AT_STEP} AND output_id = %(output)s AND seq = %(seq)s
+    WHERE run_id = %(run_id)s AND {AT_STEP} AND output_id = %(output_id)s AND seq = %(seq)s
 """
-
-
-@dataclass(frozen=True)
-class TensorAddress:
-    """The arguments with which `Archive.neighbourhood` finds a tensor again."""
-
-    op_id: int
-    output_key: str
-    step: int | None
-    seq: int | None
-    recorded_at: datetime | None
-
-    @classmethod
-    def of(cls, tensor: Mapping[str, Any]) -> "TensorAddress":
-        """Makes the address of a row of `tensor_health`."""
-        place = (tensor["step"], tensor["seq"], tensor["recorded_at"])
-        return cls(tensor["op_id"], output_key(tensor), *place)
 
 
 def output_key(output: Mapping[str, Any]) -> str:
@@ -58,7 +41,7 @@ def has_output_key(output: Mapping[str, Any], key: str) -> bool:
 
 
 def run_keys(db: Client, runs: Iterable[int | str]) -> dict[int | str, str]:
-    """Looks up the keys of runs, by id and by name."""
+    """Looks up keys, such as @3fa85f64a1b2, which find a run under any name and in any archive."""
     wanted = list(runs)
     params = [[run for run in wanted if isinstance(run, kind)] for kind in (int, str)]
     return {
@@ -69,19 +52,15 @@ def run_keys(db: Client, runs: Iterable[int | str]) -> dict[int | str, str]:
 
 
 def is_seq_exact(db: Client, run_id: int) -> bool:
-    """Tells whether the run's records will keep their numbers."""
+    """False if damage hid some records. Repairing it renumbers those after it."""
     return not db.value(_MISCOUNTED, [run_id])
 
 
-def tensor_address(
-    db: Client, run_id: int, output_id: int, step: int | None, seq: int | None
-) -> TensorAddress | None:
-    """Makes the lasting address of an output's tensor."""
-    output = db.row(_OUTPUT, [run_id, output_id])
-    if output is None:
-        return None
-    time = None
-    if not is_seq_exact(db, run_id):
-        params = {"id": run_id, "step": step, "output": output_id, "seq": seq}
-        time = db.value(_TIME, params)
-    return TensorAddress(output["op_id"], output_key(output), step, seq, time)
+def named_output(db: Client, run_id: int, output_id: int | None) -> Row | None:
+    return db.row(_OUTPUT, [run_id, output_id])
+
+
+def recorded_at(db: Client, output: Row, step: int | None, seq: int | None) -> datetime | None:
+    """Looks up the time of an output's tensor, which finds it even after it is renumbered."""
+    time: datetime | None = db.value(_TIME, {**output, "step": step, "seq": seq})
+    return time

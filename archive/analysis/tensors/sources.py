@@ -30,12 +30,12 @@ def read_source(db: Client, run: RunRef, file: str, set_id: int | None) -> list[
     return None if lines is None else [line.rstrip("\r") for line in lines]
 
 
-def source_versions(db: Client, run: RunRef, file: str) -> Rows:
+def source_versions(db: Client, run_id: int, file: str) -> Rows:
     """Lists the different texts that the run's processes had for a file."""
-    return db.query(_VERSIONS, [resolve(db, run).run_id, file])
+    return db.query(_VERSIONS, [run_id, file])
 
 
-def source_set(db: Client, run: RunRef, op_id: int) -> int | None:
+def source_set(db: Client, run_id: int, op_id: int) -> int | None:
     """Finds the file set whose source an op's stack points into."""
-    set_id: int | None = db.value(_SET_OF_OP, [resolve(db, run).run_id, op_id])
+    set_id: int | None = db.value(_SET_OF_OP, [run_id, op_id])
     return set_id

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from archive import parsing, text
-from archive.analysis.profiles.choices import Grouping, Ranking
+from archive.analysis.filters import Grouping, Ranking
 from archive.analysis.profiles.report import TIME_PARTS, describe_typical_step
 from archive.cli import options, output
 from archive.cli.commands import Section

@@ -56,9 +56,9 @@ def serve(
 
     access = Access(host, token, tuple(allow_host or ()))
     database = options.chosen_database()
-    # Pages never write, so stored runs are brought up to date here.
+    # Pages never write, so stored runs are brought up to date here, by connecting.
     with options.open_archive() as archive:
-        archive.analysis_notice()
+        archive.sql("SELECT 1")
     web_app = create_app(database, access, query_seconds=query_timeout)
     with server.listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
