@@ -42,7 +42,6 @@ from archive.analysis.runs.references import Run, RunRef, resolve
 from archive.analysis.tensors.executions import list_executions, op_stack
 from archive.analysis.tensors.heat_maps import HeatMap, MapRequest, heat_map
 from archive.analysis.tensors.neighbourhoods import Neighbourhood, TensorRequest, neighbourhood
-from archive.analysis.tensors.paging import Page
 from archive.analysis.tensors.queries import list_tensors, tensor_value
 from archive.analysis.tensors.sources import read_source
 from archive.db.client import Client, Params
@@ -222,8 +221,9 @@ class Archive:
         `op` is an op's name or `name:slot`, with or without `graph/` before it. It, `op_type` and
         `graph` may contain `*`.
         """
-        wanted = Filter(op, StepRange.of(step), device, nonfinite, kind, op_type, graph, seq)
-        return list_tensors(self._db, run, wanted, Page(limit, offset))
+        steps = StepRange.of(step)
+        wanted = Filter(op, steps, device, nonfinite, kind, limit, offset, op_type, graph, seq)
+        return list_tensors(self._db, run, wanted)
 
     def value(self, tensor: Mapping[str, Any], *, portable: bool = False) -> "NDArray[Any]":
         """The value of a row of `tensors`.
@@ -248,8 +248,8 @@ class Archive:
 
         `op` is an op's type or a called function's name, and may contain `*`.
         """
-        wanted = Filter(op, StepRange.of(step), device, nonfinite, kind)
-        return list_executions(self._db, run, wanted, Page(limit, offset))
+        wanted = Filter(op, StepRange.of(step), device, nonfinite, kind, limit, offset)
+        return list_executions(self._db, run, wanted)
 
     def stack(
         self,

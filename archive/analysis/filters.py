@@ -77,6 +77,8 @@ class Filter:
     device: str | None
     nonfinite: bool
     kind: str | None
+    limit: int | None
+    offset: int
     op_type: str | None = None
     graph: str | None = None
     seq: int | None = None

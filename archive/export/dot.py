@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from archive.text import code_place
 
@@ -28,22 +28,10 @@ class Edge:
     is_control: bool
 
 
-@dataclass(frozen=True)
-class Graph:
-    title: str
-    nodes: list[Node]
-    edges: list[Edge]
-
-
-def around(graph: Graph, op: str, depth: int) -> Graph:
-    """Keeps what feeds the op and what it feeds, each to `depth` edges."""
-    kept = _reach(op, depth, ((edge.producer, edge.consumer) for edge in graph.edges))
-    kept |= _reach(op, depth, ((edge.consumer, edge.producer) for edge in graph.edges))
-    return replace(
-        graph,
-        nodes=[node for node in graph.nodes if node.name in kept],
-        edges=[edge for edge in graph.edges if {edge.producer, edge.consumer} <= kept],
-    )
+def around(op: str, depth: int, edges: list[Edge]) -> set[str]:
+    """Names what feeds the op and what it feeds, each to `depth` edges."""
+    fed = _reach(op, depth, ((edge.producer, edge.consumer) for edge in edges))
+    return fed | _reach(op, depth, ((edge.consumer, edge.producer) for edge in edges))
 
 
 def _reach(start: str, depth: int, links: Iterable[tuple[str, str]]) -> set[str]:
@@ -58,20 +46,20 @@ def _reach(start: str, depth: int, links: Iterable[tuple[str, str]]) -> set[str]
     return reached
 
 
-def write(graph: Graph, *, focus: str | None = None) -> str:
+def write(title: str, known: list[Node], edges: list[Edge], focus: str | None) -> str:
     """Writes the graph. Nodes are numbered, so that a name only ever stands inside a label."""
-    nodes = {node.name: node for node in graph.nodes}
-    for edge in graph.edges:
+    nodes = {node.name: node for node in known}
+    for edge in edges:
         for name in (edge.producer, edge.consumer):
             nodes.setdefault(name, Node(name))
     numbers = {name: number for number, name in enumerate(nodes)}
     lines = [
-        f'graph [label={_label(graph.title)}, labelloc=t, fontname="Helvetica"]',
+        f'graph [label={_label(title)}, labelloc=t, fontname="Helvetica"]',
         'node [shape=box, style=rounded, fontname="Helvetica", fontsize=10]',
         'edge [fontname="Helvetica", fontsize=9]',
         *(f"n{numbers[name]} [{_attributes(node, name == focus)}]" for name, node in nodes.items()),
     ]
-    for edge in graph.edges:
+    for edge in edges:
         style = " [style=dashed]" if edge.is_control else ""
         slot = f' [label="{edge.slot}"]' if edge.slot else ""
         lines.append(f"n{numbers[edge.producer]} -> n{numbers[edge.consumer]}{style or slot}")

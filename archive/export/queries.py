@@ -53,7 +53,7 @@ _NODES = """
     SELECT node_name, op_type FROM graph_nodes
     WHERE run_id = %(id)s AND graph_id = %(graph_id)s AND function IS NULL ORDER BY position
 """
-_NODE_EDGES = """
+_EDGES = """
     SELECT input_name, node_name, input_slot, is_control FROM graph_edges
     WHERE run_id = %(id)s AND graph_id = %(graph_id)s AND function IS NULL
     ORDER BY node_name, position
@@ -83,13 +83,14 @@ def dot_graph(db: Client, ref: RunRef, graph: str | None, op: str | None, depth:
         run = resolve(db, ref)
         chosen, op = _one_graph(db, run, graph, op)
         params = {"id": run.run_id, "graph": chosen["graph"], "graph_id": chosen["graph_id"]}
-        nodes, edges = (_OPS, _OP_EDGES) if chosen["graph_id"] is None else (_NODES, _NODE_EDGES)
-        drawing = dot.Graph(
-            f"{run.name}: {chosen['graph']}",
-            [dot.Node(*node) for node in db.query(nodes, params).tuples],
-            [dot.Edge(*edge) for edge in db.query(edges, params).tuples],
-        )
-    return dot.write(drawing if op is None else dot.around(drawing, op, depth), focus=op)
+        is_ops = chosen["graph_id"] is None
+        nodes = [dot.Node(*row) for row in db.query(_OPS if is_ops else _NODES, params).tuples]
+        edges = [dot.Edge(*row) for row in db.query(_OP_EDGES if is_ops else _EDGES, params).tuples]
+    if op is not None:
+        kept = dot.around(op, depth, edges)
+        nodes = [node for node in nodes if node.name in kept]
+        edges = [edge for edge in edges if {edge.producer, edge.consumer} <= kept]
+    return dot.write(f"{run.name}: {chosen['graph']}", nodes, edges, op)
 
 
 def _one_graph(db: Client, run: Run, graph: str | None, op: str | None) -> tuple[Row, str | None]:

@@ -191,4 +191,3 @@ COMMENT ON COLUMN node_timings.thread_id IS 'The thread or stream.';
 COMMENT ON COLUMN node_timings.thread IS 'Its name, if recorded.';
 COMMENT ON COLUMN node_timings.temp_bytes IS 'Bytes of temporary memory, if recorded.';
 COMMENT ON COLUMN node_timings.persistent_bytes IS 'Bytes that outlast the step, such as a constant''s, if recorded.';
-COMMENT ON COLUMN node_timings.is_runtime IS 'Whether the runtime made the node.';

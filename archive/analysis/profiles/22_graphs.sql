@@ -46,7 +46,6 @@ COMMENT ON VIEW graph_functions IS 'One row for each function in the library of 
 CALL _inherit_comments('graph_functions', 'profile_graphs', 'function_defs');
 COMMENT ON COLUMN graph_functions.function IS 'The function''s name.';
 COMMENT ON COLUMN graph_functions.node_count IS 'Its nodes.';
-COMMENT ON COLUMN graph_functions.details IS 'Its signature and attributes, in protobuf''s text format.';
 
 
 CREATE OR REPLACE VIEW _graph_nodes AS
@@ -79,7 +78,6 @@ COMMENT ON COLUMN graph_nodes.graph_id IS 'The graph; profile_graphs says which 
 COMMENT ON COLUMN graph_nodes.function IS 'The library function; NULL for the graph''s own nodes.';
 COMMENT ON COLUMN graph_nodes.node_name IS 'The node''s name.';
 COMMENT ON COLUMN graph_nodes.op_type IS 'The node''s type.';
-COMMENT ON COLUMN graph_nodes.device IS 'Where it was placed, if it was.';
 COMMENT ON COLUMN graph_nodes.position IS 'Its order in the graph or function, from 0.';
 
 

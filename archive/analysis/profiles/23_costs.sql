@@ -33,7 +33,6 @@ JOIN cost_nodes AS n ON (n.run_id, n.cost_graph_id, n.node) = (c.opaque_run_id, 
 
 COMMENT ON VIEW node_costs IS 'One row for each node of each profile''s cost graph.';
 CALL _inherit_comments('node_costs', 'profile_summary', 'cost_nodes');
-COMMENT ON COLUMN node_costs.device IS 'Where the node ran.';
 COMMENT ON COLUMN node_costs.node_name IS 'The node''s name.';
 COMMENT ON COLUMN node_costs.max_compute_us IS 'The node''s longest time over the steps so far, in microseconds. For this step''s time see op_timings.';
 COMMENT ON COLUMN node_costs.temp_bytes IS 'Bytes of temporary memory.';
@@ -90,7 +89,6 @@ CALL _inherit_comments('cost_outputs', 'node_costs', 'cost_node_outputs');
 COMMENT ON COLUMN cost_outputs.output_slot IS 'Which output.';
 COMMENT ON COLUMN cost_outputs.shape IS 'The sizes of its dimensions; -1 where unknown.';
 COMMENT ON COLUMN cost_outputs.size_bytes IS 'Its size in bytes.';
-COMMENT ON COLUMN cost_outputs.aliased_input IS 'The input whose buffer it shares, if any.';
 
 
 CREATE OR REPLACE VIEW cost_totals AS

@@ -61,15 +61,12 @@ CALL _inherit_comments('execution_details', 'tensor_health', 'executions');
 COMMENT ON COLUMN execution_details.seq IS 'The record''s position in its file, from 0. Its outputs in tensor_health have kind eager and this seq.';
 COMMENT ON COLUMN execution_details.step IS 'For a call, how often its function was called before, in any of its traces. For an eager op, inferred; NULL where it cannot be.';
 COMMENT ON COLUMN execution_details.kind IS 'eager for a single op; call for a function.';
-COMMENT ON COLUMN execution_details.graph IS 'As in op_details.';
 COMMENT ON COLUMN execution_details.op_type IS 'The op''s type. For a call, TensorFlow''s name for the function, such as __inference_train_step_194.';
 COMMENT ON COLUMN execution_details.device IS 'The device of its first output.';
 COMMENT ON COLUMN execution_details.nonfinite_outputs IS 'How many outputs are known to hold inf or NaN; NULL if the op''s outputs were never checked.';
 COMMENT ON COLUMN execution_details.file IS 'The file of the innermost frame that is the user''s own.';
 COMMENT ON COLUMN execution_details.returned_at IS 'When it returned. Its start is not recorded.';
 COMMENT ON COLUMN execution_details.input_tensor_ids IS 'Eager tensor ids, unique within the file set. A constant has no recorded producer.';
-COMMENT ON COLUMN execution_details.set_id IS 'The file set, one for each process of the run. seq counts within it.';
-COMMENT ON COLUMN execution_details.op_id IS 'With run_id, identifies the op in op_details and op_stacks.';
 
 
 CREATE OR REPLACE VIEW op_details AS
@@ -104,7 +101,6 @@ COMMENT ON COLUMN op_edges.graph IS 'The graph of both ops.';
 COMMENT ON COLUMN op_edges.op_name IS 'The consumer.';
 COMMENT ON COLUMN op_edges.op_type IS 'The consumer''s type.';
 COMMENT ON COLUMN op_edges.input_position IS 'Which of its inputs, from 0.';
-COMMENT ON COLUMN op_edges.input_op_name IS 'The producer.';
 COMMENT ON COLUMN op_edges.input_op_type IS 'The producer''s type; NULL if it has no record, as nested calls have none.';
 COMMENT ON COLUMN op_edges.run_id IS 'The run''s id.';
 COMMENT ON COLUMN op_edges.op_id IS 'The consumer''s id.';

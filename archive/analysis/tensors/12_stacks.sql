@@ -42,7 +42,6 @@ CALL _inherit_comments('op_stacks', 'op_details');
 COMMENT ON COLUMN op_stacks.op_name IS 'The op. Eager ops share names, and op_id tells them apart.';
 COMMENT ON COLUMN op_stacks.depth IS 'The frame''s place in the stack; 0 is the outermost.';
 COMMENT ON COLUMN op_stacks.file IS 'The path; NULL if the dump lacks the frame or its file.';
-COMMENT ON COLUMN op_stacks.line IS 'From 1.';
 COMMENT ON COLUMN op_stacks.function IS 'The function''s name; NULL if the dump lacks the frame.';
 COMMENT ON COLUMN op_stacks.code IS 'The text of the line, stripped; NULL if the dump lacks it.';
 COMMENT ON COLUMN op_stacks.owner IS 'user or library.';
@@ -61,8 +60,6 @@ JOIN _stack_lines AS s ON s.run_id = e.run_id AND s.stack_id = coalesce(c.stack_
 
 COMMENT ON VIEW execution_stacks IS 'One row for each frame of the stack of each eager op and function call.';
 CALL _inherit_comments('execution_stacks', 'op_stacks', 'execution_details');
-COMMENT ON COLUMN execution_stacks.seq IS 'The execution, as in execution_details.';
-COMMENT ON COLUMN execution_stacks.step IS 'The execution''s step; NULL where it cannot be inferred.';
 COMMENT ON COLUMN execution_stacks.op_type IS 'The op''s type, or the called function.';
 
 

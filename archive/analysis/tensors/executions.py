@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import partial
 
 from archive import text
 from archive.analysis import filters
 from archive.analysis.filters import IN_STEPS, ExecutionKind, Filter
 from archive.analysis.runs.queries import caveat_notices
 from archive.analysis.runs.references import Run, RunRef, resolve, some_of, suggestion
-from archive.analysis.tensors.paging import Page
-from archive.db.client import Client
+from archive.analysis.tensors.queries import read_page
+from archive.db.client import Client, check_page
 from archive.db.rows import Row, Rows
 from archive.errors import UsageError
 
@@ -26,16 +27,18 @@ _MATCHING = f"""
         AND (%(devices)s::text[] IS NULL OR device = ANY(%(devices)s::text[]))
         AND (nonfinite_outputs > 0 OR NOT %(nonfinite)s)
 """
+_EXECUTIONS = f"SELECT * {_MATCHING} ORDER BY set_id, seq"
 _FIRST_EXECUTIONS = """
     SELECT op_id, min(seq) FROM executions WHERE run_id = %s AND op_id = ANY(%s::bigint[])
     GROUP BY op_id
 """
-_FRAMES = "SELECT * FROM op_stacks WHERE run_id = %s AND op_id = %s ORDER BY depth"
+STACK_FRAMES = "SELECT * FROM op_stacks WHERE run_id = %s AND op_id = %s ORDER BY depth"
 _CALL = re.compile(r"__(?:inference|forward|backward)_(.+)_[0-9]+")
 
 
-def list_executions(db: Client, ref: RunRef, wanted: Filter, page: Page) -> Rows:
+def list_executions(db: Client, ref: RunRef, wanted: Filter) -> Rows:
     """Lists the rows of `execution_details` that match, or says why none does."""
+    check_page(wanted.limit, wanted.offset)
     filters.check_choice(wanted.kind, ExecutionKind, "An execution's kind is")
     with db.snapshot():
         run = resolve(db, ref)
@@ -46,13 +49,9 @@ def list_executions(db: Client, ref: RunRef, wanted: Filter, page: Page) -> Rows
             "devices": None if wanted.device is None else _matching_devices(db, run, wanted.device),
             "nonfinite": bool(wanted.nonfinite),
         }
-        rows = page.read(
-            db,
-            f"SELECT * {_MATCHING} ORDER BY set_id, seq",
-            params,
-            count_all=lambda: db.value(f"SELECT count(*) {_MATCHING}", params),
-        )
-        if filters.found_nothing(rows, page.offset):
+        count_all = partial(db.value, f"SELECT count(*) {_MATCHING}", params)
+        rows = read_page(db, _EXECUTIONS, params, wanted, count_all)
+        if filters.found_nothing(rows, wanted.offset):
             rows = rows.with_notices(_why_no_executions(db, run))
         return rows.with_notices(*caveat_notices(db, run, of_health=wanted.nonfinite))
 
@@ -74,7 +73,7 @@ def op_stack(
             op_id = _one_op(db, run, op or "", graph)
         else:
             op_id = _op_of_execution(db, run, execution, set_id)
-        frames = stack_frames(db, run, op_id)
+        frames = db.query(STACK_FRAMES, [run.run_id, op_id])
     if frames and execution is not None and not _ops_named(op, [frames[0]]):
         raise UsageError(f"Execution {execution} is {frames[0]['op_name']!r}, not {op!r}.")
     if not frames:
@@ -85,10 +84,6 @@ def op_stack(
             " as when a program is killed or still running."
         )
     return frames
-
-
-def stack_frames(db: Client, run: Run, op_id: int) -> Rows:
-    return db.query(_FRAMES, [run.run_id, op_id])
 
 
 def _names(op: Row) -> tuple[str, ...]:

@@ -112,6 +112,8 @@ _OUTPUTS = """
     WHERE place >= start AND place < start + %(limit)s
     ORDER BY place
 """
+_WORST = f"""min(ARRAY[{SEVERITY}, seq, wall_time])
+    FILTER (WHERE output_id = ANY(%(outputs)s::integer[]))"""
 # Outputs that are not on the page are counted under NULL, which tells whether the budget ran out.
 _CELLS = f"""
     SELECT step, CASE WHEN output_id = ANY(%(outputs)s::integer[]) THEN output_id END AS output_id,
@@ -119,8 +121,7 @@ _CELLS = f"""
         count(*) FILTER (WHERE is_nonfinite) AS nonfinite,
         max(nan_count) AS nan_count, max(pos_inf_count) AS pos_inf_count,
         max(neg_inf_count) AS neg_inf_count,
-        min(ARRAY[{SEVERITY}, seq, wall_time])
-            FILTER (WHERE output_id = ANY(%(outputs)s::integer[])) AS worst
+        ({_WORST})[2]::integer AS seq, _moment(({_WORST})[3]) AS recorded_at
     FROM (
         SELECT step, output_id, seq, wall_time, is_nonfinite,
             nan_count, pos_inf_count, neg_inf_count
@@ -130,9 +131,6 @@ _CELLS = f"""
         LIMIT %(budget)s
     ) AS t
     GROUP BY 1, 2
-"""
-_CELLS_WITH_WORST = f"""
-    SELECT *, worst[2]::integer AS seq, _moment(worst[3]) AS recorded_at FROM ({_CELLS}) AS cells
 """
 _ONSETS = """
     SELECT min(first_nonfinite_step), max(first_nonfinite_step), count(*),
@@ -216,7 +214,7 @@ def _count_tensors(
 ) -> tuple[list[Row], int]:
     """Counts tensors by step and output, and gives the budget left: negative if some are unread."""
     params = {"id": run.run_id, "outputs": output_ids, "first": steps[0], "last": steps[-1]}
-    groups = db.query(_CELLS_WITH_WORST, params | {"budget": budget + 1})
+    groups = db.query(_CELLS, params | {"budget": budget + 1})
     return list(groups), budget - sum(groups.column("tensors"))
 
 

@@ -8,7 +8,7 @@ from archive.analysis.filters import AT_STEP
 from archive.analysis.runs.references import Run, RunRef, resolve
 from archive.analysis.tensors.addresses import has_output_key
 from archive.analysis.tensors.descriptions import SEVERITY
-from archive.analysis.tensors.executions import stack_frames
+from archive.analysis.tensors.executions import STACK_FRAMES
 from archive.analysis.tensors.graph_edges import GraphEdges, Neighbour
 from archive.analysis.tensors.heat_maps import TENSOR_BUDGET
 from archive.db.client import Client
@@ -149,7 +149,7 @@ def neighbourhood(db: Client, ref: RunRef, wanted: TensorRequest) -> Neighbourho
             inputs, consumers = _graph_neighbours(db, run, output, tensor, repeat)
         else:
             inputs, consumers = _eager_neighbours(db, run, tensor) if tensor else ([], [])
-        stack = stack_frames(db, run, output["op_id"])
+        stack = db.query(STACK_FRAMES, [run.run_id, output["op_id"]])
         nearby_steps = _nearby_steps(db, run, output, step)
     return Neighbourhood(
         output=output,
@@ -254,14 +254,20 @@ def _graph_neighbours(
             return _returned(db, run, tensor, op, edges)
         rows = [row for row in of_op[op.op_id] if op.slot in (None, row["output_slot"])]
         rows = [row for row in rows if row["device"] == tensor["device"]] or rows
-        if not rows:
-            return replace(op, why_no_tensor="not recorded")
-        row = max(rows, key=lambda row: bool(row["is_nonfinite"]))
-        if repeats[row["output_id"]] != repeat["repeats_in_call"]:
+        found = _with_worst(op, rows)
+        if found.tensor and repeats[found.tensor["output_id"]] != repeat["repeats_in_call"]:
             return replace(op, why_no_tensor="its repeats cannot be paired")
-        return replace(op, slot=row["output_slot"], tensor=row, why_no_tensor=None)
+        return found
 
     return list(map(paired, inputs)), list(map(paired, consumers))
+
+
+def _with_worst(op: Neighbour, rows: list[Row]) -> Neighbour:
+    """Gives a neighbour one of these tensors, by preference one with inf or NaN."""
+    if not rows:
+        return replace(op, why_no_tensor="not recorded")
+    row = max(rows, key=lambda row: bool(row["is_nonfinite"]))
+    return replace(op, slot=row["output_slot"], tensor=row, why_no_tensor=None)
 
 
 def _returned(db: Client, run: Run, tensor: Row, result: Neighbour, edges: GraphEdges) -> Neighbour:
@@ -304,10 +310,7 @@ def _eager_neighbours(db: Client, run: Run, tensor: Row) -> tuple[list[Neighbour
     def described(execution: Row, slot: int | None) -> Neighbour:
         op = (execution["op_id"], execution["op_name"], execution["op_type"])
         rows = [row for row in by_seq[execution["seq"]] if slot in (None, row["output_slot"])]
-        if not rows:
-            return Neighbour(*op, slot, None, "not recorded")
-        row = max(rows, key=lambda row: bool(row["is_nonfinite"]))
-        return Neighbour(*op, row["output_slot"], row)
+        return _with_worst(Neighbour(*op, slot), rows)
 
     inputs = [
         described(*producers[tensor_id])

@@ -1,5 +1,6 @@
 """The tensors of one run, and their values."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +9,7 @@ from archive.analysis.filters import IN_STEPS, Filter, TensorKind
 from archive.analysis.runs.queries import caveat_notices
 from archive.analysis.runs.references import Run, RunRef, resolve, some_of, suggestion
 from archive.analysis.tensors.descriptions import Tensor, tensor_name, why_no_value
-from archive.analysis.tensors.paging import Page
-from archive.db.client import Client
+from archive.db.client import Client, check_page
 from archive.db.rows import Row, Rows
 from archive.errors import UsageError
 from archive.formats.errors import FormatError
@@ -41,8 +41,9 @@ _HAS_OP = "SELECT true FROM ops WHERE run_id = %s AND %s IN (op_name, graph || '
 _VALUE = "SELECT dtype, shape, content FROM tensor_values WHERE run_id = %s AND value_digest = %s"
 
 
-def list_tensors(db: Client, ref: RunRef, wanted: Filter, page: Page) -> Rows:
+def list_tensors(db: Client, ref: RunRef, wanted: Filter) -> Rows:
     """Lists the rows of `tensor_health` that match, or says why none does."""
+    check_page(wanted.limit, wanted.offset)
     filters.check_choice(wanted.kind, TensorKind, "A tensor's kind is")
     with db.snapshot():
         run = resolve(db, ref)
@@ -63,11 +64,22 @@ def list_tensors(db: Client, ref: RunRef, wanted: Filter, page: Page) -> Rows:
                 return sum(output[rollup] for output in chosen)
             return int(db.value(_COUNT, params))
 
-        before = _step_after_page(db, page, _steps_spanned(chosen, wanted), params)
-        rows = page.read(db, _TENSORS, params | {"before": before}, count_all)
-        if filters.found_nothing(rows, page.offset):
+        before = _step_after_page(db, chosen, wanted, params)
+        rows = read_page(db, _TENSORS, params | {"before": before}, wanted, count_all)
+        if filters.found_nothing(rows, wanted.offset):
             rows = rows.with_notices(_why_no_tensors(db, run, outputs, chosen, wanted))
         return rows.with_notices(*caveat_notices(db, run, of_health=wanted.nonfinite))
+
+
+def read_page(
+    db: Client, statement: str, params: dict[str, Any], wanted: Filter, count_all: Callable[[], int]
+) -> Rows:
+    """Reads one page of what can be millions of rows. `Client.query` would compute them all."""
+    page = {"limit": wanted.limit, "offset": wanted.offset}
+    rows = db.query(f"{statement} LIMIT %(limit)s OFFSET %(offset)s", params | page)
+    if len(rows) == wanted.limit:
+        rows.hidden = max(0, count_all() - wanted.offset - len(rows))
+    return rows
 
 
 def tensor_value(db: Client, tensor: Tensor, *, portable: bool) -> "NDArray[Any]":
@@ -104,19 +116,18 @@ def _matching_outputs(outputs: Rows, wanted: Filter) -> list[Row]:
     ]
 
 
-def _steps_spanned(outputs: list[Row], wanted: Filter) -> range:
+def _step_after_page(
+    db: Client, outputs: list[Row], wanted: Filter, params: dict[str, Any]
+) -> int | None:
+    """Finds an early step before which the page ends, so that few rows have to be sorted."""
     start = "first_nonfinite_step" if wanted.nonfinite else "first_step"
     stepped = [output for output in outputs if output[start] is not None]
     first = min((output[start] for output in stepped), default=0)
     last = max((output["last_step"] for output in stepped), default=0)
-    return range(max(first, wanted.steps.first or 0), last + 1)
-
-
-def _step_after_page(db: Client, page: Page, steps: range, params: dict[str, Any]) -> int | None:
-    """Finds an early step before which the page ends, so that few rows have to be sorted."""
+    steps = range(max(first, wanted.steps.first or 0), last + 1)
     width = 1
-    while page.limit is not None and width < len(steps):
-        if db.value(_COUNT, params | {"before": steps[width]}) >= page.offset + page.limit:
+    while wanted.limit is not None and width < len(steps):
+        if db.value(_COUNT, params | {"before": steps[width]}) >= wanted.offset + wanted.limit:
             return steps[width]
         width *= 4
     return None

@@ -1,11 +1,9 @@
 """Tells the user's source files from libraries, and finds the user's own frame in each stack."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
 
-from archive.db.copy import update_rows
+from archive.db.copy import Row, update_rows
 from archive.db.database import Connection
 from archive.db.tables.dumps import source_files, stacks
 
@@ -26,20 +24,8 @@ _FRAMEWORK = re.compile(
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 # Not every folder called tensorflow/python is TensorFlow's: people keep their scripts in one.
 _TENSORFLOW = re.compile(r"(.*/)tensorflow/python/(debug|eager|framework|ops)\b")
-
-
-@dataclass(frozen=True, slots=True)
-class _Source:
-    path: str
-    text_digest: bytes | None
-
-
-@dataclass(frozen=True, slots=True)
-class _Frame:
-    source: _Source | None
-    line: int | None
-    function: str
-    code: str | None
+# The file, line, function and code of a stack in which the user's frame is unknown.
+_NOWHERE = (None, None, None, None)
 
 
 def user_paths(paths: Collection[str]) -> set[str]:
@@ -74,53 +60,35 @@ def find_user_frames(connection: Connection, run_id: int) -> None:
     ]
     update_rows(connection, source_files, run_id, ["set_id", "seq"], ["owner"], owners)
 
-    sources = {(set_id, index): _Source(*source) for set_id, _, index, *source in files}
-    recorded = connection.execute(
+    sources = {(set_id, index): (path, digest) for set_id, _, index, path, digest in files}
+    texts: dict[bytes | None, list[str]] = dict(
+        connection.execute(
+            "SELECT text_digest, lines FROM source_texts WHERE text_digest = ANY(%b::bytea[])",
+            [[digest for path, digest in sources.values() if path in own]],
+            binary=True,
+        )
+    )
+    # None for a library's frame.
+    places: dict[int, Row | None] = {}
+    for frame_id, set_id, index, line, function, recorded in connection.execute(
         "SELECT frame_id, set_id, file_index, line, function, code FROM stack_frames"
         " WHERE run_id = %s ORDER BY seq DESC",
         [run_id],
-    )
-    frames = {
-        frame_id: _Frame(sources.get((set_id, index)), *rest)
-        for frame_id, set_id, index, *rest in recorded
-    }
-    texts = _texts_of(connection, [each for each in sources.values() if each.path in own])
-    found = connection.execute(
+    ):
+        path, digest = sources.get((set_id, index), (None, None))
+        if path in own:
+            lines = texts.get(digest, [])
+            code = lines[line - 1] if line and 0 < line <= len(lines) else recorded
+            places[frame_id] = (path, line, function, code and code.strip())
+        else:
+            places[frame_id] = _NOWHERE if path is None else None
+    rows = []
+    for stack_id, frame_ids in connection.execute(
         "SELECT stack_id, frame_ids FROM stacks WHERE run_id = %s", [run_id], binary=True
-    )
-    rows = [
-        (stack_id, *_describe(_innermost_own(frame_ids, frames, own), texts))
-        for stack_id, frame_ids in found
-    ]
+    ):
+        # A missing frame ends the search: it may be the user's, and an outer one would mislead.
+        outwards = (places.get(frame_id, _NOWHERE) for frame_id in reversed(frame_ids))
+        rows.append((stack_id, *next(filter(None, outwards), _NOWHERE)))
     update_rows(
         connection, stacks, run_id, ["stack_id"], ["file", "line", "function", "code"], rows
     )
-
-
-def _texts_of(connection: Connection, sources: list[_Source]) -> Mapping[bytes | None, list[str]]:
-    rows = connection.execute(
-        "SELECT text_digest, lines FROM source_texts WHERE text_digest = ANY(%b::bytea[])",
-        [[each.text_digest for each in sources]],
-        binary=True,
-    )
-    return defaultdict(list, rows.fetchall())
-
-
-def _innermost_own(frame_ids: list[int], frames: dict[int, _Frame], own: set[str]) -> _Frame | None:
-    for frame_id in reversed(frame_ids):
-        frame = frames.get(frame_id)
-        if frame is None or frame.source is None:
-            return None  # The missing frame may be the user's, and an outer one would mislead.
-        if frame.source.path in own:
-            return frame
-    return None
-
-
-def _describe(
-    frame: _Frame | None, texts: Mapping[bytes | None, list[str]]
-) -> tuple[str | None, int | None, str | None, str | None]:
-    if frame is None or frame.source is None:
-        return None, None, None, None
-    lines = texts[frame.source.text_digest]
-    code = lines[frame.line - 1] if frame.line and 0 < frame.line <= len(lines) else frame.code
-    return frame.source.path, frame.line, frame.function, code and code.strip()

@@ -100,19 +100,15 @@ def _print_list(rows: Rows, format: Format, called: list[list[str]]) -> None:
     has_other_steps = len(called) > 1 and bool(stepped - set(called[0]))
     if has_other_steps:
         rows = rows.with_notices("Each function counts its own steps; --graph picks one.")
-    output.print_rows(rows, format, _columns(rows, has_other_steps))
-
-
-def _columns(rows: Rows, needs_graph: bool) -> list[Column]:
     ops = {(tensor["graph"], tensor["op_name"]) for tensor in rows}
     names_repeat = len(ops) > len({name for _, name in ops})
     devices_vary = len(set(rows.column("device")) - {None}) > 1
     rounded = partial(text.number, digits=3)
-    return [
+    columns = [
         Column("step"),
         Column("seq"),
         Column("tensor", tensor_name),
-        *([Column("graph")] if names_repeat or needs_graph else []),
+        *([Column("graph")] if names_repeat or has_other_steps else []),
         *([Column("device", render=text.short_device, minor=True)] if devices_vary else []),
         Column("type", tensor_type, optional=True, minor=True),
         Column("health", brief_health),
@@ -121,6 +117,7 @@ def _columns(rows: Rows, needs_graph: bool) -> list[Column]:
         Column("max", "maximum", rounded, optional=True, minor=True),
         Column("mean", "mean", rounded, optional=True, minor=True),
     ]
+    output.print_rows(rows, format, columns)
 
 
 def _line(tensor: Row) -> str | None:

@@ -56,8 +56,7 @@ def merge_call_ops(connection: Connection, run_id: int) -> None:
         {"run": run_id},
     )
     dispatch = dispatch_frames(connection, run_id)
-    stored = _records(
-        connection,
+    stored = connection.cursor(row_factory=dict_row).execute(
         "SELECT p.*, frame_ids FROM ops AS p LEFT JOIN stacks USING (run_id, stack_id)"
         " WHERE run_id = %s AND kind = 'call' ORDER BY position, op_id",
         [run_id],
@@ -85,8 +84,7 @@ def merge_call_ops(connection: Connection, run_id: int) -> None:
 def _merge_outputs(
     connection: Connection, run_id: int, op_ids: list[int], new_ids: Mapping[int, int]
 ) -> None:
-    removed = _records(
-        connection,
+    removed = connection.cursor(row_factory=dict_row).execute(
         "DELETE FROM outputs WHERE run_id = %s AND op_id = ANY(%b::bigint[]) RETURNING *",
         [run_id, op_ids],
     )
@@ -121,8 +119,3 @@ def _replace_ids(
         [list(new_ids), list(new_ids.values()), run_id],
         prepare=False,
     )
-
-
-def _records(connection: Connection, query: str, values: Sequence[Any]) -> list[Record]:
-    with connection.cursor(row_factory=dict_row) as cursor:
-        return cursor.execute(query, values).fetchall()

@@ -42,13 +42,6 @@ class Loop:
             return (openers_so_far - 1) // self.period
         return None
 
-    def as_numbers(self) -> list[int]:
-        return [self.opener, self.period, *sorted(self.members)]
-
-    @classmethod
-    def from_numbers(cls, numbers: Sequence[int]) -> "Loop":
-        return cls(numbers[0], numbers[1], frozenset(numbers[2:]))
-
 
 def is_call(op_type: str) -> bool:
     return op_type.startswith(_CALLS)

@@ -1,7 +1,7 @@
 """Corrects the steps of stored calls and eager ops, and of the tensors that take theirs."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from archive.analysis.tensors.steps.eager_loop import (
     HEAD_EXECUTIONS,
@@ -37,13 +37,13 @@ def read_loop(connection: Connection, run_id: int, set_id: int) -> Loop | None:
     [(numbers,)] = connection.execute(
         "SELECT eager_loop FROM file_sets WHERE run_id = %s AND set_id = %s", [run_id, set_id]
     )
-    return Loop.from_numbers(numbers) if numbers else None
+    return Loop(numbers[0], numbers[1], frozenset(numbers[2:])) if numbers else None
 
 
 def save_loop(connection: Connection, run_id: int, set_id: int, loop: Loop | None) -> None:
     connection.execute(
         "UPDATE file_sets SET eager_loop = %s WHERE run_id = %s AND set_id = %s",
-        [loop.as_numbers() if loop else None, run_id, set_id],
+        [[loop.opener, loop.period, *sorted(loop.members)] if loop else None, run_id, set_id],
     )
 
 
@@ -60,7 +60,20 @@ def correct_execution_steps(
         save_loop(*scope, loop)
     # A loader changes its mind about the loop only within the head.
     limit = None if is_other_loop or regrouped else HEAD_EXECUTIONS
-    moved.update(_misplaced_eager_ops(*scope, known, loop, limit))
+    openers = 0
+    with connection.cursor("eager_steps", binary=True) as stored:
+        stored.execute(
+            "SELECT seq, op_id, step FROM executions WHERE run_id = %s AND set_id = %s"
+            " ORDER BY seq LIMIT %s",
+            [run_id, set_id, limit],
+        )
+        stored.itersize = _ROWS_PER_FETCH
+        for seq, op_id, old_step in stored:
+            member, op_type = known[op_id]
+            openers += loop is not None and member == loop.opener
+            step = loop.step(member, openers) if loop else None
+            if step != old_step and not is_call(op_type):
+                moved[seq] = step
     if moved:
         _move(*scope, moved)
 
@@ -102,30 +115,6 @@ def _renumber_calls(
             moved[seq] = step
     update_rows(connection, calls, run_id, ["set_id", "seq"], ["function_id", "step"], changed)
     return bool(changed), moved
-
-
-def _misplaced_eager_ops(
-    connection: Connection,
-    run_id: int,
-    set_id: int,
-    known: Mapping[int, tuple[int, str]],
-    loop: Loop | None,
-    limit: int | None,
-) -> Iterator[tuple[int, int | None]]:
-    openers = 0
-    with connection.cursor("eager_steps", binary=True) as stored:
-        stored.execute(
-            "SELECT seq, op_id, step FROM executions WHERE run_id = %s AND set_id = %s"
-            " ORDER BY seq LIMIT %s",
-            [run_id, set_id, limit],
-        )
-        while rows := stored.fetchmany(_ROWS_PER_FETCH):
-            for seq, op_id, old_step in rows:
-                member, op_type = known[op_id]
-                openers += loop is not None and member == loop.opener
-                step = loop.step(member, openers) if loop else None
-                if step != old_step and not is_call(op_type):
-                    yield seq, step
 
 
 def _move(

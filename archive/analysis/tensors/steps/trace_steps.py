@@ -44,6 +44,7 @@ class TraceSteps:
     """Assigns steps to one file set's traces, given in order. `recall` resumes an earlier count."""
 
     def __init__(self, connection: Connection, run_id: int, set_id: int) -> None:
+        self._connection, self._key = connection, [run_id, set_id]
         calls = connection.execute(
             "SELECT wall_time, seq, step, function_id FROM calls"
             " WHERE run_id = %s AND set_id = %s ORDER BY seq",
@@ -98,6 +99,16 @@ class TraceSteps:
             self._tail_counts.append(0)
         return number
 
+    def stored_ports(self) -> list[tuple[int, int, int, int]]:
+        """Lists each traced output's id, its port, and its traces in all and in the tail."""
+        stored = self._connection.execute(
+            "SELECT output_id, tensor_count, tail_count, graph_id, op_name, slot"
+            " FROM outputs AS o JOIN ops USING (run_id, op_id)"
+            " WHERE run_id = %s AND set_id = %s AND o.kind = 'graph'",
+            self._key,
+        )
+        return [(id_, self.port(*op), total, in_tail) for id_, total, in_tail, *op in stored]
+
     def recall(self, port: int, before_tail: int, in_tail: int) -> None:
         """Accounts for traces that an earlier ingest stored."""
         if before_tail or in_tail:
@@ -129,6 +140,12 @@ class TraceSteps:
         )
         call_count = len(self._call_times)
         return [ids.content_id(*sorted(datasets)), ids.content_id(call_count, *sorted(roles))]
+
+    def save_basis(self) -> None:
+        self._connection.execute(
+            "UPDATE file_sets SET trace_step_basis = %s WHERE run_id = %s AND set_id = %s",
+            [self.basis(), *self._key],
+        )
 
     def _see(self, number: int) -> None:
         if not self._is_seen[number]:

@@ -23,7 +23,7 @@ def correct_trace_steps(connection: Connection, run_id: int, set_id: int) -> Non
     if stored_basis is None:
         return
     steps = TraceSteps(*scope)
-    stored = stored_ports(steps, *scope)
+    stored = steps.stored_ports()
     basis = steps.basis()
     if basis == stored_basis:
         return
@@ -40,7 +40,7 @@ def correct_trace_steps(connection: Connection, run_id: int, set_id: int) -> Non
         update_rows(connection, outputs, run_id, ["output_id"], ["tail_count"], counted)
         if has_moved:
             recount_steps(*scope, "graph")
-        save_basis(steps, *scope)
+        steps.save_basis()
 
 
 def _reassign(
@@ -80,26 +80,3 @@ def _reassign(
                     parameters | {name: each[differs].tolist() for name, each in changes.items()},
                 )
     return tail_counts, has_moved
-
-
-def stored_ports(
-    steps: TraceSteps, connection: Connection, run_id: int, set_id: int
-) -> list[tuple[int, int, int, int]]:
-    """Lists each traced output's id, its port in `steps`, and its traces in all and in the tail."""
-    stored = connection.execute(
-        "SELECT output_id, graph_id, op_name, slot, tensor_count, tail_count"
-        " FROM outputs AS o JOIN ops USING (run_id, op_id)"
-        " WHERE run_id = %s AND set_id = %s AND o.kind = 'graph'",
-        [run_id, set_id],
-    )
-    return [
-        (output_id, steps.port(graph_id, op_name, slot), total, in_tail)
-        for output_id, graph_id, op_name, slot, total, in_tail in stored
-    ]
-
-
-def save_basis(steps: TraceSteps, connection: Connection, run_id: int, set_id: int) -> None:
-    connection.execute(
-        "UPDATE file_sets SET trace_step_basis = %s WHERE run_id = %s AND set_id = %s",
-        [steps.basis(), run_id, set_id],
-    )

@@ -6,7 +6,6 @@ import numpy as np
 
 from archive.analysis.tensors.steps.rollups import UNKNOWN
 from archive.analysis.tensors.steps.trace_steps import TraceSteps
-from archive.analysis.tensors.steps.traces import save_basis, stored_ports
 from archive.db import ids
 from archive.formats.dumps.summaries import TensorCollector, mode_name
 from archive.formats.dumps.traces import NOT_A_TRACE, TraceBlock, TraceDecoder
@@ -29,7 +28,7 @@ class TraceLoader:
         self._outputs = Outputs(*self._scope, "graph")
         self._tensors = TensorWriter(writer.connection, writer.run_id, self._outputs)
         self._steps = TraceSteps(*self._scope)
-        for _, port, total, in_tail in stored_ports(self._steps, *self._scope):
+        for _, port, total, in_tail in self._steps.stored_ports():
             self._steps.recall(port, total - in_tail, in_tail)
         self._port_of_site = np.zeros(0, np.int64)
 
@@ -44,7 +43,7 @@ class TraceLoader:
             for decoded in one_ahead(blocks):
                 self._store(batch, *decoded)
         self._program.flush()
-        save_basis(self._steps, *self._scope)
+        self._steps.save_basis()
         return {**counts, "graph_traces": counts["tensors"]}
 
     def _decode(self, chunk: Chunk) -> tuple[Chunk, TraceBlock, TensorCollector]:
