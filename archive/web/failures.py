@@ -29,7 +29,7 @@ def is_api(request: Request) -> bool:
 def answer(request: Request, status: int, title: str, message: str) -> Response:
     if is_api(request):
         return JSONResponse({"error": message}, status)
-    return page("error.html", status, title=title, message=message)
+    return page("error.html", status, form=None, title=title, message=message)
 
 
 def _answer_with_form(request: Request, status: int, title: str, message: str) -> Response:
@@ -39,7 +39,7 @@ def _answer_with_form(request: Request, status: int, title: str, message: str) -
     if form is None or (status == 404 and request.path_params):
         return answer(request, status, title, message)
     typed = {**request.query_params, "tag": request.query_params.getlist("tag")}
-    return page("mistyped.html", status, form=form, title=heading, query=typed, message=message)
+    return page("error.html", status, form=form, title=heading, query=typed, message=message)
 
 
 def install_handlers(app: FastAPI) -> None:

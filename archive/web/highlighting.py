@@ -23,13 +23,7 @@ _KINDS = (
 Pieces = list[tuple[str | None, str]]
 
 
-@dataclass(frozen=True)
-class Line:
-    number: int
-    pieces: Pieces
-
-
-def numbered(lines: Sequence[str], first: int = 1, last: int | None = None) -> list[Line]:
+def numbered(lines: Sequence[str], first: int = 1, last: int | None = None) -> dict[int, Pieces]:
     """Classifies lines `first` to `last`, reading from the top: a string may begin earlier."""
     first = max(first, 1)
     shown = [
@@ -39,7 +33,7 @@ def numbered(lines: Sequence[str], first: int = 1, last: int | None = None) -> l
     text = "\n".join(shown)
     plain: list[Pieces] = [[(None, line)] for line in shown]
     pieces = _classified(text) if len(text) <= _MOST_CHARACTERS else plain
-    return [Line(number, pieces[number - 1]) for number in range(first, len(shown) + 1)]
+    return dict(enumerate(pieces[first - 1 : len(shown)], first))
 
 
 @lru_cache(maxsize=32)

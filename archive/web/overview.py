@@ -104,13 +104,13 @@ def compare(
     return Compared(result, *steps, limit, in_full)
 
 
-def excerpt(archive: Archive, found: Neighbourhood) -> list[highlighting.Line]:
+def excerpt(archive: Archive, found: Neighbourhood) -> dict[int, highlighting.Pieces]:
     """Reads the user's lines around the one that made the tensor."""
     file, line = found.output["file"], found.output["line"]
     if file is None or line is None:
-        return []
+        return {}
     run_id = found.output["run_id"]
     set_id = source_set(client_of(archive), run_id, found.output["op_id"])
     text = archive.source(run_id, file, set_id=set_id) or []
     lines = highlighting.numbered(text, line - _LINES_AROUND, line + _LINES_AROUND)
-    return lines if any(each.number == line for each in lines) else []
+    return lines if line in lines else {}

@@ -29,7 +29,7 @@ def render_report(archive: Archive, run: RunRef, baseline: RunRef | None = None)
     return template.render(
         overview=found,
         tensor=tensor,
-        excerpt=overview.excerpt(archive, tensor) if tensor else [],
+        excerpt=overview.excerpt(archive, tensor) if tensor else {},
         comparison=comparison,
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),

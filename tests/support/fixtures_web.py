@@ -28,7 +28,7 @@ _QUIET_BROWSER = [
 def web_client(url, access=None, **settings):
     from fastapi.testclient import TestClient
 
-    from archive.web.app import create_app
+    from archive.web.server import create_app
 
     app = create_app(Database.resolve(url), access or Access(token=TOKEN), **settings)
     with TestClient(
@@ -41,11 +41,11 @@ def web_client(url, access=None, **settings):
 def running_site(url, access=None):
     """The address of a server on a free loopback port."""
     from archive.web import server
-    from archive.web.app import create_app
 
     with server.listen("127.0.0.1", 0) as listener:
         address = server.address(listener).rstrip("/")
-        site = server.make_server(create_app(Database.resolve(url), access or Access(token=TOKEN)))
+        app = server.create_app(Database.resolve(url), access or Access(token=TOKEN))
+        site = server.make_server(app)
         thread = threading.Thread(target=site.run, args=[[listener]])
         thread.start()
         try:

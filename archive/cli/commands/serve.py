@@ -52,14 +52,13 @@ def serve(
     """
     from archive.web import server
     from archive.web.access import Access
-    from archive.web.app import create_app
 
     access = Access(host, token, tuple(allow_host or ()))
     database = options.chosen_database()
     # Pages never write, so stored runs are brought up to date here, by connecting.
     with options.open_archive() as archive:
         archive.sql("SELECT 1")
-    web_app = create_app(database, access, query_seconds=query_timeout)
+    web_app = server.create_app(database, access, query_seconds=query_timeout)
     with server.listen(host, port) as listener, contextlib.suppress(KeyboardInterrupt):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         link = server.address(listener)
