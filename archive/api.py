@@ -62,7 +62,7 @@ from archive.ingest.entry_points import (
 from archive.ingest.monitoring import IngestStatus, ingest_status, list_ingests
 from archive.record.report import Recorded
 from archive.record.settings import Mode, Settings
-from archive.retention.pins import set_pinned
+from archive.retention.deleting import delete_run, set_pinned
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -621,7 +621,7 @@ class Archive:
         """
         return export_parquet(self._db, *runs, output=output)
 
-    # Retention. Its modules are imported on use, since they bring in SQLAlchemy.
+    # Retention. Most of its modules are imported on use, since they bring in SQLAlchemy.
 
     def prune(
         self,
@@ -644,8 +644,6 @@ class Archive:
 
         To delete many, pass `reclaim=False` and call `reclaim_space` once at the end.
         """
-        from archive.retention.deleting import delete_run
-
         deleted = delete_run(self._db, run)
         if reclaim:
             self.reclaim_space()

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from google.protobuf.message import DecodeError
 
-from archive.formats.captures.xspace import read_xspace
+from archive.formats.captures.planes import read_xspace
 from archive.formats.detection import FileFormat, detect
 from archive.formats.errors import FormatError
 from archive.formats.event_files.events import EventDecoder, looks_like_debug_metadata

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from alembic import context
 
 from archive.db.connections import Connection
+from archive.db.core import create_engine
 from archive.db.database import Database
-from archive.db.engine import create_engine
 from archive.db.tables import metadata
 
 

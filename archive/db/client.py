@@ -65,7 +65,7 @@ class Client:
     @cached_property
     def engine(self) -> "sa.Engine":
         """A SQLAlchemy engine, whose connections are prepared as this client's own is."""
-        from archive.db.engine import create_engine  # SQLAlchemy is slow to import.
+        from archive.db.core import create_engine  # SQLAlchemy is slow to import.
 
         database = self.database
 

@@ -12,7 +12,7 @@ from psycopg import errors, sql
 
 from archive.db import citus
 from archive.db.connections import Connection
-from archive.db.engine import create_engine
+from archive.db.core import create_engine
 from archive.db.failures import reason
 from archive.db.locks import brief_lock_waits, schema_lock
 from archive.db.schema import ExpectedSchema, SchemaState, installed_schema

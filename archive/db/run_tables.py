@@ -1,4 +1,4 @@
-"""Which tables hold a run, read from their declarations so that a new table is never missed."""
+"""Removes or measures a run's rows. It goes by the declarations, so no new table is missed."""
 
 from collections.abc import Iterable
 
@@ -7,6 +7,7 @@ from psycopg import sql
 
 from archive.db import core
 from archive.db.database import Connection
+from archive.db.locks import registry_transaction, run_lock, source_text_lock
 from archive.db.tables import TABLES, Retention
 from archive.db.tables.runs import run_tags
 
@@ -19,6 +20,29 @@ RECORDED_TABLES = [table for table in RUN_TABLES if table is not run_tags]
 def delete_rows(connection: Connection, run_id: int, tables: Iterable[sa.Table]) -> None:
     for table in reversed(list(tables)):
         core.execute(connection, table.delete().where(table.c.run_id == run_id))
+
+
+def drop_run(connection: Connection, run_id: int) -> bool:
+    """Removes all but the run's identity, which keeps it from coming back on the next scan.
+
+    It waits for an ingest of the run that is under way. False if the run is pinned by then.
+    """
+    with run_lock(connection, run_id), connection.transaction() as transaction:
+        delete_rows(connection, run_id, DETAIL_TABLES)
+        source_text_lock(connection)
+        texts = connection.execute(
+            "DELETE FROM source_files WHERE run_id = %s RETURNING text_digest", [run_id]
+        )
+        connection.execute(
+            "DELETE FROM source_texts AS t WHERE text_digest = ANY(%b::bytea[])"
+            " AND NOT EXISTS (SELECT FROM source_files AS f WHERE f.text_digest = t.text_digest)",
+            [[digest for (digest,) in texts]],
+        )
+        with registry_transaction(connection):
+            connection.execute("DELETE FROM runs WHERE run_id = %s AND NOT is_pinned", [run_id])
+            is_left = connection.execute("SELECT FROM runs WHERE run_id = %s", [run_id]).rowcount
+        transaction.force_rollback = bool(is_left)
+    return not is_left
 
 
 def for_each_table(

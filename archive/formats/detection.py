@@ -6,7 +6,7 @@ A new format with a signature of its own needs no entry here: its importer can l
 import re
 from enum import StrEnum
 
-from archive.formats.captures.xspace import looks_like_xspace
+from archive.formats.captures.planes import looks_like_xspace
 from archive.formats.endings import looks_like_ending
 from archive.formats.event_files.events import EVENT_FILE_VERSION, looks_like_event_file
 from archive.formats.limits import HEAD_BYTES

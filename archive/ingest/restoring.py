@@ -8,8 +8,7 @@ from typing import Any
 from psycopg import Rollback
 
 from archive.db.locks import run_lock
-from archive.db.removal import drop_run
-from archive.db.run_tables import RECORDED_TABLES, delete_rows
+from archive.db.run_tables import RECORDED_TABLES, delete_rows, drop_run
 from archive.files.listing import InputFile
 from archive.formats.text import storable
 from archive.ingest.archived_files import ArchivedFile, archived_files

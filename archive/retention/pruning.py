@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import StrEnum
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,12 +16,12 @@ from archive.db import core
 from archive.db.client import Client
 from archive.db.database import Connection
 from archive.db.locks import run_lock
-from archive.db.removal import drop_detail
 from archive.db.rows import Rows
+from archive.db.run_tables import DETAIL_TABLES, delete_rows
 from archive.db.tables.rollups import run_sizes
 from archive.db.tables.runs import run_tags, runs
-from archive.errors import UsageError
-from archive.retention.restorable import have_files
+from archive.errors import ArchiveError, UsageError
+from archive.files.listing import Folder, UnlistableError, walk
 from archive.retention.space import Reclaimed, free_space
 
 _UNFINISHED = """
@@ -97,7 +98,7 @@ def prune_runs(
     if not dry_run:
         return PruneReport(Rows(columns, rows), free_space(db))
     with db.connected() as connection:
-        has_files = have_files(connection, chosen.column("run_id"))
+        has_files = _have_files(connection, chosen.column("run_id"))
     rows_with_files = [(*row, has_files[row[-1]]) for row in rows]
     return PruneReport(Rows([*columns, "has_files"], rows_with_files), None)
 
@@ -135,6 +136,40 @@ def prune_run(connection: Connection, run_id: int) -> bool:
             analyse(connection, run_id)
             connection.execute(_UNFINISHED, [run_id])
         reanalyse(connection, run_id)
-        is_pruned = drop_detail(connection, run_id)
-        transaction.force_rollback = not is_pruned
-    return is_pruned
+        marked = connection.execute(
+            "UPDATE runs SET pruned_at = now()"
+            " WHERE run_id = %s AND pruned_at IS NULL AND NOT is_pinned",
+            [run_id],
+        )
+        if marked.rowcount:
+            delete_rows(connection, run_id, DETAIL_TABLES)
+        transaction.force_rollback = not marked.rowcount
+    return bool(marked.rowcount)
+
+
+def _have_files(connection: Connection, run_ids: Sequence[int]) -> dict[int, bool | None]:
+    """Says whether all of each run's files are in place; None if their store is unreachable."""
+    sizes_in = cache(_sizes_in)
+    answers: dict[int, bool | None] = dict.fromkeys(run_ids, False)
+    stored = connection.execute(
+        "SELECT run_id, array_agg(path), array_agg(byte_offset) FROM files"
+        " WHERE run_id = ANY(%s::int[]) AND byte_offset > 0 GROUP BY run_id",
+        [list(run_ids)],
+    )
+    for run_id, paths, offsets in stored:
+        try:
+            answers[run_id] = all(
+                sizes_in(path.rpartition("/")[0] or "/").get(path, 0) >= archived_bytes
+                for path, archived_bytes in zip(paths, offsets, strict=True)
+            )
+        except ArchiveError:
+            answers[run_id] = None
+    return answers
+
+
+def _sizes_in(folder: str) -> Mapping[str, int]:
+    try:
+        listing = next(walk(folder), None)
+    except UnlistableError:
+        return {}
+    return {file.path: file.size for file in listing.files} if isinstance(listing, Folder) else {}

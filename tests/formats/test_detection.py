@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from google.protobuf import json_format, text_format
 
-from archive.formats.captures.xspace import read_xspace
+from archive.formats.captures.planes import read_xspace
 from archive.formats.detection import FileFormat, detect
 from archive.formats.endings import EndingFile
 from archive.formats.errors import UnfinishedError

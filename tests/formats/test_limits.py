@@ -22,7 +22,7 @@ from archive.formats.errors import LimitError
 from archive.formats.protobuf.messages import TensorProto
 from archive.formats.run_metadata.bare import read_run_metadata
 from archive.formats.tensors.values import decode_tensor
-from archive.formats.captures.xspace import read_xspace
+from archive.formats.captures.planes import read_xspace
 
 with open("/proc/self/statm") as usage:
     cap = int(usage.read().split()[0]) * resource.getpagesize() + (64 << 20)

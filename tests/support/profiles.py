@@ -5,7 +5,7 @@ import struct
 from archive.analysis.profiles.stage import analyse_profiles
 from archive.db.ids import content_id
 from archive.db.partitions import ensure_partitions
-from archive.formats.captures.xspace import read_xspace
+from archive.formats.captures.planes import read_xspace
 from archive.formats.event_files.events import EventDecoder
 from archive.formats.protobuf.messages import RunMetadata, XSpace
 from archive.formats.run_metadata.bare import parse_whole, read_run_metadata

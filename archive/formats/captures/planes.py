@@ -1,9 +1,12 @@
-"""The events of an XSpace, with their names and stats looked up and their times on one clock."""
+"""Reads a capture of `tf.profiler`: its events, with names looked up and times on one clock."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
+from archive.formats.limits import MAX_UNFRAMED_BYTES
+from archive.formats.protobuf import unframed
 from archive.formats.protobuf.messages import XEvent, XLine, XPlane, XSpace, XStat
+from archive.formats.protobuf.signatures import begins_like
 from archive.formats.text import storable
 
 # Times before 1973 are offsets, or come from a clock that is not Unix time.
@@ -60,6 +63,18 @@ class Plane:
         if field == "str_value":
             return storable(stat.str_value)
         return getattr(stat, field) if field else None
+
+
+def looks_like_xspace(head: bytes, size: int) -> bool:
+    return begins_like(XSpace, unframed.plain_head(head[:size]))
+
+
+def read_xspace(stream: IO[bytes], size: int) -> XSpace | None:
+    """Reads a capture; None for another kind of file. Raises as `read_run_metadata` does."""
+    if not looks_like_xspace(unframed.read_head(stream, size), size):
+        return None
+    with unframed.within_resources():
+        return unframed.parse_binary(XSpace, unframed.read_plain(stream, size, MAX_UNFRAMED_BYTES))
 
 
 def read_planes(space: XSpace) -> list[Plane]:

@@ -1,7 +1,7 @@
 import pytest
 
 from archive import UnknownRunError, UsageError
-from archive.db.removal import drop_run
+from archive.db.run_tables import drop_run
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.dumps import Dump
