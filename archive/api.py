@@ -50,7 +50,6 @@ from archive.db.rows import Row, Rows
 from archive.db.schema import SchemaState
 from archive.db.status import DatabaseStatus, client_url, database_status
 from archive.db.user_queries import run_user_query
-from archive.export.parquet.exporting import export_parquet
 from archive.export.queries import dot_graph, perfetto_trace
 from archive.ingest.entry_points import (
     IngestChoices,
@@ -619,7 +618,9 @@ class Archive:
 
         Gives run, path, rows, size_bytes, is_pruned and is_settled.
         """
-        return export_parquet(self._db, *runs, output=output)
+        from archive.export.parquet.writing import export_runs  # Needs the extra.
+
+        return export_runs(self._db, runs, os.fspath(output))
 
     # Retention. Most of its modules are imported on use, since they bring in SQLAlchemy.
 

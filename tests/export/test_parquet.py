@@ -256,6 +256,8 @@ def test_a_taken_name_gets_the_start_time(exported, archive):
 
 def test_without_pyarrow_one_sentence_names_the_extra(stocked_url, exports, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
+    for module in ("tables", "writing"):
+        monkeypatch.delitem(sys.modules, f"archive.export.parquet.{module}")
     result = tfarchive("export", "latest", "--to", "parquet", "--output", exports, db=stocked_url)
     assert (result.code, result.stderr.count("\n")) == (2, 1)
     assert "tfarchive[parquet]" in result.stderr

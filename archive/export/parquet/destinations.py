@@ -47,9 +47,8 @@ class Destination(ABC):
         self.path = f"{root}/{folder}"
         self._staging = f"{root}/{STAGING_PREFIX}{secrets.token_hex(8)}"
 
-    def names(self) -> list[str]:
-        """Lists what is there already."""
-        return self._names_in(self.path)
+    @abstractmethod
+    def names_in(self, folder: str) -> list[str]: ...
 
     @abstractmethod
     def open(self, name: str) -> IO[bytes]: ...
@@ -68,9 +67,6 @@ class Destination(ABC):
                 self._remove(self._staging)
             raise
         self._put_in_place()
-
-    @abstractmethod
-    def _names_in(self, folder: str) -> list[str]: ...
 
     @abstractmethod
     def _remove(self, folder: str) -> None: ...
@@ -93,7 +89,7 @@ class _LocalFolder(Destination):
             stream.flush()
             os.fsync(stream.fileno())
 
-    def _names_in(self, folder: str) -> list[str]:
+    def names_in(self, folder: str) -> list[str]:
         return [path.name for path in Path(folder).iterdir()] if Path(folder).exists() else []
 
     def _remove(self, folder: str) -> None:
@@ -122,7 +118,7 @@ class _BucketFolder(Destination):
         stream = self._files.open(_key(self._staging, name), "wb", block_size=_PART_BYTES)
         return cast(IO[bytes], stream)
 
-    def _names_in(self, folder: str) -> list[str]:
+    def names_in(self, folder: str) -> list[str]:
         """Lists the folder, the manifest first."""
         try:
             listing = self._files.ls(_key(folder, ""), detail=False)
@@ -132,13 +128,13 @@ class _BucketFolder(Destination):
         return sorted(names, key=lambda name: name != MANIFEST_NAME)
 
     def _remove(self, folder: str) -> None:
-        for name in self._names_in(folder):
+        for name in self.names_in(folder):
             self._files.rm_file(_key(folder, name))
 
     def _put_in_place(self) -> None:
         """Copies the objects, which cannot be renamed. The manifest goes first and comes last."""
         self._remove(self.path)
-        for name in reversed(self._names_in(self._staging)):
+        for name in reversed(self.names_in(self._staging)):
             self._files.cp_file(_key(self._staging, name), _key(self.path, name))
         self._remove(self._staging)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from typing import IO, Any, Protocol
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -13,18 +13,15 @@ from archive.db.run_tables import RECORDED_TABLES
 from archive.db.tables.dumps import source_files, source_texts
 from archive.db.tables.runs import problems, run_tags, runs
 from archive.export.parquet.manifest import Manifest, file_name
-from archive.export.parquet.tables import EXPORTED_TABLES, load_table, read_table
+from archive.export.parquet.tables import EXPORTED_TABLES, read_table
+from archive.files.listing import InputFile
 from archive.formats.errors import FormatError
-
-
-class StoredFile(Protocol):
-    def open(self) -> IO[bytes]: ...
 
 
 class ExportReader:
     """Loads an export. It first checks every file against the manifest, and raises FormatError."""
 
-    def __init__(self, manifest: Manifest, files: Mapping[str, StoredFile]) -> None:
+    def __init__(self, manifest: Manifest, files: Mapping[str, InputFile]) -> None:
         self._manifest = manifest
         self._files = files
         if unknown := manifest.tables.keys() - {table.name for table in EXPORTED_TABLES}:
@@ -75,9 +72,9 @@ class ExportReader:
             copy_rows(connection, source_texts, new, list(columns))
 
     def _load(self, connection: Connection, table: sa.Table, run_id: int) -> None:
-        if table.name in self._manifest.tables:
-            with self._files[file_name(table.name)].open() as stream:
-                load_table(connection, table, run_id, stream)
+        for columns in self._batches(table):
+            rows = ((run_id, *row) for row in zip(*columns.values(), strict=True))
+            copy_rows(connection, table, rows, ["run_id", *columns])
 
     def _batches(self, table: sa.Table) -> Iterator[dict[str, list[Any]]]:
         if table.name in self._manifest.tables:

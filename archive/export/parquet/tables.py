@@ -3,18 +3,23 @@
 from collections.abc import Iterator
 from typing import IO, Any
 
-import pyarrow as pa  # type: ignore[import-untyped]
-import pyarrow.parquet as pq  # type: ignore[import-untyped]
 import sqlalchemy as sa
 
 from archive.db import core
-from archive.db.copy import Row, copy_rows, type_names
+from archive.db.copy import Row, type_names
 from archive.db.database import Connection
 from archive.db.run_tables import RUN_TABLES
 from archive.db.tables import is_large
 from archive.db.tables.dumps import source_files, source_texts
 from archive.db.tables.runs import problems, run_identities, runs
+from archive.errors import UsageError
 from archive.formats.errors import FormatError
+
+try:
+    import pyarrow as pa  # type: ignore[import-untyped]
+    import pyarrow.parquet as pq  # type: ignore[import-untyped]
+except ModuleNotFoundError:
+    raise UsageError("Parquet needs an extra: pip install 'tfarchive[parquet]'.") from None
 
 EXPORTED_TABLES = [runs, run_identities, problems, source_texts, *RUN_TABLES]
 
@@ -44,14 +49,14 @@ def write_table(connection: Connection, table: sa.Table, run_id: int, sink: IO[b
     """Streams the run's rows into `sink`, and returns their number."""
     schema = arrow_schema(table)
     rising = [name for name in schema.names if is_large(table) and name in _RISING]
-    repeating = [f.name for f in schema if f.name not in rising and _may_repeat(f.type)]
+    discrete = [f.name for f in schema if pa.types.is_integer(f.type) or f.type == pa.string()]
     count = 0
     with pq.ParquetWriter(
         sink,
         schema,
         compression="zstd",
         compression_level=3,
-        use_dictionary=repeating,
+        use_dictionary=[name for name in discrete if name not in rising],
         column_encoding=dict.fromkeys(rising, "DELTA_BINARY_PACKED"),
         write_statistics=[field.name for field in schema if field.type != pa.binary()],
     ) as writer:
@@ -85,32 +90,18 @@ def read_table(table: sa.Table, stream: IO[bytes]) -> Iterator[dict[str, list[An
         raise FormatError(f"{table.name}.parquet cannot be decoded ({error})") from None
 
 
-def load_table(connection: Connection, table: sa.Table, run_id: int, stream: IO[bytes]) -> None:
-    for columns in read_table(table, stream):
-        rows = ((run_id, *row) for row in zip(*columns.values(), strict=True))
-        copy_rows(connection, table, rows, ["run_id", *columns])
-
-
 def arrow_schema(table: sa.Table) -> Any:
     """Gives the file's schema. It lacks run_id, which means nothing outside its archive."""
     fields = []
-    for name, type_name in _column_types(table).items():
+    for name, type_name in type_names(table).items():
         element = _ARROW_TYPES[type_name.removesuffix("[]")]
         arrow_type = pa.list_(element) if type_name.endswith("[]") else element
         fields.append(pa.field(name, arrow_type, nullable=table.columns[name].nullable))
-    return pa.schema(fields)
+    return pa.schema([field for field in fields if field.name != "run_id"])
 
 
 def has_rows(connection: Connection, table: sa.Table, run_id: int) -> bool:
     return bool(core.execute(connection, _select_rows(table, run_id).limit(1)).rowcount)
-
-
-def _column_types(table: sa.Table) -> dict[str, str]:
-    return {name: kind for name, kind in type_names(table).items() if name != "run_id"}
-
-
-def _may_repeat(arrow_type: Any) -> bool:
-    return bool(pa.types.is_integer(arrow_type) or arrow_type == pa.string())
 
 
 def _select_rows(table: sa.Table, run_id: int) -> sa.Select[Any]:
@@ -122,7 +113,7 @@ def _select_rows(table: sa.Table, run_id: int) -> sa.Select[Any]:
 
 
 def _batches(connection: Connection, table: sa.Table, run_id: int, schema: Any) -> Iterator[Any]:
-    types = _column_types(table)
+    types = {name: type_names(table)[name] for name in schema.names}
     # The server measures each row's variable part, which bounds the memory of a batch.
     row_bytes: sa.ColumnElement[int] = sa.cast(0, sa.BigInteger)
     for column in table.columns:

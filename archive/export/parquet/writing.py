@@ -1,7 +1,8 @@
 """Exports a run: a file for each table, and the manifest."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, fields
 from io import RawIOBase
 from typing import IO, Any, cast
 from urllib.parse import quote
@@ -9,7 +10,10 @@ from urllib.parse import quote
 import sqlalchemy as sa
 from psycopg.rows import dict_row
 
+from archive.analysis.runs.references import RunRef, resolve
+from archive.db.client import Client
 from archive.db.database import Connection
+from archive.db.rows import Rows
 from archive.db.schema import expected_schema
 from archive.errors import UnavailableError, UnknownRunError, UsageError
 from archive.export.parquet.destinations import Destination, destination
@@ -38,7 +42,16 @@ class ExportedRun:
     is_settled: bool
 
 
-def export_run(connection: Connection, run_id: int, output: str) -> ExportedRun:
+def export_runs(db: Client, runs: Iterable[RunRef], output: str) -> Rows:
+    """Writes each run into a folder of its own under a path or URL."""
+    exported = []
+    for run_id in dict.fromkeys([resolve(db, run).run_id for run in runs]):
+        with db.snapshot() as connection:
+            exported.append(astuple(_export_run(connection, run_id, output)))
+    return Rows([field.name for field in fields(ExportedRun)], exported)
+
+
+def _export_run(connection: Connection, run_id: int, output: str) -> ExportedRun:
     """Exports a run, in the open snapshot. It replaces an earlier export that holds no more."""
     coverage = Coverage.of(connection, run_id)
     if coverage is None:
@@ -102,7 +115,7 @@ def _require_all_rows(connection: Connection, run_id: int, tables: dict[str, Tab
 
 def _require_replaceable(place: Destination, identities: list[str], coverage: Coverage) -> None:
     """Refuses a folder that holds anything which the new export would not."""
-    names = place.names()
+    names = place.names_in(place.path)
     # The files of an export that was cut short are worth nothing without their manifest.
     if {file_name(table.name) for table in EXPORTED_TABLES}.issuperset(names):
         return

@@ -14,7 +14,6 @@ from archive.db.ids import content_id
 from archive.db.locks import registry_transaction
 from archive.db.partitions import ensure_partitions
 from archive.db.run_tables import RECORDED_TABLES, delete_rows
-from archive.export.parquet import require_parquet
 from archive.export.parquet.manifest import (
     MANIFEST_NAME,
     STAGING_PREFIX,
@@ -180,8 +179,7 @@ class _Export:
         self._fit_in(run_id)
 
     def _checked_reader(self) -> "ExportReader":
-        require_parquet()
-        from archive.export.parquet.reading import ExportReader
+        from archive.export.parquet.reading import ExportReader  # Needs the extra.
 
         return ExportReader(self._manifest, self._files)
 
