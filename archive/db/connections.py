@@ -164,21 +164,17 @@ class ArchiveConnection(Connection):
         return is_mixed()
 
 
-def has_own_session(connection: Connection) -> bool:
-    """Whether no pooler in transaction mode shares the session. Ask between transactions."""
-    return not isinstance(connection, ArchiveConnection) or connection.has_own_session()
-
-
 def require_own_session(connection: Connection) -> None:
     """Refuses a shared session. Call it before any lock or setting that outlasts a transaction."""
-    if not has_own_session(connection):
+    if not isinstance(connection, ArchiveConnection):
+        return
+    if not connection.has_own_session():
         raise UsageError(
             "This needs locks that outlast a transaction, and the database is behind a pooler in"
             " transaction mode: connect to PostgreSQL directly, or through a pool in session mode."
         )
-    if isinstance(connection, ArchiveConnection):
-        # The locks would go with the session, which is idle while we wait for files or workers.
-        connection.apply(idle_session_timeout="0")
+    # The locks would go with the session, which is idle while we wait for files or workers.
+    connection.apply(idle_session_timeout="0")
 
 
 class _ScopedCursor(psycopg.Cursor[Any]):

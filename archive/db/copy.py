@@ -12,14 +12,13 @@ import psycopg
 import sqlalchemy as sa
 from numpy.typing import NDArray
 from psycopg import sql
-from sqlalchemy.dialects.postgresql.base import PGDialect
 
+from archive.db.core import DIALECT
 from archive.db.database import Connection
 from archive.db.partitions import partition_name
 
 Row = Sequence[Any]
 
-_DIALECT = PGDialect()  # type: ignore[no-untyped-call]
 _SIGNATURE = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER = b"\xff\xff"
 _SEND_BUFFER_BYTES = 4 << 20
@@ -35,7 +34,7 @@ _WIRE_TYPES = {
 @cache
 def type_names(table: sa.Table) -> dict[str, str]:
     """Gives each column's type as PostgreSQL spells it."""
-    return {column.name: column.type.compile(_DIALECT).lower() for column in table.columns}
+    return {column.name: column.type.compile(DIALECT).lower() for column in table.columns}
 
 
 def _names(columns: Iterable[str]) -> sql.Composable:

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -125,9 +126,15 @@ class Database:
         expected = expected or expected_schema()
         return upgrade_schema(self.connect_unchecked, expected, only_if_empty=only_if_empty)
 
-    def naming_a_full_disk(self) -> AbstractContextManager[None]:
-        """Gives the private server's full disk as the cause of a failure inside, if it is full."""
-        return self.server.disk.named_if_full() if self.server else nullcontext()
+    @contextmanager
+    def naming_a_full_disk(self) -> Iterator[None]:
+        """Blames a failure on the private server's disk if it is full: clients are not told."""
+        try:
+            yield
+        except psycopg.OperationalError as error:
+            if self.server and self.server.disk.is_full():
+                raise self.server.disk.full_error() from error
+            raise
 
     def connect_to_add(self) -> Connection:
         """Opens a session for ingest, which is refused while the private server's disk is full."""

@@ -18,6 +18,8 @@ from archive.errors import UsageError
 # Citus's own limit.
 MAX_SHARDS = 64_000
 
+_LARGE_TABLES = sql.SQL(", ").join(map(sql.Identifier, LARGE_TABLES))
+
 
 def distribute(connection: Connection, shards: int | None = None) -> bool:
     """Shards the large tables, wholly or not at all; False if they were already."""
@@ -38,7 +40,7 @@ def distribute(connection: Connection, shards: int | None = None) -> bool:
     with _changing_schema(connection):
         apply_definitions(connection, expected_schema())
     refresh_statistics(connection)
-    connection.execute(sql.SQL("ANALYZE {}").format(_large_tables()))
+    connection.execute(sql.SQL("ANALYZE {}").format(_LARGE_TABLES))
     return before is None
 
 
@@ -57,7 +59,7 @@ def _changing_schema(connection: Connection) -> Iterator[None]:
 
 def _shard_large_tables(connection: Connection, shards: int | None) -> None:
     # Emptying the local copies needs this lock, and asking for it late invites a deadlock.
-    connection.execute(sql.SQL("LOCK TABLE {}").format(_large_tables()))
+    connection.execute(sql.SQL("LOCK TABLE {}").format(_LARGE_TABLES))
     connection.execute(
         "SELECT create_distributed_table("
         "'tensors', 'run_id', colocate_with => 'none', shard_count => %s)",
@@ -81,7 +83,3 @@ def _require_cluster(connection: Connection) -> None:
             "The Citus cluster has no workers in this database:"
             " an administrator adds each with SELECT citus_add_node('HOST', PORT)."
         )
-
-
-def _large_tables() -> sql.Composable:
-    return sql.SQL(", ").join(map(sql.Identifier, LARGE_TABLES))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import psycopg
 from psycopg import errors
 
-from archive.errors import UnavailableError, UsageError
+from archive.errors import ArchiveError, UnavailableError, UsageError
 
 # libpq gives no SQLSTATE for a failed connection, so only its words tell a refusal from an outage.
 _REFUSAL = re.compile(
@@ -43,41 +43,38 @@ def translated_errors() -> Iterator[None]:
     Any other database error passes through. `@translated_errors()` works as a decorator.
     """
     try:
-        with _named_time_limits():
-            yield
-    except (errors.InsufficientPrivilege, errors.ReadOnlySqlTransaction) as error:
-        raise UsageError(f"The database does not allow this: {reason(error)}.") from error
-    except errors.DiskFull as error:
-        raise UnavailableError(
-            f"The database's disk is full, so free some space and try again: {reason(error)}."
-        ) from error
-    except psycopg.OperationalError as error:
-        if error.sqlstate is None and _REFUSAL.search(str(error)):
-            raise UsageError(f"The database refused the connection: {reason(error)}.") from error
-        if "statement pooling mode" in str(error):
-            raise UsageError(
-                "The database is behind a pooler in statement mode, which allows no transactions:"
-                " connect to PostgreSQL directly, or through a pool in session mode."
-            ) from error
-        if (error.sqlstate or "").startswith("54"):  # A limit of PostgreSQL's: no retry helps.
-            raise UsageError(f"The database cannot do this: {reason(error)}.") from error
-        raise UnavailableError(f"The database is unavailable: {reason(error)}.") from error
-    except errors.IoError as error:
-        raise UnavailableError(f"The database is unavailable: {reason(error)}.") from error
-
-
-@contextmanager
-def _named_time_limits() -> Iterator[None]:
-    try:
         yield
     except psycopg.Error as error:
-        if not (limit := time_limit(error)):
-            raise
+        if translated := _translate(error):
+            raise translated from error
+        raise
+
+
+def _translate(error: psycopg.Error) -> ArchiveError | None:
+    if limit := time_limit(error):
         setting, event = limit
-        raise TimeLimitError(
+        return TimeLimitError(
             f"The database {event} for longer than its {setting} allows. To lift that limit for"
             f" your role, run ALTER ROLE CURRENT_USER SET {setting} = 0."
-        ) from error
+        )
+    if isinstance(error, errors.InsufficientPrivilege | errors.ReadOnlySqlTransaction):
+        return UsageError(f"The database does not allow this: {reason(error)}.")
+    if isinstance(error, errors.DiskFull):
+        return UnavailableError(
+            f"The database's disk is full, so free some space and try again: {reason(error)}."
+        )
+    if not isinstance(error, psycopg.OperationalError | errors.IoError):
+        return None
+    if error.sqlstate is None and _REFUSAL.search(str(error)):
+        return UsageError(f"The database refused the connection: {reason(error)}.")
+    if "statement pooling mode" in str(error):
+        return UsageError(
+            "The database is behind a pooler in statement mode, which allows no transactions:"
+            " connect to PostgreSQL directly, or through a pool in session mode."
+        )
+    if (error.sqlstate or "").startswith("54"):  # A limit of PostgreSQL's: no retry helps.
+        return UsageError(f"The database cannot do this: {reason(error)}.")
+    return UnavailableError(f"The database is unavailable: {reason(error)}.")
 
 
 def time_limit(error: psycopg.Error) -> tuple[str, str] | None:

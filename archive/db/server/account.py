@@ -7,8 +7,8 @@ folder as an open descriptor, so that the folders above it can stay closed to th
 import os
 import pwd
 import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -57,7 +57,16 @@ class Account:
 
         It and all its children inherit the open file `holding`, and with it any lock on that file.
         """
-        with self._reachable(data) as (environment, descriptors):
+        environment = {"PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC"}
+        if libraries := os.environ.get("LD_LIBRARY_PATH"):
+            environment["LD_LIBRARY_PATH"] = libraries
+        descriptors = [holding.fileno()] if holding else []
+        with ExitStack() as opened:
+            if data and self.uid is not None and _DESCRIPTORS.is_dir():
+                folder = os.open(data, os.O_RDONLY | os.O_DIRECTORY)
+                opened.callback(os.close, folder)
+                descriptors.append(folder)
+                data = _DESCRIPTORS / str(folder)
             return subprocess.run(
                 command,
                 input=script,
@@ -66,32 +75,14 @@ class Account:
                 encoding="utf-8",
                 errors="replace",
                 cwd="/",
-                env=_base_environment() | environment,
-                pass_fds=descriptors + ([holding.fileno()] if holding else []),
+                env=environment | ({"PGDATA": str(data)} if data else {}),
+                pass_fds=descriptors,
                 start_new_session=True,
                 user=self.uid,
                 group=self.uid,
                 extra_groups=None if self.uid is None else [],
             )
 
-    @contextmanager
-    def _reachable(self, data: Path | None) -> Iterator[tuple[dict[str, str], list[int]]]:
-        if data is None:
-            yield {}, []
-        elif self.uid is None or not _DESCRIPTORS.is_dir():
-            yield {"PGDATA": str(data)}, []
-        else:
-            descriptor = os.open(data, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                yield {"PGDATA": str(_DESCRIPTORS / str(descriptor))}, [descriptor]
-            finally:
-                os.close(descriptor)
-
 
 def is_root() -> bool:
     return os.geteuid() == 0
-
-
-def _base_environment() -> dict[str, str]:
-    needed = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-    return {"PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC"} | needed

@@ -8,12 +8,10 @@ import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
-
-import psycopg
 
 from archive.errors import UnavailableError
 
@@ -54,16 +52,6 @@ class Disk:
     def lacks_room(self) -> bool:
         """Whether new data would use up the room that deleting needs."""
         return self.is_full() or (self._settings.exists() and self.free_bytes() < RESERVE_BYTES)
-
-    @contextmanager
-    def named_if_full(self) -> Iterator[None]:
-        """Blames a failure on the disk if it is full: clients see only the connection end."""
-        try:
-            yield
-        except psycopg.OperationalError as error:
-            if self.is_full():
-                raise self.full_error() from error
-            raise
 
     def full_error(self) -> UnavailableError:
         return UnavailableError(
@@ -106,18 +94,14 @@ class Disk:
     @contextmanager
     def _reserve(self, *, wait: bool) -> Iterator[IO[bytes] | None]:
         """Opens and locks the reserve; None if it is in use, or if no file can be made."""
-        try:
-            descriptor = os.open(self.data.with_name("reserve"), os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError:
-            yield None
-            return
-        with os.fdopen(descriptor, "r+b", buffering=0) as reserve:
+        with ExitStack() as files:
             try:
+                descriptor = os.open(self.data.with_name("reserve"), os.O_RDWR | os.O_CREAT, 0o600)
+                reserve = files.enter_context(os.fdopen(descriptor, "r+b", buffering=0))
                 fcntl.flock(reserve, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                is_ours = True
-            except BlockingIOError:
-                is_ours = False
-            yield reserve if is_ours else None
+            except OSError:
+                reserve = None
+            yield reserve
 
     def _shorten_log(self) -> None:
         with (self.data / "postgresql.conf").open("r+b") as settings:

@@ -87,15 +87,13 @@ class PrivateServer:
         )
 
     def is_running(self) -> bool:
-        with self._explained_failures():
+        with self._explained_failures(), suppress(FileNotFoundError):
             try:
                 with (self.home / "running.lock").open("rb") as lock:
                     fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except FileNotFoundError:
-                return False
             except BlockingIOError:
                 return True
-            return False
+        return False
 
     def connect(self, open_connection: Callable[[], T]) -> T:
         """Opens a connection, for which it starts the server or uses the reserve if need be."""
@@ -222,7 +220,9 @@ class PrivateServer:
                     (self.data / name).unlink(missing_ok=True)
             settings = [*cluster.ISOLATION, *([] if self.durable else ["fsync=off"])]
             server = [str(programs.folder / "postgres"), *(f"--{setting}" for setting in settings)]
-            with self._open_log() as log:
+            if self.log.exists() and self.log.stat().st_size > _LARGEST_LOG_BYTES:
+                self.log.replace(self.log.with_suffix(".log.old"))
+            with _open_privately(self.log) as log:
                 log_start = log.tell()
                 # The shell exits at once, which leaves the server nobody's child to wait for.
                 detached = ["/bin/sh", "-c", '"$@" &', "sh", *server]
@@ -245,11 +245,6 @@ class PrivateServer:
                 f"The private server in {self.home} is running on the machine {machine}:"
                 " stop it there, or give both machines a shared server with --db."
             )
-
-    def _open_log(self) -> IO[bytes]:
-        if self.log.exists() and self.log.stat().st_size > _LARGEST_LOG_BYTES:
-            self.log.replace(self.log.with_suffix(".log.old"))
-        return _open_privately(self.log)
 
     @contextmanager
     def _locked(self, name: str) -> Iterator[IO[bytes]]:

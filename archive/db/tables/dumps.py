@@ -21,6 +21,7 @@ def event_columns() -> list[sa.Column[Any]]:
 def record_columns() -> list[sa.Column[Any]]:
     """Makes the columns of a table that has a row for each record of a dump file."""
     return [
+        run_id_key(),
         sa.Column("set_id", sa.BigInteger, primary_key=True, comment="The file set."),
         sa.Column("seq", sa.Integer, primary_key=True, comment="The record's position in its file, from 0."),
         *event_columns(),
@@ -57,7 +58,6 @@ source_texts = sa.Table(
 source_files = sa.Table(
     "source_files",
     metadata,
-    run_id_key(),
     *record_columns(),
     sa.Column("file_index", sa.Integer, comment="What frames call this file; NULL if damage hid the count."),
     sa.Column("path", sa.Text, nullable=False, comment="The path on the machine that ran the program."),
@@ -74,7 +74,6 @@ source_files = sa.Table(
 stack_frames = sa.Table(
     "stack_frames",
     metadata,
-    run_id_key(),
     *record_columns(),
     sa.Column("frame_id", sa.BigInteger, nullable=False, comment="Derived from recorded_id."),
     sa.Column("recorded_id", sa.Text, nullable=False, comment="The id that TensorFlow gave the frame."),
@@ -106,7 +105,6 @@ stacks = sa.Table(
 debugged_graphs = sa.Table(
     "debugged_graphs",
     metadata,
-    run_id_key(),
     *record_columns(),
     sa.Column("graph_id", sa.Text, nullable=False, comment="Random, and new in every process."),
     sa.Column("name", sa.Text, nullable=False, comment="Not unique. Empty for the outermost graph."),
@@ -123,7 +121,6 @@ debugged_graphs = sa.Table(
 op_creations = sa.Table(
     "op_creations",
     metadata,
-    run_id_key(),
     *record_columns(),
     sa.Column("op_id", sa.BigInteger, nullable=False, comment="The op."),
     sa.Column("op_type", sa.Text, nullable=False, comment="As recorded."),
@@ -140,7 +137,6 @@ op_creations = sa.Table(
 debugged_devices = sa.Table(
     "debugged_devices",
     metadata,
-    run_id_key(),
     *record_columns(),
     sa.Column("device_number", sa.Integer, nullable=False, comment="What the executions of this file set call the device."),
     sa.Column("device_id", sa.BigInteger, nullable=False, comment="The device."),
