@@ -64,20 +64,6 @@ def print_lines(lines: Iterable[Line]) -> None:
     _write(labelled_lines([(line.label, line.text) for line in lines], _terminal_width()))
 
 
-def print_report(pairs: Iterable[tuple[str, object]]) -> None:
-    """Prints labels on the left and values beside them.
-
-    A list takes a line for each item. A label whose value is None or an empty list is left out.
-    """
-    lines = [
-        ("" if index else label, text.cell(item))
-        for label, value in pairs
-        if value is not None
-        for index, item in enumerate(value if isinstance(value, list) else [value])
-    ]
-    _write(labelled_lines(lines, _terminal_width()))
-
-
 def print_rows(
     rows: Rows,
     format: Format = Format.TABLE,

@@ -4,7 +4,9 @@ import os
 import shutil
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NoReturn
 
+from archive import text
 from archive.db import citus
 from archive.db.database import Database, translated_errors
 from archive.db.schema import SchemaState, expected_schema, installed_schema
@@ -12,6 +14,7 @@ from archive.db.server.programs import find_programs
 from archive.db.sharing import readers
 from archive.db.urls import format_url, parse_url, without_secrets
 from archive.errors import UsageError
+from archive.text.lines import Line, labelled
 
 _SIZE = """
     SELECT coalesce(sum(pg_total_relation_size(oid)), 0)::bigint FROM pg_class
@@ -50,20 +53,21 @@ class DatabaseStatus:
     is_disk_full: bool | None = None
     """Known for the private server only."""
 
-    @property
-    def schema_advice(self) -> str | None:
-        return _SCHEMA_ADVICE[self.schema] if self.schema else None
-
-    @property
-    def disk_advice(self) -> str | None:
+    def lines(self) -> list[Line]:
+        """The report of `db status`, without what is unknown."""
         advice = "full; make room with `tfarchive prune` or `tfarchive delete`"
-        return advice if self.is_disk_full else None
-
-
-@dataclass(frozen=True)
-class ShellCommand:
-    arguments: list[str]
-    environment: dict[str, str]
+        return [
+            *labelled("database", [self.database]),
+            *labelled("server", [self.server]),
+            *labelled("PostgreSQL", [self.postgresql]),
+            *labelled("schema", [_SCHEMA_ADVICE[self.schema] if self.schema else None]),
+            *labelled("revision", [self.revision]),
+            *labelled("size", [text.size(self.size_bytes) if self.size_bytes else None]),
+            *labelled("disk", [advice if self.is_disk_full else None]),
+            *labelled("readers", self.readers or ()),
+            *labelled("shards", [text.count(self.shards) if self.shards else None]),
+            *labelled("workers", self.workers or ()),
+        ]
 
 
 @translated_errors()
@@ -104,8 +108,8 @@ def client_url(database: Database) -> str:
     return format_url(parameters)
 
 
-def shell_command(database: Database) -> ShellCommand:
-    """Builds the command for psql. The password goes in the environment, out of sight of `ps`."""
+def run_psql(database: Database, arguments: list[str]) -> NoReturn:
+    """Replaces this process with psql. The password goes in the environment, unseen by `ps`."""
     environment = dict(os.environ)
     psql = shutil.which("psql")
     if server := database.server:
@@ -121,4 +125,4 @@ def shell_command(database: Database) -> ShellCommand:
         raise UsageError(
             "psql is not installed: install PostgreSQL's client, or use `tfarchive sql`."
         )
-    return ShellCommand([psql, "--dbname", address], environment)
+    os.execve(psql, [psql, "--dbname", address, *arguments], environment)

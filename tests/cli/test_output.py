@@ -14,6 +14,7 @@ from archive import Rows, text
 from archive.cli import output
 from archive.cli.output import Column, Format
 from archive.cli.tables import lay_out
+from archive.text.lines import labelled
 
 HOSTILE = "[red]a\x1b[2J\x9b\u202eb\r\x07\x7f"
 
@@ -39,7 +40,7 @@ def test_no_control_character_reaches_the_terminal(printed, format):
 
 
 def test_reports_and_notices_are_inert_too(capsys):
-    output.print_report([(HOSTILE, [HOSTILE, "x\ny"]), ("absent", None)])
+    output.print_lines([*labelled(HOSTILE, [HOSTILE, "x\ny"]), *labelled("absent", [None])])
     output.say(HOSTILE)
     output.notice(HOSTILE)
     out, err = capsys.readouterr()

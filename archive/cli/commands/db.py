@@ -1,6 +1,5 @@
 """tfarchive db: the database that holds the archive."""
 
-import os
 from dataclasses import asdict
 from typing import Annotated
 
@@ -27,23 +26,10 @@ def status(format: options.FormatOption = Format.TABLE) -> None:
     """Show the state of the server and the schema."""
     with options.open_archive() as archive:
         found = archive.database_status()
-    if format is not Format.TABLE:
+    if format is Format.TABLE:
+        output.print_lines(found.lines())
+    else:
         output.print_rows(Rows.of_one(asdict(found)), format)
-        return
-    output.print_report(
-        [
-            ("database", found.database),
-            ("server", found.server),
-            ("PostgreSQL", found.postgresql),
-            ("schema", found.schema_advice),
-            ("revision", found.revision),
-            ("size", text.size(found.size_bytes) if found.size_bytes else None),
-            ("disk", found.disk_advice),
-            ("readers", found.readers),
-            ("shards", text.count(found.shards) if found.shards else None),
-            ("workers", found.workers),
-        ]
-    )
 
 
 @app.command()
@@ -63,10 +49,9 @@ def shell(
     ] = None,
 ) -> None:
     """Open psql on the archive."""
-    from archive.db.status import shell_command
+    from archive.db.status import run_psql
 
-    psql = shell_command(options.chosen_database())
-    os.execve(psql.arguments[0], [*psql.arguments, *(arguments or [])], psql.environment)
+    run_psql(options.chosen_database(), arguments or [])
 
 
 @app.command()
