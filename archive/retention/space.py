@@ -70,29 +70,22 @@ class Reclaimed:
 
 
 def free_space(db: Client) -> Reclaimed:
-    """Gives the space of whatever was pruned or deleted back to the file system."""
-    with db.making_room() as connection:
-        return reclaim_space(connection, db.server.disk.free_bytes if db.server else None)
-
-
-def reclaim_space(connection: Connection, free_bytes: Callable[[], int] | None = None) -> Reclaimed:
-    """Compacts the tables that have room to spare. It can be interrupted and repeated at will.
-
-    `free_bytes` tells the room on the server's disk, where that is known.
-    """
-    require_own_session(connection)
-    is_quiet = _wait_for_older_transactions(connection)
+    """Compacts the tables that have room to spare. It can be interrupted and repeated at will."""
     freed_bytes, busy_tables = 0, []
-    for relation in _relations(connection):
-        before = relation.size("total_relation")
-        if before < _LEAST_GAIN_BYTES:
-            continue
-        # Truncating needs the exclusive lock, for which VACUUM would wait seconds on each table.
-        relation.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE {is_quiet}) {{relation}}")
-        rewrite = relation.worthwhile_rewrite(before, free_bytes() if free_bytes else math.inf)
-        if rewrite and not (is_quiet and rewrite()):
-            busy_tables.append(relation.name)
-        freed_bytes += max(before - relation.size("total_relation"), 0)
+    with db.making_room() as connection:
+        require_own_session(connection)
+        is_quiet = _wait_for_older_transactions(connection)
+        for relation in _relations(connection):
+            before = relation.size("total_relation")
+            if before < _LEAST_GAIN_BYTES:
+                continue
+            # Truncating needs the exclusive lock, for which VACUUM would wait seconds a table.
+            relation.execute(f"VACUUM (SKIP_LOCKED, TRUNCATE {is_quiet}) {{relation}}")
+            free_bytes = db.server.disk.free_bytes() if db.server else math.inf
+            rewrite = relation.worthwhile_rewrite(before, free_bytes)
+            if rewrite and not (is_quiet and rewrite()):
+                busy_tables.append(relation.name)
+            freed_bytes += max(before - relation.size("total_relation"), 0)
     return Reclaimed(freed_bytes, tuple(busy_tables))
 
 
@@ -226,7 +219,10 @@ def _relations(connection: Connection) -> Iterator[_Relation]:
         " AND relkind = 'r' AND pg_has_role(relowner, 'USAGE')"
     )
     owned = {name for (name,) in present}
-    distributed = _distributed_tables(connection)
+    distributed = set()
+    if citus.is_installed(connection):
+        tables = connection.execute("SELECT logicalrelid::text FROM pg_dist_partition")
+        distributed = {name for (name,) in tables}
     [(last_id,)] = connection.execute(
         "SELECT coalesce(pg_sequence_last_value(pg_get_serial_sequence('runs', 'run_id')), 0)"
     )
@@ -238,13 +234,6 @@ def _relations(connection: Connection) -> Iterator[_Relation]:
         for name, held in parts.items():
             if name in owned:
                 yield _Relation(connection, table, name, held, name in distributed)
-
-
-def _distributed_tables(connection: Connection) -> set[str]:
-    if not citus.is_installed(connection):
-        return set()
-    tables = connection.execute("SELECT logicalrelid::text FROM pg_dist_partition")
-    return {name for (name,) in tables}
 
 
 @contextmanager

@@ -71,10 +71,8 @@ _RECOUNTED_OUTPUTS = """
 _STORED_PROFILES = (
     "SELECT profile_id AS key, * FROM profiles WHERE run_id = {run} AND node_stats > 0"
 )
-_NODE_KINDS = "SELECT node_id AS key, kind AS value FROM timed_nodes WHERE run_id = {run}"
-_FOOTPRINT_SIZES = (
-    "SELECT footprint_id AS key, allocated_bytes AS value FROM footprints WHERE run_id = {run}"
-)
+_NODE_KINDS = "SELECT node_id, kind FROM timed_nodes WHERE run_id = %s"
+_FOOTPRINT_SIZES = "SELECT footprint_id, allocated_bytes FROM footprints WHERE run_id = %s"
 # Those two come as JSON objects, since the planner misjudges a join on a run it has not seen.
 _RECOUNTED_PROFILES = """
     SELECT profile_id AS key,
@@ -230,7 +228,7 @@ class _RunChecks:
 
     def check_detail(self) -> Iterator[str]:
         kinds, sizes = (
-            Jsonb({key: row["value"] for key, row in self._figures(query).items()})
+            Jsonb(dict(self.connection.execute(query, [self.run_id], prepare=False).fetchall()))
             for query in (_NODE_KINDS, _FOOTPRINT_SIZES)
         )
         for name, stored, recounted in (

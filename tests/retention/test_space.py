@@ -77,10 +77,10 @@ def test_a_long_reader_keeps_its_view_and_the_space_comes_back_later(
         reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM pg_class LIMIT 1")
         if is_older_than_the_prune:
             prune_run(connection, ids["old"])
-        space.reclaim_space(connection)
+        Archive.using(connection).reclaim_space()
         seen = set(ids.values()) if is_older_than_the_prune else {ids["new"]}
         assert tensor_counts(reader) == dict.fromkeys(seen, ROWS)
-    space.reclaim_space(connection)
+    Archive.using(connection).reclaim_space()
     assert tensor_bytes(connection) < 0.55 * before
 
 
@@ -89,7 +89,7 @@ def test_a_table_that_is_in_use_is_reported_and_left_alone(connection, db_url, i
     prune_run(connection, ids["old"])
     with Database.resolve(db_url).connect() as reader, reader.transaction():
         reader.execute("LOCK tensors IN ACCESS SHARE MODE")
-        assert space.reclaim_space(connection).busy_tables == ("tensors_p0",)
+        assert Archive.using(connection).reclaim_space().busy_tables == ("tensors_p0",)
 
 
 def test_a_copied_partition_keeps_its_indexes_and_its_readers(

@@ -6,7 +6,7 @@ from psycopg import sql
 from archive.db.tables import TABLES
 
 # Where and when something was ingested is no part of what was ingested.
-SKIPPED_TABLES = {"seen_files", "ingests"}
+SKIPPED_TABLES = {"seen_files", "ingests", "former_names", "run_sizes"}
 SKIPPED_COLUMNS = {
     "runs": ["archived_at", "location"],
     "files": ["path"],
@@ -32,7 +32,7 @@ def digest(connection_or_url):
     query = sql.SQL(" UNION ALL ").join(
         summed.format(table.name, _lines(table))
         for table in TABLES
-        if table.name not in SKIPPED_TABLES and not table.info.get("is_incidental")
+        if table.name not in SKIPPED_TABLES
     )
     return {name: (count, hashed) for name, count, hashed in connection_or_url.execute(query)}
 

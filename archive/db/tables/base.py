@@ -4,7 +4,6 @@ A table's `info` may hold:
 
 - `retention`: what pruning does to it. Every table that is keyed by run has one.
 - `is_reproducible`: False if analysing a run again need not give the same rows.
-- `is_incidental`: True if two archives of the same files may differ in it.
 """
 
 from enum import Enum, auto

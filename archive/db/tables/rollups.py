@@ -88,5 +88,5 @@ run_sizes = sa.Table(
     sa.Column("summary_bytes", sa.BigInteger, nullable=False, comment="What pruning keeps."),
     sa.Column("detail_bytes", sa.BigInteger, nullable=False, comment="What pruning drops, or has dropped."),
     comment="An estimate of each run's share of the tables and their indexes. Derived.",
-    info={"retention": Retention.KEPT, "is_reproducible": False, "is_incidental": True},
+    info={"retention": Retention.KEPT, "is_reproducible": False},
 )

@@ -191,7 +191,6 @@ former_names = sa.Table(
     metadata,
     sa.Column("name", sa.Text, primary_key=True, comment="The name, which a new run may take."),
     comment="The names of deleted and renamed runs. They are never read as a prefix of another.",
-    info={"is_incidental": True},
 )
 
 ingests = sa.Table(
@@ -221,5 +220,4 @@ ingests = sa.Table(
     ),
     sa.Index("ingests_by_source", "source_id", "ingest_id"),
     comment="Each ingest. Those that add nothing and end like the one before share a row.",
-    info={"is_incidental": True},
 )
