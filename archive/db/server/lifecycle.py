@@ -25,7 +25,7 @@ from archive.db.server import cluster
 from archive.db.server.account import Account
 from archive.db.server.disk import Disk
 from archive.db.server.programs import find_programs
-from archive.db.server.sockets import SOCKET_NAME, socket_folder
+from archive.db.server.sockets import PORT, SOCKET_NAME, socket_folder
 from archive.db.urls import format_url
 from archive.errors import UnavailableError, UsageError
 
@@ -70,9 +70,7 @@ class PrivateServer:
     def url(self, role: str = cluster.ROLE, database: str = cluster.DATABASE) -> str:
         with self._explained_failures():
             host = str(socket_folder(self.data))
-        return format_url(
-            {"user": role, "dbname": database, "host": host, "port": str(cluster.PORT)}
-        )
+        return format_url({"user": role, "dbname": database, "host": host, "port": str(PORT)})
 
     def conninfo(self, role: str = cluster.ROLE) -> str:
         """Gives a connection string that ignores PG* variables meant for some other server."""
