@@ -107,6 +107,8 @@ class Client:
     def making_room(self) -> Iterator[Connection]:
         """Yields the connection, with the disk space to remove rows. It does not nest."""
         server = self.server
+        if server and server.disk.is_full():
+            self.close()  # The server may crash and restart before there is room.
         with server.making_room() if server else nullcontext(), self.connected() as connection:
             yield connection
 
