@@ -282,6 +282,7 @@ def test_a_type_that_ml_dtypes_lacks_keeps_its_value_and_has_no_statistics(code,
     listed = {"float8_val": b"\1\2"} if code == 33 else {"int_val": [1, 2]}
     digest = decode(proto(code, [4], tensor_content=b"\1\2\2\2")).digest
     monkeypatch.delattr(f"ml_dtypes.{DTYPES[code].layout}", raising=False)
+    monkeypatch.delitem(np.sctypeDict, DTYPES[code].layout, raising=False)
     monkeypatch.setattr(dtypes, "_numpy_dtype", dtypes._numpy_dtype.__wrapped__)
 
     value = decode(proto(code, [4], **listed))
