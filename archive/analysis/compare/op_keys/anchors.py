@@ -5,7 +5,7 @@ its anchor, the backbone op that it serves, and by its role there, so it goes wh
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -27,39 +27,109 @@ class Attachment:
     role: int
 
 
-@dataclass(frozen=True)
 class GraphParts:
     """A graph's ops by what they are for, as indexes into its list of ops."""
 
-    # Producers come before their consumers, except around a cycle.
-    backbone: list[int]
-    # Constants, arguments and variables, and the ops that merely read them.
-    feeders: set[int]
-    attachments: dict[int, Attachment]
+    def __init__(self, graph: Graph, sites: Sequence[int]) -> None:
+        self._ops, self._sites = graph.ops, sites
+        # Constants, arguments and variables, and the ops that merely read them.
+        self.feeders: set[int] = set()
+        self.attachments: dict[int, Attachment] = {}
+        order = _inputs_first(graph.ops)
+        if graph.kind != "eager":
+            self._attach(order)
+        # Producers come before their consumers, except around a cycle.
+        self.backbone = [index for index in order if index not in self.attachments]
 
+    def _attach(self, order: Sequence[int]) -> None:
+        for index in order:
+            op = self._ops[index]
+            is_fed = op.type in _READERS and all(edge.other in self.feeders for edge in op.inputs)
+            if op.consumers and (op.type in _SOURCES or is_fed):
+                self.feeders.add(index)
+        self._attach_gradients([index for index in order if index not in self.feeders])
+        self._attach_updates()
+        self._attach_suppliers(order)
+        self.attachments = attached = dict(sorted(self.attachments.items()))
+        for index, (found, place, count) in zip(attached, numbered(attached.values()), strict=True):
+            if count > 1:
+                attached[index] = Attachment(found.anchor, fingerprint(found.role, place, count))
 
-def split_graph(graph: Graph, sites: Sequence[int]) -> GraphParts:
-    ops = graph.ops
-    order = _inputs_first(ops)
-    if graph.kind == "eager":
-        return GraphParts(order, set(), {})
-    feeders: set[int] = set()
-    for index in order:
-        op = ops[index]
-        is_fed = op.type in _READERS and all(edge.other in feeders for edge in op.inputs)
-        if op.consumers and (op.type in _SOURCES or is_fed):
-            feeders.add(index)
-    attached = _attach_gradients(ops, [i for i in order if i not in feeders], sites)
-    _attach_updates(ops, feeders, sites, attached)
-    _attach_suppliers(ops, order, feeders, sites, attached)
-    members = sorted(attached)
-    for index, (found, place, count) in zip(
-        members, numbered(attached[i] for i in members), strict=True
-    ):
-        if count > 1:
-            attached[index] = Attachment(found.anchor, fingerprint(found.role, place, count))
-    backbone = [index for index in order if index not in attached]
-    return GraphParts(backbone, feeders, {index: attached[index] for index in members})
+    def _attach_gradients(self, computing: Sequence[int]) -> None:
+        """Attaches gradient ops, and all that follows from them, to the forward op concerned."""
+        ops, attached = self._ops, self.attachments
+        forward: set[int] = set()
+        backward: dict[int, None] = {}
+        for index in computing:
+            op = ops[index]
+            if names.is_gradient(op.name) or any(edge.other in backward for edge in op.inputs):
+                backward[index] = None
+            else:
+                forward.add(index)
+        in_order = [index for index in computing if index in forward]
+        by_name = {ops[index].name.rpartition("/")[0]: index for index in reversed(in_order)}
+        by_name |= {ops[index].name: index for index in in_order}
+
+        for index in backward:
+            op = ops[index]
+            inputs = [edge.other for edge in op.inputs]
+            candidates: list[int] = []
+            if names.is_gradient(op.name):
+                candidates += [by_name[n] for n in names.forward_names(op.name) if n in by_name]
+                candidates += [each for each in inputs if each in forward]
+            # A global norm feeds every update, and says nothing about any of them.
+            parents = sorted(
+                (i for i in inputs if i in attached), key=lambda i: len(ops[i].consumers)
+            )
+            candidates += [attached[parent].anchor for parent in parents]
+            if candidates and op.type != "IdentityN":  # That one bundles the gradients of all.
+                ties = self._ties(index, candidates[0])
+                attached[index] = Attachment(candidates[0], fingerprint(self._sites[index], ties))
+
+    def _ties(self, index: int, anchor: int) -> list[tuple[int, str, int]]:
+        """How an op's inputs relate to its anchor. That tells a MatMul's two gradients apart."""
+        ops, attached = self._ops, self.attachments
+        operands = {edge.other: edge.port for edge in ops[anchor].inputs}
+        ties = []
+        for source, port in ops[index].inputs:
+            if source == anchor:
+                ties.append((port, "result", 0))
+            elif source in operands:
+                ties.append((port, "operand", operands[source]))
+            elif source in attached and attached[source].anchor == anchor:
+                ties.append((port, "sibling", attached[source].role))
+        return ties
+
+    def _attach_updates(self) -> None:
+        """Attaches an update that is computed from other variables to the user of its variable."""
+        ops, attached = self._ops, self.attachments
+        anchors = {attachment.anchor for attachment in attached.values()}
+        for index, op in enumerate(ops):
+            is_update = op.type.startswith("Assign") and op.inputs
+            if not is_update or index in attached or index in anchors:
+                continue
+            user, port = op.inputs[0]
+            while user in self.feeders and ops[user].consumers[0].other > user:
+                user, port = ops[user].consumers[0]
+            if user in anchors:
+                attached[index] = Attachment(user, fingerprint(self._sites[index], "updates", port))
+
+    def _attach_suppliers(self, order: Sequence[int]) -> None:
+        """Attaches feeders, and ops that only the backward pass reads, to their first consumer."""
+        ops, attached = self._ops, self.attachments
+        anchors = {attachment.anchor for attachment in attached.values()}
+        for index in reversed(order):
+            consumers = ops[index].consumers
+            if index in attached or index in anchors or not consumers:
+                continue
+            if index in self.feeders or all(edge.other in attached for edge in consumers):
+                consumer, port = next(
+                    (e for e in consumers if e.other not in attached), consumers[0]
+                )
+                served = attached.get(consumer) or Attachment(consumer, 0)
+                anchors.add(served.anchor)
+                role = fingerprint(self._sites[index], "feeds", served.role, port)
+                attached[index] = Attachment(served.anchor, role)
 
 
 def numbered(values: Iterable[_T]) -> list[tuple[_T, int, int]]:
@@ -85,92 +155,3 @@ def _inputs_first(ops: Sequence[Op]) -> list[int]:
             pending.append((index, True))
             pending += [(edge.other, False) for edge in ops[index].inputs]
     return order
-
-
-def _attach_gradients(
-    ops: Sequence[Op], computing: Sequence[int], sites: Sequence[int]
-) -> dict[int, Attachment]:
-    """Attaches gradient ops, and all that follows from them, to the forward op concerned."""
-    forward: set[int] = set()
-    backward: dict[int, None] = {}
-    for index in computing:
-        op = ops[index]
-        if names.is_gradient(op.name) or any(edge.other in backward for edge in op.inputs):
-            backward[index] = None
-        else:
-            forward.add(index)
-    in_order = [index for index in computing if index in forward]
-    by_name = {ops[index].name.rpartition("/")[0]: index for index in reversed(in_order)}
-    by_name |= {ops[index].name: index for index in in_order}
-
-    attached: dict[int, Attachment] = {}
-    for index in backward:
-        op = ops[index]
-        inputs = [edge.other for edge in op.inputs]
-        candidates: list[int] = []
-        if names.is_gradient(op.name):
-            candidates += [by_name[n] for n in names.forward_names(op.name) if n in by_name]
-            candidates += [each for each in inputs if each in forward]
-        # A global norm feeds every update, and says nothing about any of them.
-        parents = sorted((i for i in inputs if i in attached), key=lambda i: len(ops[i].consumers))
-        candidates += [attached[parent].anchor for parent in parents]
-        if candidates and op.type != "IdentityN":  # That one bundles the gradients of all.
-            ties = _ties(ops, index, candidates[0], attached)
-            attached[index] = Attachment(candidates[0], fingerprint(sites[index], ties))
-    return attached
-
-
-def _ties(
-    ops: Sequence[Op], index: int, anchor: int, attached: Mapping[int, Attachment]
-) -> list[tuple[int, str, int]]:
-    """How an op's inputs relate to its anchor. That tells a MatMul's two gradients apart."""
-    operands = {edge.other: edge.port for edge in ops[anchor].inputs}
-    ties = []
-    for source, port in ops[index].inputs:
-        if source == anchor:
-            ties.append((port, "result", 0))
-        elif source in operands:
-            ties.append((port, "operand", operands[source]))
-        elif source in attached and attached[source].anchor == anchor:
-            ties.append((port, "sibling", attached[source].role))
-    return ties
-
-
-def _attach_updates(
-    ops: Sequence[Op], feeders: set[int], sites: Sequence[int], attached: dict[int, Attachment]
-) -> None:
-    """Attaches an update that is computed from other variables to the user of its variable."""
-    anchors = {attachment.anchor for attachment in attached.values()}
-    for index, op in enumerate(ops):
-        if (
-            not (op.type.startswith("Assign") and op.inputs)
-            or index in attached
-            or index in anchors
-        ):
-            continue
-        user, port = op.inputs[0]
-        while user in feeders and ops[user].consumers[0].other > user:
-            user, port = ops[user].consumers[0]
-        if user in anchors:
-            attached[index] = Attachment(user, fingerprint(sites[index], "updates", port))
-
-
-def _attach_suppliers(
-    ops: Sequence[Op],
-    order: Sequence[int],
-    feeders: set[int],
-    sites: Sequence[int],
-    attached: dict[int, Attachment],
-) -> None:
-    """Attaches feeders, and ops that only the backward pass reads, to their first consumer."""
-    anchors = {attachment.anchor for attachment in attached.values()}
-    for index in reversed(order):
-        consumers = ops[index].consumers
-        if index in attached or index in anchors or not consumers:
-            continue
-        if index in feeders or all(edge.other in attached for edge in consumers):
-            consumer, port = next((e for e in consumers if e.other not in attached), consumers[0])
-            served = attached.get(consumer) or Attachment(consumer, 0)
-            anchors.add(served.anchor)
-            role = fingerprint(sites[index], "feeds", served.role, port)
-            attached[index] = Attachment(served.anchor, role)

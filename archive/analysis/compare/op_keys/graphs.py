@@ -6,13 +6,13 @@ It reads only tables that pruning keeps, and one table a query, since they have 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 from archive.analysis.compare.op_keys import names
-from archive.analysis.compare.op_keys.stacks import NO_STACK, Frame, Stack, read_stacks
+from archive.analysis.compare.op_keys.stacks import NO_STACK, Frame, Stack, read_stacks, select
 from archive.db.database import Connection
 
 _NUMBERED_GRAPH = re.compile(r" #(\d+)$")
@@ -64,107 +64,98 @@ class _Stored:
     name: str
     type: str | None
     stack_id: int | None
-    position: int | None
 
 
 def read_graphs(connection: Connection, run_id: int) -> list[Graph]:
     """Reads the run's graphs: first those that ran, each kind in the order of building."""
-
-    def select(query: str) -> list[Any]:
-        return connection.execute(query, [run_id], binary=True).fetchall()
-
-    stored = [
-        _Stored(*row)
-        for row in select(
-            "SELECT op_id, kind, graph_id, graph, op_name, op_type, stack_id, position"
-            " FROM ops WHERE run_id = %s ORDER BY position, op_name, op_id"
-        )
-    ]
-    sets = select("SELECT set_id FROM file_sets WHERE run_id = %s ORDER BY wall_time, prefix")
-    set_order = {set_id: place for place, (set_id,) in enumerate(sets)}
-    built = select(
-        "SELECT graph_id, name, outer_graph_id, set_id, seq FROM debugged_graphs WHERE run_id = %s"
+    reader = _Reader(connection, run_id)
+    graphs = [*reader.built(), *reader.executed(), *reader.profiled()]
+    edges = reader.select(
+        "SELECT op_id, position, input_op_id, coalesce(input_slot, 0) FROM op_inputs"
+        " WHERE run_id = %s AND NOT is_control ORDER BY op_id, position"
     )
-    built.sort(key=lambda row: (set_order.get(row[3], 0), row[4]))
-    reader = _Reader(
-        read_stacks(connection, run_id),
-        _sizes(
-            select("SELECT op_id, position, element_count FROM outputs WHERE run_id = %s"),
-            select("SELECT op_id, slot, shape FROM profiled_outputs WHERE run_id = %s"),
-        ),
-    )
-    graphs = [
-        *reader.built(stored, {graph_id: (name, outer) for graph_id, name, outer, *_ in built}),
-        *reader.executed(stored, set_order),
-        *reader.profiled(stored),
-    ]
-    _link(
-        graphs,
-        select(
-            "SELECT op_id, position, input_op_id, coalesce(input_slot, 0) FROM op_inputs"
-            " WHERE run_id = %s AND NOT is_control ORDER BY op_id, position"
-        ),
-    )
+    _link(graphs, edges)
     graphs.sort(key=lambda graph: not graph.has_run)
     _share_sizes(graphs)
     return graphs
 
 
-def _sizes(traced: Iterable[Any], profiled: Iterable[Any]) -> dict[int, int | None]:
-    """The output size of each op with a recorded tensor. Several devices count as one."""
-    known: defaultdict[int, dict[int, int]] = defaultdict(dict)
-    shaped = (
-        (op_id, slot, None if shape is None or -1 in shape else math.prod(shape))
-        for op_id, slot, shape in profiled
-    )
-    for op_id, slot, count in (*traced, *shaped):
-        slots = known[op_id]
-        if count is not None:
-            slots[slot] = max(count, slots.get(slot, 0))
-    return {op_id: sum(slots.values()) if slots else None for op_id, slots in known.items()}
-
-
-@dataclass(frozen=True)
 class _Reader:
-    stacks: Mapping[int | None, Stack]
-    sizes: Mapping[int, int | None]
+    def __init__(self, connection: Connection, run_id: int) -> None:
+        self.select = partial(select, connection, run_id)
+        ops = self.select(
+            "SELECT op_id, kind, graph_id, graph, op_name, op_type, stack_id"
+            " FROM ops WHERE run_id = %s ORDER BY position, op_name, op_id"
+        )
+        self.stored = [_Stored(*row) for row in ops]
+        sets = self.select(
+            "SELECT set_id FROM file_sets WHERE run_id = %s ORDER BY wall_time, prefix"
+        )
+        self.set_order = {set_id: place for place, (set_id,) in enumerate(sets)}
+        self.stacks = read_stacks(connection, run_id)
+        self.sizes = self._read_sizes()
 
-    def built(
-        self, stored: Sequence[_Stored], recorded: Mapping[str, tuple[str, str | None]]
-    ) -> Iterable[Graph]:
-        members: dict[str | None, list[_Stored]] = {graph_id: [] for graph_id in recorded}
-        for op in stored:
+    def _read_sizes(self) -> dict[int, int | None]:
+        """The output size of each op with a recorded tensor. Several devices count as one."""
+        traced = self.select("SELECT op_id, position, element_count FROM outputs WHERE run_id = %s")
+        profiled = self.select("SELECT op_id, slot, shape FROM profiled_outputs WHERE run_id = %s")
+        known: defaultdict[int, dict[int, int]] = defaultdict(dict)
+        shaped = (
+            (op_id, slot, None if shape is None or -1 in shape else math.prod(shape))
+            for op_id, slot, shape in profiled
+        )
+        for op_id, slot, count in (*traced, *shaped):
+            slots = known[op_id]
+            if count is not None:
+                slots[slot] = max(count, slots.get(slot, 0))
+        return {op_id: sum(slots.values()) if slots else None for op_id, slots in known.items()}
+
+    def built(self) -> Iterable[Graph]:
+        recorded = self.select(
+            "SELECT graph_id, name, outer_graph_id, set_id FROM debugged_graphs"
+            " WHERE run_id = %s ORDER BY seq"
+        )
+        recorded.sort(key=lambda row: self.set_order.get(row[3], 0))
+        name_of = {graph_id: name for graph_id, name, *_ in recorded}
+        outer_of = {graph_id: outer for graph_id, _, outer, *_ in recorded}
+        members: dict[str | None, list[_Stored]] = {graph_id: [] for graph_id in name_of}
+        for op in self.stored:
             if op.kind == "graph":
                 members.setdefault(op.graph_id, []).append(op)
-        called = {op.graph_id for op in stored if op.kind == "call"}
+        called = {op.graph_id for op in self.stored if op.kind == "call"}
         callers = {graph_id: self._shared_frames(ops) for graph_id, ops in members.items()}
         for graph_id, ops in members.items():
             if not ops:
                 continue
+            outermost = graph_id
+            for _ in recorded:  # A damaged dump can nest graphs in a circle.
+                if not name_of.get(outer_of.get(outermost)):
+                    break
+                outermost = outer_of[outermost]
             # How the function came to be called says nothing about its ops.
-            outside = callers[_outermost_function(graph_id, recorded)]
+            outside = callers[outermost]
             yield Graph(
                 "graph",
-                names.stem(recorded.get(graph_id or "", ("", None))[0]),
+                names.stem(name_of.get(graph_id, "")),
                 outside[-1] if outside else None,
                 graph_id in called or any(op.op_id in self.sizes for op in ops),
                 [self._op(op, outside) for op in ops],
             )
 
-    def executed(self, stored: Sequence[_Stored], set_order: Mapping[int, int]) -> Iterable[Graph]:
+    def executed(self) -> Iterable[Graph]:
         """The eager ops as one chain, in order of first execution, since they have no edges."""
-        found = [op for op in stored if op.kind in ("eager", "call")]
-        found.sort(key=lambda op: set_order.get(self._stack(op).set_id or 0, 0))
+        found = [op for op in self.stored if op.kind in ("eager", "call")]
+        found.sort(key=lambda op: self.set_order.get(self._stack(op).set_id or 0, 0))
         ops = [self._op(op) for op in found]
-        for earlier, later in pairwise(range(len(ops))):
-            ops[later].inputs.append(Edge(earlier, 0))
+        for earlier, op in enumerate(ops[1:]):
+            op.inputs.append(Edge(earlier, 0))
         if ops:
             yield Graph("eager", "", None, True, ops)
 
-    def profiled(self, stored: Sequence[_Stored]) -> Iterable[Graph]:
+    def profiled(self) -> Iterable[Graph]:
         """A graph for each lane, in order of name, since parallel ops start in no fixed order."""
         lanes: defaultdict[str, list[Op]] = defaultdict(list)
-        for op in stored:
+        for op in self.stored:
             if op.kind == "profiled":
                 lanes[_NUMBERED_GRAPH.sub("", op.graph)].append(self._op(op))
         for name, ops in sorted(lanes.items()):
@@ -194,17 +185,6 @@ class _Reader:
                 break
             depth += 1
         return min(stacks, default=())[:depth]
-
-
-def _outermost_function(
-    graph_id: str | None, recorded: Mapping[str, tuple[str, str | None]]
-) -> str | None:
-    for _ in recorded:  # A damaged dump can nest graphs in a circle.
-        outer = recorded.get(graph_id or "", ("", None))[1]
-        if outer is None or not recorded.get(outer, ("", None))[0]:
-            break
-        graph_id = outer
-    return graph_id
 
 
 def _link(graphs: Sequence[Graph], edges: Iterable[tuple[int, int, int, int]]) -> None:

@@ -5,15 +5,16 @@ op, and 0 where the op has no such signature.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache, cached_property
 
 from archive.analysis.compare.op_keys import names
-from archive.analysis.compare.op_keys.anchors import numbered, split_graph
+from archive.analysis.compare.op_keys.anchors import Attachment, GraphParts, numbered
 from archive.analysis.compare.op_keys.graphs import Graph
 from archive.analysis.compare.op_keys.names import fingerprint
 
 _NEIGHBOURHOOD_DEPTH = 2
+_UNATTACHED = Attachment(anchor=-1, role=0)
 
 
 class Signatures:
@@ -27,51 +28,68 @@ class Signatures:
         self.graph = graph
         self._ops = ops = graph.ops
         self._label = label = cache(fingerprint)  # Most labels repeat, layer after layer.
-        stems = [op.type if graph.kind == "eager" else names.stem(op.name) for op in ops]
+        named = [(op, op.type if graph.kind == "eager" else names.stem(op.name)) for op in ops]
         self.types = [label(op.type) for op in ops]
         self.functions = [
-            label(op.type, stem, tuple(frame.function for frame in op.frames[-1:]))
-            for op, stem in zip(ops, stems, strict=True)
+            label(op.type, stem, tuple(f.function for f in op.frames[-1:])) for op, stem in named
         ]
         self.lines = [
-            label(op.type, stem, tuple(frame[:2] for frame in op.frames[-1:]))
-            for op, stem in zip(ops, stems, strict=True)
+            label(op.type, stem, tuple(f[:2] for f in op.frames[-1:])) for op, stem in named
         ]
-        self.sites = [
-            label(op.type, stem, tuple(frame[:2] for frame in op.frames))
-            for op, stem in zip(ops, stems, strict=True)
-        ]
-        parts = split_graph(graph, self.sites)
+        self.sites = [label(op.type, stem, tuple(f[:2] for f in op.frames)) for op, stem in named]
+        parts = GraphParts(graph, self.sites)
         self.backbone, self.feeders = parts.backbone, parts.feeders
         self.attachments = parts.attachments
         self.site_counts = Counter(self.sites)
 
-    def structure(self, labels: Sequence[object]) -> int:
-        """Hashes the whole graph: its ops' labels, in order, and its edges."""
-        edges = [[(edge.other, edge.port) for edge in op.inputs] for op in self._ops]
-        return fingerprint(self.graph.kind, list(labels), edges, self._numbering)
-
-    def features(self) -> tuple[list[int], list[int]]:
-        """The distinct lines and the distinct kinds of edge, by which graphs are found alike."""
-        links = {(self._ops[e.other].type, op.type) for op in self._ops for e in op.inputs}
-        return sorted(set(self.lines)), sorted(fingerprint(*link) for link in links)
-
-    def by_code(self) -> list[int]:
-        """By the op's site. A dump's gradients have none, since they all share one line."""
-        return [site if self.has_own_site(index) else 0 for index, site in enumerate(self.sites)]
+    def columns(self) -> dict[str, object]:
+        """The graph's row of graph_signatures, whose comments say what each hash is made of."""
+        graph, ops, every = self.graph, self._ops, range(len(self._ops))
+        attachments = [self.attachments.get(index, _UNATTACHED) for index in every]
+        inputs = [[(edge.other, edge.port) for edge in op.inputs] for op in ops]
+        edges = [(index, edge) for index in every for edge in ops[index].inputs]
+        links = {(ops[edge.other].type, ops[index].type) for index, edge in edges}
+        counted = {i: (self.sites[i], self.site_counts[self.sites[i]]) for i in self.backbone}
+        sized = {i: self._label(detail, ops[i].size) for i, detail in self._details.items()}
+        return {
+            "kind": graph.kind,
+            "name": graph.name,
+            "caller": graph.caller and fingerprint(*graph.caller[:2]),
+            "has_run": graph.has_run,
+            "structure": fingerprint(graph.kind, self.sites, inputs, self._numbering),
+            "sizes": fingerprint([op.size for op in ops]),
+            "distinct_lines": sorted(set(self.lines)),
+            "distinct_links": sorted(fingerprint(*link) for link in links),
+            "op_ids": [op.op_id for op in ops],
+            "is_feeder": [index in self.feeders for index in every],
+            "anchors": [each.anchor + 1 for each in attachments],  # SQL counts ops from 1.
+            "roles": [each.role for each in attachments],
+            "types": self.types,
+            "functions": self.functions,
+            "lines": self.lines,
+            "by_code": [self.sites[index] if self.has_own_site(index) else 0 for index in every],
+            # It changes when a like op is added upstream.
+            "by_counted_ancestry": self._chained(counted, is_upstream=True),
+            "by_sized_ancestry": self._chained(sized, is_upstream=True),
+            "by_detail": self._listed(self._details),
+            "by_sized_descendants": self._chained(sized, is_upstream=False),
+            "by_size": self._listed({i: sized[i] for i in sized if ops[i].size is not None}),
+            "by_width": self._by_width(),
+            "by_ancestry": self._chained(self.layered, is_upstream=True),
+            "by_neighbourhood": self._by_neighbourhood(),
+            "by_order": self._by_order(),
+            "by_name": self._by_name(),
+            "producers": [edge.other + 1 for _, edge in edges],
+            "consumers": [index + 1 for index, _ in edges],
+            "ports": [edge.port for _, edge in edges],
+        }
 
     def has_own_site(self, index: int) -> bool:
+        """A dump's gradients have none, since they all share one line."""
         is_backward = index in self.attachments and index not in self.feeders
         return self.graph.kind == "profiled" or not is_backward
 
-    def by_detail(self) -> list[int]:
-        return self._listed(self._details)
-
-    def by_size(self) -> list[int]:
-        sized = {i: each for i, each in self._sized.items() if self._ops[i].size is not None}
-        return self._listed(sized)
-
-    def by_width(self) -> list[int]:
+    def _by_width(self) -> list[int]:
         """By the size of the layer's smallest variable, which does not change with the batch."""
         widths: dict[str, int] = {}
         for index, attachment in self.attachments.items():
@@ -86,29 +104,13 @@ class Signatures:
             }
         )
 
-    def by_counted_ancestry(self) -> list[int]:
-        """By the sites upstream, each with its count, so it changes when a like op is added."""
-        sites = [
-            (self.sites[index], self.site_counts[self.sites[index]]) for index in self.backbone
-        ]
-        return self._chained(dict(zip(self.backbone, sites, strict=True)), is_upstream=True)
-
-    def by_sized_ancestry(self) -> list[int]:
-        return self._chained(self._sized, is_upstream=True)
-
-    def by_sized_descendants(self) -> list[int]:
-        return self._chained(self._sized, is_upstream=False)
-
-    def by_ancestry(self) -> list[int]:
-        return self._chained(self.layered, is_upstream=True)
-
-    def by_neighbourhood(self) -> list[int]:
+    def _by_neighbourhood(self) -> list[int]:
         around = self.neighbourhoods({index: self.lines[index] for index in self.backbone})
         linked = [index for index in sorted(around) if self._is_linked(index)]
         placed = numbered(around[index] for index in linked)
         return self._listed({i: fingerprint(*each) for i, each in zip(linked, placed, strict=True)})
 
-    def by_order(self) -> list[int]:
+    def _by_order(self) -> list[int]:
         """As the k-th of n like ops, for those that a line or a scope says something about."""
         return [
             fingerprint(line, self._numbering[index] if self._numbering else place, count)
@@ -118,7 +120,7 @@ class Signatures:
             for index, (line, place, count) in enumerate(numbered(self.lines))
         ]
 
-    def by_name(self) -> list[int]:
+    def _by_name(self) -> list[int]:
         """By name, only for profiled ops without edges, of which nothing better is known."""
         return [
             fingerprint(op.type, op.name)
@@ -155,10 +157,6 @@ class Signatures:
             )
             for index, layered in self.layered.items()
         }
-
-    @cached_property
-    def _sized(self) -> dict[int, int]:
-        return {i: self._label(detail, self._ops[i].size) for i, detail in self._details.items()}
 
     @cached_property
     def _numbering(self) -> list[list[int]]:

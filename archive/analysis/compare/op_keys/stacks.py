@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from archive.analysis.compare.op_keys.names import fingerprint, statement
@@ -27,27 +28,23 @@ class Stack:
 NO_STACK = Stack((), 0, None)
 
 
-def read_stacks(connection: Connection, run_id: int) -> Mapping[int | None, Stack]:
-    def select(query: str, value: Any = run_id) -> list[Any]:
-        return connection.execute(query, [value], binary=True).fetchall()
+def select(connection: Connection, value: object, query: str) -> list[Any]:
+    return connection.execute(query, [value], binary=True).fetchall()
 
-    own = {
-        (set_id, index): digest
-        for set_id, index, digest in select(
-            "SELECT set_id, file_index, text_digest FROM source_files"
-            " WHERE run_id = %s AND owner = 'user' ORDER BY seq"
-        )
-    }
-    texts = dict(
-        select(
-            "SELECT text_digest, lines FROM source_texts WHERE text_digest = ANY(%b::bytea[])",
-            list(own.values()),
-        )
+
+def read_stacks(connection: Connection, run_id: int) -> Mapping[int | None, Stack]:
+    of_run = partial(select, connection, run_id)
+    files = of_run(
+        "SELECT set_id, file_index, text_digest FROM source_files"
+        " WHERE run_id = %s AND owner = 'user' ORDER BY seq"
     )
+    own = {(set_id, index): digest for set_id, index, digest in files}
+    of_digests = "SELECT text_digest, lines FROM source_texts WHERE text_digest = ANY(%b::bytea[])"
+    texts = dict(select(connection, list(own.values()), of_digests))
     users: dict[int, Frame] = {}
     libraries: dict[int, str] = {}
     sets: dict[int, int] = {}
-    for frame_id, set_id, index, line, function, code in select(
+    for frame_id, set_id, index, line, function, code in of_run(
         "SELECT frame_id, set_id, file_index, line, function, code FROM stack_frames"
         " WHERE run_id = %s ORDER BY seq DESC"
     ):
@@ -66,7 +63,7 @@ def read_stacks(connection: Connection, run_id: int) -> Mapping[int | None, Stac
             fingerprint([libraries[each] for each in frame_ids if each in libraries]),
             next((sets[each] for each in frame_ids if each in sets), None),
         )
-        for stack_id, frame_ids in select(
+        for stack_id, frame_ids in of_run(
             "SELECT stack_id, frame_ids FROM stacks WHERE run_id = %s"
         )
     }
