@@ -26,22 +26,20 @@ DECLARE
         ORDER BY array_position(baseline_ids, run_id) LIMIT 1
     );
     fault record;
-    has_failed boolean := false;
     old_faults integer := 0;
-    accepted_faults integer := 0;
+    outcomes text[] := '{}';
 BEGIN
     FOR fault IN
-        SELECT *, coalesce(op_name LIKE ANY (accepted), false) AS is_accepted
+        SELECT *, CASE WHEN op_name LIKE ANY (accepted) THEN 'accepted' ELSE 'fail' END AS outcome
         FROM nonfinite_origins(run, baseline) WHERE verdict = 'fault' ORDER BY rank
     LOOP
         IF NOT fault.is_new_fault THEN
             old_faults := old_faults + 1;
             CONTINUE;
         END IF;
-        has_failed := has_failed OR NOT fault.is_accepted;
-        accepted_faults := accepted_faults + fault.is_accepted::integer;
+        outcomes := outcomes || fault.outcome;
         RETURN QUERY SELECT * FROM _finding(
-            'health', CASE WHEN fault.is_accepted THEN 'accepted' ELSE 'fail' END,
+            'health', fault.outcome,
             concat(
                 'Inf or NaN ', CASE WHEN fault.is_certain THEN 'begins' ELSE 'is first seen' END, ' here',
                 ' at step ' || fault.step, ', ' || regexp_replace(fault.file, '.*[/\\]', ''), ':' || fault.line, '.',
@@ -51,9 +49,9 @@ BEGIN
         );
     END LOOP;
 
-    IF has_failed OR EXISTS (SELECT FROM _check_ending(id)) THEN
+    IF 'fail' = ANY (outcomes) OR EXISTS (SELECT FROM _check_ending(id)) THEN
         RETURN;
-    ELSIF NOT _is_health_known(id) THEN
+    ELSIF NOT (SELECT is_health_known FROM _run_health WHERE run_id = id) THEN
         RETURN QUERY SELECT * FROM _finding('health', 'not_judged', coalesce(
             (
                 SELECT string_agg(concat_ws(' ', detail, remedy), ' ' ORDER BY kind)
@@ -66,7 +64,7 @@ BEGIN
     ELSE
         RETURN QUERY SELECT * FROM _finding('health', 'pass', CASE
             WHEN old_faults > 0 THEN format('No new fault, but faults that the baseline has too: %s.', old_faults)
-            WHEN accepted_faults > 0 THEN 'No other fault.'
+            WHEN outcomes <> '{}' THEN 'No other fault.'
             ELSE 'No fault.'
         END);
     END IF;

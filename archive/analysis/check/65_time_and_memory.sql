@@ -1,13 +1,13 @@
 -- The gate's parts `step`, `ops` and `memory`. They turn the verdicts of compare into findings.
 
 -- A whole-run figure, judged as it is and again without what the accepted ops gained.
-CREATE OR REPLACE FUNCTION _check_figure(part text, whole run_comparison, rest run_comparison, cause text)
-RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+CREATE OR REPLACE FUNCTION _check_figure(
+    part text, level integer[], id integer, figure text, thresholds _thresholds, accepted_gain double precision, cause text
+) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 BEGIN
-    IF whole.verdict IS NULL THEN
-        RETURN;
-    END IF;
-    RETURN QUERY SELECT * FROM _finding(
+    RETURN QUERY SELECT f.*
+    FROM _compare_figure(level, id, figure, thresholds) AS whole,
+        _compare_figure(level, id, figure, thresholds, accepted_gain) AS rest, _finding(
         part,
         CASE
             WHEN whole.verdict IN ('unchanged', 'faster', 'shrunk') THEN 'pass'
@@ -23,7 +23,7 @@ BEGIN
             ELSE initcap(whole.verdict) || '.'
         END,
         whole.metric, NULL, NULL, NULL, whole.baseline_value, whole.run_value, whole.unit
-    );
+    ) AS f;
 END
 $$;
 
@@ -54,18 +54,11 @@ BEGIN
     SELECT * INTO shift FROM _compare_shift(level, id, thresholds.min_samples) WHERE verdict = 'slower';
     cause := coalesce(
         ', by a run-wide shift: the ops alike take ' || round(shift.run_value::numeric, 2) || ' times as long',
-        (
-            SELECT ', through ' || string_agg(label, ' and ' ORDER BY run_value - baseline_value DESC)
-                FILTER (WHERE verdict = 'slower')
-            FROM (VALUES ('host_time', 'CPU work'), ('kernel_time', 'GPU kernels'), ('copy_time', 'copies')) AS p (name, label),
-                _compare_figure(level, id, name, thresholds)
-            HAVING count(*) > 1
-        )
+        _step_cause(ARRAY(
+            SELECT c FROM unnest('{host_time, kernel_time, copy_time}'::text[]) AS name, _compare_figure(level, id, name, thresholds) AS c
+        ), 'slower')
     );
-    SELECT f.* INTO step
-    FROM _compare_figure(level, id, figure, thresholds) AS whole,
-        _compare_figure(level, id, figure, thresholds, accepted_us) AS rest,
-        _check_figure('step', whole, rest, cause) AS f;
+    SELECT * INTO step FROM _check_figure('step', level, id, figure, thresholds, accepted_us, cause);
     -- The ops are judged beyond a shift, so one that a noisy step time hides must fail here.
     IF step.outcome = 'not_judged' AND shift.change > thresholds.min_step_change
         AND step.run_value - accepted_us > step.baseline_value * (1 + thresholds.min_step_change)
@@ -128,10 +121,7 @@ BEGIN
     END IF;
     RETURN QUERY SELECT f.*
     FROM unnest('{peak_memory, allocated_memory}'::text[]) AS figure,
-        _baseline_for(ids, id, figure) AS level,
-        _compare_figure(level, id, figure, thresholds) AS whole,
-        _compare_figure(level, id, figure, thresholds, accepted_bytes) AS rest,
-        _check_figure('memory', whole, rest, NULL) AS f
+        _check_figure('memory', _baseline_for(ids, id, figure), id, figure, thresholds, accepted_bytes, NULL) AS f
     ORDER BY figure DESC;
     RETURN QUERY SELECT f.*
     FROM unnest(compared) AS c, _finding(

@@ -4,19 +4,6 @@
 CREATE OR REPLACE FUNCTION _like_pattern(glob text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN replace(regexp_replace(glob, '[\\%_]', '\\\&', 'g'), '*', '%');
 
--- The runs with the tags that came before a run, the latest first.
-CREATE OR REPLACE FUNCTION _earlier_runs(id integer, tags jsonb, most integer) RETURNS integer[]
-LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
-BEGIN
-    RETURN ARRAY(
-        SELECT run_id FROM _tagged_members(tags)
-        WHERE (ordered_at, run_id) < (SELECT ordered_at, run_id FROM _series_members WHERE run_id = id)
-        ORDER BY ordered_at DESC, run_id DESC
-        LIMIT most
-    );
-END
-$$;
-
 CREATE OR REPLACE FUNCTION check_run(
     run text,
     baseline text DEFAULT NULL,
@@ -43,7 +30,7 @@ DECLARE
     thresholds _thresholds := _thresholds_of(
         min_change, min_step_change, min_memory_change, min_share, min_samples, min_score, run_noise
     );
-    ids integer[];
+    ids integer[];  -- The latest first.
     compared timing_comparison[] := '{}';
     verdicts jsonb;
     findings check_finding[] := '{}';
@@ -55,7 +42,15 @@ BEGIN
     ELSIF (last >= 1) IS NOT TRUE THEN
         RAISE 'A check needs at least one earlier run';
     END IF;
-    ids := CASE WHEN baseline IS NULL THEN _earlier_runs(id, baseline_tags, last) ELSE ARRAY[_run_id(baseline)] END;
+    IF baseline IS NULL THEN
+        ids := ARRAY(
+            SELECT run_id FROM _tagged_members(baseline_tags)
+            WHERE (ordered_at, run_id) < (SELECT ordered_at, run_id FROM _series_members WHERE run_id = id)
+            ORDER BY ordered_at DESC, run_id DESC LIMIT last
+        );
+    ELSE
+        ids := ARRAY[_run_id(baseline)];
+    END IF;
 
     findings := ARRAY(SELECT f FROM _check_ending(id) AS f);
     IF 'health' = ANY (wanted) THEN

@@ -52,15 +52,13 @@ BEGIN
     END IF;
     FOR pass IN 1..2 LOOP
         FOR pair IN
-            WITH b AS MATERIALIZED (
+            WITH free AS MATERIALIZED (
                 SELECT f.*, (_path_parts(f.path))[cardinality(_path_parts(f.path))] AS name
-                FROM _user_files AS f WHERE f.run_id = baseline_id AND f.path <> ALL(baseline_taken)
-            ), r AS MATERIALIZED (
-                SELECT f.*, (_path_parts(f.path))[cardinality(_path_parts(f.path))] AS name
-                FROM _user_files AS f WHERE f.run_id = id AND f.path <> ALL(run_taken)
+                FROM _user_files AS f
+                WHERE f.run_id IN (baseline_id, id) AND f.path <> ALL(CASE f.run_id WHEN id THEN run_taken ELSE baseline_taken END)
             )
             SELECT b.path AS old_path, r.path AS new_path, b.text_digest AS old_text, r.text_digest AS new_text
-            FROM b, r
+            FROM free AS b JOIN free AS r ON b.run_id = baseline_id AND r.run_id = id
             WHERE CASE pass
                 WHEN 1 THEN b.name = r.name
                 ELSE 2 * _changed_lines(_source_lines(b.text_digest), _source_lines(r.text_digest))

@@ -135,17 +135,12 @@ $$;
 
 COMMENT ON FUNCTION compare_ops IS 'The ops that were added or removed, and the matched ops whose dtype, shape or device differs, as far as both runs recorded those. It works on pruned runs.';
 COMMENT ON TYPE op_change IS 'A row of compare_ops.';
+CALL _inherit_comments('op_change', 'aligned_op', 'tensor_health');
 COMMENT ON COLUMN op_change.change IS 'added, removed, dtype, shape or device.';
 COMMENT ON COLUMN op_change.op_name IS 'The op''s name in the run; NULL if it was removed.';
 COMMENT ON COLUMN op_change.baseline_op_name IS 'Its name in the baseline; NULL if it was added.';
-COMMENT ON COLUMN op_change.op_type IS 'Its type.';
 COMMENT ON COLUMN op_change.graph IS 'Its graph in the run; for a removed op, in the baseline.';
 COMMENT ON COLUMN op_change.output_slot IS 'For a dtype or a shape, which output, from 0.';
 COMMENT ON COLUMN op_change.baseline_value IS 'The dtype, shape or devices in the baseline. A dump''s shape is that of the output''s first tensor, and only a size in the health modes.';
 COMMENT ON COLUMN op_change.run_value IS 'The same in the run.';
 COMMENT ON COLUMN op_change.file IS 'The file of the user''s own frame; for a removed op, in the baseline.';
-COMMENT ON COLUMN op_change.line IS 'That frame''s line, from 1.';
-COMMENT ON COLUMN op_change.code IS 'The text of that line.';
-COMMENT ON COLUMN op_change.kind IS 'graph, eager, call or profiled.';
-COMMENT ON COLUMN op_change.op_id IS 'Its id in the run, as in op_details.';
-COMMENT ON COLUMN op_change.baseline_op_id IS 'Its id in the baseline.';

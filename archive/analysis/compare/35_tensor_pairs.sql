@@ -76,13 +76,16 @@ DECLARE
         )
     );
     weakest_first CONSTANT text[] := '{shapes, finiteness, counts, values}';
-    each_output record;
+    olds tensors[];
+    news tensors[];
+    remark text;
+    remark_seq integer;
     first record;
 BEGIN
     IF op_ids IS NULL THEN
         RETURN;
     END IF;
-    FOR each_output IN
+    FOR output_id, baseline_output_id, compared, first_step, last_step, evidence, olds, news, remark, remark_seq IN
         WITH streams AS MATERIALIZED (
             SELECT side.is_baseline, o.output_id, o.dtype, side.pair * 4294967296 + o.slot AS stream
             FROM (
@@ -141,21 +144,15 @@ BEGIN
         FROM marked
         GROUP BY stream
     LOOP
-        output_id := each_output.output_id;
-        baseline_output_id := each_output.baseline_output_id;
-        compared := each_output.compared;
-        first_step := each_output.first_step;
-        last_step := each_output.last_step;
-        evidence := each_output.evidence;
         old := NULL;
         new := NULL;
         measured := NULL;
-        IF each_output.news IS NOT NULL THEN
-            first := _first_difference(each_output.olds, each_output.news, rtol, atol);
+        IF news IS NOT NULL THEN
+            first := _first_difference(olds, news, rtol, atol);
             evidence := coalesce(first.evidence, evidence);
             measured := first.measured;
-            IF (first.new).seq = each_output.remark_seq THEN
-                measured.difference := concat_ws('; ', each_output.remark, measured.difference);
+            IF (first.new).seq = remark_seq THEN
+                measured.difference := concat_ws('; ', remark, measured.difference);
             END IF;
             IF measured.difference IS NULL THEN
                 measured := NULL;

@@ -160,7 +160,6 @@ DECLARE
     baseline_op_ids bigint[];
     op_ids bigint[];
     found_row tensor_difference;
-    has_compared boolean := false;
 BEGIN
     rtol := coalesce(rtol, _default('rtol'));
     atol := coalesce(atol, _default('atol'));
@@ -264,43 +263,30 @@ BEGIN
         )
         ORDER BY row_number() OVER in_order
     LOOP
-        has_compared := true;
         EXIT WHEN found_row.rank IS NULL AND all_outputs IS NOT TRUE;
         RETURN NEXT found_row;
     END LOOP;
-    IF NOT has_compared THEN
+    IF NOT FOUND THEN
         RAISE WARNING 'No tensors were compared: %.', _why_nothing_compared(baseline_id, id);
     END IF;
 END
 $$;
 
 COMMENT ON FUNCTION compare_tensors IS 'One row for each output of a matched op that differs between two runs, at the first step where it does. In FULL_TENSOR, floats differ where |run - baseline| > atol + rtol * |baseline|; the defaults are rtol 1e-5 and atol 1e-8. No rows can also mean that nothing could be compared, and then it warns. With all_outputs, the outputs that agree follow, without a rank.';
-COMMENT ON TYPE tensor_difference IS 'A row of compare_tensors.';
+COMMENT ON TYPE tensor_difference IS 'A row of compare_tensors. It describes the run''s tensor, unless a column names the baseline.';
+CALL _inherit_comments('tensor_difference', 'tensor_health', 'aligned_op');
 COMMENT ON COLUMN tensor_difference.rank IS '1 is the first divergence. Steps are ranked in order of time, and within one, ops whose inputs had not differed come first.';
 COMMENT ON COLUMN tensor_difference.step IS 'The step at which the output first differs; NULL where steps cannot be inferred.';
-COMMENT ON COLUMN tensor_difference.op_name IS 'The op''s name in the run.';
-COMMENT ON COLUMN tensor_difference.baseline_op_name IS 'Its name in the baseline.';
+COMMENT ON COLUMN tensor_difference.baseline_op_name IS 'The op''s name in the baseline.';
 COMMENT ON COLUMN tensor_difference.difference IS 'How the run''s tensor differs from the baseline''s.';
 COMMENT ON COLUMN tensor_difference.evidence IS 'What was compared: values, statistics (of values too large to keep), counts, finiteness or shapes. Only values can show that two tensors agree.';
 COMMENT ON COLUMN tensor_difference.inputs_agree IS 'True if all its inputs were compared and none had differed by then. False if one had, or comes from another op than in the baseline. NULL if one was not recorded, as with an argument or a variable.';
-COMMENT ON COLUMN tensor_difference.graph IS 'The op''s graph in the run.';
-COMMENT ON COLUMN tensor_difference.op_type IS 'The op''s type.';
-COMMENT ON COLUMN tensor_difference.output_slot IS 'Which output, from 0; NULL where unrecorded outputs leave that unknown.';
-COMMENT ON COLUMN tensor_difference.device IS 'The device in the run.';
 COMMENT ON COLUMN tensor_difference.max_abs_error IS 'The greatest |run - baseline| of an element; infinite where one is not finite and the other differs. NULL without both values.';
 COMMENT ON COLUMN tensor_difference.max_rel_error IS 'The greatest |run - baseline| / |baseline| of an element.';
 COMMENT ON COLUMN tensor_difference.differing_elements IS 'The elements beyond the tolerances.';
-COMMENT ON COLUMN tensor_difference.element_count IS 'The elements of the run''s tensor.';
-COMMENT ON COLUMN tensor_difference.file IS 'The file of the user''s own frame, in the run.';
-COMMENT ON COLUMN tensor_difference.line IS 'That frame''s line, from 1.';
-COMMENT ON COLUMN tensor_difference.code IS 'The text of that line.';
-COMMENT ON COLUMN tensor_difference.kind IS 'graph or eager, as in tensor_health.';
 COMMENT ON COLUMN tensor_difference.seq IS 'The differing tensor''s record in the run.';
 COMMENT ON COLUMN tensor_difference.baseline_seq IS 'Its record in the baseline.';
-COMMENT ON COLUMN tensor_difference.op_id IS 'The op''s id in the run.';
-COMMENT ON COLUMN tensor_difference.baseline_op_id IS 'Its id in the baseline.';
-COMMENT ON COLUMN tensor_difference.output_id IS 'The output''s id in the run, as in tensor_health.';
-COMMENT ON COLUMN tensor_difference.baseline_output_id IS 'Its id in the baseline.';
+COMMENT ON COLUMN tensor_difference.baseline_output_id IS 'The output''s id in the baseline.';
 COMMENT ON COLUMN tensor_difference.compared_tensors IS 'How many tensors of this output were paired.';
 COMMENT ON COLUMN tensor_difference.first_step IS 'The least step of those.';
 COMMENT ON COLUMN tensor_difference.last_step IS 'The greatest step of those.';

@@ -91,13 +91,26 @@ BEGIN
         LEFT JOIN _align_ops(ids[1], id, 'profiled') AS m ON m.baseline_op_id = t.op_id
         LEFT JOIN pooled AS p ON (p.op_key, p.device_id) = (t.op_key, t.device_id)
         WHERE t.run_id = ids[1]
-    ),
-    judged AS (
-        SELECT
-            coalesce(r.op_name, b.op_name) AS op_name,
-            coalesce(r.device_id, b.device_id) AS device_id,
-            b.time_us AS baseline_us,
-            r.time_us AS run_us,
+    )
+    SELECT
+        row_number() OVER (ORDER BY
+            array_position('{slower, faster}', j.verdict), abs(j.gained_us) DESC NULLS LAST,
+            j.graph COLLATE "C", j.op_name COLLATE "C", d.name COLLATE "C", j.verdict
+        ),
+        j.op_name, d.name, b.time_us, r.time_us, j.verdict, j.gained_us,
+        CASE WHEN comparable <> '{}' THEN r.time_us / nullif(b.time_us, 0) - 1 END,
+        j.graph, coalesce(r.op_type, b.op_type), b.op_name, b.p25, b.p75, r.p25, r.p75, b.samples, r.samples::bigint,
+        b.bytes[2], r.allocated_bytes,
+        CASE WHEN comparable <> '{}' THEN _memory_verdict(
+            b.bytes[2], b.bytes[1], b.bytes[3], r.allocated_bytes, r.allocated_p25, r.allocated_p75,
+            thresholds.min_memory_change, min_bytes
+        ) END,
+        b.deciles, r.deciles, coalesce(r.op_key, b.op_key)
+    FROM baseline AS b
+    FULL JOIN (SELECT * FROM _timed_ops WHERE run_id = id) AS r
+        ON (r.op_id, r.device_id) = (b.matched_op_id, b.device_id)
+    CROSS JOIN LATERAL (
+        SELECT coalesce(r.op_name, b.op_name) AS op_name, coalesce(r.graph, b.graph) AS graph,
             CASE
                 WHEN b.time_us IS NULL THEN 'added'
                 WHEN r.time_us IS NULL THEN 'removed'
@@ -109,34 +122,10 @@ BEGIN
                 )
             END AS verdict,
             CASE WHEN comparable <> '{}' THEN coalesce(r.time_us, 0) - coalesce(b.time_us, 0) * _shift_factor(shift) END
-                AS gained_us,
-            CASE WHEN comparable <> '{}' THEN r.time_us / nullif(b.time_us, 0) - 1 END AS change,
-            coalesce(r.graph, b.graph) AS graph,
-            coalesce(r.op_type, b.op_type) AS op_type,
-            b.op_name AS baseline_op_name,
-            b.p25 AS baseline_p25, b.p75 AS baseline_p75, r.p25, r.p75,
-            b.samples AS baseline_samples, r.samples::bigint,
-            b.bytes[2] AS baseline_bytes, r.allocated_bytes,
-            CASE WHEN comparable <> '{}' THEN _memory_verdict(
-                b.bytes[2], b.bytes[1], b.bytes[3], r.allocated_bytes, r.allocated_p25, r.allocated_p75,
-                thresholds.min_memory_change, min_bytes
-            ) END AS memory_verdict,
-            b.deciles AS baseline_deciles, r.deciles,
-            coalesce(r.op_key, b.op_key) AS op_key
-        FROM baseline AS b
-        FULL JOIN (SELECT * FROM _timed_ops WHERE run_id = id) AS r
-            ON (r.op_id, r.device_id) = (b.matched_op_id, b.device_id)
-    )
-    SELECT
-        row_number() OVER (ORDER BY
-            array_position('{slower, faster}', j.verdict), abs(j.gained_us) DESC NULLS LAST,
-            j.graph COLLATE "C", j.op_name COLLATE "C", d.name COLLATE "C", j.verdict
-        ),
-        j.op_name, d.name, j.baseline_us, j.run_us, j.verdict, j.gained_us, j.change, j.graph, j.op_type,
-        j.baseline_op_name, j.baseline_p25, j.baseline_p75, j.p25, j.p75, j.baseline_samples, j.samples,
-        j.baseline_bytes, j.allocated_bytes, j.memory_verdict, j.baseline_deciles, j.deciles, j.op_key
-    FROM judged AS j
-    LEFT JOIN (SELECT DISTINCT device_id, name FROM devices WHERE run_id IN (ids[1], id)) AS d USING (device_id)
+                AS gained_us
+    ) AS j
+    LEFT JOIN (SELECT DISTINCT device_id, name FROM devices WHERE run_id IN (ids[1], id)) AS d
+        ON d.device_id = coalesce(r.device_id, b.device_id)
     ORDER BY 1;
 END
 $$;

@@ -24,17 +24,21 @@ BEGIN
 END
 $$;
 
--- Whether every inf or NaN of the run would have been recorded.
-CREATE OR REPLACE FUNCTION _is_health_known(id integer) RETURNS boolean
-LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
-BEGIN
-    RETURN (SELECT is_health_known FROM _run_health WHERE run_id = id);
-END
-$$;
+-- Names the parts of the step that have its verdict. Only a traced GPU makes several parts.
+CREATE OR REPLACE FUNCTION _step_cause(figures run_comparison[], step_verdict text) RETURNS text LANGUAGE sql STABLE
+RETURN (
+    SELECT ', through ' || string_agg(label, ' and ' ORDER BY abs(run_value - baseline_value) DESC)
+        FILTER (WHERE verdict = step_verdict)
+    FROM unnest(figures)
+    JOIN (VALUES ('host_time', 'CPU work'), ('kernel_time', 'GPU kernels'), ('copy_time', 'copies')) AS p (metric, label)
+        USING (metric)
+    HAVING count(*) > 1
+);
 
 CREATE OR REPLACE FUNCTION _compare_faults(baseline_id integer, id integer) RETURNS SETOF run_comparison
 LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE
+    is_known CONSTANT boolean := (SELECT is_health_known FROM _run_health WHERE run_id = id);
     result run_comparison;
 BEGIN
     result.metric := 'faults';
@@ -43,13 +47,12 @@ BEGIN
     result.run_value := (SELECT faults FROM run_faults WHERE run_id = id);
     result.verdict := CASE
         WHEN result.run_value > result.baseline_value THEN 'more'
-        WHEN NOT _is_health_known(id) OR result.baseline_value IS NULL THEN 'unknown'
+        WHEN NOT is_known OR result.baseline_value IS NULL THEN 'unknown'
         WHEN result.run_value < result.baseline_value THEN 'fewer'
         ELSE 'unchanged'
     END;
     result.note := CASE result.verdict WHEN 'unknown' THEN
-        format('An inf or NaN could have gone unrecorded in the %s.',
-            CASE WHEN _is_health_known(id) THEN 'baseline' ELSE 'run' END)
+        format('An inf or NaN could have gone unrecorded in the %s.', CASE WHEN is_known THEN 'baseline' ELSE 'run' END)
     END;
     RETURN NEXT result;
 END
@@ -73,15 +76,12 @@ DECLARE
         min_step_change => min_step_change, min_memory_change => min_memory_change, min_share => min_share,
         min_samples => min_samples, min_score => min_score, run_noise => run_noise
     );
-    figure text;
 BEGIN
-    FOREACH figure IN ARRAY '{step_time, host_time, kernel_time, copy_time, dump_step_time}'::text[] LOOP
-        RETURN QUERY SELECT * FROM _compare_figure(ids, id, figure, thresholds);
-    END LOOP;
+    RETURN QUERY SELECT c.* FROM unnest('{step_time, host_time, kernel_time, copy_time, dump_step_time}'::text[]) AS figure,
+        _compare_figure(ids, id, figure, thresholds) AS c;
     RETURN QUERY SELECT * FROM _compare_shift(ids, id, min_samples);
-    FOREACH figure IN ARRAY '{peak_memory, allocated_memory}'::text[] LOOP
-        RETURN QUERY SELECT * FROM _compare_figure(ids, id, figure, thresholds);
-    END LOOP;
+    RETURN QUERY SELECT c.* FROM unnest('{peak_memory, allocated_memory}'::text[]) AS figure,
+        _compare_figure(ids, id, figure, thresholds) AS c;
     RETURN QUERY SELECT * FROM _compare_faults(ids[1], id);
 END
 $$;

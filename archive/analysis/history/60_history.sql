@@ -46,13 +46,11 @@ FROM _series_members
 WINDOW in_order AS (PARTITION BY series ORDER BY ordered_at, run_id);
 
 COMMENT ON VIEW run_series IS 'One row for each run, with its place in its series.';
-COMMENT ON COLUMN run_series.run IS 'The run''s name.';
-COMMENT ON COLUMN run_series.started_at IS 'When the program started; NULL if its files do not say.';
+CALL _inherit_comments('run_series', 'run_summary');
 COMMENT ON COLUMN run_series.series IS 'The tag series. Without it, a label shared by the runs of the same program, which can change as runs arrive; for a run without ops, its name.';
 COMMENT ON COLUMN run_series.is_tagged IS 'Whether the series comes from the tag.';
 COMMENT ON COLUMN run_series.position IS 'The run''s place in the series, from 1: by start time, or without one by when it was archived.';
 COMMENT ON COLUMN run_series.previous_run IS 'The run before it in the series.';
-COMMENT ON COLUMN run_series.run_id IS 'The run''s id.';
 COMMENT ON COLUMN run_series.previous_run_id IS 'The id of the run before it.';
 
 
@@ -61,12 +59,7 @@ SELECT
     s.run, s.started_at, s.series, s.position, s.previous_run,
     (SELECT health FROM run_summary WHERE run_id = s.run_id) AS health,
     (SELECT health FROM run_summary WHERE run_id = s.previous_run_id) AS previous_health,
-    f.nonfinite_share, f.previous_nonfinite_share, f.zero_share, f.previous_zero_share,
-    f.step_us, f.previous_step_us, f.step_p25_us, f.step_p75_us, f.steps,
-    f.host_us, f.previous_host_us, f.kernel_us, f.previous_kernel_us, f.copy_us, f.previous_copy_us,
-    f.dump_step_us, f.previous_dump_step_us,
-    f.peak_bytes, f.previous_peak_bytes, f.allocated_bytes, f.previous_allocated_bytes,
-    s.run_id
+    f.*, s.run_id
 FROM run_series AS s,
 LATERAL (
     SELECT
@@ -98,8 +91,6 @@ LATERAL (
 
 COMMENT ON VIEW run_history IS 'One row for each run: health, time and memory beside those of the run before it in its series. Time and memory are medians over steps, without warm-up. A previous figure is NULL unless both runs measured it in the same way.';
 CALL _inherit_comments('run_history', 'run_series');
-COMMENT ON COLUMN run_history.series IS 'The series; see run_series.';
-COMMENT ON COLUMN run_history.position IS 'The run''s place in the series, from 1.';
 COMMENT ON COLUMN run_history.health IS 'finite, nonfinite or unknown, as in run_summary.';
 COMMENT ON COLUMN run_history.previous_health IS 'The same in the run before.';
 COMMENT ON COLUMN run_history.nonfinite_share IS 'The share of checked tensors that hold inf or NaN, harmless or not, from 0 to 1.';
@@ -144,7 +135,6 @@ LEFT JOIN op_figures AS p ON p.run_id = s.previous_run_id AND p.op_key = r.op_ke
 COMMENT ON VIEW op_history IS 'One row for each run and each op whose health or time it measured, beside the figures of the run before it in its series. A previous figure is NULL unless both runs measured it in the same way.';
 CALL _inherit_comments('op_history', 'run_history', 'op_details');
 COMMENT ON COLUMN op_history.op_name IS 'The op''s name in this run.';
-COMMENT ON COLUMN op_history.graph IS 'The op''s graph.';
 COMMENT ON COLUMN op_history.nonfinite_share IS 'The share of its checked tensors that hold inf or NaN, from 0 to 1.';
 COMMENT ON COLUMN op_history.zero_share IS 'The share of its elements that are zero, from 0 to 1.';
 COMMENT ON COLUMN op_history.time_us IS 'Host, kernel and copy time per step, in microseconds: the median without warm-up, summed over devices.';

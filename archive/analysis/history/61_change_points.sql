@@ -273,22 +273,7 @@ DROP FUNCTION IF EXISTS _op_change_points, _time_moves, _is_own_change, _op_leve
 CREATE OR REPLACE VIEW change_points AS SELECT * FROM find_change_points();
 
 COMMENT ON VIEW change_points IS 'One row for each step or drift in a figure of a series, for the whole step or for one op. What could not be confirmed is in unconfirmed_changes. A WHERE on series or metric narrows the work.';
-COMMENT ON COLUMN change_points.run IS 'The first run at the new level; for a drift, the run at which it ends.';
-COMMENT ON COLUMN change_points.op_name IS 'The op; NULL for the whole step.';
-COMMENT ON COLUMN change_points.metric IS 'step_time, dump_step_time, op_time, peak_memory, allocated_memory, nonfinite_share or zero_share.';
-COMMENT ON COLUMN change_points.before IS 'The old level in unit: the median of its last five runs, or of as many as it had.';
-COMMENT ON COLUMN change_points.after IS 'The new level: the median of its first five runs, or of as many as it had.';
-COMMENT ON COLUMN change_points.unit IS 'us, bytes or share.';
-COMMENT ON COLUMN change_points.runs_after IS 'How many runs the new level, or the drift, has lasted, counted up to 5.';
-COMMENT ON COLUMN change_points.previous_run IS 'The run to compare it with: the last at the old level that compare can tell from it.';
-COMMENT ON COLUMN change_points.series IS 'The series.';
-COMMENT ON COLUMN change_points.started_at IS 'When the run started.';
-COMMENT ON COLUMN change_points.graph IS 'The op''s graph.';
-COMMENT ON COLUMN change_points.op_type IS 'The op''s type.';
-COMMENT ON COLUMN change_points.op_key IS 'Names the op in op_history.';
-COMMENT ON COLUMN change_points.run_id IS 'The run''s id.';
-COMMENT ON COLUMN change_points.kind IS 'step, from one run to the next, or drift, over the runs from previous_run to run.';
-COMMENT ON COLUMN change_points.previous_run_id IS 'The id of previous_run.';
+CALL _inherit_comments('change_points', 'level_change');
 
 
 CREATE OR REPLACE VIEW unconfirmed_changes AS
@@ -297,13 +282,9 @@ FROM _level_changes()
 WHERE kind NOT IN ('step', 'drift');
 
 COMMENT ON VIEW unconfirmed_changes IS 'One row for each place where a series may have changed level, though change_points has no row for it.';
-COMMENT ON COLUMN unconfirmed_changes.series IS 'The series.';
-COMMENT ON COLUMN unconfirmed_changes.metric IS 'As in change_points.';
-COMMENT ON COLUMN unconfirmed_changes.op_name IS 'The op; NULL for the whole step.';
+CALL _inherit_comments('unconfirmed_changes', 'level_change');
 COMMENT ON COLUMN unconfirmed_changes.kind IS 'slight: the level moved, but by too little for compare to confirm. not_judged: the runs have too few steps, or too much noise.';
 COMMENT ON COLUMN unconfirmed_changes.previous_run IS 'The first run of the stretch in doubt.';
 COMMENT ON COLUMN unconfirmed_changes.run IS 'Its last run.';
 COMMENT ON COLUMN unconfirmed_changes.before IS 'The level before, in unit; NULL if no move was seen.';
 COMMENT ON COLUMN unconfirmed_changes.after IS 'The level after.';
-COMMENT ON COLUMN unconfirmed_changes.unit IS 'us, bytes or share.';
-COMMENT ON COLUMN unconfirmed_changes.op_key IS 'Names the op in op_history.';

@@ -10,7 +10,8 @@ CREATE TYPE _thresholds AS (
     run_noise double precision
 );
 
--- Private objects of release 0.1 that now have other names or parameters.
+-- Private objects of release 0.1 that are gone, or now have other names or parameters.
 DROP FUNCTION IF EXISTS _require_thresholds, _compare_figure, _compare_ops, _check_step, _check_memory,
-    _compare_context, _compare_statistics, _figure, _compare_summaries, _bad_count, _fingerprints;
+    _compare_context, _compare_statistics, _figure, _compare_summaries, _bad_count, _fingerprints,
+    _check_figure, _earlier_runs, _is_health_known;
 DROP VIEW IF EXISTS _ops_of_idle_twins;
