@@ -1,9 +1,13 @@
 """The options that say what a change in time or memory must exceed to count."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
 from typing import Annotated, Any
 
 import typer
 
+from archive.analysis.compare.thresholds import Thresholds
 from archive.errors import UsageError
 from archive.parsing import parse_share
 
@@ -15,29 +19,33 @@ def _fraction(text: str) -> float:
         raise typer.BadParameter(str(error)) from None  # Typer adds the option's name.
 
 
-def _share(name: str, help: str) -> Any:
-    return typer.Option(name, metavar="SHARE", parser=_fraction, help=help)
+def _share(help: str) -> Any:
+    return Annotated[float | None, typer.Option(metavar="SHARE", parser=_fraction, help=help)]
 
 
-MinChange = Annotated[
-    float | None, _share("--min-change", "The least change in an op's time. Default: 17%.")
-]
-MinStepChange = Annotated[
-    float | None, _share("--min-step-change", "The least change in the step time. Default: 10%.")
-]
-MinMemoryChange = Annotated[
-    float | None, _share("--min-memory-change", "The least change in memory. Default: 10%.")
-]
-MinShare = Annotated[
-    float | None,
-    _share("--min-share", "The least part of the step that an op's change makes up. Default: 1%."),
-]
-MinSamples = Annotated[
-    int | None,
-    typer.Option(
-        "--min-samples",
-        metavar="N",
-        min=1,
-        help="The fewest steps a side, after warm-up, to judge a time by. Default: 4.",
-    ),
-]
+_SAMPLES_HELP = "The fewest steps a side, after warm-up, to judge a time by. Default: 4."
+_OPTIONS = {
+    "min_change": _share("The least change in an op's time. Default: 17%."),
+    "min_step_change": _share("The least change in the step time. Default: 10%."),
+    "min_memory_change": _share("The least change in memory. Default: 10%."),
+    "min_share": _share("The least part of the step that an op's change makes up. Default: 1%."),
+    "min_samples": Annotated[int | None, typer.Option(metavar="N", min=1, help=_SAMPLES_HELP)],
+}
+
+
+def with_threshold_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command these options in place of its parameter `thresholds`, which gathers them."""
+
+    @wraps(command)
+    def gather(**given: Any) -> None:
+        thresholds = Thresholds(**{name: given.pop(name) for name in _OPTIONS})
+        command(**given, thresholds=thresholds)
+
+    parameters = list(signature(command).parameters.values())
+    at = [each.name for each in parameters].index("thresholds")
+    parameters[at : at + 1] = [
+        parameters[at].replace(name=name, annotation=option, default=None)
+        for name, option in _OPTIONS.items()
+    ]
+    gather.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    return gather

@@ -6,10 +6,11 @@ import typer
 
 from archive import parsing
 from archive.analysis.check.result import Part
-from archive.analysis.compare.thresholds import Thresholds
-from archive.cli import check_output, options, output, threshold_options
+from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
+from archive.cli import check_output, options, output
 from archive.cli.commands import Section
 from archive.cli.output import Format
+from archive.cli.threshold_options import with_threshold_options
 from archive.errors import UsageError
 
 app = typer.Typer()
@@ -18,6 +19,7 @@ POSITION = 60
 
 
 @app.command()
+@with_threshold_options
 def check(
     run: options.RunArgument,
     baseline: Annotated[
@@ -43,11 +45,7 @@ def check(
             metavar="OP", help="An op that may get worse; * is any text. May be repeated."
         ),
     ] = None,
-    min_change: threshold_options.MinChange = None,
-    min_step_change: threshold_options.MinStepChange = None,
-    min_memory_change: threshold_options.MinMemoryChange = None,
-    min_share: threshold_options.MinShare = None,
-    min_samples: threshold_options.MinSamples = None,
+    thresholds: Thresholds = DEFAULTS,
     markdown: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Also write Markdown for a pull request; - for stdout."),
@@ -64,13 +62,6 @@ def check(
     is_markdown_printed = markdown == "-"
     if is_markdown_printed and format is not Format.TABLE:
         raise UsageError(f"--markdown - and --format {format} cannot both go to stdout.")
-    thresholds = Thresholds(
-        min_change=min_change,
-        min_step_change=min_step_change,
-        min_memory_change=min_memory_change,
-        min_share=min_share,
-        min_samples=min_samples,
-    )
     tags = parsing.parse_tags(baseline_tag)
     with options.open_archive() as archive:
         result = archive.check(

@@ -4,10 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from archive.analysis.compare.thresholds import Thresholds
-from archive.cli import comparison_output, options, output, threshold_options, timing_output
+from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
+from archive.cli import comparison_output, options, output, timing_output
 from archive.cli.commands import Section
 from archive.cli.output import Format
+from archive.cli.threshold_options import with_threshold_options
 from archive.errors import UsageError
 
 app = typer.Typer()
@@ -29,6 +30,7 @@ def _tolerance(kind: str, default: str) -> Any:
 
 
 @app.command()
+@with_threshold_options
 def compare(
     baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="The run to compare with.")],
     run: options.RunArgument,
@@ -46,11 +48,7 @@ def compare(
     ] = False,
     rtol: Annotated[float | None, _tolerance("relative", "1e-5")] = None,
     atol: Annotated[float | None, _tolerance("absolute", "1e-8")] = None,
-    min_change: threshold_options.MinChange = None,
-    min_step_change: threshold_options.MinStepChange = None,
-    min_memory_change: threshold_options.MinMemoryChange = None,
-    min_share: threshold_options.MinShare = None,
-    min_samples: threshold_options.MinSamples = None,
+    thresholds: Thresholds = DEFAULTS,
     limit: options.LimitOption = None,
     format: options.FormatOption = Format.TABLE,
 ) -> None:
@@ -65,13 +63,6 @@ def compare(
     lists = [name for name, is_chosen in (("matches", matches), ("figures", figures)) if is_chosen]
     if lists and (others := lists[1:] + parts):
         raise UsageError(f"--{lists[0]} cannot be combined with --{others[0]}.")
-    thresholds = Thresholds(
-        min_change=min_change,
-        min_step_change=min_step_change,
-        min_memory_change=min_memory_change,
-        min_share=min_share,
-        min_samples=min_samples,
-    )
     is_narrow = matches or len(parts) == 1
     rows = options.row_limit(limit, format, table_default=_PART_ROWS if is_narrow else _REPORT_ROWS)
     with options.open_archive() as archive:
