@@ -15,11 +15,9 @@ from archive.administration import (
 from archive.analysis.catching_up import catch_up
 from archive.analysis.check.queries import check_run
 from archive.analysis.check.result import CheckResult
-from archive.analysis.compare.calls import pair_rows
 from archive.analysis.compare.comparison import Comparison, SourceDiff, TimeComparison
-from archive.analysis.compare.queries import compare_parts, compare_source, compare_tensors
+from archive.analysis.compare.queries import compare_parts, compare_source, compare_time, pair_rows
 from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
-from archive.analysis.compare.timing import compare_runs, compare_time, compare_timings
 from archive.analysis.faults.diagnosis import Diagnosis
 from archive.analysis.faults.queries import (
     diagnose,
@@ -393,21 +391,19 @@ class Archive:
 
         `limit` caps the rows of each part, and changes no count or conclusion.
         """
-        return compare_parts(
-            self._db, baseline, run, parts, rtol=rtol, atol=atol, thresholds=thresholds, limit=limit
-        )
+        return compare_parts(self._db, baseline, run, parts, rtol, atol, thresholds, limit)
 
     def align_ops(
         self, baseline: RunRef, run: RunRef, *, limit: int | None = None, offset: int = 0
     ) -> Rows:
         """Each op of either run, with its counterpart and how that was found."""
-        return pair_rows(self._db, "align_ops", baseline, run, limit=limit, offset=offset)
+        return pair_rows(self._db, "align_ops", baseline, run, limit, offset)
 
     def compare_ops(
         self, baseline: RunRef, run: RunRef, *, limit: int | None = None, offset: int = 0
     ) -> Rows:
         """The ops that were added or removed, or changed in dtype, shape or device."""
-        return pair_rows(self._db, "compare_ops", baseline, run, limit=limit, offset=offset)
+        return pair_rows(self._db, "compare_ops", baseline, run, limit, offset)
 
     def compare_context(self, baseline: RunRef, run: RunRef) -> Rows:
         """What differs in version, debug mode, tags, devices and source files."""
@@ -427,13 +423,15 @@ class Archive:
         limit: int | None = None,
     ) -> Rows:
         """The outputs that differ, the first divergence first. `notices` say what was compared."""
-        return compare_tensors(self._db, baseline, run, rtol, atol, limit)
+        tensors = self.compare(baseline, run, "tensors", rtol=rtol, atol=atol, limit=limit).tensors
+        assert tensors is not None
+        return tensors.rows.with_notices(*tensors.notes)
 
     def compare_runs(
         self, baseline: RunRef, run: RunRef, thresholds: Thresholds = DEFAULTS
     ) -> Rows:
         """Step time, its parts, any run-wide shift, memory and faults, each with a verdict."""
-        return compare_runs(self._db, baseline, run, thresholds)
+        return pair_rows(self._db, "compare_runs", baseline, run, **thresholds.for_whole_step())
 
     def compare_timings(
         self,
@@ -445,7 +443,8 @@ class Archive:
         offset: int = 0,
     ) -> Rows:
         """Each op on each device: the slower ones first, by time gained."""
-        return compare_timings(self._db, baseline, run, thresholds, limit, offset)
+        given = thresholds.for_ops()
+        return pair_rows(self._db, "compare_timings", baseline, run, limit, offset, **given)
 
     def compare_time(
         self,
@@ -475,9 +474,7 @@ class Archive:
         them count. `metrics` are time, memory, nonfinite and zeros, or those of change_points.
         `until` leaves out the runs that started after that one.
         """
-        return series_history(
-            self._db, op, tags=tags, series=series, run=run, metrics=metrics, last=last, until=until
-        )
+        return series_history(self._db, op, tags or {}, series, run, metrics, last, until)
 
     def check(
         self,
@@ -496,16 +493,7 @@ class Archive:
         Unasked, it judges the parts that it can. Each of `parts` (health, step, ops, memory) must
         be judged for a pass. `accept` has names of ops, with `*` for any text, that may get worse.
         """
-        return check_run(
-            self._db,
-            run,
-            baseline,
-            baseline_tags=baseline_tags,
-            last=last,
-            parts=parts,
-            accept=accept,
-            thresholds=thresholds,
-        )
+        return check_run(self._db, run, baseline, baseline_tags, last, parts, accept, thresholds)
 
     # The user's own SQL
 

@@ -1,11 +1,12 @@
 """Runs the gate. 66_check_run.sql decides."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 
 from psycopg.types.json import Jsonb
 
 from archive.analysis.check.result import CheckResult, Verdict
-from archive.analysis.compare.calls import select_from
+from archive.analysis.compare.queries import select_from
 from archive.analysis.compare.thresholds import Thresholds
 from archive.analysis.runs.references import RunRef, resolve
 from archive.db.client import Client
@@ -16,7 +17,6 @@ def check_run(
     db: Client,
     run: RunRef,
     baseline: RunRef | None,
-    *,
     baseline_tags: Mapping[str, str] | None,
     last: int | None,
     parts: Iterable[str] | None,
@@ -29,16 +29,15 @@ def check_run(
     with db.snapshot():
         name = resolve(db, run).name
         tags = {key: str(value) for key, value in (baseline_tags or {}).items()}
-        given = {
+        arguments = {
             "run": name,
             "baseline": None if baseline is None else resolve(db, baseline).name,
             "baseline_tags": Jsonb(tags),
             "last": last,
             "parts": None if parts is None else _names(parts),
             "accepted_ops": _names(accept),
-            **thresholds.given(),
+            **asdict(thresholds),
         }
-        arguments = {key: value for key, value in given.items() if value is not None}
         findings = db.query(select_from("check_run", arguments), arguments)
     first = findings[0]
     return CheckResult(name, tuple(first["baselines"]), Verdict(first["verdict"]), findings)

@@ -1,6 +1,5 @@
 """The report that comparing two runs gives."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
@@ -69,18 +68,6 @@ class OpChanges:
     removed: int
     changed: int
     changes: Rows
-
-
-@dataclass(frozen=True)
-class Coverage:
-    """What a comparison of tensors looked at. `evidence` counts the outputs by their evidence."""
-
-    outputs: int
-    differing_outputs: int
-    pairs: int
-    first_step: int | None
-    last_step: int | None
-    evidence: Mapping[str, int]
 
 
 @dataclass(frozen=True)

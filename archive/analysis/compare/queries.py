@@ -1,29 +1,31 @@
-"""What differs between two runs."""
+"""Asks the SQL functions what differs between two runs. 52_slowdown_verdict.sql judges time."""
 
 import difflib
-from collections.abc import Iterable
-from dataclasses import fields
+from collections.abc import Iterable, Mapping
 
-from archive.analysis.compare import report
-from archive.analysis.compare.calls import pair_rows, run_pair
+from psycopg import sql
+from psycopg.types.json import Jsonb
+
+from archive.analysis.compare import report, timing_report
 from archive.analysis.compare.comparison import (
+    MEMORY_CHANGES,
     Comparison,
     Conclusion,
-    Coverage,
     FileChange,
     OpChanges,
     Part,
     SourceDiff,
     TensorDifferences,
+    TimeComparison,
+    Verdict,
 )
-from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
-from archive.analysis.compare.timing import compare_time
+from archive.analysis.compare.thresholds import Thresholds
 from archive.analysis.runs.references import Run, RunRef, resolve
 from archive.db.client import Client, check_page
 from archive.db.rows import Rows
 from archive.errors import UsageError
 
-# The fields of a Coverage, beside each of the first differences or, if there is none, beside NULLs.
+# What was compared in all, beside each of the first differences or, if there is none, beside NULLs.
 _FIRST_DIFFERENCES = """
     WITH compared AS MATERIALIZED (
         SELECT * FROM compare_tensors(
@@ -34,16 +36,53 @@ _FIRST_DIFFERENCES = """
             sum(compared_tensors) AS pairs, min(first_step) AS first, max(last_step) AS last
         FROM compared GROUP BY evidence
     ), coverage AS (
-        SELECT coalesce(sum(outputs), 0)::bigint AS outputs,
-            coalesce(sum(differing), 0)::bigint AS differing,
-            coalesce(sum(pairs), 0)::bigint AS pairs, min(first), max(last),
-            coalesce(jsonb_object_agg(evidence, outputs), '{}') AS outputs_by_evidence
+        SELECT sum(outputs)::bigint AS outputs, coalesce(sum(differing), 0)::bigint AS differing,
+            coalesce(sum(pairs), 0)::bigint AS pairs, min(first) AS first, max(last) AS last,
+            jsonb_object_agg(evidence, outputs) AS outputs_by_evidence
         FROM by_evidence
     )
     SELECT * FROM coverage
     LEFT JOIN compared ON rank = 1 OR rank <= coalesce(%(limit)s, rank)
     ORDER BY rank
 """
+# The first ops and all that changed, each after the number of ops and whether any is unchanged.
+# Fetching all the rows of a large graph would take longer than judging them.
+_NOTABLE_TIMINGS = """
+    WITH ops AS MATERIALIZED ({})
+    SELECT (SELECT count(*) FROM ops), EXISTS (SELECT FROM ops WHERE verdict = 'unchanged'), *
+    FROM ops
+    WHERE rank = 1 OR rank <= coalesce(%(limit)s, rank) OR verdict IN ('slower', 'faster')
+        OR memory_verdict IN ('grown', 'shrunk')
+    ORDER BY rank
+"""
+_STEP_CAUSE = """
+    SELECT coalesce(_step_cause(array_agg(f), min(verdict) FILTER (WHERE metric = 'step_time')), '')
+    FROM jsonb_populate_recordset(NULL::run_comparison, %s) AS f
+"""
+
+
+def select_from(function: str, arguments: Mapping[str, object]) -> sql.Composed:
+    """A call with named arguments. Those that are None are left to their defaults."""
+    named = sql.SQL(", ").join(
+        sql.SQL("{} => {}").format(sql.Identifier(name), sql.Placeholder(name))
+        for name, value in arguments.items()
+        if value is not None
+    )
+    return sql.SQL("SELECT * FROM {}({})").format(sql.Identifier(function), named)
+
+
+def pair_rows(
+    db: Client,
+    function: str,
+    baseline: RunRef,
+    run: RunRef,
+    limit: int | None = None,
+    offset: int = 0,
+    **others: object,
+) -> Rows:
+    """The rows that a function such as compare_ops gives for two runs."""
+    arguments = _run_pair(db, baseline, run) | others
+    return db.query(select_from(function, arguments), arguments, limit, offset)
 
 
 def compare_parts(
@@ -51,14 +90,15 @@ def compare_parts(
     baseline: RunRef,
     run: RunRef,
     parts: Iterable[str] | str | None,
-    *,
     rtol: float | None,
     atol: float | None,
-    thresholds: Thresholds = DEFAULTS,
+    thresholds: Thresholds,
     limit: int | None,
 ) -> Comparison:
     """Compares the chosen parts of two runs, in one snapshot."""
-    wanted = _parts(parts)
+    wanted = [parts] if isinstance(parts, str) else list(parts or Part)
+    if unknown := [name for name in wanted if name not in tuple(Part)]:
+        raise UsageError(f"There is no part {unknown[0]!r}: choose from {', '.join(Part)}.")
     check_page(limit, 0)
     found: list[Conclusion] = []
     tensors = time = ops = source = context = None
@@ -73,11 +113,12 @@ def compare_parts(
         if Part.OPS in wanted:
             ops = _op_changes(db, old, new, limit)
             found.append(report.on_ops(ops))
-        if wanted & {Part.SOURCE, Part.CONTEXT}:
+        if Part.SOURCE in wanted or Part.CONTEXT in wanted:
             changes = pair_rows(db, "compare_context", old, new)
         if Part.SOURCE in wanted:
             source = compare_source(db, old, new)
-            is_recorded = _has_source(db, old) and _has_source(db, new)
+            has_source = "SELECT count(text_digest) > 0 FROM _user_files WHERE run_id = %s"
+            is_recorded = all(db.value(has_source, [each.run_id]) for each in (old, new))
             found.append(report.on_source(changes, is_recorded=is_recorded))
         if Part.CONTEXT in wanted:
             context = changes
@@ -95,43 +136,53 @@ def compare_source(db: Client, baseline: RunRef, run: RunRef) -> tuple[SourceDif
     return tuple(_diff(*changed) for changed in files.tuples)
 
 
-def compare_tensors(
-    db: Client,
-    baseline: RunRef,
-    run: RunRef,
-    rtol: float | None,
-    atol: float | None,
-    limit: int | None,
-) -> Rows:
-    """The part `tensors` as rows, with its notes as their notices."""
-    tensors = compare_parts(
-        db, baseline, run, Part.TENSORS, rtol=rtol, atol=atol, limit=limit
-    ).tensors
-    assert tensors is not None
-    return tensors.rows.with_notices(*tensors.notes)
+def compare_time(
+    db: Client, baseline: RunRef, run: RunRef, thresholds: Thresholds, limit: int | None
+) -> TimeComparison:
+    """The verdicts on the whole step and on the ops, with a conclusion."""
+    with db.snapshot():
+        figures = pair_rows(db, "compare_runs", baseline, run, **thresholds.for_whole_step())
+        cause = db.value(_STEP_CAUSE, [Jsonb(figures.to_jsonable())])
+        arguments = _run_pair(db, baseline, run) | thresholds.for_ops()
+        query = sql.SQL(_NOTABLE_TIMINGS).format(select_from("compare_timings", arguments))
+        found = db.query(query, {**arguments, "limit": limit})
+    total, is_any_unchanged = found.tuples[0][:2] if found else (0, False)
+    ops = Rows(found.columns[2:], (row[2:] for row in found.tuples))
+    verdicts = {*figures.column("verdict"), *ops.column("verdict"), *ops.column("memory_verdict")}
+    kept = ops.where(
+        lambda op: limit is None or op["rank"] <= limit or op["memory_verdict"] in MEMORY_CHANGES
+    )
+    return TimeComparison(
+        conclusion=timing_report.conclusion(figures, ops, cause, is_any_unchanged=is_any_unchanged),
+        is_finding=bool(verdicts & {Verdict.SLOWER, Verdict.GROWN}),
+        figures=figures,
+        ops=Rows(ops.columns, kept.tuples, hidden=total - len(kept)),
+    )
+
+
+def _run_pair(db: Client, baseline: RunRef, run: RunRef) -> dict[str, object]:
+    return {"baseline": resolve(db, baseline).name, "run": resolve(db, run).name}
 
 
 def _tensor_differences(
     db: Client, baseline: Run, run: Run, rtol: float | None, atol: float | None, limit: int | None
 ) -> tuple[TensorDifferences, Conclusion]:
-    arguments = run_pair(db, baseline, run) | {"rtol": rtol, "atol": atol, "limit": limit}
+    arguments = _run_pair(db, baseline, run) | {"rtol": rtol, "atol": atol, "limit": limit}
     found = db.query(_FIRST_DIFFERENCES, arguments)
-    width = len(fields(Coverage))
-    coverage = Coverage(*found.tuples[0][:width])
-    rows = [row[width:] for row in found.tuples[: coverage.differing_outputs]]
-    differing = Rows(found.columns[width:], rows)
+    coverage, start = found[0], found.columns.index("rank")
+    rows = [row[start:] for row in found.tuples[: coverage["differing"]][:limit]]
+    shown = Rows(found.columns[start:], rows, hidden=coverage["differing"] - len(rows))
     ids = [baseline.run_id, run.run_id]
-    if coverage.outputs:
+    if coverage["outputs"]:
         totals = "SELECT tensors FROM run_totals WHERE run_id = %s"
         recorded = {each.name: db.value(totals, [each.run_id]) for each in (baseline, run)}
         notes = tuple(report.tensor_notes(coverage, recorded))
     else:
         notes = (report.nothing_compared(db.value("SELECT _why_nothing_compared(%s, %s)", ids)),)
-    shown = _first(differing, limit, coverage.differing_outputs)
-    tensors = TensorDifferences(coverage.pairs, shown, notes)
-    if not differing:
+    tensors = TensorDifferences(coverage["pairs"], shown, notes)
+    if not coverage["differing"]:
         return tensors, report.on_agreement(tensors, coverage)
-    first, added = differing[0], None
+    first, added = found[0], None
     is_unexplained = first["evidence"] != "values" or first["inputs_agree"] is False
     if is_unexplained and first["kind"] == "graph":
         added = db.value("SELECT _added_op_upstream(%s, %s, %s)", [*ids, first["op_id"]])
@@ -142,31 +193,14 @@ def _op_changes(db: Client, baseline: Run, run: Run, limit: int | None) -> OpCha
     changes = pair_rows(db, "compare_ops", baseline, run)
     kinds = changes.column("change")
     changed = {row["op_id"] for row in changes if row["change"] not in ("added", "removed")}
-    ids = [baseline.run_id, run.run_id]
+    kept = changes.tuples[:limit]
     return OpChanges(
-        matched=db.value("SELECT count(*) FROM _align_ops(%s, %s)", ids),
+        matched=db.value("SELECT count(*) FROM _align_ops(%s, %s)", [baseline.run_id, run.run_id]),
         added=kinds.count("added"),
         removed=kinds.count("removed"),
         changed=len(changed),
-        changes=_first(changes, limit, len(changes)),
+        changes=Rows(changes.columns, kept, hidden=len(changes) - len(kept)),
     )
-
-
-def _has_source(db: Client, run: Run) -> bool:
-    query = "SELECT count(text_digest) > 0 FROM _user_files WHERE run_id = %s"
-    return bool(db.value(query, [run.run_id]))
-
-
-def _parts(names: Iterable[str] | str | None) -> set[Part]:
-    chosen = [names] if isinstance(names, str) else list(names or Part)
-    if unknown := [name for name in chosen if name not in tuple(Part)]:
-        raise UsageError(f"There is no part {unknown[0]!r}: choose from {', '.join(Part)}.")
-    return set(map(Part, chosen))
-
-
-def _first(rows: Rows, limit: int | None, total: int) -> Rows:
-    kept = rows.tuples[:limit]
-    return Rows(rows.columns, kept, hidden=total - len(kept))
 
 
 def _diff(

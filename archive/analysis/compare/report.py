@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from archive.analysis.compare.comparison import (
     Conclusion,
-    Coverage,
     OpChanges,
     Part,
     SourceDiff,
@@ -54,12 +53,12 @@ def on_ops(ops: OpChanges) -> Conclusion:
     return Conclusion(Part.OPS, f"{plural(ops.matched, 'op')} matched; {rest}.", bool(changes))
 
 
-def on_agreement(tensors: TensorDifferences, coverage: Coverage) -> Conclusion:
+def on_agreement(tensors: TensorDifferences, coverage: Row) -> Conclusion:
     """The conclusion when none of the compared outputs differs."""
     pairs = plural(tensors.compared, "pair")
     if not tensors.compared:
         text = tensors.notes[0]
-    elif set(coverage.evidence) == {"values"}:
+    elif set(coverage["outputs_by_evidence"]) == {"values"}:
         text = f"All {pairs} of tensors that could be compared agree in value."
     else:
         text = f"No difference shows in {pairs} of tensors, which does not prove equal values."
@@ -70,24 +69,21 @@ def on_divergence(first: Row, added_upstream: str | None) -> Conclusion:
     """The conclusion from the first differing output, and any new op that it depends on."""
     step = "" if first["step"] is None else f" at step {first['step']}"
     text = f"The first to differ is {output_name(first)}{step}: {first['difference']}."
-    if added_upstream is None:
-        return Conclusion(Part.TENSORS, f"{text} {_on_inputs(first)}", True)
-    cause = f"It depends on {added_upstream}, an op that the baseline lacks."
-    return Conclusion(Part.TENSORS, f"{text} {cause}", True)
+    return Conclusion(Part.TENSORS, f"{text} {_cause(first, added_upstream)}", True)
 
 
 def nothing_compared(reason: str) -> str:
     return f"Nothing was compared: {reason}."
 
 
-def tensor_notes(coverage: Coverage, recorded: Mapping[str, int]) -> Iterator[str]:
+def tensor_notes(coverage: Row, recorded: Mapping[str, int]) -> Iterator[str]:
     """Says what was compared, and by what. `recorded` counts each run's tensors, by its name."""
-    compared, evidence = coverage.pairs, coverage.evidence
-    first, last = coverage.first_step, coverage.last_step
+    compared, evidence = coverage["pairs"], coverage["outputs_by_evidence"]
+    first, last = coverage["first"], coverage["last"]
     steps = "" if first is None or last is None else f", in {describe_steps(first, last)}"
     yield (
         f"Compared {plural(compared, 'pair')} of tensors"
-        f" from {plural(coverage.outputs, 'output')}{steps}."
+        f" from {plural(coverage['outputs'], 'output')}{steps}."
     )
     if left := [f"{n - compared:,} of {name}" for name, n in recorded.items() if n > compared]:
         yield (
@@ -141,7 +137,9 @@ def diff_lines(diffs: Sequence[SourceDiff]) -> list[str]:
     ]
 
 
-def _on_inputs(first: Row) -> str:
+def _cause(first: Row, added_upstream: str | None) -> str:
+    if added_upstream is not None:
+        return f"It depends on {added_upstream}, an op that the baseline lacks."
     if first["op_type"] == "Const":
         return "It is a constant."
     if first["inputs_agree"] is None:

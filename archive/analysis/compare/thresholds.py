@@ -1,6 +1,7 @@
 """What a change in time or memory must exceed to count. 50_thresholds.sql has the defaults."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from archive.errors import UsageError
 
@@ -18,21 +19,17 @@ class Thresholds:
     run_noise: float | None = None
 
     def __post_init__(self) -> None:
-        for name, value in self.given().items():
-            if not 0 <= value < 1e9:
+        for name, value in asdict(self).items():
+            if value is not None and not 0 <= value < 1e9:
                 raise UsageError(f"{name} must be a finite number and not negative, not {value}.")
 
-    def given(self) -> dict[str, float]:
-        """Those that are set, as arguments of check_run."""
-        return {name: value for name, value in asdict(self).items() if value is not None}
+    def for_whole_step(self) -> dict[str, Any]:
+        """The arguments of compare_runs."""
+        return asdict(self) | {"min_change": None}
 
-    def for_whole_step(self) -> dict[str, float]:
-        """Those that compare_runs takes."""
-        return replace(self, min_change=None).given()
-
-    def for_ops(self) -> dict[str, float]:
-        """Those that compare_timings takes."""
-        return replace(self, min_step_change=None, run_noise=None).given()
+    def for_ops(self) -> dict[str, Any]:
+        """The arguments of compare_timings."""
+        return asdict(self) | {"min_step_change": None, "run_noise": None}
 
 
 DEFAULTS = Thresholds()

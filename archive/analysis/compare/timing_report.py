@@ -8,7 +8,6 @@ from archive.analysis.compare.report import listed
 from archive.db.rows import Row, Rows
 from archive.text.figures import METRIC_LABELS
 
-_PARTS = {"host_time": "CPU work", "kernel_time": "GPU kernels", "copy_time": "copies"}
 _MEMORY = ("peak_memory", "allocated_memory")
 _OPS_NAMED = 3
 # With no op to name, these many of the largest movers show that the ops were looked at.
@@ -19,12 +18,12 @@ _STRIKING_CHANGE = 0.1
 MEDIANS = "Figures are medians of steps without warm-up"
 
 
-def conclusion(figures: Rows, ops: Rows, *, is_any_op_unchanged: bool) -> str:
+def conclusion(figures: Rows, ops: Rows, cause: str, *, is_any_unchanged: bool) -> str:
     """Sums up the rows of compare_runs, and those of compare_timings that show a change."""
     by_metric = {row["metric"]: row for row in figures}
     sentences = [
-        _on_whole_step(by_metric, has_ops=bool(ops)),
-        *_on_ops(figures, ops, is_any_unchanged=is_any_op_unchanged),
+        _on_whole_step(by_metric, cause, has_ops=bool(ops)),
+        *_on_ops(figures, ops, is_any_unchanged=is_any_unchanged),
         *_on_memory(by_metric, ops),
     ]
     return " ".join(sentences)
@@ -75,7 +74,7 @@ def _run_wide_shift(figures: Rows) -> Row | None:
     return next((row for row in shifts if row["verdict"] in TIME_CHANGES), None)
 
 
-def _on_whole_step(figures: Mapping[str, Row], *, has_ops: bool) -> str:
+def _on_whole_step(figures: Mapping[str, Row], cause: str, *, has_ops: bool) -> str:
     profiled, dumped = figures.get("step_time"), figures.get("dump_step_time")
     if dumped and dumped["verdict"] != Verdict.UNKNOWN and not has_ops:
         return _on_step("Under the debugger, whose times are noisy, the step", dumped, "")
@@ -84,7 +83,7 @@ def _on_whole_step(figures: Mapping[str, Row], *, has_ops: bool) -> str:
             "Times cannot be compared: one run was profiled and the other ran under the debugger."
         )
     if step := profiled or dumped:
-        return _on_step("The step", step, _cause(figures, step["verdict"]))
+        return _on_step("The step", step, cause)
     return "Neither run has timings; `tfarchive record --mode profile` captures them."
 
 
@@ -112,16 +111,6 @@ def _on_step(subject: str, step: Row, cause: str) -> str:
     if step["verdict"] == Verdict.UNCHANGED:
         return f"{subject} time is unchanged."
     return f"{subject} time cannot be judged. {step['note']}"
-
-
-def _cause(figures: Mapping[str, Row], verdict: str) -> str:
-    """Names the parts of the step that changed with it. Only a traced GPU makes several parts."""
-    parts = [figures[metric] for metric in _PARTS if metric in figures]
-    moved = [part for part in parts if part["verdict"] == verdict]
-    if len(parts) < 2 or not moved or verdict not in TIME_CHANGES:
-        return ""
-    moved.sort(key=lambda part: -abs(part["run_value"] - part["baseline_value"]))
-    return f", through {' and '.join(_PARTS[part['metric']] for part in moved)}"
 
 
 def _on_memory(figures: Mapping[str, Row], ops: Rows) -> Iterator[str]:
