@@ -1,11 +1,21 @@
 """Prints a comparison of two runs: the conclusions, then the evidence for each."""
 
+from functools import partial
+
 from archive import text
-from archive.analysis.compare import report
-from archive.analysis.compare.comparison import Comparison, Part, TensorDifferences
-from archive.cli import output, timing_output
+from archive.analysis.compare import report, timing_report
+from archive.analysis.compare.comparison import (
+    MEMORY_CHANGES,
+    Comparison,
+    Part,
+    TensorDifferences,
+    TimeComparison,
+    Verdict,
+)
+from archive.cli import output
 from archive.cli.output import Column
 from archive.db.rows import Row, Rows
+from archive.text.figures import METRIC_LABELS, change, quantity
 from archive.text.lines import Line
 
 ALIGNMENT_COLUMNS = (
@@ -14,6 +24,12 @@ ALIGNMENT_COLUMNS = (
     Column("type", "op_type", minor=True),
     Column("graph", lambda row: row["graph"] or row["baseline_graph"], minor=True),
     Column("matched by", "matched_by"),
+)
+_GRAPH = Column("graph", minor=True)
+_DEVICE = Column("device", render=text.short_device)
+_STEPS_AND_VERDICT = (
+    Column("steps", timing_report.steps, minor=True),
+    Column("verdict", render=text.words),
 )
 _CONTEXT_COLUMNS = (
     "aspect",
@@ -33,7 +49,7 @@ def print_comparison(found: Comparison, *, diff_limit: int | None) -> None:
                 _print_tensors(found.tensors)
             case Part.TIME if found.time and found.time.figures:
                 _heading("Time and memory")
-                timing_output.print_time(found.time)
+                _print_time(found.time)
             case Part.OPS if found.ops and found.ops.matched and found.ops.changes:
                 _heading("Ops")
                 changes = found.ops.changes
@@ -65,7 +81,7 @@ def _print_tensors(tensors: TensorDifferences) -> None:
             Column("step", optional=True),
             Column("output", report.output_name),
             Column("in baseline", report.former_name, optional=True, minor=True),
-            *_graph_if_varied(rows),
+            *_if_varied(rows, _GRAPH),
             Column("inputs", report.inputs),
             Column("difference"),
             Column("line", _place, optional=True, minor=True),
@@ -82,7 +98,7 @@ def _op_columns(rows: Rows) -> list[Column]:
         Column("op", report.output_name),
         Column("in baseline", report.former_name, optional=True, minor=True),
         Column("type", "op_type", minor=True),
-        *_graph_if_varied(rows),
+        *_if_varied(rows, _GRAPH),
         Column("was", "baseline_value", optional=True),
         Column("is", "run_value", optional=True),
         Column("line", _place, optional=True, minor=True),
@@ -98,9 +114,76 @@ def _print_diff(lines: list[str], limit: int | None) -> None:
         )
 
 
-def _graph_if_varied(rows: Rows) -> list[Column]:
-    return [Column("graph", minor=True)] if len(set(rows.column("graph"))) > 1 else []
+def _if_varied(rows: Rows, *columns: Column) -> list[Column]:
+    return [column for column in columns if len(set(column.values(rows))) > 1]
 
 
 def _place(row: Row) -> str | None:
     return text.code_place(row["file"], row["line"]) if row["file"] else None
+
+
+def _print_time(comparison: TimeComparison) -> None:
+    """Prints the step and its parts, then the ops by time gained, then memory."""
+    figures, ops = comparison.figures, comparison.ops
+    times = figures.where(lambda row: row["unit"] in ("us", "factor"))
+    memory = figures.where(lambda row: row["unit"] == "bytes")
+    notable = timing_report.notable_ops(figures, ops)
+    resized = ops.where(lambda row: row["memory_verdict"] in MEMORY_CHANGES)
+    hidden = len(ops) + ops.hidden - len(notable)
+    rest = [f"{text.plural(hidden, 'more op')} not shown."] if hidden else []
+    tables = [
+        (times, figure_columns("time"), list(timing_report.notes(times))),
+        (notable, _time_columns(notable), rest),
+        (memory, figure_columns("memory"), list(timing_report.notes(memory))),
+        (resized, _memory_columns(resized), []),
+    ]
+    for index, (rows, columns, notes) in enumerate(table for table in tables if table[0]):
+        if index:
+            output.say()
+        output.print_rows(rows, columns=columns)
+        for note in notes:
+            output.paragraph(note)
+    if any(verdict != Verdict.UNKNOWN for verdict in times.column("verdict")):
+        output.say()
+        output.say(f"{timing_report.MEDIANS}; +- spans their middle half.")
+    if explanation := timing_report.why_unchanged([*times, *notable, *memory]):
+        output.paragraph(explanation)
+
+
+def _sides(median: str, suffix: str = "") -> list[Column]:
+    """The baseline's median and the run's, each with the spread of its steps."""
+
+    def with_spread(side: str, row: Row) -> str:
+        value = row[f"{side}_{median}"]
+        p25, p75 = row[f"{side}_p25{suffix}"], row[f"{side}_p75{suffix}"]
+        spread = (p75 - p25) / 2 / value if value and p25 is not None and p75 is not None else 0
+        return quantity(value, row.get("unit", "us")) + (
+            f" +-{spread:.0%}" if spread >= 0.005 else ""
+        )
+
+    return [Column(side, partial(with_spread, side)) for side in ("baseline", "run")]
+
+
+def figure_columns(heading: str) -> list[Column]:
+    metric = Column(heading, "metric", METRIC_LABELS.__getitem__)
+    return [metric, *_sides("value"), Column("change", render=change), *_STEPS_AND_VERDICT]
+
+
+def _time_columns(ops: Rows) -> list[Column]:
+    return [
+        Column("op", "op_name"),
+        *_if_varied(ops, _GRAPH, _DEVICE),
+        *_sides("us", "_us"),
+        Column("gained", "gained_us", text.duration),
+        *_STEPS_AND_VERDICT,
+    ]
+
+
+def _memory_columns(ops: Rows) -> list[Column]:
+    return [
+        Column("op", "op_name"),
+        *_if_varied(ops, _GRAPH, _DEVICE),
+        Column("baseline", "baseline_bytes", text.size),
+        Column("run", "run_bytes", text.size),
+        Column("allocation", "memory_verdict"),
+    ]

@@ -15,7 +15,7 @@ _SERIES_SHOWN = 10
 
 
 def print_history(report: HistoryReport) -> None:
-    every = [Series.of(report, name) for name in dict.fromkeys(t.series for t in report.trends)]
+    every = [Series(report, name) for name in dict.fromkeys(t.series for t in report.trends)]
     # A run that is alone in its series has no history, and is shown only where nothing has.
     shown = ([series for series in every if len(series.runs) > 1] or every)[:_SERIES_SHOWN]
     for index, series in enumerate(shown):

@@ -41,13 +41,11 @@ DECLARE
     step check_finding;
     cause text;
 BEGIN
-    IF (_pooled(ARRAY[id], figure)).runs = 0 THEN
-        RETURN QUERY SELECT * FROM _finding('step', 'not_judged', 'The run has no step times.');
-        RETURN;
-    ELSIF figure = 'dump_step_time' AND NOT is_asked_for THEN
-        RETURN QUERY SELECT * FROM _finding(
-            'step', 'not_judged', 'Step times from dumps are noisy, and count only when the part is asked for.'
-        );
+    IF (_pooled(ARRAY[id], figure)).runs = 0 OR figure = 'dump_step_time' AND NOT is_asked_for THEN
+        RETURN QUERY SELECT * FROM _finding('step', 'not_judged', CASE figure
+            WHEN 'step_time' THEN 'The run has no step times.'
+            ELSE 'Step times from dumps are noisy, and count only when the part is asked for.'
+        END);
         RETURN;
     END IF;
 

@@ -181,21 +181,17 @@ DECLARE
     ones integer[];
     others integer[];
 BEGIN
-    FOR round IN 1..9 LOOP
-        method := (ARRAY[
-            'code', 'upstream', 'upstream', 'code', 'downstream', 'shape', 'shape', 'upstream', 'neighbours'
-        ])[round];
-        signatures := CASE round
-            WHEN 1 THEN b.by_code || r.by_code
-            WHEN 2 THEN b.by_counted_ancestry || r.by_counted_ancestry
-            WHEN 3 THEN b.by_sized_ancestry || r.by_sized_ancestry
-            WHEN 4 THEN b.by_detail || r.by_detail
-            WHEN 5 THEN b.by_sized_descendants || r.by_sized_descendants
-            WHEN 6 THEN b.by_width || r.by_width
-            WHEN 7 THEN b.by_size || r.by_size
-            WHEN 8 THEN b.by_ancestry || r.by_ancestry
-            WHEN 9 THEN b.by_neighbourhood || r.by_neighbourhood
-        END;
+    FOR method, signatures IN VALUES
+        ('code', b.by_code || r.by_code),
+        ('upstream', b.by_counted_ancestry || r.by_counted_ancestry),
+        ('upstream', b.by_sized_ancestry || r.by_sized_ancestry),
+        ('code', b.by_detail || r.by_detail),
+        ('downstream', b.by_sized_descendants || r.by_sized_descendants),
+        ('shape', b.by_width || r.by_width),
+        ('shape', b.by_size || r.by_size),
+        ('upstream', b.by_ancestry || r.by_ancestry),
+        ('neighbours', b.by_neighbourhood || r.by_neighbourhood)
+    LOOP
         SELECT array_agg(one), array_agg(other) INTO ones, others
         FROM _pairs_by_signature(coalesce(backbone, unmatched), signatures, split);
         FOR i IN 1..coalesce(cardinality(ones), 0) LOOP

@@ -1,10 +1,8 @@
 """Puts a series' changes and doubts into words, for the command and the page alike."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
-from typing import Self
 
 from archive import text
 from archive.analysis.history.trends import (
@@ -23,25 +21,17 @@ _CHANGES_SHOWN = 8
 _RUNS_SHOWN = 5
 
 
-@dataclass(frozen=True)
 class Series:
     """One series' part of a HistoryReport. `changes` are those of its trends, then of its ops."""
 
-    name: str
-    trends: Sequence[Trend]
-    changes: Sequence[Change]
-
-    @classmethod
-    def of(cls, report: HistoryReport, name: str) -> Self:
-        trends = [trend for trend in report.trends if trend.series == name]
-        changes = [change for trend in trends for change in trend.changes]
-        return cls(name, trends, changes + [c for c in report.op_changes if c.series == name])
-
-    @property
-    def runs(self) -> list[str]:
-        """The runs of the longest trend, oldest first, and then any others."""
-        longest_first = sorted(self.trends, key=lambda trend: -len(trend.points))
-        return list(dict.fromkeys(point.run for trend in longest_first for point in trend.points))
+    def __init__(self, report: HistoryReport, name: str) -> None:
+        self.name = name
+        self.trends = [trend for trend in report.trends if trend.series == name]
+        self.changes = [change for trend in self.trends for change in trend.changes]
+        self.changes += [change for change in report.op_changes if change.series == name]
+        # The runs of the longest trend, oldest first, and then any others.
+        by_length = sorted((trend.points for trend in self.trends), key=len, reverse=True)
+        self.runs = list(dict.fromkeys(point.run for points in by_length for point in points))
 
     @property
     def is_level(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
-from archive.cli import comparison_output, options, output, timing_output
+from archive.cli import comparison_output, options, output
 from archive.cli.commands import Section
 from archive.cli.output import Format
 from archive.cli.threshold_options import with_threshold_options
@@ -73,7 +73,7 @@ def compare(
             return
         if figures:
             found = archive.compare_runs(baseline, run, thresholds)
-            output.print_rows(found, format, timing_output.figure_columns("figure"))
+            output.print_rows(found, format, comparison_output.figure_columns("figure"))
             return
         report = archive.compare(
             baseline, run, parts, rtol=rtol, atol=atol, thresholds=thresholds, limit=rows

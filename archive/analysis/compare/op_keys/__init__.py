@@ -9,32 +9,20 @@ from archive.db.database import Connection
 from archive.db.tables.ops import graph_signatures, ops
 
 # A digest of all that read_graphs reads. Tables that only grow are merely counted.
-_BASIS = """
-    SELECT md5(concat_ws(' ',
-        %(version)s::integer,
-        (
-            SELECT sum(hashtextextended((op_id, graph, op_type, stack_id, position)::text, 0))
-            FROM ops WHERE run_id = %(run)s
-        ),
-        (
-            SELECT sum(hashtextextended((op_id, position, input_op_id, input_slot)::text, 0))
-            FROM op_inputs WHERE run_id = %(run)s
-        ),
-        (
-            SELECT sum(hashtextextended((op_id, position, element_count)::text, 0))
-            FROM outputs WHERE run_id = %(run)s
-        ),
-        (
-            SELECT sum(hashtextextended((op_id, slot, shape)::text, 0))
-            FROM profiled_outputs WHERE run_id = %(run)s
-        ),
-        (SELECT count(*) FROM stacks WHERE run_id = %(run)s),
-        (SELECT count(*) FROM stack_frames WHERE run_id = %(run)s),
-        (SELECT count(*) FROM source_files WHERE run_id = %(run)s),
-        (SELECT count(*) FROM debugged_graphs WHERE run_id = %(run)s),
-        (SELECT count(wall_time) FROM file_sets WHERE run_id = %(run)s)
-    ))
-"""
+_HASH = "sum(hashtextextended(({})::text, 0))"
+_DIGESTS = {
+    "ops": _HASH.format("op_id, graph, op_type, stack_id, position"),
+    "op_inputs": _HASH.format("op_id, position, input_op_id, input_slot"),
+    "outputs": _HASH.format("op_id, position, element_count"),
+    "profiled_outputs": _HASH.format("op_id, slot, shape"),
+    **dict.fromkeys(["stacks", "stack_frames", "source_files", "debugged_graphs"], "count(*)"),
+    "file_sets": "count(wall_time)",
+}
+_BASIS = "SELECT md5(concat_ws(' ', %(version)s::integer, {}))".format(
+    ", ".join(
+        f"(SELECT {of} FROM {table} WHERE run_id = %(run)s)" for table, of in _DIGESTS.items()
+    )
+)
 
 
 def assign_op_keys(connection: Connection, run_id: int) -> None:
