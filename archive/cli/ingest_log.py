@@ -21,7 +21,7 @@ from archive.ingest.report import IngestReport, RunReport
 
 
 class IngestLog(Progress):
-    def __init__(self, *, as_json: bool) -> None:
+    def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
         self._said: set[Hashable] = set()
         self._not_found: list[str] = []
@@ -38,16 +38,13 @@ class IngestLog(Progress):
 
     def write(self, *events: Event) -> None:
         for event in events:
-            self._write(event)
-
-    def _write(self, event: Event) -> None:
-        time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        message = without_passwords(event.message)
-        if self._as_json:
-            line = {"time": time, "level": event.level, "event": event.name, "message": message}
-            print(json.dumps(line | dict(event.facts)), file=sys.stderr, flush=True)
-        else:
-            notice(text.inert(f"{time} {event.level.upper():<7} {event.name}: {message}"))
+            time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+            message = without_passwords(event.message)
+            if self._as_json:
+                line = {"time": time, "level": event.level, "event": event.name, "message": message}
+                print(json.dumps(line | dict(event.facts)), file=sys.stderr, flush=True)
+            else:
+                notice(text.inert(f"{time} {event.level.upper():<7} {event.name}: {message}"))
 
     def ingested(self, run: RunReport) -> None:
         self.write(messages.of_run(run))
@@ -84,8 +81,7 @@ class IngestLog(Progress):
         self.write(*messages.of_omissions(omissions))
 
     def summarised(self, report: IngestReport, database: str) -> None:
-        self.write(*messages.of_known_problems(report))
-        self.write(messages.of_totals(report, database))
+        self.write(*messages.of_known_problems(report), messages.of_totals(report, database))
 
     def polled(self, report: IngestReport, caveats: Rows, database: str) -> None:
         self.reported(report, caveats)

@@ -1,14 +1,20 @@
-"""How an ingest looks on the screen, while it runs and when it is done."""
+"""Runs an ingest for the command line, and shows it: with a summary, or as a log."""
 
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+import typer
+
 from archive import Archive, UnavailableError, text
-from archive.cli.output import notice, say
+from archive.cli.ingest_log import IngestLog
+from archive.cli.options import open_archive
+from archive.cli.output import Format, notice, print_rows, say
 from archive.db.rows import Rows
+from archive.errors import ExitCode, UsageError
 from archive.ingest import messages
+from archive.ingest.entry_points import IngestChoices
 from archive.ingest.messages import Event
 from archive.ingest.progress import Progress
 from archive.ingest.report import IngestReport, RunReport
@@ -41,7 +47,7 @@ class _ProgressBar(_Notices):
 
 
 @contextmanager
-def progress_on_terminal() -> Iterator[Progress]:
+def _progress_on_terminal() -> Iterator[Progress]:
     """Shows a progress bar if stderr is a terminal, and otherwise only retries."""
     if not sys.stderr.isatty():
         yield _Notices()
@@ -59,16 +65,69 @@ def progress_on_terminal() -> Iterator[Progress]:
         yield _ProgressBar(display)
 
 
-def run_rows(runs: Iterable[RunReport]) -> Rows:
-    """One row for each run, with the records that it gained."""
+def ingest_with_summary(paths: list[str], choices: IngestChoices, format: Format) -> None:
+    with open_archive() as archive:
+        with _progress_on_terminal() as progress:
+            report = archive.ingest(*paths, progress=progress, **choices)
+        if format is not Format.TABLE:
+            _print_runs(report.runs, format)
+        elif report.runs or report.problems:
+            for run in report.runs:
+                if run.has_changed or len(report.runs) == 1:
+                    say(f"{run.outcome:<9} {messages.of_run(run).message}")
+            say(messages.of_totals(report, archive.database.display).message)
+        caveats = _new_caveats(archive, report)
+    _notify(*map(messages.of_problem, report.problems[:_MOST_LISTED]))
+    if (unlisted := len(report.problems) - _MOST_LISTED) > 0:
+        notice(messages.of_unlisted_problems(unlisted))
+    _notify(*messages.of_known_problems(report), *messages.of_caveats(caveats))
+    _notify(*messages.of_omissions(report))
+    _conclude(report)
+
+
+def ingest_with_log(
+    paths: list[str], choices: IngestChoices, format: Format, as_json: bool
+) -> None:
+    with IngestLog(as_json) as log, open_archive() as archive:
+        report = archive.ingest(*paths, progress=log, **choices)
+        if format is not Format.TABLE:
+            _print_runs(report.runs, format)
+        log.reported(report, _new_caveats(archive, report))
+        log.summarised(report, archive.database.display)
+        _conclude(report)
+
+
+def watch(
+    paths: list[str], choices: IngestChoices, seconds: float, format: Format, as_json: bool
+) -> None:
+    if format is Format.CSV:
+        raise UsageError("--watch has no CSV; use --format jsonl or --log-format json.")
+    with IngestLog(as_json) as log, open_archive() as archive:
+        polls = archive.watch(*paths, interval=seconds, progress=log, **choices)
+        log.write(messages.of_watching(paths, seconds))
+        try:
+            for poll in polls:
+                if isinstance(poll, Exception):
+                    log.failed(poll)
+                    continue
+                if format is not Format.TABLE:
+                    _print_runs((run for run in poll.runs if run.has_changed), Format.JSONL)
+                    sys.stdout.flush()
+                log.polled(poll, _new_caveats(archive, poll), archive.database.display)
+        except KeyboardInterrupt:
+            log.write(messages.STOPPED)
+
+
+def _print_runs(runs: Iterable[RunReport], format: Format) -> None:
+    """Prints one row for each run, with the records that it gained."""
     tuples = [
         (run.run, run.outcome.value, *(run.added.get(name, 0) for name in NOUNS), run.run_id)
         for run in runs
     ]
-    return Rows(["run", "outcome", *NOUNS, "run_id"], tuples)
+    print_rows(Rows(["run", "outcome", *NOUNS, "run_id"], tuples), format)
 
 
-def new_caveats(archive: Archive, report: IngestReport) -> Rows:
+def _new_caveats(archive: Archive, report: IngestReport) -> Rows:
     """The caveats of the runs that changed. An outage now must not spoil a finished ingest."""
     if changed := [run.run_id for run in report.runs if run.has_changed]:
         # Closes the connection, which a watcher would otherwise leave idle for days.
@@ -77,25 +136,17 @@ def new_caveats(archive: Archive, report: IngestReport) -> Rows:
     return Rows([], [])
 
 
-def print_summary(report: IngestReport, database: str) -> None:
-    for run in report.runs:
-        if run.has_changed or len(report.runs) == 1:
-            event = messages.of_run(run)
-            say(f"{event.name:<9} {event.message}")
-    if report.runs or report.problems:
-        say(messages.of_totals(report, database).message)
-
-
-def print_findings(report: IngestReport, caveats: Rows) -> None:
-    """Problems, gaps and what was left alone. These are notices, so they go to stderr."""
-    _notify(map(messages.of_problem, report.problems[:_MOST_LISTED]))
-    if (unlisted := len(report.problems) - _MOST_LISTED) > 0:
-        notice(messages.of_unlisted_problems(unlisted))
-    _notify(messages.of_known_problems(report))
-    _notify(messages.of_caveats(caveats))
-    _notify(messages.of_omissions(report))
-
-
-def _notify(events: Iterable[Event]) -> None:
+def _notify(*events: Event) -> None:
     for event in events:
         notice(text.inert(f"{event.name}: {event.message}"))
+
+
+def _conclude(report: IngestReport) -> None:
+    if report.barren_paths:
+        error = UsageError(" ".join(report.not_found))
+        # New damage is reported this once, whereas a wrong path will still be wrong next time.
+        if report.problems:
+            error.exit_code = ExitCode.FINDING
+        raise error
+    if report.problems:
+        raise typer.Exit(ExitCode.FINDING)

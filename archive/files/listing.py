@@ -122,13 +122,13 @@ def walk(root: str) -> Iterator[Folder | Unlisted]:
 def _walk_objects(root: str) -> Iterator[Folder]:
     """Lists them flat, which costs a request for a thousand objects however deep they lie."""
     store, url = store_at(root), root.rstrip("/")
-    objects = store.objects_under(url)
+    objects = store.objects(url, at_any_depth=True)
     if not objects:
         raise UnlistableError(root, "there is no such bucket, or nothing under that prefix")
     only = None
     if [each.url for each in objects] == [url]:
         url, _, only = url.rpartition("/")
-        objects = store.objects_in(url)
+        objects = store.objects(url, at_any_depth=False)
     objects.sort(key=lambda each: each.url)
     filled = [each for each in objects if each.size]
     probes = tuple(dict.fromkeys([*filled[:: len(filled) // 3 + 1], *filled[-1:]]))

@@ -97,33 +97,12 @@ class ObjectStore(ABC):
         except Exception as error:
             raise unavailable(f"{scheme}://", error) from None
 
-    def objects_under(self, url: str) -> list[StoredObject]:
-        """Lists the objects at any depth, or the one at the URL. Empty without such a bucket."""
-        return self._list(self.files.find, url)
-
-    def objects_in(self, url: str) -> list[StoredObject]:
-        return self._list(self.files.ls, url)
-
-    def read(self, stored: StoredObject, start: int, end: int) -> bytes:
-        """Reads bytes of exactly the listed version.
-
-        Raises UnavailableError for the store's failures, and OSError for the object's. A
-        PermissionError can be either.
-        """
-        with _outages(stored.url, (FileNotFoundError, PermissionError, UnreadableObjectError)):
-            data = self._read(_without_scheme(stored.url), stored.version, start, end)
-        if len(data) != end - start:
-            sent = f"the store sent {len(data):,} bytes for a range of {end - start:,}"
-            raise UnreadableObjectError(errno.EIO, sent)
-        return data
-
-    @abstractmethod
-    def _read(self, path: str, version: str, start: int, end: int) -> bytes: ...
-
-    def _list(self, method: Any, url: str) -> list[StoredObject]:
+    def objects(self, url: str, *, at_any_depth: bool) -> list[StoredObject]:
+        """Lists the objects under the URL, or the one at it. Empty without such a bucket."""
+        method = self.files.find if at_any_depth else self.files.ls
         try:
             with _outages(url, (FileNotFoundError,)):
-                listing = method(_without_scheme(url), detail=True)
+                listing = method(url.partition("://")[2], detail=True)
         except FileNotFoundError:
             return []
         return [
@@ -132,6 +111,22 @@ class ObjectStore(ABC):
             # Consoles, and TensorFlow itself, mark a folder with an empty object.
             if e["type"] == "file" and not e["name"].endswith("/")
         ]
+
+    def read(self, stored: StoredObject, start: int, end: int) -> bytes:
+        """Reads bytes of exactly the listed version.
+
+        Raises UnavailableError for the store's failures, and OSError for the object's. A
+        PermissionError can be either.
+        """
+        with _outages(stored.url, (FileNotFoundError, PermissionError, UnreadableObjectError)):
+            data = self._read(stored.url.partition("://")[2], stored.version, start, end)
+        if len(data) != end - start:
+            sent = f"the store sent {len(data):,} bytes for a range of {end - start:,}"
+            raise UnreadableObjectError(errno.EIO, sent)
+        return data
+
+    @abstractmethod
+    def _read(self, path: str, version: str, start: int, end: int) -> bytes: ...
 
 
 class _S3(ObjectStore):
@@ -205,10 +200,6 @@ _STORES: dict[str, type[ObjectStore]] = {
     "gs": _GoogleCloud,
     "gcs": _GoogleCloud,
 }
-
-
-def _without_scheme(url: str) -> str:
-    return url.partition("://")[2]
 
 
 @contextmanager

@@ -19,10 +19,6 @@ class Gap:
     # None for a single record.
     length: int | None
 
-    @classmethod
-    def of(cls, damage: Damage) -> "Gap":
-        return cls(damage.start, damage.stretch_bytes)
-
     @property
     def end(self) -> int:
         """The offset up to which it is known to reach."""
@@ -65,7 +61,7 @@ class ArchivedFile:
             reached = 0
             for piece in read_records(stream, 0, file.size):
                 if isinstance(piece, Damage):
-                    if not self.lacks_all_of([Gap.of(piece)]):
+                    if not self.lacks_all_of([Gap(piece.start, piece.stretch_bytes)]):
                         return False
                     edges -= {piece.start}
                 else:
@@ -83,7 +79,7 @@ class ArchivedFile:
             firsts = (next(read_records(stream, gap.start, file.size), None) for gap in self.gaps)
             is_as_it_was = (
                 all(
-                    isinstance(first, Damage) and Gap.of(first) == gap
+                    isinstance(first, Damage) and Gap(first.start, first.stretch_bytes) == gap
                     for first, gap in zip(firsts, self.gaps, strict=True)
                 )
                 and fingerprint(stream, self.byte_offset) == self.fingerprint

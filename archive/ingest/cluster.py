@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from socket import gethostname
-from typing import Any, Self
+from typing import Any
 
 import psycopg
 
@@ -16,9 +16,8 @@ from archive.db.database import Database
 from archive.errors import ArchiveError, UnavailableError, UsageError
 from archive.files.object_stores import is_url
 from archive.ingest.log_entry import IngestKey
-from archive.ingest.plan import LogFolder
 from archive.ingest.progress import Progress
-from archive.ingest.workers import T, Task
+from archive.ingest.workers import Results, T, Task
 
 _CHECK_SECONDS = 2
 # Long enough for a cluster that starts its workers on demand.
@@ -34,10 +33,7 @@ class Cluster:
         self._address = address
         self._progress = progress
         # By its address, so that a worker elsewhere does not start a private server of its own.
-        reachable = Database(database.conninfo)
-        self._destination = _Destination(reachable, database.is_private, key)
-
-    def __enter__(self) -> Self:
+        self._destination = _Destination(Database(database.conninfo), database.is_private, key)
         try:
             from distributed import Client
         except ImportError:
@@ -48,27 +44,24 @@ class Cluster:
             raise UnavailableError(f"No Dask scheduler answers at {self._address}.") from None
         except (ValueError, TypeError) as error:
             raise UsageError(f"Cannot use the scheduler {self._address}: {error}.") from None
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._client.close()
 
-    def perform(
-        self, tasks: Sequence[Task[T]], folders: Sequence[Sequence[LogFolder]]
-    ) -> Iterator[tuple[int, T]]:
+    def perform(self, tasks: Sequence[Task[T]]) -> Iterator[tuple[int, Results[T]]]:
         # Impure tasks get random names, not a hash of arguments that hold the password.
         executor = self._client.get_executor(pure=False)
         positions = {
-            executor.submit(partial(tfarchive_ingest, task, read, self._destination)): position
-            for position, (task, read) in enumerate(zip(tasks, folders, strict=True))
+            executor.submit(partial(tfarchive_ingest, task, self._destination)): position
+            for position, task in enumerate(tasks)
         }
         pending = set(positions)
         deadline = time.monotonic() + _WAIT_FOR_WORKERS_SECONDS
         while pending:
             done, pending = wait(pending, _CHECK_SECONDS, FIRST_COMPLETED)
             for future in done:
-                read = folders[positions[future]]
-                result, byte_count = self._result(future, read[0].path)
+                path = tasks[positions[future]].jobs[0].folder.path
+                result, byte_count = self._result(future, path)
                 self._progress.advanced(byte_count)
                 yield positions[future], result
             if done or self._has_workers():
@@ -139,27 +132,20 @@ class _Meter(Progress):
         logging.getLogger(__name__).warning("%s Trying again.", reason)
 
 
-def tfarchive_ingest(
-    task: Task[T], folders: Sequence[LogFolder], destination: _Destination
-) -> tuple[T, int]:
+def tfarchive_ingest(task: Task[T], destination: _Destination) -> tuple[Results[T], int]:
     """Runs on a worker. Dask names the task after this function."""
     destination.require_reachable()
-    for folder in folders:
-        if not is_url(folder.path):
-            _require_visible(folder)
-    meter = _Meter()
-    return task(destination.database, meter), meter.byte_count
-
-
-def _require_visible(folder: LogFolder) -> None:
-    """Checks that the worker sees the files, or a missing mount would pass for a quiet day."""
-    for scanned in folder.files:
+    # Were the files not checked, a missing mount would pass for a quiet day.
+    local = (job.folder for job in task.jobs if not is_url(job.folder.path))
+    for file in (scanned.file for folder in local for scanned in folder.files):
         try:
-            scanned.file.head(1)
+            file.head(1)
         except FileNotFoundError:
             raise UsageError(
-                f"The Dask worker on {gethostname()} does not see {scanned.file.path}:"
+                f"The Dask worker on {gethostname()} does not see {file.path}:"
                 " every worker needs the files at the same path."
             ) from None
         except OSError:
             pass  # The ingest reports it.
+    meter = _Meter()
+    return task.run(destination.database, meter), meter.byte_count

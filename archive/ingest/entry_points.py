@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from archive.db.client import Client
 from archive.db.rows import Rows
@@ -42,7 +42,9 @@ def ingest_paths(
     **choices: Unpack[IngestChoices],
 ) -> "IngestReport":
     """Ingests the paths once."""
-    return _prepare_ingest(db, paths, progress, choices, is_watch=False)()
+    from archive.ingest.pipeline import Ingest
+
+    return Ingest(db, paths, progress, choices).run()
 
 
 def watch_paths(
@@ -53,11 +55,13 @@ def watch_paths(
     **choices: Unpack[IngestChoices],
 ) -> "Iterator[Poll]":
     """Ingests the paths again and again."""
+    from archive.ingest.pipeline import Ingest
+
     if not interval > 0:
         raise UsageError("The interval must be longer than zero.")
     if choices.get("restore"):
         raise UsageError("A watcher cannot --restore: it would undo every delete and prune.")
-    return _watch(_prepare_ingest(db, paths, progress, choices, is_watch=True), interval)
+    return _watch(Ingest(db, paths, progress, {**choices, "is_watch": True}).run, interval)
 
 
 def caveats_of(db: Client, run_ids: Iterable[int]) -> Rows:
@@ -66,32 +70,6 @@ def caveats_of(db: Client, run_ids: Iterable[int]) -> Rows:
         "SELECT * FROM run_caveats WHERE run_id = ANY(%s) ORDER BY run_id, kind",
         [list(run_ids)],
     )
-
-
-def _prepare_ingest(
-    db: Client,
-    paths: tuple[Location, ...],
-    progress: "Progress | None",
-    choices: IngestChoices,
-    *,
-    is_watch: bool,
-) -> "Callable[[], IngestReport]":
-    # Readers should not pay for importing the decoders.
-    from archive.ingest.options import IngestOptions
-    from archive.ingest.pipeline import Ingest
-    from archive.ingest.progress import Progress
-    from archive.ingest.tag_sources import PathPattern
-
-    if db.is_read_only:
-        raise UsageError("This archive was opened read-only.")
-    if any(not os.fspath(path) for path in paths):
-        raise UsageError("A path is empty; write . for the current folder.")
-    given: dict[str, Any] = {key: value for key, value in choices.items() if value is not None}
-    given["tags"] = {key: str(value) for key, value in given.get("tags", {}).items()}
-    if "path_tags" in given:
-        given["path_tags"] = PathPattern.parse(given["path_tags"])
-    options, places = IngestOptions(**given, is_watch=is_watch), [os.fspath(p) for p in paths]
-    return lambda: Ingest(db.database, places, options, progress or Progress()).run()
 
 
 def _watch(ingest: "Callable[[], IngestReport]", interval_seconds: float) -> "Iterator[Poll]":

@@ -2,11 +2,11 @@
 
 from collections.abc import Container, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any
+from typing import Any
 
 from archive.analysis.stages import analyse
 from archive.db.database import Connection
@@ -16,14 +16,14 @@ from archive.db.statistics import refresh_statistics
 from archive.ingest.archived_files import archived_files
 from archive.ingest.importer import OvertakenError
 from archive.ingest.importers import IMPORTERS, importer_of
+from archive.ingest.naming import give_to_newest, release_name
 from archive.ingest.options import IngestOptions
 from archive.ingest.plan import Input, LogFolder, Plan
 from archive.ingest.problems import Problem, clear_moved_problems, clear_path_problems
 from archive.ingest.progress import Progress
-from archive.ingest.registry import DELETED, Registry
-from archive.ingest.renaming import give_to_newest, release_name
+from archive.ingest.registry import DELETED, Registry, StoredRun, stored_runs
 from archive.ingest.report import FolderReport, Outcome, RunReport
-from archive.ingest.restoring import absorb_run, not_reread, not_restored, outgrown, reread_run
+from archive.ingest.restoring import absorb_run, reread_run
 from archive.ingest.seen_files import ScannedFile, remember
 from archive.ingest.writer import RunWriter
 
@@ -39,32 +39,19 @@ def ingest_folder(
 ) -> FolderReport:
     """Archives the new records of one log folder. Safe to repeat, and to run twice at once."""
     while True:
-        registry = Registry(connection, folder.run_name, options.tags, options.restore)
+        registry = Registry(connection, folder.run_name, options)
         with suppress(OvertakenError), SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as spool:
-            plan = identify(connection, folder, options, registry, spool)
+            plan = identify(Plan(connection, folder, options, registry, spool))
             return _FolderIngest(plan, progress).run()
 
 
-def identify(
-    connection: Connection,
-    folder: LogFolder,
-    options: IngestOptions,
-    registry: Registry,
-    spool: IO[bytes],
-) -> Plan:
+def identify(plan: Plan) -> Plan:
     """Has each importer find the runs of its files. It writes only through the registry."""
-    plan = Plan(connection, folder, options, registry, spool)
     for importer in IMPORTERS:
-        if files := [each for each in folder.files if each.kind == importer.kind]:
+        if files := [each for each in plan.folder.files if each.kind == importer.kind]:
             for item in importer.identify(files, plan):
                 plan.inputs[item.run_id].append(item)
     return plan
-
-
-@dataclass(frozen=True)
-class _StoredRun:
-    name: str
-    is_pruned: bool
 
 
 class _FolderIngest:
@@ -72,9 +59,7 @@ class _FolderIngest:
         self._plan = plan
         self._connection = plan.connection
         self._progress = progress
-        self._runs: list[RunReport] = []
-        self._problems: list[Problem] = []
-        self._has_deleted_run = False
+        self._report = plan.folder.unread_report()
 
     def run(self) -> FolderReport:
         mended = {}
@@ -88,11 +73,9 @@ class _FolderIngest:
             with run_lock(self._connection, run_id):
                 self._ingest_run(run_id, inputs, mended.get(run_id, []))
         with self._connection.transaction():
-            self._problems += plan.failed.record(self._connection)
+            self._report.problems += plan.failed.record(self._connection)
             self._mark_as_seen(plan.passed_over, None)
-        return FolderReport(
-            self._runs, self._problems, plan.awaited, plan.renamed, self._has_deleted_run
-        )
+        return replace(self._report, awaited=plan.awaited, renamed=plan.renamed)
 
     def _give_name(self) -> None:
         """Gives the name that was asked for to the newest run, or to none if that is unfinished."""
@@ -115,14 +98,14 @@ class _FolderIngest:
             for old in archived_files(self._connection, run_id):
                 for each in changed:
                     with suppress(OSError):  # Reading the file will report it.
-                        if old.gaps and old.is_at(each.file) and old.is_mended_in(each.file):
+                        if old.is_at(each.file) and old.is_mended_in(each.file):
                             mended.append(each)
         return mended
 
     def _ingest_run(self, run_id: int, inputs: Inputs, mended: list[ScannedFile]) -> None:
         plan = self._plan
         writer = RunWriter(self._connection, run_id, plan.options, self._progress, plan.failed)
-        before = self._stored(run_id)
+        before = stored_runs(self._connection, [run_id]).get(run_id)
         if plan.folder.is_whole_run and run_id != DELETED:
             _load(inputs, writer)
             if plan.failed.problems:
@@ -131,8 +114,8 @@ class _FolderIngest:
             self._update(before, inputs, writer, mended)
         elif not plan.folder.is_whole_run:
             plan.passed_over += (item.scanned for item in inputs)
-        if (after := self._stored(run_id)) is None:
-            self._has_deleted_run = True
+        if (after := stored_runs(self._connection, [run_id]).get(run_id)) is None:
+            self._report.has_deleted_run = True
             return
         added = writer.added - writer.replaced_totals
         if before is not None and before.is_pruned:
@@ -141,16 +124,12 @@ class _FolderIngest:
             outcome = Outcome.NEW
         else:
             outcome = Outcome.EXTENDED if writer.has_grown else Outcome.UNCHANGED
-        self._runs.append(RunReport(run_id, after.name, outcome, added))
-        self._problems += writer.new_problems
-
-    def _stored(self, run_id: int) -> _StoredRun | None:
-        query = "SELECT name, pruned_at IS NOT NULL FROM runs WHERE run_id = %s"
-        row = self._connection.execute(query, [run_id]).fetchone()
-        return _StoredRun(*row) if row else None
+        self._report.run_ids.add(run_id)
+        self._report.runs.append(RunReport(run_id, after.name, outcome, added))
+        self._report.problems += writer.new_problems
 
     def _update(
-        self, run: _StoredRun, inputs: Inputs, writer: RunWriter, mended: list[ScannedFile]
+        self, run: StoredRun, inputs: Inputs, writer: RunWriter, mended: list[ScannedFile]
     ) -> None:
         """Adds the inputs to a run, or reads it again if it was pruned or its damage is mended."""
         is_pruned = run.is_pruned
@@ -186,7 +165,7 @@ def _with_all_files_of(run_ids: Container[int | None], plan: Plan) -> Plan:
     files |= {f.file.path: f for f in plan.folder.files}
     wanted = (f.as_changed(f.kind) if f.run_id in run_ids else f for _, f in sorted(files.items()))
     folder = replace(plan.folder, files=tuple(wanted))
-    return identify(plan.connection, folder, plan.options, plan.registry, plan.spool)
+    return identify(Plan(plan.connection, folder, plan.options, plan.registry, plan.spool))
 
 
 def _load(inputs: Inputs, writer: RunWriter) -> None:
@@ -207,7 +186,9 @@ def _load_and_analyse(inputs: Inputs, writer: RunWriter) -> None:
 def _restore(inputs: Inputs, writer: RunWriter) -> bool:
     """Reads a pruned run again, and returns whether that succeeded."""
     if reason := reread_run(writer, inputs, partial(_load_and_analyse, inputs, writer)):
-        writer.new_problems.append(not_restored(inputs[0].scanned.folder, reason))
+        # It is reported but not stored, since nothing is wrong with the run.
+        detail = f"The run stays pruned, because {reason}. Give all its files in one folder."
+        writer.new_problems.append(Problem(inputs[0].scanned.folder, None, "not_restored", detail))
     return reason is None
 
 
@@ -215,10 +196,14 @@ def _mend(inputs: Inputs, writer: RunWriter, mended: list[ScannedFile]) -> None:
     """Reads the run again, since records that are slipped in would move the later ones."""
     if reason := reread_run(writer, inputs, partial(_load_and_analyse, inputs, writer)):
         _load_and_analyse([item for item in inputs if not item.replaces], writer)
+        detail = (
+            f"Damage in it was mended, but its run cannot be read again, because {reason}."
+            " The archive keeps what it has. Give all the run's files in one folder."
+        )
         # None of them counts as seen, so every scan tries again.
         for each in mended:
-            problems = [not_reread(each.file.path, reason)] if each is mended[0] else []
-            writer.failed.add(each.file.path, writer.run_id, problems)
+            problem = Problem(each.file.path, None, "not_reread", detail)
+            writer.failed.add(each.file.path, writer.run_id, [problem] if each is mended[0] else [])
 
 
 def _note_growth(inputs: Inputs, writer: RunWriter) -> None:
@@ -229,5 +214,7 @@ def _note_growth(inputs: Inputs, writer: RunWriter) -> None:
             if importer_of(item.scanned.kind).has_more(item, writer):
                 grown.append(item)
     for item in grown:
-        problem = outgrown(item.path, importer_of(item.scanned.kind).missed_by_pruning)
+        loss = importer_of(item.scanned.kind).missed_by_pruning
+        detail = f"Its run was pruned before {loss}. Ingest its folder with --restore."
+        problem = Problem(item.path, None, "outgrown", detail)
         writer.failed.add(item.path, writer.run_id, [problem] if item is grown[-1] else [])

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
 
 from archive.db.database import Connection
@@ -16,13 +16,6 @@ from archive.text.record_counts import NOUNS
 
 # The first key of the advisory lock that the view ingest_log looks for: "tfai".
 _ALIVE = 0x74666169
-
-_FINISH = """
-    UPDATE ingests SET finished_at = now(), outcome = %(outcome)s, detail = %(detail)s,
-        new_runs = %(new_runs)s, extended_runs = %(extended_runs)s,
-        unchanged_runs = %(unchanged_runs)s, records = %(records)s, new_problems = %(new_problems)s
-    WHERE ingest_id = %(id)s
-"""
 
 _ABSORB_PREVIOUS = """
     WITH previous AS (
@@ -55,17 +48,6 @@ _FIRST_UNFINISHED = """
 
 
 @dataclass(frozen=True, slots=True)
-class _Counts:
-    """The figures of the row. They stay NULL unless the ingest ran to its end."""
-
-    new_runs: int | None = None
-    extended_runs: int | None = None
-    unchanged_runs: int | None = None
-    records: int | None = None
-    new_problems: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class IngestKey:
     """Identifies an ingest, and thereby the archive that it writes to."""
 
@@ -73,11 +55,8 @@ class IngestKey:
     started_at: datetime
 
     def is_known_to(self, connection: Connection) -> bool:
-        found = connection.execute(
-            "SELECT FROM ingests WHERE ingest_id = %s AND started_at = %s",
-            [self.ingest_id, self.started_at],
-        )
-        return bool(found.rowcount)
+        query = "SELECT FROM ingests WHERE ingest_id = %s AND started_at = %s"
+        return bool(connection.execute(query, [self.ingest_id, self.started_at]).rowcount)
 
 
 class LogEntry:
@@ -120,14 +99,16 @@ class LogEntry:
         elif report.barren_paths:
             outcome = IngestOutcome.WAITING if self._is_watch else IngestOutcome.NOTHING
         outcomes, added = report.outcomes, report.added
-        counts = _Counts(
+        self._close(
+            connection,
+            outcome,
+            " ".join(report.not_found),
             new_runs=outcomes[Outcome.NEW],
             extended_runs=outcomes[Outcome.EXTENDED] + outcomes[Outcome.RESTORED],
             unchanged_runs=outcomes[Outcome.UNCHANGED] + outcomes[Outcome.PRUNED],
             records=sum(added[kind] for kind in NOUNS),
             new_problems=len(report.problems),
         )
-        self._close(connection, outcome, " ".join(report.not_found), counts)
 
     def fail(self, connection: Connection, error: BaseException) -> None:
         outcome, detail = IngestOutcome.FAILED, str(error)
@@ -136,20 +117,18 @@ class LogEntry:
             detail = ""
         elif not isinstance(error, ArchiveError):
             detail = f"{type(error).__name__}: {error}".partition("\n")[0]
-        self._close(connection, outcome, detail, _Counts())
+        self._close(connection, outcome, detail)
 
     def _close(
-        self, connection: Connection, outcome: IngestOutcome, detail: str, counts: _Counts
+        self, connection: Connection, outcome: IngestOutcome, detail: str, **counts: int
     ) -> None:
+        """Ends the row. Its counts stay NULL unless the ingest ran to its end."""
         assert self.key is not None
-        values = asdict(counts) | {
-            "outcome": outcome.value,
-            "detail": storable(without_credentials(detail)) or None,
-            "id": self.key.ingest_id,
-            "source": self._source,
-            "is_watch": self._is_watch,
-        }
+        values = {"outcome": outcome.value, "detail": storable(without_credentials(detail)) or None}
+        columns = ", ".join(f"{name} = %({name})s" for name in (*values, *counts))
+        own = {"id": self.key.ingest_id, "source": self._source, "is_watch": self._is_watch}
         with connection.transaction():
-            connection.execute(_FINISH, values)
-            if not (counts.new_runs or counts.extended_runs or counts.new_problems):
-                connection.execute(_ABSORB_PREVIOUS, values)
+            finish = f"UPDATE ingests SET finished_at = now(), {columns} WHERE ingest_id = %(id)s"
+            connection.execute(finish, {**values, **counts, **own})
+            if not any(map(counts.get, ("new_runs", "extended_runs", "new_problems"))):
+                connection.execute(_ABSORB_PREVIOUS, {**values, **own})

@@ -1,16 +1,17 @@
 """The sentences of an ingest, which its summary and its log share."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from archive import text
 from archive.db.rows import Row
 from archive.files.redaction import logged_path
 from archive.formats.text import storable
 from archive.ingest.problems import Problem
-from archive.ingest.report import IngestReport, Outcome, RunReport, Unapplied
+from archive.ingest.report import IngestReport, Outcome, RunReport
 from archive.text import record_counts
 
 
@@ -75,11 +76,9 @@ def of_known_problems(report: IngestReport) -> Iterator[Event]:
 
 
 def of_caveats(caveats: Iterable[Row]) -> Iterator[Event]:
-    runs_by_gap = defaultdict(list)
-    for caveat in caveats:
-        if caveat["kind"] != "damaged":
-            runs_by_gap[caveat["kind"], caveat["detail"], caveat["remedy"]].append(caveat["run"])
-    for (kind, detail, remedy), runs in runs_by_gap.items():
+    gaps = (row for row in caveats if row["kind"] != "damaged")
+    by_gap = _grouped((row["run"], (row["kind"], row["detail"], row["remedy"])) for row in gaps)
+    for (kind, detail, remedy), runs in by_gap.items():
         message = f"{_some(runs)}: {detail} {remedy or ''}".rstrip()
         yield Event(Level.INFO, "note", message, {"kind": kind, "runs": runs})
 
@@ -88,12 +87,12 @@ def of_omissions(report: IngestReport) -> Iterator[Event]:
     """What was renamed or left alone, and what was asked for in vain."""
     for renamed in report.renamed:
         yield Event(Level.INFO, "renamed", str(renamed), asdict(renamed))
-    for why, paths in _keys_by_value(report.awaited).items():
+    for why, paths in _grouped(report.awaited.items()).items():
         yield Event(Level.INFO, "waiting", f"{why}, not yet in {_some(paths)}.")
     if report.deleted:
         message = f"deleted runs in {_some(report.deleted)}; --restore brings them back."
         yield Event(Level.INFO, "skipped", message)
-    for kind, folders in _keys_by_value(report.packed).items():
+    for kind, folders in _grouped(report.packed.items()).items():
         message = f"compressed {kind} files in {_some(folders)}; unpack them first."
         yield Event(Level.WARNING, "skipped", message)
     if report.copies:
@@ -103,32 +102,26 @@ def of_omissions(report: IngestReport) -> Iterator[Event]:
         yield Event(
             Level.WARNING, "untagged", f"--path-tags does not match {_some(report.unmatched)}."
         )
-    by_key = defaultdict(list)
-    for each in report.unapplied:
-        by_key[each.key].append(each)
-    for key, cases in by_key.items():
-        message = _unapplied_name(cases) if key is None else _unapplied_tag(key, cases)
+    for key, cases in _grouped((each, each.key) for each in report.unapplied).items():
+        if key is None:
+            names = _some([f"{each.kept} (not {each.wanted})" for each in cases])
+            message = (
+                f"--name was not applied to {names}: it goes only to a folder's newest run, when"
+                " that is first ingested or an earlier run has the name."
+                " `tfarchive rename` changes a name."
+            )
+        else:
+            runs = _some([f"{each.run} (has {each.kept!r}, not {each.wanted!r})" for each in cases])
+            message = f"the tag {key!r} was not applied to {runs}. `tfarchive tag` changes it."
         yield Event(Level.WARNING, "kept", message)
 
 
-def _unapplied_name(cases: Sequence[Unapplied]) -> str:
-    names = _some([f"{each.kept} (not {each.wanted})" for each in cases])
-    return (
-        f"--name was not applied to {names}: it goes only to a folder's newest run, when that is"
-        " first ingested or an earlier run has the name. `tfarchive rename` changes a name."
-    )
-
-
-def _unapplied_tag(key: str, cases: Sequence[Unapplied]) -> str:
-    runs = _some([f"{each.run} (has {each.kept!r}, not {each.wanted!r})" for each in cases])
-    return f"the tag {key!r} was not applied to {runs}. `tfarchive tag` changes it."
-
-
-def _keys_by_value(pairs: Mapping[str, str]) -> dict[str, list[str]]:
-    return {
-        value: [key for key in pairs if pairs[key] == value]
-        for value in dict.fromkeys(pairs.values())
-    }
+def _grouped(pairs: Iterable[tuple[Any, Hashable]]) -> dict[Any, list[Any]]:
+    """Lists the items by the key that each is paired with."""
+    groups = defaultdict(list)
+    for item, key in pairs:
+        groups[key].append(item)
+    return groups
 
 
 def _some(names: Sequence[str]) -> str:

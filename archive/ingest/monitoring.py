@@ -118,7 +118,12 @@ def ingest_status(
 ) -> IngestStatus:
     """Judges the last ingest."""
     where = _where(path)
-    last, running = _last_and_running(db, where)
+    latest = f"{_LOG} AND outcome <> 'running' ORDER BY coalesce(finished_at, started_at) DESC"
+    last = db.row(f"{latest} LIMIT 1", where)
+    if last is not None and last["finished_at"] is None:
+        # One that ended between the query's snapshot and its look at the locks seems dead.
+        last = db.row(f"{latest} LIMIT 1", where)
+    running = db.query(f"{_LOG} AND outcome = 'running' ORDER BY ingest_id", where)
     age = db.value(
         f"SELECT now() - max(finished_at) FROM ({_LOG}) AS log WHERE new_runs IS NOT NULL",
         where,
@@ -149,15 +154,6 @@ def _not_removed(db: Client, files: list[str]) -> list[str]:
     )
     local = tuple(roots.column("root"))
     return [file for file in files if not f"{file}/".startswith(local) or not _is_gone(file)]
-
-
-def _last_and_running(db: Client, where: dict[str, str | None]) -> tuple[Row | None, Rows]:
-    latest = f"{_LOG} AND outcome <> 'running' ORDER BY coalesce(finished_at, started_at) DESC"
-    last = db.row(f"{latest} LIMIT 1", where)
-    if last is not None and last["finished_at"] is None:
-        # One that ended between the query's snapshot and its look at the locks seems dead.
-        last = db.row(f"{latest} LIMIT 1", where)
-    return last, db.query(f"{_LOG} AND outcome = 'running' ORDER BY ingest_id", where)
 
 
 def _is_gone(file: str) -> bool:

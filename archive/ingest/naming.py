@@ -1,16 +1,43 @@
-"""Which folder a run belongs to, and what it is called."""
+"""Names runs after their log folders, and moves a name that was asked for to the newer run."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import chain, count
 
-from archive.analysis.runs.names import is_reference
+from archive.analysis.runs.names import MAX_NAME_LENGTH, is_reference
+from archive.analysis.runs.references import retire_name
+from archive.db.database import Connection
+from archive.db.locks import registry_transaction
 from archive.formats.text import storable
-from archive.ingest.renaming import MAX_UNDATED_LENGTH
 
 # The folders that TensorFlow and Keras make inside the one that the user chose.
 _GENERIC_ENDING = re.compile(r"(/(events|train|validation|plugins/profile(/[^/]+)?))+$")
+# What a name that is taken gets appended, and the room that this needs.
+START_TIME = re.compile(r"-\d{8}T\d{6}(-\d+)?$")
+_MAX_UNDATED_LENGTH = MAX_NAME_LENGTH - 30
+
+_RENAME = "UPDATE runs SET name = %s WHERE run_id = %s"
+_NEWEST = "ORDER BY coalesce(started_at, archived_at) DESC, run_id DESC"
+
+
+@dataclass(frozen=True, slots=True)
+class Renamed:
+    """An earlier run that had to give up its name."""
+
+    run_id: int
+    former_name: str
+    name: str
+    # The run that has the name now. None if the input held no one run to take it.
+    successor_id: int | None
+
+    def __str__(self) -> str:
+        holder = "no run" if self.successor_id is None else "the new run"
+        return f"{self.former_name} now names {holder}, and the earlier run is {self.name}."
 
 
 def log_folder(folder: str) -> str:
@@ -27,7 +54,7 @@ def name_folders(folders: Collection[str], chosen: str | None) -> dict[str, str]
     for folder, candidates in endings.items():
         usable = (each for each in candidates if uses[each] == 1 and not is_reference(each))
         name = next(usable, "/" + candidates[-1])
-        names[folder] = (name if chosen is None else f"{chosen}/{name}")[-MAX_UNDATED_LENGTH:]
+        names[folder] = (name if chosen is None else f"{chosen}/{name}")[-_MAX_UNDATED_LENGTH:]
     return names
 
 
@@ -35,3 +62,91 @@ def _endings(folder: str) -> list[str]:
     printable = "".join("_" if unicodedata.category(c) == "Cc" else c for c in storable(folder))
     parts = [part for part in printable.split("/") if part.strip()] or ["run"]
     return ["/".join(parts[start:]) for start in reversed(range(len(parts)))]
+
+
+def free_name(connection: Connection, name: str, started_at: datetime) -> str:
+    """The name itself if no run has it, else the name with the start time."""
+    dated = f"{name[:_MAX_UNDATED_LENGTH]}-{started_at.astimezone(UTC):%Y%m%dT%H%M%S}"
+    candidates = chain([name, dated], (f"{dated}-{number}" for number in count(2)))
+    is_taken = "SELECT FROM runs WHERE name = %s"
+    return next(c for c in candidates if not connection.execute(is_taken, [c]).rowcount)
+
+
+def give_to_newest(
+    connection: Connection, name: str, run_ids: Collection[int], joined: Collection[int]
+) -> list[Renamed]:
+    """Gives the name to the newest of a log folder's runs, if that one is new to the archive.
+
+    A run is new until it is first analysed, so an ingest that was cut short here is made good.
+    `joined` are the runs that have just gained files.
+    """
+    with registry_transaction(connection):
+        holder = connection.execute("SELECT run_id FROM runs WHERE name = %s", [name]).fetchone()
+        runs = connection.execute(
+            f"SELECT run_id, name, is_settled FROM runs WHERE run_id = ANY(%b::int[]) {_NEWEST}",
+            [list(run_ids)],
+        )
+        for run_id, own_name, is_analysed in runs.fetchall():
+            wanted_it = START_TIME.sub("", own_name) == name[:_MAX_UNDATED_LENGTH]
+            if holder is None:
+                # It gave the name up for unfinished files, which have proved to be its own.
+                if wanted_it and run_id in joined:
+                    connection.execute(_RENAME, [name, run_id])
+                break
+            if run_id == holder[0]:
+                break
+            if wanted_it and not is_analysed and (run_id > holder[0] or holder[0] in run_ids):
+                return hand_over(connection, name, run_id)
+    return []
+
+
+def take_from_earlier(
+    connection: Connection, name: str, run_ids: Collection[int], is_prefix: bool = False
+) -> list[Renamed]:
+    """Takes the name from a run that started before the newest of these, however long archived.
+
+    That one gets it, unless the name is only a prefix to theirs.
+    """
+    with registry_transaction(connection):
+        newest = connection.execute(
+            f"SELECT run_id, name FROM runs WHERE run_id = ANY(%b::int[]) OR name = %s {_NEWEST}",
+            [list(run_ids), name],
+        ).fetchone()
+        if newest is None or newest[1] == name:
+            return []
+        renamed = hand_over(connection, name, None if is_prefix else newest[0])
+        if renamed and not is_prefix:
+            retire_name(connection, newest[1])
+        return renamed
+
+
+def release_name(
+    connection: Connection, name: str, started_before: float = math.inf
+) -> list[Renamed]:
+    """Leaves the name to no run, if the one that has it started before this Unix time."""
+    with registry_transaction(connection):
+        earlier = connection.execute(
+            "SELECT FROM runs WHERE name = %s"
+            " AND extract(epoch FROM coalesce(started_at, archived_at))::float8 < %s",
+            [name, started_before],
+        )
+        return hand_over(connection, name, None) if earlier.rowcount else []
+
+
+def hand_over(connection: Connection, name: str, successor_id: int | None) -> list[Renamed]:
+    """Appends its start time to the run that has the name. Its id, tags and pin stay."""
+    with registry_transaction(connection):
+        holder = connection.execute(
+            "SELECT run_id, coalesce(started_at, archived_at) FROM runs WHERE name = %s", [name]
+        ).fetchone()
+        if holder is None or holder[0] == successor_id:
+            return []
+        run_id, started_at = holder
+        # The successor may hold the very name that the other is about to get.
+        connection.execute(_RENAME, [str(successor_id), successor_id])
+        dated = free_name(connection, name, started_at)
+        connection.execute(_RENAME, [dated, run_id])
+        connection.execute(_RENAME, [name, successor_id])
+        if successor_id is None:
+            retire_name(connection, name)
+    return [Renamed(run_id, name, dated, successor_id)]

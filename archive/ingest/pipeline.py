@@ -1,50 +1,63 @@
 """One ingest, from the given paths to the report."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+import os
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import psycopg
 
 from archive.analysis.reanalysis import reanalyse_runs
-from archive.db.database import Database
+from archive.db.client import Client
 from archive.db.statistics import refresh_statistics
-from archive.errors import ArchiveError
+from archive.errors import ArchiveError, UsageError
 from archive.ingest.cluster import Cluster
 from archive.ingest.log_entry import LogEntry
+from archive.ingest.naming import Renamed, release_name, take_from_earlier
 from archive.ingest.options import IngestOptions
 from archive.ingest.processes import Processes
 from archive.ingest.progress import Progress
-from archive.ingest.renaming import Renamed, release_name, take_from_earlier
 from archive.ingest.report import FolderReport, IngestReport, Outcome
 from archive.ingest.reporting import Work, build_report
 from archive.ingest.scan import Scan, scan
 from archive.ingest.session import Session
-from archive.ingest.tagging import WantedTags, apply_tags, read_tags
+from archive.ingest.tag_sources import PathPattern
+from archive.ingest.tagging import apply_tags, read_tags
 from archive.ingest.workers import Job, Workers, spread
 from archive.ingest.writer import read_totals
 
 
 class Ingest:
-    """Archives whatever is new under the paths. After any failure, it is safe to run another."""
+    """Archives whatever is new under the paths. After any failure, it is safe to run again."""
 
     def __init__(
-        self, database: Database, paths: Sequence[str], options: IngestOptions, progress: Progress
+        self,
+        db: Client,
+        paths: Sequence[str | os.PathLike[str]],
+        progress: Progress | None,
+        choices: Mapping[str, Any],
     ) -> None:
-        self._database = database
-        self._paths = paths
-        self._options = options
-        self._progress = progress
-        self._resources = ExitStack()
-        self._log = LogEntry(paths, options.is_watch)
-        self._session = Session(database, options.retries, progress, self._log.attach)
+        self._paths = [os.fspath(path) for path in paths]
+        if db.is_read_only:
+            raise UsageError("This archive was opened read-only.")
+        if not all(self._paths):
+            raise UsageError("A path is empty; write . for the current folder.")
+        given = {key: value for key, value in choices.items() if value is not None}
+        given["tags"] = {key: str(value) for key, value in given.get("tags", {}).items()}
+        if "path_tags" in given:
+            given["path_tags"] = PathPattern.parse(given["path_tags"])
+        self._options = IngestOptions(**given)
+        self._database = db.database
+        self._progress = progress or Progress()
 
     def run(self) -> IngestReport:
-        with self._session as session:
+        self._log = LogEntry(self._paths, self._options.is_watch)
+        session = Session(self._database, self._options.retries, self._progress, self._log.attach)
+        with closing(session) as self._session:
             try:
-                with self._resources:
-                    report = self._ingest()
+                report = self._ingest()
             except (Exception, KeyboardInterrupt) as error:
                 # If even this fails, the row stays open, which reads as interrupted.
                 session.close_unless_idle()
@@ -63,12 +76,17 @@ class Ingest:
         changed = [each for each in tags if each.folder.has_changed]
         self._progress.scanned(sum(each.folder.changed_bytes for each in changed))
         totals_before = attempt(read_totals) if changed else None
-        read = {}
-        for job, result in self._perform(self._jobs(changed, scanned)):
-            read[job.folder.path] = result
-            for run in result.runs:
-                if run.has_changed:
-                    self._progress.ingested(run)
+        read = {folder.path: folder.unread_report() for folder in scanned.folders}
+        # To give nothing but whole runs, once, is itself the request to restore the pruned ones.
+        is_request = all(each.is_whole_run for each in scanned.folders) and not options.is_watch
+        shared = replace(options, restore_pruned=is_request or options.restore)
+        jobs = [Job(each.folder, replace(shared, tags=each.tags)) for each in changed]
+        with closing(self._perform(jobs)) as results:
+            for job, result in results:
+                read[job.folder.path] = result
+                for run in result.runs:
+                    if run.has_changed:
+                        self._progress.ingested(run)
         released = self._take_name(scanned, read)
         tag_problems = attempt(partial(apply_tags, wanted=tags, read=read))
         has_retried = self._session.has_retried
@@ -87,19 +105,12 @@ class Ingest:
             attempt(refresh_statistics)
         return report
 
-    def _jobs(self, changed: Sequence[WantedTags], scanned: Scan) -> list[Job]:
-        # To give nothing but whole runs, once, is itself the request to restore the pruned ones.
-        is_request = (
-            all(each.is_whole_run for each in scanned.folders) and not self._options.is_watch
-        )
-        options = replace(self._options, restore_pruned=is_request or self._options.restore)
-        return [Job(each.folder, replace(options, tags=each.tags)) for each in changed]
-
-    def _perform(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, FolderReport]]:
+    def _perform(self, jobs: Sequence[Job]) -> Generator[tuple[Job, FolderReport], None, None]:
         """Does the log folders, on workers if there are any, and then the whole runs."""
         shared = [job for job in jobs if not job.folder.is_whole_run]
         if workers := self._start_workers(len(shared)):
-            yield from spread(workers, shared)
+            with closing(workers):
+                yield from spread(workers, shared)
             self._session.has_retried |= workers.has_retried
             jobs = [job for job in jobs if job.folder.is_whole_run]
         for job in jobs:
@@ -109,11 +120,9 @@ class Ingest:
         database, options, progress = self._database, self._options, self._progress
         if options.scheduler is not None and job_count:
             assert self._log.key is not None
-            cluster = Cluster(database, options.scheduler, self._log.key, progress)
-            return self._resources.enter_context(cluster)
+            return Cluster(database, options.scheduler, self._log.key, progress)
         if options.jobs > 1 and job_count > 1:
-            processes = Processes(database, options.jobs, job_count, options.retries, progress)
-            return self._resources.enter_context(processes)
+            return Processes(database, options.jobs, job_count, options.retries, progress)
         return None
 
     def _take_name(self, scanned: Scan, read: Mapping[str, FolderReport]) -> list[Renamed]:
@@ -121,18 +130,15 @@ class Ingest:
         attempt, name, folders = self._session.attempt, self._options.name, scanned.folders
         if name is None:
             return []
-        renamed, all_runs = [], set()
+        renamed = []
         for folder in folders:
-            runs = read[folder.path].runs if folder.path in read else []
-            run_ids = folder.archived_run_ids | {run.run_id for run in runs}
-            all_runs |= run_ids
+            run_ids = read[folder.path].run_ids
             renamed += attempt(partial(take_from_earlier, name=folder.run_name, run_ids=run_ids))
         # A path that is missing or cannot be listed says nothing of the earlier run.
         if self._options.is_watch or not all(each.is_listed for each in scanned.given):
             return renamed
-        if not all_runs:
-            met_deleted = any(each.has_deleted_run for each in folders)
-            met_deleted |= any(each.has_deleted_run for each in read.values())
+        if not (all_runs := {run_id for each in read.values() for run_id in each.run_ids}):
+            met_deleted = any(each.has_deleted_run for each in read.values())
             return [] if met_deleted else attempt(partial(release_name, name=name))
         if any(folder.run_name == name for folder in folders):
             return renamed

@@ -6,10 +6,11 @@ from typing import IO, Any, Generic, TypeVar
 
 from archive.db.database import Connection
 from archive.db.ids import content_id
+from archive.ingest.naming import Renamed
 from archive.ingest.options import IngestOptions
 from archive.ingest.problems import FailedFiles
 from archive.ingest.registry import Registry
-from archive.ingest.renaming import Renamed
+from archive.ingest.report import FolderReport
 from archive.ingest.seen_files import FileState, ScannedFile
 from archive.ingest.writer import FileKey
 
@@ -43,9 +44,9 @@ class LogFolder:
         """The runs of the files that need no reading."""
         return {each.run_id for each in self.files if each.run_id}
 
-    @property
-    def has_deleted_run(self) -> bool:
-        return any(each.state is FileState.DELETED for each in self.files)
+    def unread_report(self) -> FolderReport:
+        has_deleted_run = any(each.state is FileState.DELETED for each in self.files)
+        return FolderReport(self.archived_run_ids, has_deleted_run)
 
 
 @dataclass(frozen=True, slots=True)

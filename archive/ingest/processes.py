@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from dataclasses import dataclass
 from multiprocessing.connection import Connection as Pipe
-from typing import Any, Self
+from typing import Any
 
 from archive.db.database import Database
 from archive.errors import UnavailableError
-from archive.ingest.plan import LogFolder
 from archive.ingest.progress import Progress
-from archive.ingest.workers import T, Task
+from archive.ingest.workers import Results, T, Task
 
 _PROGRESS_SECONDS = 0.2
 _WORKER_DIED = "A worker process died, perhaps for lack of memory"
@@ -38,17 +38,9 @@ class Processes:
         # Without a lock, which a killed worker could take with it. Each slot has one writer.
         self._meters = _context.RawArray("q", most_tasks)
         self._bytes_shown = 0
-
-    def __enter__(self) -> Self:
         self._start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self._stop()
-
-    def perform(
-        self, tasks: Sequence[Task[T]], folders: Sequence[Sequence[LogFolder]]
-    ) -> Iterator[tuple[int, T]]:
+    def perform(self, tasks: Sequence[Task[T]]) -> Iterator[tuple[int, Results[T]]]:
         remaining = dict(enumerate(tasks))
         deaths = 0
         while remaining:
@@ -59,18 +51,18 @@ class Processes:
                     yield position, result
             except BrokenProcessPool:
                 if (deaths := deaths + 1) > self._retries:
-                    begun = list(remaining)[: self._count]
-                    paths = " or ".join(folders[position][0].path for position in begun)
+                    begun = list(remaining.values())[: self._count]
+                    paths = " or ".join(task.jobs[0].folder.path for task in begun)
                     raise UnavailableError(
                         f"{_WORKER_DIED}, while reading {paths}. What was archived is sound:"
                         " try again, with fewer --jobs."
                     ) from None
                 self.has_retried = True
                 self._progress.retrying(f"{_WORKER_DIED}.")
-                self._stop()
+                self.close()
                 self._start()
 
-    def _results(self, tasks: dict[int, Task[T]]) -> Iterator[tuple[int, T]]:
+    def _results(self, tasks: dict[int, Task[T]]) -> Iterator[tuple[int, Results[T]]]:
         positions = {
             self._pool.submit(_perform, task, self._database, position): position
             for position, task in tasks.items()
@@ -90,7 +82,7 @@ class Processes:
             self._count, _context, _prepare_worker, (self._far_end, self._meters)
         )
 
-    def _stop(self) -> None:
+    def close(self) -> None:
         """Whatever a worker is doing, ending it is safe."""
         self._lifeline.close()
         self._pool.shutdown()
@@ -111,14 +103,14 @@ def _die_with_parent(lifeline: Pipe) -> None:
     os._exit(0)
 
 
+@dataclass
 class _Meter(Progress):
-    def __init__(self, slot: int) -> None:
-        self._slot = slot
-        _meters[slot] = 0
+    slot: int
 
     def advanced(self, byte_count: int) -> None:
-        _meters[self._slot] += byte_count
+        _meters[self.slot] += byte_count
 
 
-def _perform(task: Task[T], database: Database, slot: int) -> T:
-    return task(database, _Meter(slot))
+def _perform(task: Task[T], database: Database, slot: int) -> Results[T]:
+    _meters[slot] = 0
+    return task.run(database, _Meter(slot))

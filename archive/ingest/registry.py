@@ -1,13 +1,14 @@
 """Decides which run some content belongs to, and creates the run if it is new."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from archive.db.database import Connection
 from archive.db.locks import registry_transaction
 from archive.formats.text import storable
-from archive.ingest.renaming import free_name
+from archive.ingest.naming import free_name
+from archive.ingest.options import IngestOptions
 
 # Stands for a run that the user deleted. Real ids start at 1.
 DELETED = 0
@@ -27,26 +28,24 @@ class Claim:
     host_run: int | None = None
 
 
+@dataclass
 class Registry:
     """Finds the runs of one log folder by the hashes of their content."""
 
-    def __init__(
-        self, connection: Connection, run_name: str, tags: Mapping[str, str], restore: bool
-    ) -> None:
-        self.created: set[int] = set()
-        # Runs that new content has joined.
-        self.joined: set[int] = set()
-        self._connection = connection
-        self._run_name = run_name
-        self._tags = tags
-        self._restore = restore
+    _connection: Connection
+    _run_name: str
+    _options: IngestOptions
+    created: set[int] = field(default_factory=set)
+    # Runs that new content has joined.
+    joined: set[int] = field(default_factory=set)
 
     def look_up(self, identities: Sequence[bytes]) -> dict[bytes, int]:
         """The run of each identity that has one, or DELETED."""
+        restore = self._options.restore
         rows = self._connection.execute(
             "SELECT identity, run_id FROM run_identities WHERE identity = ANY(%b)", [identities]
         )
-        return {key: run_id or DELETED for key, run_id in rows if run_id or not self._restore}
+        return {key: run_id or DELETED for key, run_id in rows if run_id or not restore}
 
     def claim(self, claim: Claim) -> list[int]:
         """The run of each identity. Those that are new go where their known companions are."""
@@ -96,9 +95,25 @@ class Registry:
             ],
         )
         self._connection.execute("INSERT INTO run_totals (run_id) VALUES (%s)", [run_id])
-        add_missing_tags(self._connection, {run_id: self._tags})
+        add_missing_tags(self._connection, {run_id: self._options.tags})
         self.created.add(run_id)
         return int(run_id)
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRun:
+    name: str
+    is_pruned: bool
+    location: str
+
+
+def stored_runs(connection: Connection, run_ids: Iterable[int]) -> dict[int, StoredRun]:
+    rows = connection.execute(
+        "SELECT run_id, name, pruned_at IS NOT NULL, location FROM runs"
+        " WHERE run_id = ANY(%b::int[])",
+        [list(run_ids)],
+    )
+    return {run_id: StoredRun(*row) for run_id, *row in rows}
 
 
 def as_moment(unix_seconds: float | None) -> datetime | None:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from archive.ingest.naming import Renamed
 from archive.ingest.problems import Problem
-from archive.ingest.renaming import Renamed
 
 
 class Outcome(StrEnum):
@@ -51,15 +51,17 @@ class Copy:
     run: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class FolderReport:
-    """What reading one log folder did. It has only the runs that had to be looked into."""
+    """What an ingest found in one log folder, and what reading it did."""
 
-    runs: list[RunReport]
-    problems: list[Problem]
-    awaited: dict[str, str]
-    renamed: list[Renamed]
+    run_ids: set[int]
     has_deleted_run: bool
+    # Only those that had to be looked into.
+    runs: list[RunReport] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    awaited: dict[str, str] = field(default_factory=dict)
+    renamed: list[Renamed] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -89,10 +91,7 @@ class IngestReport:
 
     @property
     def added(self) -> Counter[str]:
-        total: Counter[str] = Counter()
-        for run in self.runs:
-            total.update(run.added)
-        return total
+        return sum((Counter(run.added) for run in self.runs), Counter())
 
     @property
     def waiting(self) -> list[str]:

@@ -2,16 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from archive.db.database import Connection
 from archive.formats.text import storable
 from archive.ingest.importers import IMPORTERS
-from archive.ingest.naming import log_folder
+from archive.ingest.naming import Renamed, log_folder
 from archive.ingest.options import IngestOptions
 from archive.ingest.problems import Problem
-from archive.ingest.renaming import Renamed
+from archive.ingest.registry import StoredRun, stored_runs
 from archive.ingest.report import Copy, FolderReport, IngestReport, Outcome, RunReport, Unapplied
 from archive.ingest.scan import GivenPath, Scan
 from archive.ingest.seen_files import FileState, recall
@@ -32,7 +32,7 @@ class Work:
 
     options: IngestOptions
     scan: Scan
-    # By path, the folders that had changed.
+    # By path, in the order of the scan.
     read: Mapping[str, FolderReport]
     tags: Sequence[WantedTags]
     tag_problems: list[Problem]
@@ -43,44 +43,47 @@ class Work:
     unreported_since: datetime | None
 
 
-@dataclass(frozen=True)
-class _StoredRun:
-    name: str
-    is_pruned: bool
-    location: str
-
-
 def build_report(connection: Connection, work: Work) -> IngestReport:
-    folders = work.scan.folders
-    read = [work.read[folder.path] for folder in folders if folder.path in work.read]
-    stored = _stored_runs(connection, work)
-    by_folder = _runs_by_folder(work, stored)
+    read = work.read.values()
+    stored = stored_runs(connection, {run_id for part in read for run_id in part.run_ids})
+    by_folder = {path: _current_runs(part, stored) for path, part in work.read.items()}
     runs = list(_merged(connection, by_folder.values(), work.totals_before))
     renamed = [*(each for part in read for each in part.renamed), *work.released]
     met = [*work.scan.new_problems, *(p for part in read for p in part.problems)]
     met += work.tag_problems
     reported = {(storable(each.file), each.byte_offset, each.kind) for each in met}
-    unreported, known = _stored_problems(connection, work, runs)
-
-    def not_met(problems: list[Problem]) -> list[Problem]:
-        return [
-            each for each in problems if (each.file, each.byte_offset, each.kind) not in reported
-        ]
-
-    deleted = {folder.path for folder in folders if folder.has_deleted_run}
-    deleted |= {path for path, part in work.read.items() if part.has_deleted_run}
+    paths = [storable(given.path) for given in work.scan.given]
+    insides = [path.rstrip("/") + "/" for path in paths]
+    values = [work.unreported_since, [run.run_id for run in runs], paths, insides]
+    problems, known_count = [], 0
+    for *facts, is_unreported in connection.execute(_STORED_PROBLEMS, values):
+        problems.append(problem := Problem(*facts))
+        if (problem.file, problem.byte_offset, problem.kind) in reported:
+            continue
+        if is_unreported:
+            met.append(problem)
+        else:
+            known_count += 1
     return IngestReport(
         runs=runs,
-        problems=met + not_met(unreported),
-        known_problems=len(not_met(known)),
+        problems=met,
+        known_problems=known_count,
         awaited={path: why for part in read for path, why in part.awaited.items()},
-        deleted=sorted(deleted),
-        copies=list(_copies(work, by_folder, stored)),
+        deleted=sorted(path for path, part in work.read.items() if part.has_deleted_run),
+        # Log folders that were read, and added nothing to a run archived from elsewhere.
+        copies=[
+            Copy(folder.path, run.run)
+            for folder in work.scan.folders
+            if folder.has_changed and not folder.is_whole_run
+            for run in by_folder[folder.path]
+            if not run.has_changed and run.run_id in stored
+            if log_folder(stored[run.run_id].location) != storable(folder.path)
+        ],
         packed=work.scan.packed,
         barren_paths={
             given.as_typed: reason
             for given in work.scan.given
-            if (reason := _why_no_input(connection, given, [*unreported, *known]))
+            if (reason := _why_no_input(connection, given, problems))
         },
         renamed=renamed,
         unapplied=list(dict.fromkeys(_unapplied(connection, work, by_folder, renamed))),
@@ -88,30 +91,14 @@ def build_report(connection: Connection, work: Work) -> IngestReport:
     )
 
 
-def _stored_runs(connection: Connection, work: Work) -> dict[int, _StoredRun]:
-    run_ids = {run.run_id for part in work.read.values() for run in part.runs}
-    run_ids = run_ids.union(*(folder.archived_run_ids for folder in work.scan.folders))
-    rows = connection.execute(
-        "SELECT run_id, name, pruned_at IS NOT NULL, location FROM runs"
-        " WHERE run_id = ANY(%b::int[])",
-        [list(run_ids)],
-    )
-    return {run_id: _StoredRun(*row) for run_id, *row in rows}
-
-
-def _runs_by_folder(work: Work, stored: Mapping[int, _StoredRun]) -> dict[str, list[RunReport]]:
+def _current_runs(folder: FolderReport, stored: Mapping[int, StoredRun]) -> list[RunReport]:
     """The runs that were read and those that needed no reading, by the names they have now."""
-    by_folder = {}
-    for folder in work.scan.folders:
-        runs = {}
-        for run in work.read[folder.path].runs if folder.path in work.read else ():
-            name = stored[run.run_id].name if run.run_id in stored else run.run
-            runs[run.run_id] = RunReport(run.run_id, name, run.outcome, run.added)
-        for run_id in sorted(folder.archived_run_ids & stored.keys()):
-            outcome = Outcome.PRUNED if stored[run_id].is_pruned else Outcome.UNCHANGED
-            runs.setdefault(run_id, RunReport(run_id, stored[run_id].name, outcome))
-        by_folder[folder.path] = list(runs.values())
-    return by_folder
+    runs = {run.run_id: run for run in folder.runs}
+    for run_id in sorted(folder.run_ids & stored.keys()):
+        outcome = Outcome.PRUNED if stored[run_id].is_pruned else Outcome.UNCHANGED
+        run = runs.get(run_id, RunReport(run_id, "", outcome))
+        runs[run_id] = replace(run, run=stored[run_id].name)
+    return list(runs.values())
 
 
 def _merged(
@@ -136,32 +123,6 @@ def _merged(
             elif gains and outcome not in (Outcome.NEW, Outcome.RESTORED):
                 outcome, added = Outcome.EXTENDED, gains
         yield RunReport(run_id, runs[0].run, outcome, added)
-
-
-def _copies(
-    work: Work, by_folder: Mapping[str, list[RunReport]], stored: Mapping[int, _StoredRun]
-) -> Iterator[Copy]:
-    """Of log folders that were read, those that added nothing to a run archived from elsewhere."""
-    for folder in work.scan.folders:
-        if folder.has_changed and not folder.is_whole_run:
-            for run in by_folder[folder.path]:
-                home = log_folder(stored[run.run_id].location) if run.run_id in stored else None
-                if not run.has_changed and home not in (None, storable(folder.path)):
-                    yield Copy(folder.path, run.run)
-
-
-def _stored_problems(
-    connection: Connection, work: Work, runs: Sequence[RunReport]
-) -> tuple[list[Problem], list[Problem]]:
-    """The problems of these paths and runs: those that may be unreported, and the older ones."""
-    paths = [storable(given.path) for given in work.scan.given]
-    insides = [path.rstrip("/") + "/" for path in paths]
-    values = [work.unreported_since, [run.run_id for run in runs], paths, insides]
-    unreported: list[Problem] = []
-    known: list[Problem] = []
-    for *facts, is_unreported in connection.execute(_STORED_PROBLEMS, values):
-        (unreported if is_unreported else known).append(Problem(*facts))
-    return unreported, known
 
 
 def _unapplied(

@@ -1,6 +1,6 @@
 """Reads a run again from its files, after pruning or damage: whole, or not at all."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,10 +12,9 @@ from archive.db.run_tables import RECORDED_TABLES, delete_rows, drop_run
 from archive.files.listing import InputFile
 from archive.formats.text import storable
 from archive.ingest.archived_files import ArchivedFile, archived_files
+from archive.ingest.naming import START_TIME
 from archive.ingest.plan import Input
-from archive.ingest.problems import Problem
-from archive.ingest.renaming import START_TIME
-from archive.ingest.writer import RunWriter
+from archive.ingest.writer import RunWriter, read_totals
 
 
 def reread_run(
@@ -28,9 +27,15 @@ def reread_run(
     connection, run_id = writer.connection, writer.run_id
     given, superseded = _by_path(inputs), {item.replaces for item in inputs if item.replaces}
     with connection.transaction():
-        before, totals_before = archived_files(connection, run_id), writer.totals()
-        if missing := _missing(before, given.values()):
-            return f"{missing.name} is missing"
+        before, totals_before = (
+            archived_files(connection, run_id),
+            read_totals(connection, run_id)[run_id],
+        )
+        needed = [each for each in before if each.byte_offset]
+        # Files may have been renamed, so their names count only if there are too few.
+        for old in needed if len(given) < len(needed) else ():
+            if not any(map(old.is_at, given.values())):
+                return f"{old.name} is missing"
         known = connection.execute(
             "SELECT file, byte_offset, kind FROM problems WHERE run_id = %s", [run_id]
         ).fetchall()
@@ -51,10 +56,10 @@ def reread_run(
         replaced = {each.file_id for each in superseded}
         lost = [
             f"{old.name} is missing, shorter than it was, or changed"
-            for old in before
-            if old.byte_offset and old.file_id not in replaced and not _is_back(old, now, given)
+            for old in needed
+            if old.file_id not in replaced and not _is_back(old, now, given)
         ]
-        if totals_before - writer.totals():
+        if totals_before - read_totals(connection, run_id)[run_id]:
             lost.append("its files now give fewer records than they did")
         if lost:
             raise Rollback
@@ -112,35 +117,8 @@ def absorb_run(writer: RunWriter, provisional_id: int, inputs: Sequence[Input[An
         )
 
 
-def not_restored(folder: str, reason: str) -> Problem:
-    """A problem that is reported but not stored, since nothing is wrong with the run."""
-    detail = f"The run stays pruned, because {reason}. Give all its files in one folder."
-    return Problem(folder, None, "not_restored", detail)
-
-
-def not_reread(path: str, reason: str) -> Problem:
-    detail = (
-        f"Damage in it was mended, but its run cannot be read again, because {reason}."
-        " The archive keeps what it has. Give all the run's files in one folder."
-    )
-    return Problem(path, None, "not_reread", detail)
-
-
-def outgrown(path: str, loss: str) -> Problem:
-    detail = f"Its run was pruned before {loss}. Ingest its folder with --restore."
-    return Problem(path, None, "outgrown", detail)
-
-
 def _by_path(inputs: Sequence[Input[Any]]) -> dict[str, InputFile]:
     return {storable(item.path): item.scanned.file for item in inputs}
-
-
-def _missing(archived: list[ArchivedFile], files: Collection[InputFile]) -> ArchivedFile | None:
-    """Finds an archived file that is not there. Files may have been renamed, so it counts them."""
-    needed = [each for each in archived if each.byte_offset]
-    if len(files) >= len(needed):
-        return None
-    return next((old for old in needed if not any(map(old.is_at, files))), None)
 
 
 def _is_back(old: ArchivedFile, now: list[ArchivedFile], given: dict[str, InputFile]) -> bool:

@@ -21,10 +21,10 @@ from archive.ingest.problems import (
     from_failure,
     path_source,
     record_problems,
+    review_problems,
 )
 from archive.ingest.seen_files import ScannedFile, recall, remember
 from archive.ingest.tag_sources import TAG_FILE_NAMES
-from archive.ingest.vanished import review_problems
 
 _PACKED_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z")
 
@@ -109,10 +109,6 @@ def _is_packed(file: InputFile) -> bool:
     return file.name.lower().endswith(_PACKED_SUFFIXES)
 
 
-def _is_tag_file(name: str) -> bool:
-    return name.lower() in TAG_FILE_NAMES
-
-
 class _Sorter:
     """Sorts the listed files into log folders."""
 
@@ -142,12 +138,7 @@ class _Sorter:
         files = {file.name: self._known[file] for file in folder.files}
         given.is_listed, given.is_file = True, folder.only is not None
         given.files += (file for file in folder.files if folder.only in (None, file.name))
-        inputs = []
-        for each in self._recognise(files, folder.only):
-            if each.kind:
-                inputs.append(each)
-            elif each.has_changed:
-                self.foreign[each.file.path] = each
+        inputs = list(self._recognise(files, folder.only))
         given.inputs += inputs
         if inputs and inputs[0].kind in {each.kind for each in IMPORTERS if each.is_whole_run}:
             self._whole_runs[folder.path] = tuple(inputs)
@@ -156,18 +147,18 @@ class _Sorter:
         for each in inputs:
             self._inputs[home][each.file.path] = each
         for name, each in files.items():
-            if _is_tag_file(name):
+            if name.lower() in TAG_FILE_NAMES:
                 self._tag_files[home][each.file.path] = each
             elif folder.only and not each.has_changed:
                 self._siblings[home].append(each)
 
     def _recognise(self, files: dict[str, ScannedFile], only: str | None) -> Iterator[ScannedFile]:
-        """Gives each file its kind. Of a file that was named alone, it takes the whole set."""
+        """Yields the inputs. Of a file that was named alone, it takes the whole set."""
         names = list(files)
         if only is not None:
             names = _set_of(only, files) if only in files else []
         for name in names:
-            if _is_tag_file(name):
+            if name.lower() in TAG_FILE_NAMES:
                 continue
             scanned = files[name]
             try:
@@ -178,8 +169,12 @@ class _Sorter:
                 self.problems.append(from_failure(scanned.file.path, error))
                 continue
             kind = importer.kind if importer else None
-            is_as_it_was = not scanned.has_changed and kind in (None, scanned.kind)
-            yield scanned if is_as_it_was else scanned.as_changed(kind)
+            if scanned.has_changed or kind not in (None, scanned.kind):
+                scanned = scanned.as_changed(kind)
+            if scanned.kind:
+                yield scanned
+            elif scanned.has_changed:
+                self.foreign[scanned.file.path] = scanned
 
     def folders(self, options: IngestOptions) -> list[LogFolder]:
         names = name_folders(self._inputs, options.name or options.default_name)

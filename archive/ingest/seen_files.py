@@ -1,7 +1,7 @@
 """What each listed file is to the archive, as the table seen_files remembers it between scans."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from enum import Enum, auto
 
 from psycopg import sql
@@ -103,10 +103,7 @@ def remember(
 ) -> None:
     """Lets later scans pass over these files for as long as they stay as they are."""
     rows = sorted(
-        (
-            *(content_digest(each.file.path), each.file.stamp, each.kind, run_id),
-            *(each.hints.searched_bytes, each.hints.fingerprint, each.hints.zero_ranges),
-        )
+        (content_digest(each.file.path), each.file.stamp, each.kind, run_id, *astuple(each.hints))
         for each in files
     )
     if rows:

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable
-from typing import Self, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
 from psycopg.pq import TransactionStatus
 
@@ -17,40 +18,34 @@ _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 30
 
 
+@dataclass
 class Session:
-    def __init__(
-        self,
-        database: Database,
-        retries: int,
-        progress: Progress,
-        on_connect: Callable[[Connection], None] = lambda _: None,
-    ) -> None:
-        self.has_retried = False
-        self._database = database
-        self._retries = retries
-        self._progress = progress
-        self._on_connect = on_connect
-        self._connection: Connection | None = None
+    database: Database
+    retries: int
+    progress: Progress
+    on_connect: Callable[[Connection], None] = lambda _: None
+    has_retried: bool = False
+    _connection: Connection | None = None
 
     def attempt(self, step: Callable[[Connection], T]) -> T:
         """Performs a step that is safe to repeat, on a fresh connection after each outage."""
         wait = _FIRST_WAIT_SECONDS
-        for _ in range(self._retries):
+        for _ in range(self.retries):
             try:
                 return self.attempt_once(step)
             except UnavailableError as error:
                 self.close()
                 self.has_retried = True
-                self._progress.retrying(str(error))
+                self.progress.retrying(str(error))
                 time.sleep(wait)
                 wait = min(wait * 4, _LONGEST_WAIT_SECONDS)
         return self.attempt_once(step)
 
     def attempt_once(self, step: Callable[[Connection], T]) -> T:
-        with translated_errors(), self._database.naming_a_full_disk():
+        with translated_errors(), self.database.naming_a_full_disk():
             if self._connection is None:
-                self._connection = self._database.connect_to_add()
-                self._on_connect(self._connection)
+                self._connection = self.database.connect_to_add()
+                self.on_connect(self._connection)
             return step(self._connection)
 
     def close_unless_idle(self) -> None:
@@ -62,9 +57,3 @@ class Session:
         if self._connection is not None:
             connection, self._connection = self._connection, None
             connection.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -43,21 +43,18 @@ def read_tags(folder: LogFolder, options: IngestOptions) -> WantedTags:
         wanted.is_unmatched = from_path is None
     if folder.has_changed or any(each.has_changed for each in folder.tag_files):
         for each in folder.tag_files:
-            _read_file(each, wanted)
+            file, problems = each.file, []
+            try:
+                wanted.offers += parse_tag_file(file.head(MAX_TAG_FILE_BYTES + 1)).items()
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                problems = [from_failure(file.path, error)]
+            except FormatError as error:
+                detail = f"No tag was taken from it: {error}."
+                problems = [Problem(file.path, None, "bad_tags", detail)]
+            wanted.files[each] = problems
     return wanted
-
-
-def _read_file(scanned: ScannedFile, wanted: WantedTags) -> None:
-    file, problems = scanned.file, []
-    try:
-        wanted.offers += parse_tag_file(file.head(MAX_TAG_FILE_BYTES + 1)).items()
-    except FileNotFoundError:
-        return
-    except OSError as error:
-        problems = [from_failure(file.path, error)]
-    except FormatError as error:
-        problems = [Problem(file.path, None, "bad_tags", f"No tag was taken from it: {error}.")]
-    wanted.files[scanned] = problems
 
 
 def apply_tags(
@@ -68,8 +65,7 @@ def apply_tags(
     found = connection.execute(r"SELECT run_id FROM run_tags WHERE value ~ '.#|^#\s'")
     commented = {run_id for (run_id,) in found}
     for each in wanted:
-        runs = read[each.folder.path].runs if each.folder.path in read else []
-        for run_id in {*each.folder.archived_run_ids, *(run.run_id for run in runs)}:
+        for run_id in read[each.folder.path].run_ids:
             by_run[run_id] = each.tags | by_run[run_id]
             if run_id in commented:
                 _drop_comments(connection, run_id, each.folder)

@@ -3,18 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 from tempfile import TemporaryFile
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from archive.db.database import Connection, Database
 from archive.ingest.folder import identify, ingest_folder
+from archive.ingest.naming import START_TIME
 from archive.ingest.options import IngestOptions
-from archive.ingest.plan import LogFolder
+from archive.ingest.plan import LogFolder, Plan
 from archive.ingest.progress import Progress
 from archive.ingest.registry import DELETED, Claim, Registry
-from archive.ingest.renaming import START_TIME
 from archive.ingest.report import FolderReport
 from archive.ingest.session import Session
 
@@ -33,19 +34,39 @@ class Job:
     def perform(self, connection: Connection, progress: Progress) -> FolderReport:
         return ingest_folder(connection, self.folder, self.options, progress)
 
+    def survey(self, connection: Connection, progress: Progress) -> set[bytes]:
+        """Finds all the identities that performing it would claim. It writes nothing."""
+        registry = _DryRunRegistry(connection, "", IngestOptions())
+        with TemporaryFile() as spool:
+            identify(Plan(connection, self.folder, self.options, registry, spool))
+        return registry.identities
 
-# Work that can be pickled, and is safe to repeat.
-Task = Callable[[Database, Progress], T]
+
+# A result for each job of a task, and whether a step was retried.
+Results = tuple[list[T], bool]
+
+
+@dataclass(frozen=True)
+class Task(Generic[T]):
+    """One step for each of some jobs, in order. It can be pickled, and is safe to repeat."""
+
+    step: Callable[..., T]
+    jobs: Sequence[Job]
+
+    def run(self, database: Database, progress: Progress) -> Results[T]:
+        with closing(Session(database, self.jobs[0].options.retries, progress)) as session:
+            steps = (partial(self.step, job, progress=progress) for job in self.jobs)
+            return list(map(session.attempt, steps)), session.has_retried
 
 
 class Workers(Protocol):
     # Whether a task may have been started more than once.
     has_retried: bool
 
-    def perform(
-        self, tasks: Sequence[Task[T]], folders: Sequence[Sequence[LogFolder]]
-    ) -> Iterator[tuple[int, T]]:
-        """Each task's position and result as it ends. `folders` has those that each one reads."""
+    def perform(self, tasks: Sequence[Task[T]]) -> Iterator[tuple[int, Results[T]]]:
+        """Yields each task's position and results as it ends."""
+
+    def close(self) -> None: ...
 
 
 def spread(workers: Workers, jobs: Sequence[Job]) -> Iterator[tuple[Job, FolderReport]]:
@@ -54,15 +75,12 @@ def spread(workers: Workers, jobs: Sequence[Job]) -> Iterator[tuple[Job, FolderR
     Folders that hold copies of one run, or want one name, go to one worker and in order. So the
     names are those that a single process would give, whoever finishes first.
     """
-    claims: dict[int, set[bytes]] = {0: set()}
+    groups = [list(jobs)]
     if len(jobs) > 1:
-        surveys = [partial(_survey_folder, job) for job in jobs]
-        claims = dict(workers.perform(surveys, [[job.folder] for job in jobs]))
-    groups = _group(jobs, [claims[position] for position in range(len(jobs))])
+        surveyed = sorted(workers.perform([Task(Job.survey, [job]) for job in jobs]))
+        groups = _group(jobs, [claims for _, ([claims], _) in surveyed])
     groups.sort(key=lambda group: -sum(job.folder.changed_bytes for job in group))
-    tasks = [partial(_ingest_folders, group) for group in groups]
-    folders = [[job.folder for job in group] for group in groups]
-    for position, (reports, has_retried) in workers.perform(tasks, folders):
+    for position, (reports, has_retried) in workers.perform([Task(Job.perform, g) for g in groups]):
         workers.has_retried |= has_retried
         yield from zip(groups[position], reports, strict=True)
 
@@ -85,33 +103,11 @@ def _group(jobs: Sequence[Job], claims: Sequence[set[bytes]]) -> list[list[Job]]
     return list(groups.values())
 
 
-def _ingest_folders(
-    jobs: Sequence[Job], database: Database, progress: Progress
-) -> tuple[list[FolderReport], bool]:
-    with Session(database, jobs[0].options.retries, progress) as session:
-        reports = [session.attempt(partial(job.perform, progress=progress)) for job in jobs]
-        return reports, session.has_retried
-
-
-def _survey_folder(job: Job, database: Database, progress: Progress) -> set[bytes]:
-    with Session(database, job.options.retries, progress) as session:
-        return session.attempt(partial(_identities, job))
-
-
-def _identities(job: Job, connection: Connection) -> set[bytes]:
-    """All that ingesting the folder would claim. It writes nothing."""
-    registry = _DryRunRegistry(connection)
-    with TemporaryFile() as spool:
-        identify(connection, job.folder, job.options, registry, spool)
-    return registry.identities
-
-
+@dataclass
 class _DryRunRegistry(Registry):
     """Notes what is claimed, and creates no run."""
 
-    def __init__(self, connection: Connection) -> None:
-        super().__init__(connection, "", {}, restore=False)
-        self.identities: set[bytes] = set()
+    identities: set[bytes] = field(default_factory=set)
 
     def claim(self, claim: Claim) -> list[int]:
         self.identities.update(claim.identities)

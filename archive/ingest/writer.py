@@ -26,8 +26,6 @@ from archive.ingest.progress import Progress
 
 # Bounds the memory of a batch, and the work that an interruption can cost.
 BATCH_BYTES = 48 << 20
-# The most rows of profiles that wait in memory.
-MAX_PENDING_ROWS = 200_000
 
 _FINGERPRINT_HEAD_BYTES = 4 << 10
 _FINGERPRINT_TAIL_BYTES = 64 << 10
@@ -126,15 +124,11 @@ class RunWriter:
         row = self.connection.execute(query, [self.run_id, key.file_id]).fetchone()
         return int(row[0]) if row else 0
 
-    def totals(self) -> Counter[str]:
-        return read_totals(self.connection, self.run_id)[self.run_id]
-
     def add_records(self, key: FileKey, file: InputFile, make_loader: Callable[[], Loader]) -> None:
         """Archives what a framed file has gained since its checkpoint."""
         stored = self._checkpoint(key, file)
         with file.open() as stream, Summariser(self.connection, self.run_id) as summariser:
-            if mismatch := _mismatch(stored, file, stream):
-                self._refuse(key, stored, file, mismatch)
+            if self._refuses(key, stored, file, stream):
                 return
             self.progress.advanced(stored.byte_offset)
             source = _RecordSource(file, stream, stored, self.progress)
@@ -156,7 +150,9 @@ class RunWriter:
                     )
                     if has_changed:
                         self._add_to_totals(counts)
-                self._note_committed(counts, found, reached.byte_offset > stored.byte_offset)
+                self.added.update(counts)
+                self.new_problems += found
+                self.has_grown |= reached.byte_offset > stored.byte_offset
                 stored = reached
                 if source.is_exhausted:
                     return
@@ -174,7 +170,8 @@ class RunWriter:
                 self._advance(key, stored, replace(stored, byte_offset=file.size, next_seq=1))
             counts = write()
             self._add_to_totals(counts)
-        self._note_committed(counts, [], has_grown=True)
+        self.added.update(counts)
+        self.has_grown = True
 
     def adopt_final_name(self, key: FileKey, file: InputFile) -> None:
         """Renames a file that was archived under a temporary name, since names give steps."""
@@ -198,13 +195,6 @@ class RunWriter:
             )
             statement = sql.SQL("UPDATE run_totals SET {} WHERE run_id = %s").format(sums)
             self.connection.execute(statement, [*counts.values(), self.run_id])
-
-    def _note_committed(
-        self, counts: Mapping[str, int], problems: list[Problem], has_grown: bool
-    ) -> None:
-        self.added.update(counts)
-        self.new_problems += problems
-        self.has_grown |= has_grown
 
     def _checkpoint(self, key: FileKey, file: InputFile) -> Checkpoint:
         path = storable(file.path)
@@ -235,19 +225,25 @@ class RunWriter:
                 [reached.path, key.file_id],
             )
 
-    def _refuse(self, key: FileKey, stored: Checkpoint, file: InputFile, kind: str) -> None:
+    def _refuses(
+        self, key: FileKey, stored: Checkpoint, file: InputFile, stream: IO[bytes]
+    ) -> bool:
+        """Tells whether the file no longer holds what was archived from it, and reports that."""
+        end = stored.byte_offset
+        if file.size < end:
+            kind, cause = "shrunk", f"It has {file.size:,} bytes, but {end:,} were archived"
+        elif stored.fingerprint and stored.fingerprint != fingerprint(stream, end):
+            kind, cause = "rewritten", f"It differs from what was archived from {stored.path}"
+        else:
+            return False
         self.progress.advanced(file.size)
-        is_same_place = stored.path == storable(file.path)
-        if kind == "shrunk" and not is_same_place:
-            return  # An earlier copy of a file that has grown since.
-        cause = {
-            "shrunk": f"It has {file.size:,} bytes, but {stored.byte_offset:,} were archived",
-            "rewritten": f"It differs from what was archived from {stored.path}",
-        }[kind]
-        problem = Problem(file.path, None, kind, f"{cause}. The archive keeps what it has.")
-        self.new_problems += record_problems(
-            self.connection, self.run_id, key.file_id, [problem], since_offset=2**62
-        )
+        # A shorter one elsewhere is an earlier copy of a file that has grown since.
+        if kind == "rewritten" or stored.path == storable(file.path):
+            problem = Problem(file.path, None, kind, f"{cause}. The archive keeps what it has.")
+            self.new_problems += record_problems(
+                self.connection, self.run_id, key.file_id, [problem], since_offset=2**62
+            )
+        return True
 
 
 _CHECKPOINT_COLUMNS = ", ".join(each.name for each in fields(Checkpoint))
@@ -273,15 +269,6 @@ def fingerprint(stream: IO[bytes], length: int) -> bytes:
     tail_start = max(len(head), length - _FINGERPRINT_TAIL_BYTES)
     stream.seek(tail_start)
     return content_digest(head, stream.read(length - tail_start))
-
-
-def _mismatch(stored: Checkpoint, file: InputFile, stream: IO[bytes]) -> str | None:
-    """The kind of problem, if the file no longer holds what was archived from it."""
-    if file.size < stored.byte_offset:
-        return "shrunk"
-    if stored.fingerprint and stored.fingerprint != fingerprint(stream, stored.byte_offset):
-        return "rewritten"
-    return None
 
 
 class _RecordSource:

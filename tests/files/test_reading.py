@@ -36,7 +36,7 @@ def long_dump(folder, traces):
 
 
 def test_a_bucket_gives_the_archive_that_a_disk_gives(s3, db_url, make_database):
-    names = ["train_broken", "rm_fast"]
+    names = ["mode_full_tensor", "rm_fast"]
     for name in names:
         s3.upload(sample(name), f"team a/é+#%20?/{name}")
     s3.put("team a/", b"")
@@ -74,10 +74,10 @@ def test_an_object_that_grows_within_one_version_is_read_on(
     store = store_of(url)
     earlier = [
         replace(each, size=each.size // 2) if each.url.endswith(TRACES) else each
-        for each in store.objects_under(url)
+        for each in store.objects(url, at_any_depth=True)
     ]
     with monkeypatch.context() as patch:
-        patch.setattr(store, "objects_under", lambda _: earlier)
+        patch.setattr(store, "objects", lambda *_, **__: earlier)
         assert archive.ingest(url).added["graph_traces"] == 25
 
     archive.ingest(url)

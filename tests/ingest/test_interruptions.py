@@ -12,7 +12,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from itertools import count
 
@@ -130,7 +130,7 @@ def test_a_link_that_is_cut_at_a_savepoint_is_an_outage(db_url):
             with connection.transaction():
                 return session.has_retried
 
-    with Session(Database.resolve(db_url), 1, Progress()) as session:
+    with closing(Session(Database.resolve(db_url), 1, Progress())) as session:
         assert session.attempt(step)
 
 
@@ -348,7 +348,7 @@ def test_deleting_a_run_in_mid_ingest_leaves_nothing_of_it(db_url, connection, s
 
 def test_two_ingests_at_once_both_succeed_and_readers_see_whole_batches(clean, db_url, connection):
     names = ("damaged_crc", "reused_root", "rm_session", "train_broken")
-    command = [sys.executable, "-m", "archive", "ingest", "--db", db_url, "--batch-size", "50"]
+    command = [sys.executable, "-m", "archive", "ingest", "--db", db_url, "--batch-size", "200"]
     command += [str(sample(name)) for name in names]
     processes = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(2)]
     counts = (

@@ -21,29 +21,23 @@ _EXIT_CODES = {
     "unknown": ExitCode.TOO_LITTLE_EVIDENCE,
 }
 
-Path = Annotated[
-    str | None,
-    typer.Argument(metavar="PATH", help="Judge only the ingests that were given this path."),
-]
-MaxAge = Annotated[
-    str | None,
-    typer.Option(
-        "--max-age", metavar="AGE", help="Fail unless an ingest completed within this: 30m, 1d."
-    ),
-]
-Strict = Annotated[
-    bool,
-    typer.Option(
-        "--strict", help="Also fail on known damage, and on a watched path without input."
-    ),
-]
-
 
 @app.command()
 def status(
-    path: Path = None,
-    max_age: MaxAge = None,
-    strict: Strict = False,
+    path: Annotated[
+        str | None,
+        typer.Argument(metavar="PATH", help="Judge only the ingests that were given this path."),
+    ] = None,
+    max_age: Annotated[
+        str | None,
+        typer.Option(metavar="AGE", help="Fail unless an ingest completed within this: 30m, 1d."),
+    ] = None,
+    strict: Annotated[
+        bool,
+        typer.Option(
+            "--strict", help="Also fail on known damage, and on a watched path without input."
+        ),
+    ] = False,
     format: options.FormatOption = Format.TABLE,
 ) -> None:
     """Tell how the last ingest ended, for monitoring.

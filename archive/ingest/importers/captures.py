@@ -15,7 +15,6 @@ from archive.formats.protobuf.messages import XSpace
 from archive.formats.run_metadata.step_stats import UNKNOWN, Times
 from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints
-from archive.ingest.importer import Candidate
 from archive.ingest.importers.message_files import MessageImporter
 from archive.ingest.importers.profiles.catalog import NodeCatalog
 from archive.ingest.importers.profiles.nodes import PROFILE_GRAPH, Op, TimedNode, fitting
@@ -32,9 +31,6 @@ class CaptureImporter(MessageImporter):
     kind = FileFormat.XSPACE.value
     description = "profiler capture"
 
-    def recognise(self, candidate: Candidate) -> bool:
-        return candidate.format is FileFormat.XSPACE
-
     def parse(self, stream: IO[bytes], size: int) -> XSpace | None:
         return read_xspace(stream, size)
 
@@ -42,25 +38,19 @@ class CaptureImporter(MessageImporter):
         return capture_start(message)
 
     def profiles(self, message: bytes, source: ProfileSource, nodes: NodeCatalog) -> list[Profile]:
-        return read_profiles(XSpace.FromString(message), source)
-
-
-def read_profiles(space: XSpace, source: ProfileSource) -> list[Profile]:
-    """Makes a profile of each step of one host's capture."""
-    capture = read_capture(space)
-    host = space.hostnames[0] if space.hostnames else source.file_name.partition(".xplane.pb")[0]
-    nodes: dict[tuple[object, ...], TimedNode] = {}
-    profiles = []
-    for index, step in enumerate(divide_into_steps(capture)):
-        profile_id = content_id("captured step", source.profile_id, index)
-        threads = sorted({(op.lane.name, op.thread_id) for op in step.ops})
-        is_dated = step.span is not None and step.span.start >= EARLIEST_UNIX_NS
-        profiles.append(
-            Profile(
-                replace(
-                    source, profile_id=profile_id, seq=index, tag=step.name, event_step=step.number
-                ),
-                _timings(step.ops, nodes),
+        """Makes a profile of each step of one host's capture."""
+        space = XSpace.FromString(message)
+        capture = read_capture(space)
+        host = next(iter(space.hostnames), source.file_name.partition(".xplane.pb")[0])
+        known: dict[tuple[object, ...], TimedNode] = {}
+        profiles = []
+        for index, step in enumerate(divide_into_steps(capture)):
+            own = replace(source, seq=index, tag=step.name, event_step=step.number)
+            threads = sorted({(op.lane.name, op.thread_id) for op in step.ops})
+            is_dated = step.span is not None and step.span.start >= EARLIEST_UNIX_NS
+            profile = Profile(
+                replace(own, profile_id=content_id("captured step", source.profile_id, index)),
+                _timings(step.ops, known),
                 threads=[Thread(*thread, capture.thread_names[thread]) for thread in threads],
                 devices=frozenset(op.lane.device for op in step.ops),
                 start_ns=fitting(step.span.start) if step.span and is_dated else None,
@@ -69,8 +59,8 @@ def read_profiles(space: XSpace, source: ProfileSource) -> list[Profile]:
                 is_capture=True,
                 host=storable(host) or None,
             )
-        )
-    return profiles
+            profiles.append(profile)
+        return profiles
 
 
 def _timings(events: list[OpEvent], known: dict[tuple[object, ...], TimedNode]) -> Timings:

@@ -27,7 +27,7 @@ from archive.ingest.plan import Input, Plan, Provisional, file_id_of
 from archive.ingest.problems import Problem, from_damage
 from archive.ingest.registry import Claim, as_moment
 from archive.ingest.seen_files import Hints, ScannedFile
-from archive.ingest.writer import MAX_PENDING_ROWS, Batch, FileKey, RunWriter, fingerprint
+from archive.ingest.writer import Batch, FileKey, RunWriter, fingerprint
 
 
 class EventFileImporter(Importer[None]):
@@ -161,7 +161,7 @@ class _EventLoader:
         self._decoder = _resumed_decoder(writer, key)
 
     def load(self, batch: Batch) -> Mapping[str, int]:
-        return self._profiles.stream(self._profiles_in(batch), MAX_PENDING_ROWS)
+        return self._profiles.stream(self._profiles_in(batch))
 
     def _profiles_in(self, batch: Batch) -> Iterator[Profile]:
         for chunk in batch:

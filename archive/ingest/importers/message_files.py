@@ -13,7 +13,7 @@ from archive.formats.errors import FormatError
 from archive.formats.limits import MAX_UNFRAMED_BYTES, check_size
 from archive.formats.run_metadata.bare import message_digest
 from archive.formats.zeros import with_zeros, zero_ranges
-from archive.ingest.importer import Importer
+from archive.ingest.importer import Candidate, Importer
 from archive.ingest.importers.profiles.catalog import NodeCatalog
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource
 from archive.ingest.importers.profiles.writer import ProfileWriter
@@ -21,7 +21,7 @@ from archive.ingest.plan import Input, Plan, Provisional, file_id_of
 from archive.ingest.problems import from_failure
 from archive.ingest.registry import DELETED, Claim
 from archive.ingest.seen_files import Hints, ScannedFile
-from archive.ingest.writer import MAX_PENDING_ROWS, FileKey, RunWriter
+from archive.ingest.writer import FileKey, RunWriter
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +42,9 @@ class MessageImporter(Importer[Message]):
     """Imports files that are known by a hash of their whole message."""
 
     missed_by_pruning = "these profiles came, and lacks them"
+
+    def recognise(self, candidate: Candidate) -> bool:
+        return candidate.format is not None and candidate.format.value == self.kind
 
     @abstractmethod
     def parse(self, stream: IO[bytes], size: int) -> Any:
@@ -150,10 +153,7 @@ class MessageImporter(Importer[Message]):
                 writer.failed.add(file.path, writer.run_id, [from_failure(file.path, error)])
                 continue
             pending[key] = file
-            if (
-                profiles.pending_rows > MAX_PENDING_ROWS
-                or len(pending) >= writer.options.batch_size
-            ):
+            if profiles.is_full or len(pending) >= writer.options.batch_size:
                 writer.add_whole_files(pending, profiles.flush)
                 pending.clear()
         if pending:

@@ -23,10 +23,10 @@ from archive.export.parquet.manifest import (
 )
 from archive.formats.errors import FormatError
 from archive.ingest.importer import Candidate, Importer, OvertakenError
+from archive.ingest.naming import free_name, hand_over
 from archive.ingest.plan import Input, Plan
 from archive.ingest.problems import FILE_FAILURES, Problem, from_failure
 from archive.ingest.registry import DELETED, add_missing_tags
-from archive.ingest.renaming import free_name, hand_over
 from archive.ingest.seen_files import ScannedFile
 from archive.ingest.writer import RunWriter, read_totals
 
@@ -62,10 +62,13 @@ class ParquetImporter(Importer["_Export"]):
             yield Input(files[0], export.find_run(), b"", export)
 
     def load(self, inputs: Sequence[Input["_Export"]], writer: RunWriter) -> None:
-        [item] = inputs
-        with _reporting_failure(item.content.plan):
-            item.content.load(writer)
-        writer.progress.advanced(item.content.plan.folder.changed_bytes)
+        export = inputs[0].content
+        with _reporting_failure(export.plan):
+            if export.new:
+                export.add(writer, export.new)
+            else:
+                export.update(writer)
+        writer.progress.advanced(export.plan.folder.changed_bytes)
 
 
 @contextmanager
@@ -94,21 +97,15 @@ class _Export:
             self._manifest = Manifest.read(stream)
         self._identities = list(map(bytes.fromhex, self._manifest.identities))
         # Set if the run is new to the archive.
-        self._new: ExportReader | None = None
+        self.new: ExportReader | None = None
 
     def find_run(self) -> int:
         """The run that it is a copy of, DELETED, or the id that it will get."""
         if (known := self._known_run()) is not None:
             return known
-        self._new = self._checked_reader()
+        self.new = self._checked_reader()
         [row] = self._connection.execute("SELECT nextval(pg_get_serial_sequence('runs', 'run_id'))")
         return int(row[0])
-
-    def load(self, writer: RunWriter) -> None:
-        if self._new:
-            self._add(writer, self._new)
-        else:
-            self._update(writer)
 
     def _known_run(self) -> int | None:
         known = set(self.plan.registry.look_up(self._identities).values())
@@ -116,7 +113,7 @@ class _Export:
             raise _ConflictError("its files belong to several runs of this archive")
         return max(known, default=None)
 
-    def _add(self, writer: RunWriter, reader: "ExportReader") -> None:
+    def add(self, writer: RunWriter, reader: "ExportReader") -> None:
         connection, run_id = self._connection, writer.run_id
         writer.progress.reading(self._manifest.run)
         ensure_partitions(connection, run_id)
@@ -144,7 +141,7 @@ class _Export:
             return self._manifest.run
         return self.plan.folder.run_name or f"{asked}/{self._manifest.run}"[-MAX_NAME_LENGTH:]
 
-    def _update(self, writer: RunWriter) -> None:
+    def update(self, writer: RunWriter) -> None:
         connection, run_id, offered = self._connection, writer.run_id, self._manifest.extent
         if (held := Coverage.of(connection, run_id)) is None:
             raise OvertakenError

@@ -14,7 +14,6 @@ from archive.formats.run_metadata.lanes import Lane, LaneRole, read_lanes
 from archive.formats.run_metadata.step_stats import UNKNOWN, AllocatorUse, Times, read_traced_step
 from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints
-from archive.ingest.importer import Candidate
 from archive.ingest.importers.message_files import MessageImporter
 from archive.ingest.importers.profiles.catalog import GPU_ROLES, NodeCatalog
 from archive.ingest.importers.profiles.nodes import fitting
@@ -29,30 +28,24 @@ class RunMetadataImporter(MessageImporter):
     kind = FileFormat.RUN_METADATA.value
     description = "RunMetadata"
 
-    def recognise(self, candidate: Candidate) -> bool:
-        return candidate.format is FileFormat.RUN_METADATA
-
     def parse(self, stream: IO[bytes], size: int) -> RunMetadata | None:
         return read_run_metadata(stream, size)
 
     def started_at(self, message: RunMetadata) -> float | None:
-        return run_metadata_start(message)
+        devices = message.step_stats.dev_stats
+        starts = (
+            node.all_start_nanos or node.all_start_micros * 1000
+            for device, lane in zip(devices, read_lanes([d.device for d in devices]), strict=True)
+            if lane.role is LaneRole.EXECUTOR
+            for node in device.node_stats
+        )
+        start = min(
+            (start for start in starts if EARLIEST_UNIX_NS <= start < 1 << 63), default=None
+        )
+        return None if start is None else start / 1e9
 
     def profiles(self, message: bytes, source: ProfileSource, nodes: NodeCatalog) -> list[Profile]:
         return [read_profile(message, source, nodes)]
-
-
-def run_metadata_start(message: RunMetadata) -> float | None:
-    """When the step began, in Unix seconds."""
-    devices = message.step_stats.dev_stats
-    starts = (
-        node.all_start_nanos or node.all_start_micros * 1000
-        for device, lane in zip(devices, read_lanes([d.device for d in devices]), strict=True)
-        if lane.role is LaneRole.EXECUTOR
-        for node in device.node_stats
-    )
-    start = min((start for start in starts if EARLIEST_UNIX_NS <= start < 1 << 63), default=None)
-    return None if start is None else start / 1e9
 
 
 def read_profile(serialised: bytes, source: ProfileSource, catalog: NodeCatalog) -> Profile:

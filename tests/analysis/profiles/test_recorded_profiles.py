@@ -5,7 +5,7 @@ from statistics import median
 import pytest
 
 from archive.formats.captures.planes import capture_start
-from archive.ingest.importers.run_metadata import run_metadata_start
+from archive.ingest.importers.run_metadata import RunMetadataImporter
 from tests.support.profiles import read_file
 from tests.support.samples import SAMPLES, expected, public, sample
 
@@ -113,7 +113,7 @@ def test_a_capture_has_a_profile_for_each_step(store, name, median_us):
 def test_a_message_is_dated_by_its_first_row(store):
     ((message, place),) = read_file(sample("rm_session") / "run_metadata.pb")
     (start_ns,) = store((message, place)).one("min(start_ns)", "node_timings")
-    assert run_metadata_start(message) == start_ns / 1e9
+    assert RunMetadataImporter().started_at(message) == start_ns / 1e9
 
 
 @pytest.mark.parametrize("folder", ["alexnet_gpu", "alexnet_gpu_step_stats"])

@@ -68,7 +68,7 @@ class ExecutionLoader:
         self._connection = connection = writer.connection
         self._scope = scope = (writer.run_id, key.set_id)
         self._max_value_bytes = writer.options.max_value_bytes
-        self._program = ProgramRows(connection, writer.run_id, key)
+        self._program = ProgramRows(writer, key)
         self._ops: dict[tuple[bytes, bytes, int | None], _Op] = {}
         self._outputs = Outputs(connection, *scope, "eager")
         self._tensors = TensorWriter(connection, writer.run_id, self._outputs)
@@ -103,10 +103,8 @@ class ExecutionLoader:
             for index, payload in enumerate(chunk.payloads):
                 if not self._parse(payload, chunk, index, pending):
                     self._program.add_record(batch, chunk, index)
-        counts: Mapping[str, int] = {}
-        if pending.records:
-            self._learn_loop(pending.records)
-            counts = self._write(pending)
+        self._learn_loop(pending.records)
+        counts = self._write(pending) if pending.records else {}
         for record, reason in pending.tensors.failures.items():
             self._program.keep_rejected(batch, *pending.origins[record], reason)
         self._program.flush()

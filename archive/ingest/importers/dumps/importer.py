@@ -32,6 +32,7 @@ from archive.ingest.writer import FileKey, Loader, RunWriter, fingerprint
 _TRACES = "graph_execution_traces"
 # In the order of loading: each file's records refer to those of the files before it.
 _SUFFIXES = ("metadata", "source_files", "stack_frames", "graphs", "execution", _TRACES)
+_LOADERS: dict[str, Callable[..., Loader]] = {"execution": ExecutionLoader, _TRACES: TraceLoader}
 
 # TensorFlow writes the metadata record first, so only a copy that is under way can lack it.
 PATIENCE_SECONDS = 3600
@@ -55,8 +56,7 @@ class _FileSet:
 
     @property
     def run_id(self) -> bytes:
-        run_id: bytes = self.event.debug_metadata.tfdbg_run_id
-        return run_id
+        return bytes(self.event.debug_metadata.tfdbg_run_id)
 
     @property
     def identity(self) -> bytes:
@@ -122,9 +122,11 @@ class DumpImporter(Importer[_FileSet]):
     def load(self, inputs: Sequence[Input[_FileSet]], writer: RunWriter) -> None:
         """Loads all the sets' graphs before any traces, since a worker's refer to the chief's."""
         set_ids: dict[str, int] = {}
+        is_stale = "SELECT FROM runs WHERE run_id = %s AND NOT is_settled"
         for suffix in _SUFFIXES:
-            if suffix == _TRACES:
-                _update_steps(writer)
+            if suffix == _TRACES and writer.connection.execute(is_stale, [writer.run_id]).rowcount:
+                # Traces take their steps from the calls.
+                assign_steps(writer.connection, writer.run_id)
             for item in inputs:
                 scanned, file_set = item.scanned, item.content
                 if _suffix(scanned) != suffix or scanned.run_id == writer.run_id:
@@ -133,7 +135,10 @@ class DumpImporter(Importer[_FileSet]):
                     if file_set.prefix not in set_ids:
                         stored = _stored_set(writer, file_set)
                         set_ids[file_set.prefix] = stored or _store_set(writer, file_set)
-                    _load_file(scanned, set_ids[file_set.prefix], writer)
+                    set_id = set_ids[file_set.prefix]
+                    key = FileKey(content_id("dump file", set_id, suffix), suffix, set_id)
+                    loader = _LOADERS.get(suffix, ProgramRows)
+                    writer.add_records(key, scanned.file, partial(loader, writer, key))
 
     def has_more(self, item: Input[_FileSet], writer: RunWriter) -> bool:
         file = item.scanned.file
@@ -253,17 +258,6 @@ def _provisional(
     return Provisional(row[0], _identity(row[1], b"", prefix)) if row else None
 
 
-def _load_file(scanned: ScannedFile, set_id: int, writer: RunWriter) -> None:
-    suffix = _suffix(scanned)
-    key = FileKey(content_id("dump file", set_id, suffix), suffix, set_id)
-    loaders: dict[str, Callable[[], Loader]] = {
-        "execution": partial(ExecutionLoader, writer, key),
-        _TRACES: partial(TraceLoader, writer, key),
-    }
-    program = partial(ProgramRows, writer.connection, writer.run_id, key)
-    writer.add_records(key, scanned.file, loaders.get(suffix, program))
-
-
 def _stored_set(writer: RunWriter, file_set: _FileSet) -> int | None:
     """Finds the set's id, if it is stored.
 
@@ -309,10 +303,3 @@ def _store_set(writer: RunWriter, file_set: _FileSet) -> int:
         ],
     )
     return set_id
-
-
-def _update_steps(writer: RunWriter) -> None:
-    """Puts the steps of the calls right, since traces take theirs from them."""
-    unanalysed = "SELECT FROM runs WHERE run_id = %s AND NOT is_settled"
-    if writer.connection.execute(unanalysed, [writer.run_id]).rowcount:
-        assign_steps(writer.connection, writer.run_id)

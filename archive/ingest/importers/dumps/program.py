@@ -11,14 +11,14 @@ from psycopg import sql
 
 from archive.db import ids
 from archive.db.copy import Row, copy_rows, insert_new, unnest
-from archive.db.database import Connection
 from archive.db.locks import source_text_lock
 from archive.db.tables import dumps
 from archive.db.tables.ops import op_inputs, ops
 from archive.db.tables.runs import devices
 from archive.formats.protobuf.messages import DebugEvent
 from archive.formats.text import storable
-from archive.ingest.writer import Batch, Chunk, FileKey
+from archive.ingest.importers.batch import stored_ids
+from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
 
 # The payloads that each file is for. Any other is kept in other_events.
 _PAYLOADS = {
@@ -45,9 +45,9 @@ _MAX_BATCH_RECORDS = 20_000
 class ProgramRows:
     """Buffers the small rows that the records of one dump file give rise to."""
 
-    def __init__(self, connection: Connection, run_id: int, key: FileKey) -> None:
-        self._connection = connection
-        self._run_id = run_id
+    def __init__(self, writer: RunWriter, key: FileKey) -> None:
+        self._connection = writer.connection
+        self._run_id = writer.run_id
         self._key = key
         self._records: dict[sa.Table, list[Row]] = defaultdict(list)
         self._texts: dict[bytes, Any] = {}
@@ -116,10 +116,8 @@ class ProgramRows:
 
     def add_stack(self, location: Any) -> int | None:
         serialised = location.SerializeToString()
-        try:
+        if serialised in self._stack_ids:
             return self._stack_ids[serialised]
-        except KeyError:
-            pass
         stack_id = None
         if location.stack_frame_ids:
             stack_id = ids.content_id("stack", location.host_name, *location.stack_frame_ids)
@@ -215,11 +213,7 @@ class ProgramRows:
     def _flush_stacks(self) -> None:
         if not self._new_stacks:
             return
-        stored = self._connection.execute(
-            "SELECT stack_id FROM stacks WHERE run_id = %s AND stack_id = ANY(%b::bigint[])",
-            [self._run_id, list(self._new_stacks)],
-        )
-        for (stack_id,) in stored:
+        for stack_id in stored_ids(self._connection, dumps.stacks, self._run_id, self._new_stacks):
             del self._new_stacks[stack_id]
         columns = ("run_id", "stack_id", "host", "frame_ids")
         copy_rows(self._connection, dumps.stacks, list(self._new_stacks.values()), columns)

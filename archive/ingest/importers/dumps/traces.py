@@ -1,6 +1,7 @@
 """Loads a .graph_execution_traces file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from archive.formats.dumps.traces import NOT_A_TRACE, TraceBlock, TraceDecoder
 from archive.ingest.importers.dumps.outputs import Outputs, OutputSite
 from archive.ingest.importers.dumps.program import ProgramRows
 from archive.ingest.importers.dumps.tensors import TensorWriter
-from archive.ingest.overlap import one_ahead
 from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
+
+_Decoded = tuple[Chunk, TraceBlock, TensorCollector]
 
 
 class TraceLoader:
@@ -24,7 +26,7 @@ class TraceLoader:
         self._scope = (writer.connection, writer.run_id, key.set_id)
         self._max_value_bytes = writer.options.max_value_bytes
         self._decoder = TraceDecoder()
-        self._program = ProgramRows(writer.connection, writer.run_id, key)
+        self._program = ProgramRows(writer, key)
         self._outputs = Outputs(*self._scope, "graph")
         self._tensors = TensorWriter(writer.connection, writer.run_id, self._outputs)
         self._steps = TraceSteps(*self._scope)
@@ -40,13 +42,13 @@ class TraceLoader:
                 if collected.values:
                     break
             # Summaries stream into one COPY, but each block of values waits for the server.
-            for decoded in one_ahead(blocks):
+            for decoded in _one_ahead(blocks):
                 self._store(batch, *decoded)
         self._program.flush()
         self._steps.save_basis()
         return {**counts, "graph_traces": counts["tensors"]}
 
-    def _decode(self, chunk: Chunk) -> tuple[Chunk, TraceBlock, TensorCollector]:
+    def _decode(self, chunk: Chunk) -> _Decoded:
         collected = TensorCollector(self._max_value_bytes)
         return chunk, self._decoder.decode(chunk.payloads, collected), collected
 
@@ -83,3 +85,15 @@ class TraceLoader:
             ports.append(self._steps.port(site.graph_id, site.op_name, site.slot))
         if ports:
             self._port_of_site = np.append(self._port_of_site, ports)
+
+
+def _one_ahead(items: Iterator[_Decoded]) -> Iterator[_Decoded]:
+    """Another thread computes each item while the caller is busy with the one before.
+
+    Computing an item must not use the connection.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        upcoming = thread.submit(next, items, None)
+        while (item := upcoming.result()) is not None:
+            upcoming = thread.submit(next, items, None)
+            yield item

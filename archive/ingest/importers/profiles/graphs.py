@@ -1,4 +1,4 @@
-"""The partition graphs and function graphs of a RunMetadata, as rows."""
+"""The partition, function and cost graphs of a RunMetadata, as rows."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,12 +12,13 @@ from archive.db.copy import Row
 from archive.db.ids import content_id
 from archive.db.tables import graphs as tables
 from archive.formats.protobuf.messages import AttrValue, FunctionDef, GraphDef, NodeDef, RunMetadata
-from archive.formats.run_metadata.attributes import describe_attribute
+from archive.formats.run_metadata.attributes import describe_attribute, shape_of
 from archive.formats.run_metadata.bare import message_digest
 from archive.formats.run_metadata.lanes import canonical_device
 from archive.formats.run_metadata.node_names import is_runtime_node, parse_input
+from archive.formats.tensors.dtypes import dtype_name
 from archive.formats.text import storable
-from archive.ingest.importers.profiles.batch import RowBatch
+from archive.ingest.importers.batch import RowBatch
 
 _MAX_CACHED_ATTRIBUTE_BYTES = 200
 
@@ -46,6 +47,28 @@ class GraphReader:
             if copies[graph_id] < 0:
                 uses.append(("partition", None, graph_id))
         batch.add_numbered(tables.graph_uses, profile_id, uses)
+        if message.cost_graph.node or message.cost_graph.cost:
+            self._add_costs(_without(message.cost_graph), profile_id, batch)
+
+    def _add_costs(self, graph: Any, profile_id: int, batch: RowBatch) -> None:
+        """Stores a cost graph once, and for every step the compute costs, which keep changing."""
+        compute_us = []
+        for node in graph.node:
+            compute_us.append(node.compute_cost)
+            node.compute_cost = 0
+        graph_id = content_id("cost graph", message_digest(graph))
+        batch.add(tables.profile_costs, profile_id, [(graph_id, compute_us)])
+        if graph_id not in self._described:
+            self._described.add(graph_id)
+            batch.add_numbered(tables.cost_nodes, graph_id, map(_cost_node_row, graph.node))
+            outputs = [
+                (index, slot, *_cost_output_row(output))
+                for index, node in enumerate(graph.node)
+                for slot, output in enumerate(node.output_info)
+            ]
+            batch.add(tables.cost_node_outputs, graph_id, outputs)
+            totals = [(storable(total.dimension), total.cost) for total in graph.cost]
+            batch.add_numbered(tables.aggregated_costs, graph_id, totals)
 
     def _add(self, graph: GraphDef, batch: RowBatch) -> int:
         serialisation = sha256(graph.SerializeToString()).digest()
@@ -163,3 +186,32 @@ def _small_attribute_row(encoded: bytes) -> Row:
 def _describe(value: AttrValue, encoded: bytes) -> Row:
     attribute = describe_attribute(value)
     return attribute.kind, attribute.text, None if attribute.is_whole else encoded
+
+
+def _cost_node_row(node: Any) -> Row:
+    return (
+        node.id,
+        storable(node.name),
+        canonical_device(node.device),
+        node.temporary_memory_size,
+        node.persistent_memory_size,
+        node.host_temp_memory_size,
+        node.device_temp_memory_size,
+        node.device_persistent_memory_size,
+        node.compute_time,
+        node.memory_time,
+        node.is_final,
+        node.inaccurate,
+        [edge.preceding_node for edge in node.input_info],
+        [edge.preceding_port for edge in node.input_info],
+        list(node.control_input),
+    )
+
+
+def _cost_output_row(output: Any) -> Row:
+    return (
+        dtype_name(output.dtype) if output.dtype else None,
+        shape_of(output.shape) if output.HasField("shape") else None,
+        output.size,
+        output.alias_input_port if output.alias_input_port >= 0 else None,
+    )

@@ -12,7 +12,7 @@ from archive.db.tables import profiles as tables
 from archive.db.tables.ops import ops
 from archive.formats.run_metadata.lanes import Lane, RowKind
 from archive.formats.run_metadata.node_names import is_runtime_node
-from archive.ingest.importers.profiles.batch import RowBatch
+from archive.ingest.importers.batch import RowBatch
 
 PROFILE_GRAPH = "(profile)"
 

@@ -25,7 +25,7 @@ from archive.formats.run_metadata.step_stats import (
 from archive.formats.tensors.dtypes import dtype_name
 from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints
-from archive.ingest.importers.profiles.batch import RowBatch
+from archive.ingest.importers.batch import RowBatch
 from archive.ingest.importers.profiles.nodes import fitting
 
 

@@ -16,10 +16,12 @@ from archive.formats.run_metadata.lanes import RowKind
 from archive.formats.run_metadata.step_stats import UNKNOWN
 from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints
-from archive.ingest.importers.profiles.batch import RowBatch, stored_ids
-from archive.ingest.importers.profiles.costs import CostReader
+from archive.ingest.importers.batch import RowBatch, stored_ids
 from archive.ingest.importers.profiles.graphs import GraphReader
 from archive.ingest.importers.profiles.profile import Profile, Timings
+
+# The most rows that wait in memory.
+_MAX_PENDING_ROWS = 200_000
 
 
 class ProfileWriter:
@@ -32,14 +34,13 @@ class ProfileWriter:
         self._connection = connection
         self._run_id = run_id
         self._graphs = GraphReader()
-        self._costs = CostReader()
         self._batch = RowBatch()
         self._timings: dict[int, Timings] = {}
         self._timing_rows = 0
 
     @property
-    def pending_rows(self) -> int:
-        return self._batch.row_count + self._timing_rows
+    def is_full(self) -> bool:
+        return self._batch.row_count + self._timing_rows > _MAX_PENDING_ROWS
 
     def flush(self) -> Counter[str]:
         """Writes in the open transaction, under the run's lock. Returns what to add to totals."""
@@ -48,10 +49,10 @@ class ProfileWriter:
         stored = stored_ids(self._connection, tables.profiles, self._run_id, self._timings)
         with copy_columns(self._connection, tables.node_stats) as copy:
             counts = self._send_timings(copy, skipping=stored)
-        self._write_batch()
+        self._batch.flush(self._connection, self._run_id)
         return counts
 
-    def stream(self, profiles: Iterator[Profile], max_pending_rows: int) -> Counter[str]:
+    def stream(self, profiles: Iterator[Profile]) -> Counter[str]:
         """Adds and flushes profiles that the run lacks. The server takes in one profile's timings
         while the next is decoded, so the iterator must leave the connection alone."""
         counts: Counter[str] = Counter()
@@ -62,9 +63,9 @@ class ProfileWriter:
                 for profile in profiles:
                     self.add(profile)
                     counts += self._send_timings(copy)
-                    if is_full := self.pending_rows > max_pending_rows:
+                    if is_full := self.is_full:
                         break
-            self._write_batch()
+            self._batch.flush(self._connection, self._run_id)
         return counts
 
     def _send_timings(self, copy: ColumnCopy, skipping: Container[int] = ()) -> Counter[str]:
@@ -73,10 +74,6 @@ class ProfileWriter:
             _copy_timings(copy, self._run_id, profile_id, timings)
         self._timings, self._timing_rows = {}, 0
         return Counter(profiles=len(new), node_stats=sum(len(t.nodes) for t in new.values()))
-
-    def _write_batch(self) -> None:
-        self._batch.write(self._connection, self._run_id)
-        self._batch = RowBatch()
 
     def add(self, profile: Profile) -> None:
         profile_id, timings = profile.source.profile_id, profile.timings
@@ -95,7 +92,6 @@ class ProfileWriter:
                 sizes.add_to(self._batch)
         if profile.message is not None:
             self._graphs.add(profile.message, profile_id, self._batch)
-            self._costs.add(profile.message.cost_graph, profile_id, self._batch)
 
 
 def _profile_row(profile: Profile) -> Row:

@@ -27,7 +27,7 @@ class RowBatch:
         """Adds rows to a table whose third column is the row's position."""
         self.add(table, owner_id, [(position, *row) for position, row in enumerate(rows)])
 
-    def write(self, connection: Connection, run_id: int) -> None:
+    def flush(self, connection: Connection, run_id: int) -> None:
         """Writes the ids that the run lacks. Its lock keeps others from adding one meanwhile."""
         for table, groups in self._groups.items():
             stored = stored_ids(connection, table, run_id, groups)
@@ -38,6 +38,8 @@ class RowBatch:
                 for row in group
             ]
             copy_rows(connection, table, rows)
+        self._groups.clear()
+        self.row_count = 0
 
 
 def stored_ids(
