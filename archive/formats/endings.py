@@ -45,6 +45,7 @@ class EndingFile:
     code: str | None = None
     traceback: str | None = None
     recording_failure: str | None = None
+    is_filtered: bool | None = None
 
     def encode(self) -> bytes:
         content = {"format": _FORMAT, **asdict(self)}

@@ -18,7 +18,7 @@ _AUTO_JIT = (
     " from being fused, so a fault that only fused code has will not show."
 )
 _WRITE_FAILURES = {
-    errno.ENOSPC: "the disk that holds {folder} was full",
+    errno.ENOSPC: "the disk that holds {folder} ran short of room",
     errno.EDQUOT: "the disk quota for {folder} was used up",
     errno.EFBIG: "a file reached the limit on file size (ulimit -f)",
 }

@@ -17,7 +17,8 @@ from archive.record.endings import RESERVED_BYTES
 
 _CAPTURES = "plugins/profile/*/*.xplane.pb"
 # Holds room for the ending, which must be written even when the disk has filled.
-_RESERVE = ".tfarchive-reserve"
+# The launcher lengthens it, to hold room for the program too.
+RESERVE_FILE = ".tfarchive-reserve"
 
 
 class DumpFolder:
@@ -46,7 +47,7 @@ class DumpFolder:
     def __exit__(self, *_: object) -> None:
         self._lock.close()
         with suppress(OSError):
-            (self.path / _RESERVE).unlink(missing_ok=True)
+            (self.path / RESERVE_FILE).unlink(missing_ok=True)
             if not self.sources():
                 (self.path / ENDING_FILE_NAME).unlink(missing_ok=True)
         if self._is_temporary and not self.sources():
@@ -56,18 +57,18 @@ class DumpFolder:
         """Notes that the program has not ended, which stands if `record` is killed with it."""
         try:
             (self.path / ENDING_FILE_NAME).write_bytes(self.unfinished.encode())
-            (self.path / _RESERVE).write_bytes(b" " * RESERVED_BYTES)
+            (self.path / RESERVE_FILE).write_bytes(b" " * RESERVED_BYTES)
         except OSError as error:
             raise UsageError(f"Cannot record into {self.path}: {error.strerror}.") from error
 
     def end(self, ending: EndingFile) -> None:
         """Writes how the program ended into the reserved room. Raises OSError."""
         self.path.mkdir(exist_ok=True)  # Long jobs outlive the files of some temporary folders.
-        (self.path / _RESERVE).touch()
-        with (self.path / _RESERVE).open("r+b") as file:
+        (self.path / RESERVE_FILE).touch()
+        with (self.path / RESERVE_FILE).open("r+b") as file:
             file.write(ending.encode())
             file.truncate()
-        (self.path / _RESERVE).replace(self.path / ENDING_FILE_NAME)
+        (self.path / RESERVE_FILE).replace(self.path / ENDING_FILE_NAME)
         # A failure is a run even without data, or the run before would pass for the latest.
         self._has_failed = bool(
             ending.outcome is not ProgramOutcome.FINISHED or ending.recording_failure
@@ -88,7 +89,7 @@ class DumpFolder:
         endings = list(self.path.glob(ENDING_FILE_NAME))
         if not dumps and not captures and not (endings and self._has_failed):
             return []
-        ours = {*dumps, *endings, self.path / "plugins", self.path / _RESERVE}
+        ours = {*dumps, *endings, self.path / "plugins", self.path / RESERVE_FILE}
         if set(self.path.iterdir()) <= ours:
             return [self.path]
         return [path for path in dumps if path.suffix == ".metadata"] + captures + endings

@@ -96,4 +96,5 @@ def _ending(folder: DumpFolder, supervisor: Supervisor, returncode: int) -> Endi
         completed_ending(folder.unfinished, returncode, supervisor.raised, supervisor.was_stopped),
         has_data=folder.has_dump() or has_capture,
         recording_failure=events.failure,
+        is_filtered=bool(supervisor.settings.filter_tags),
     )

@@ -19,6 +19,7 @@ from archive.record.endings import (
     read_exception,
 )
 from archive.record.events import LauncherEvents
+from archive.record.folder import RESERVE_FILE
 from archive.record.settings import Settings
 from archive.record.signals import SignalRelay
 
@@ -47,9 +48,8 @@ class Supervisor:
             self._control = tempfile.TemporaryDirectory(prefix="tfarchive-launcher-")
             control = Path(self._control.name)
             self.events = LauncherEvents(control / "events", settings, folder)
-            (control / "settings").write_text(
-                json.dumps({**asdict(settings), "folder": str(folder)})
-            )
+            paths = {"folder": str(folder), "reserve": str(folder / RESERVE_FILE)}
+            (control / "settings").write_text(json.dumps({**asdict(settings), **paths}))
             for name in EXCEPTION_FILES:
                 (control / name).write_bytes(b" " * RESERVED_BYTES)
         except OSError as error:

@@ -15,12 +15,12 @@ PATIENCE_SECONDS = 300
 
 
 @contextmanager
-def recording(db, *arguments, cwd, env=None):
+def recording(db, *arguments, cwd, env=None, launcher=()):
     """It leads a process group of its own, which a test may signal as a terminal would."""
     temporary = cwd / "tmp"
     temporary.mkdir(exist_ok=True)
     with subprocess.Popen(
-        [sys.executable, "-m", "archive", "record", "--db", db, *map(str, arguments)],
+        [*launcher, sys.executable, "-m", "archive", "record", "--db", db, *map(str, arguments)],
         cwd=cwd,
         env={**os.environ, "TMPDIR": str(temporary), **(env or {})},
         stdin=subprocess.PIPE,

@@ -71,17 +71,28 @@ def test_ordinary_programs_work_and_save_nothing_of_ours(archive, db_url, tmp_pa
         assert [fault[0] for fault in faults(archive, "ordinary") if fault[1] == "Log"] == [3, 3]
         after_saving = "SELECT FROM tensor_health WHERE op_type = 'Sin' AND is_nonfinite"
         assert len(archive.sql(after_saving)) == 2
+        ran = "SELECT DISTINCT op_type FROM tensor_health WHERE op_type IN ('Acosh', 'Asinh')"
+        assert archive.sql(ran).column("op_type") == ["Asinh"]
 
 
-def test_a_dump_that_cannot_be_written_is_not_passed_off_as_whole(archive, db_url, tmp_path):
-    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))"
-    loop = "[tf.exp(1.0) for _ in range(2000)]"
-    result = record(db_url, PYTHON, "-c", f"import tensorflow as tf; {limit}; {loop}", cwd=tmp_path)
-    assert result.returncode == 4
-    assert "Only part of the program was recorded: a file reached the limit" in result.stderr
+def test_a_dump_that_outgrows_its_room_stops_and_the_program_goes_on(archive, db_url, tmp_path):
+    (tmp_path / "tmp").mkdir()
+    unshare = ["unshare", "-rm" if os.geteuid() else "-m"]
+    small_disk = [*unshare, "sh", "-c", 'mount -t tmpfs -o size=4m x tmp && "$@"', "sh"]
+    program, cause = [PYTHON, PROGRAMS / "fills_the_disk.py"], "the disk that holds"
+    if subprocess.run(["env", *small_disk, "true"], cwd=tmp_path).returncode:  # No mounts here.
+        small_disk, program, cause = [], [*program, 1_000_000], "a file reached the limit"
+    with recording(db_url, "--name=full", *program, cwd=tmp_path, launcher=small_disk) as process:
+        result = finish(process)
+    assert (result.returncode, result.stdout) == (4, "2.0\n"), result.stderr
+    assert f"Only part of the program was recorded: {cause}" in result.stderr
+    assert "AutoGraph" not in result.stderr
+    assert "Archived full" in result.stderr, result.stderr
+    assert [fault[1] for fault in faults(archive, "full")] == ["Log"]
+    assert not archive.sql("SELECT * FROM ingest_problems")
     assert "killed" not in result.stderr
     assert caveats(archive) == {"recording_failed"}
-    assert archive.check("python", "python").verdict == "too_little_evidence"
+    assert archive.check("full", "full", accept="*").verdict == "too_little_evidence"
 
 
 def test_sigterm_in_the_middle_of_a_call_loses_nothing(archive, db_url, tmp_path):
@@ -142,6 +153,7 @@ def test_a_filtered_dump_outlasts_an_outage(archive, postgres, db_url, tmp_path)
     traced = archive.sql("SELECT op_type FROM tensor_health WHERE kind = 'graph'")
     assert traced.column("op_type") == ["Tanh"] * 30
     assert archive.tags("later")["op_regex"] == "Tanh|Exp"
+    assert caveats(archive) == {"filtered"}
 
 
 def test_xla_is_named_as_the_cause_of_the_failure(db_url, tmp_path):

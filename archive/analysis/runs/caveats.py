@@ -160,7 +160,9 @@ def _of_health(run: _Run) -> Iterator[Caveat]:
         SELECT DISTINCT op_type FROM ops
         WHERE run_id = %(run)s AND op_type = ANY(%(types)s)
             AND (kind = 'eager' OR kind = 'graph' AND graph_id IN (
-                SELECT graph_id FROM ops WHERE run_id = %(run)s AND kind = 'call'))
+                SELECT graph_id FROM ops WHERE run_id = %(run)s AND kind = 'call')
+                -- Unfiltered, `record` leaves out only the ops that a function does not run.
+                AND NOT EXISTS (SELECT FROM endings WHERE run_id = %(run)s AND NOT is_filtered))
             AND op_id NOT IN (
                 SELECT op_id FROM outputs WHERE run_id = %(run)s AND checked_count > 0)
         ORDER BY 1

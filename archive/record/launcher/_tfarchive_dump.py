@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import errno
 import logging
 import os
-import resource
-import tempfile
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +16,8 @@ from ._tfarchive_probes import (
     keep_probes_out_of_gradients,
     tensorflow,
 )
+from ._tfarchive_pruning import probe_only_what_runs
+from ._tfarchive_room import Room
 from ._tfarchive_saving import strip_what_is_saved
 
 # The debugger's summary op has no kernel for these, and would raise in the program.
@@ -37,6 +36,8 @@ class Dump:
         # First, so that nothing is recorded with a TensorFlow whose saving cannot be kept clean.
         strip_what_is_saved()
         keep_probes_out_of_gradients()
+        probe_only_what_runs(report)
+        self._room = Room(settings)
 
         dumping = tensorflow("debug.lib.dumping_callback")
         silenced = logging.root.manager.disable
@@ -62,9 +63,17 @@ class Dump:
     ) -> None:
         if self._is_disabled:
             return
-        if graph is None:
-            self._write_op(op_type, inputs, attrs, outputs, op_name=op_name)
-            return
+        try:
+            if graph is None:
+                self._write_op(op_type, inputs, attrs, outputs, op_name=op_name)
+            else:
+                self._add_probes(op_type, inputs, attrs, outputs, op_name, graph)
+        finally:
+            self._stop_unless(self._room.require_headroom)
+
+    def _add_probes(
+        self, op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any, graph: Any
+    ) -> None:
         if graph not in self._graphs:
             self._graphs.add(graph)
             self._report_xla(graph)
@@ -74,15 +83,31 @@ class Dump:
                 self._write_op(op_type, inputs, attrs, outputs, op_name=op_name, graph=graph)
 
     def save(self) -> None:
+        try:
+            self._flush()
+        finally:
+            self._stop_unless(self._room.require_writable)
+
+    def _flush(self) -> None:
         # Sources, frames and graphs go first, since executions and traces refer to them.
         self._writer.FlushNonExecutionFiles()
         self._writer.FlushExecutionFiles()
-        _require_room(Path(self._settings["folder"]))
 
     tick = save
 
-    def disable_in_child(self) -> None:
-        """Keeps a forked child, which shares the files and copies their buffers, from writing."""
+    def _stop_unless(self, require_room: Callable[[], None]) -> None:
+        """Ends the recording if room is short, and leaves what there is to the program."""
+        try:
+            require_room()
+        except OSError:
+            with suppress(Exception):
+                self._flush()
+            self.disable()
+            self._room.release()  # No sooner, or records would follow the ones that were dropped.
+            raise
+
+    def disable(self) -> None:
+        """Sends all further writes nowhere: those of probes, and of a forked child's buffers."""
         self._is_disabled = True
         with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
             files = [path.stat() for path in Path(self._settings["folder"]).glob("tfdbg_events.*")]
@@ -106,15 +131,6 @@ class Dump:
             self._report("auto_jit", "TF_XLA_FLAGS")
         elif self._config.get_optimizer_jit():
             self._report("auto_jit", "tf.config.optimizer.set_jit")
-
-
-def _require_room(folder: Path) -> None:
-    """Raises if the folder can take no more: TensorFlow silently drops what it cannot write."""
-    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
-    if any(0 <= limit <= path.stat().st_size for path in folder.glob("tfdbg_events.*")):
-        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
-    with tempfile.TemporaryFile(dir=folder) as trial:
-        trial.write(b" ")
 
 
 def _is_saved_with_iterators(graph: Any) -> bool:

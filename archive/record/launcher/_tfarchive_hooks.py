@@ -153,7 +153,7 @@ class _ProcessHooks:
 
     def _disable_in_child(self) -> None:
         _release_sigterm()
-        self._recorder.disable_in_child()
+        self._recorder.disable()
 
 
 def _release_sigterm() -> None:

@@ -42,14 +42,11 @@ def adding_probes(graph: Any, tensors: Any) -> Iterator[None]:
 
     A gradient puts some ops into the forward loop, and their probes must be there too.
     """
-    context = graph._get_control_flow_context()
-    if tensors:
-        graph._set_control_flow_context(tensors[0].op._get_control_flow_context())
-    try:
-        with graph.name_scope(SCOPE):
-            yield
-    finally:
-        graph._set_control_flow_context(context)
+    # This clears the branch or loop too, and puts it back afterwards.
+    with graph.control_dependencies(None), graph.name_scope(SCOPE):
+        if tensors:
+            graph._set_control_flow_context(tensors[0].op._get_control_flow_context())
+        yield
 
 
 def keep_probes_out_of_gradients() -> None:

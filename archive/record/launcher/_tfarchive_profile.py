@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._tfarchive_probes import tensorflow
+from ._tfarchive_room import Room
 
 # Where a Python thread waits while TensorFlow runs a function or a Session.
 _WAITING_FOR_TENSORFLOW = ("quick_execute", "_call_tf_sessionrun")
@@ -19,6 +20,7 @@ class Profile:
         self._settings = settings
         self._report = report
         self._profiler: Any = tensorflow("profiler.profiler_v2")
+        self._room = Room(settings)
         self._lock = threading.RLock()
         self._session: Any = None
         self._is_over = False
@@ -59,7 +61,7 @@ class Profile:
     def save(self) -> None:
         self._end("exit")
 
-    def disable_in_child(self) -> None:
+    def disable(self) -> None:
         self._is_over = True
         self._profiler._pywrap_profiler.ProfilerSession = self._new_session
 
@@ -86,6 +88,7 @@ class Profile:
                 self._report("captured", cause)
             except Exception as error:
                 self._report("failed", f"{type(error).__name__}: {error}")
+            self._room.release()
 
     def _session_for_program(self) -> Any:
         """Ends our capture when the program starts its own: TensorFlow allows one at a time."""

@@ -10,7 +10,7 @@ import itertools
 from importlib import import_module
 from typing import Any
 
-from ._tfarchive_graphs import rename_functions, strip_function, strip_graph
+from ._tfarchive_graphs import has_state, rename_functions, strip_function, strip_graph
 from ._tfarchive_probes import is_probe, tensorflow, wrap
 
 _IGNORE_STATE, _REFUSE_STATE = 1, 2  # Values of tf.data's ExternalStatePolicy.
@@ -37,25 +37,16 @@ def strip_what_is_saved() -> None:
         wrap(experimental, name, _with_stripped_dataset)
 
 
-def _strip(graph: Any) -> set[str]:
-    return strip_graph(graph, _has_state)
-
-
-def _has_state(op_type: str) -> bool:
-    definition = tensorflow("framework.op_def_registry").get(op_type)
-    return definition is None or bool(definition.is_stateful)
-
-
 def _as_graph_def(original: Any, *arguments: Any, **keywords: Any) -> Any:
     graph, version = original(*arguments, **keywords)
-    _strip(graph)
+    strip_graph(graph)
     return graph, version
 
 
 def _create_meta_graph_def(original: Any, *arguments: Any, **keywords: Any) -> Any:
     """Strips an export of one scope, or without devices, which is put together op by op."""
     if keywords.get("graph_def") is not None:
-        _strip(keywords["graph_def"])
+        strip_graph(keywords["graph_def"])
     return original(*arguments, **keywords)
 
 
@@ -123,7 +114,7 @@ def _strip_run_metadata(metadata: Any) -> Any:
             graphs += [each.pre_optimization_graph, each.post_optimization_graph]
             graphs += each.partition_graphs
         for graph in graphs:
-            _strip(graph)
+            strip_graph(graph)
         for timings in (device.node_stats for device in metadata.step_stats.dev_stats):
             for index in reversed(range(len(timings))):
                 if is_probe(timings[index].node_name):
@@ -149,7 +140,7 @@ def _serialize_dataset(
     if not _is_eager():
         return serialized
     graph = _parse(serialized)
-    changed = _strip(graph)
+    changed = strip_graph(graph)
     if not changed or (refuses_state and _dataset_has_state(graph)):
         return original(dataset, **keywords)
     _rename(graph, changed)
@@ -159,9 +150,7 @@ def _serialize_dataset(
 def _dataset_has_state(graph: Any) -> bool:
     """Whether tf.data would find state. It excuses assertions and its own ops."""
     return any(
-        _has_state(node.op)
-        and node.op not in ("Assert", "If", "While")
-        and "Dataset" not in node.op
+        has_state(node.op) and node.op not in ("Assert", "If", "While") and "Dataset" not in node.op
         for function in graph.library.function
         for node in function.node_def
     )
@@ -172,7 +161,7 @@ def _with_stripped_dataset(original: Any, dataset: Any, *arguments: Any, **keywo
     if _is_eager():
         datasets = tensorflow("ops.gen_dataset_ops")
         graph = _parse(datasets.dataset_to_graph_v2.__wrapped__(dataset, _IGNORE_STATE))
-        if changed := _strip(graph):
+        if changed := strip_graph(graph):
             _rename(graph, changed)
             _register_functions(graph)
             experimental = tensorflow("ops.gen_experimental_dataset_ops")

@@ -25,3 +25,6 @@ x[13] = -1
 model = keras.Sequential([keras.Input((3,)), Logarithm(), keras.layers.Dense(1)])
 model.compile("sgd", "mse")
 model.fit(x, y, batch_size=4, shuffle=False, verbose=0)
+
+# TensorFlow never takes this root, so it is neither a fault nor a gap in the recording.
+tf.function(lambda x: (tf.sqrt(-x), x + 1)[1])(tf.ones(2))

@@ -176,6 +176,91 @@ def other_tensors(folder):
     assert use()[0].to_list() == tf.function(use)()[0].to_list() == [[1, 0], [0]]
 
 
+def out_of_range(x):
+    return tf.gather(x, tf.size(x) + 5)
+
+
+def unused_results(x):
+    """Each of these raises or makes a NaN, if it runs."""
+    labels = tf.cast(x[:, 0], tf.int32) - 9
+    loss = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, x)
+    return loss, out_of_range(x), out_of_range(labels), tf.acosh(x - 9)
+
+
+@case
+def unused(folder):
+    weight = tf.Variable(X)
+
+    def plain(x):
+        unused_results(x)
+        return x * 2
+
+    def both(x):
+        return x * 2, unused_results(x)
+
+    def with_state(x):
+        weight.assign(x)
+        return weight * 2, unused_results(x)
+
+    def loop(x):
+        body = lambda i, y, _: (i + 1, y + x, out_of_range(y))  # noqa: E731
+        return tf.while_loop(lambda i, *_: i < 1, body, (0, x, x[0]))[1:]
+
+    def branch(x):
+        return tf.cond(x[0, 1] > 0, lambda: both(x), lambda: both(-x))
+
+    def switch(x):
+        return tf.switch_case(tf.cast(x[0, 0], tf.int32), [lambda: both(x), lambda: both(-x)])
+
+    def unused_calls(x):
+        for each in (tf.function(both), branch, switch, loop):
+            each(x)
+        return x * 2
+
+    def awaited(x):
+        with tf.control_dependencies([out_of_range(x)]):
+            tf.sin(x)
+        return x * 2
+
+    def unused_lookup(x):
+        out_of_range(weight)
+        return x * 2
+
+    nested = tf.function(both)
+    functions = {
+        "plain": plain,
+        "unused calls": unused_calls,
+        "awaited": awaited,
+        "lookup": unused_lookup,
+        "in a branch": lambda x: tf.cond(x[0, 1] > 0, lambda: plain(x), lambda: -x),
+        "in a loop": lambda x: tf.map_fn(plain, x[None])[0],
+        "argument": lambda x: tf.function(lambda y, z: y * 2)(x, out_of_range(x)),
+        "output": lambda x: nested(x)[0],
+        "output of an output": lambda x: tf.function(lambda y: nested(y))(x)[0],
+        "output beside state": lambda x: tf.function(with_state)(x)[0],
+        "output of a branch": lambda x: branch(x)[0],
+        "output of a switch": lambda x: switch(x)[0],
+        "output of a loop": lambda x: loop(x)[0],
+    }
+    x = tf.constant(X)
+    for name, each in functions.items():
+        np.testing.assert_allclose(tf.function(each)(x), X * 2, err_msg=name)
+    for name in ("plain", "lookup", "output"):
+        [mapped] = tf.data.Dataset.from_tensors(x).map(functions[name])
+        np.testing.assert_allclose(mapped, X * 2, err_msg=name)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.function(lambda x: tf.math.asinh(plain(x) * 0))(x)
+    np.testing.assert_allclose(tape.gradient(y, x), 0)
+
+    module = tf.Module()
+    module.first = tf.function(functions["output"], input_signature=[SPEC])
+    tf.saved_model.save(module, str(folder))
+    np.testing.assert_allclose(tf.saved_model.load(str(folder)).first(x), X * 2)
+    library = module.first.get_concrete_function().graph.as_graph_def().library
+    assert len(library.function) == 1
+
+
 def train_in_a_session(folder):
     with tf.Graph().as_default() as graph, v1.Session() as running:
         x = v1.placeholder(tf.float32, [None, 2], name="x")
