@@ -1,9 +1,7 @@
 """Bulk writes through binary COPY."""
 
-import os
-import socket
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -21,7 +19,6 @@ Row = Sequence[Any]
 
 _SIGNATURE = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER = b"\xff\xff"
-_SEND_BUFFER_BYTES = 4 << 20
 _WIRE_TYPES = {
     "boolean": "?",
     "smallint": ">i2",
@@ -181,16 +178,6 @@ def _encode_arrays(matrix: NDArray[Any], element_type: str) -> NDArray[np.void]:
     return packed.view(f"V{packed.itemsize}")
 
 
-def _widen_send_buffer(connection: Connection) -> None:
-    """Lets the server work through one block of rows while the next is decoded.
-
-    TCP grows its buffer by itself, and setting a size would switch that off.
-    """
-    with suppress(OSError), socket.socket(fileno=os.dup(connection.fileno())) as link:
-        if link.family == socket.AF_UNIX:
-            link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
-
-
 @contextmanager
 def copy_columns(
     connection: Connection,
@@ -206,7 +193,6 @@ def copy_columns(
     relation = table.name if run_id is None else partition_name(table.name, run_id)
     types = type_names(table)
     columns = columns or list(types)
-    _widen_send_buffer(connection)
     with connection.cursor() as cursor, cursor.copy(_copy_statement(relation, columns)) as copy:
         copy.write(_SIGNATURE)
         yield ColumnCopy(copy, {name: types[name] for name in columns})
