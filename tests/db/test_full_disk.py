@@ -2,11 +2,12 @@
 
 import shutil
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 from archive import Archive
+from archive.db.client import Client
 from archive.db.database import Database
 from archive.db.partitions import ensure_partitions
 from archive.db.server import PrivateServer
@@ -120,6 +121,15 @@ def test_on_a_full_disk_runs_can_be_read_and_removed(server, mishap, command):
     assert server.disk.free_bytes() > 0.25 * before
     assert (server.home / "reserve").stat().st_size >= 16 * MB
     assert ask("SHOW max_wal_size") == [("2GB",)]
+
+
+def test_removing_does_not_use_a_connection_from_before_a_crash(server):
+    with closing(Client(Database(server))) as db:
+        db.value("SELECT 1")
+        server.stop(immediately=True)
+        fill(server)
+        with db.making_room() as connection:
+            assert connection.execute("DELETE FROM runs WHERE name = 'old'").rowcount == 1
 
 
 def test_an_ingest_is_refused_until_there_is_room(server, tmp_path_factory):

@@ -120,7 +120,7 @@ class Disk:
         room = size + self.free_bytes()
         wanted = min(RESERVE_BYTES, max(former_size, room // 3))
         # Something else may keep taking the headroom, so the last of the reserve gives none.
-        least = min(RESERVE_BYTES // 2, shutil.disk_usage(self.data).total // 5, room)
+        least = min(RESERVE_BYTES // 2, shutil.disk_usage(self.data).total // 10, room)
         wanted = min(wanted, max(room - _HEADROOM_BYTES, least))
         if wanted > size:
             with suppress(OSError):  # Somebody else took the room first.

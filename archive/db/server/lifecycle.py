@@ -98,16 +98,15 @@ class PrivateServer:
         with self._explained_failures():
             self._require_own_data()
             try:
-                connection = open_connection()
+                # On a full disk the server may crash at any moment, so room comes first.
+                connection = None if self.disk.is_full() else open_connection()
             except psycopg.errors.ConnectionTimeout:
                 raise  # A server that keeps us waiting is running already.
             except psycopg.OperationalError:
+                connection = None
+            if connection is None:
                 with self.making_room(wait=False):
                     connection = open_connection()
-            else:
-                if self.disk.is_full():
-                    with self.making_room(wait=False):
-                        pass  # It shortens the log, and leaves a little room for queries.
             self.disk.keep_reserve()
             return connection
 
