@@ -653,7 +653,7 @@ class Archive:
         return set_pinned(self._db, run, is_pinned=False)
 
     def verify(self, *runs: RunRef, repair: bool = False) -> "Verdicts":
-        """Recounts the runs, by default all. Only `repair` changes anything: derived facts.
+        """Recounts the runs, by default all. Only `repair` changes anything: it analyses again.
 
         The verdict is ok, mismatch, repaired, or partly_checked for the reason in `unchecked`.
         """

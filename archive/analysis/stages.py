@@ -37,14 +37,14 @@ _STAGES: tuple[Callable[[Connection, int], None], ...] = (
 
 
 def analyse(connection: Connection, run_id: int) -> None:
-    """Brings the derived facts up to date, if rows have arrived since. Hold the run's lock."""
+    """Analyses the run again, if rows have arrived since. Hold the run's lock."""
     with connection.transaction():
         if _analyse_if(connection, run_id, f"NOT is_settled OR {IS_OUTDATED}"):
             connection.execute("UPDATE runs SET is_settled = true WHERE run_id = %s", [run_id])
 
 
 def reanalyse(connection: Connection, run_id: int) -> bool:
-    """Derives a run's facts again if an older analysis gave them. Hold the run's lock."""
+    """Analyses the run again, if an older version analysed it. Hold the run's lock."""
     with connection.transaction():
         return _analyse_if(connection, run_id, IS_OUTDATED)
 

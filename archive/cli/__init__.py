@@ -1,4 +1,4 @@
-"""The tfarchive command: parse, call the library, render."""
+"""The tfarchive command: it parses, calls `Archive`, and prints."""
 
 import gc
 import signal

@@ -5,7 +5,7 @@ from archive.db.connections import Connection
 # Raise it when a stage of archive/analysis gives other results than it did.
 ANALYSIS_VERSION = 1
 
-# A condition on the table runs. A pruned run lacks the rows to derive from, and keeps what it has.
+# A condition on the table runs. A pruned run lacks the rows to analyse, and keeps what it has.
 IS_OUTDATED = f"(analysis_version < {ANALYSIS_VERSION} AND pruned_at IS NULL)"
 
 # Applied before the topics' .sql files, which use it.

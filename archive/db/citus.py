@@ -139,7 +139,7 @@ def await_commits(connection: Connection, run_id: int) -> None:
     """Waits until the run's worker shows all that the coordinator has committed.
 
     A failure between the two phases of a commit leaves a batch's offset visible and its rows not,
-    until Citus recovers. A writer that went on meanwhile would derive its facts without them.
+    until Citus recovers. A writer that went on meanwhile would analyse the run without them.
     """
     if not layout(connection):
         return

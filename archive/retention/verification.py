@@ -144,7 +144,7 @@ class _Verification:
     mismatches: list[str]
     # What could not be checked, and why.
     unchecked: str | None
-    # Whether the mismatches are all in derived facts, so that deriving them again mends them.
+    # Whether the mismatches are all in the analysis, so that analysing again mends them.
     is_repairable: bool
     run_id: int
 
@@ -192,13 +192,13 @@ def _verify_run(connection: Connection, run_id: int, repair: bool) -> _Verificat
         if is_pruned:
             unchecked = "the detail, which is pruned"
         elif not is_settled:
-            unchecked = "derived facts, since the ingest has not finished"
+            unchecked = "the analysis, since the ingest has not finished"
         elif not may_write:
-            unchecked = "derived facts, since deriving them again needs the right to write"
+            unchecked = "the analysis, since repeating it needs the right to write"
         elif version not in (None, analysis_version.ANALYSIS_VERSION):
-            unchecked = "derived facts, since another version of the analysis gave them"
+            unchecked = "the analysis, since another version of tfarchive made it"
         elif found:
-            unchecked = "derived facts, since the rows that they rest on are in doubt"
+            unchecked = "the analysis, since the rows that it rests on are in doubt"
         else:
             found += run.check_derived()
         is_repairable = bool(found) and unchecked is None

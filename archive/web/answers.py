@@ -26,7 +26,7 @@ class Paging:
 
     @property
     def window(self) -> dict[str, Any]:
-        """The arguments that make the library give just this page."""
+        """The arguments that make `Archive` give just this page."""
         return {"limit": self.limit, "offset": self.offset}
 
     def send(self, page: Rows) -> Response:

@@ -1,4 +1,4 @@
-"""The library's answers as JSON.
+"""The archive's answers as JSON.
 
 A route that is named after a command gives that command's rows, and its parameters are named after
 the command's options.

@@ -1,4 +1,4 @@
-"""The pages. A route reads its parameters, asks the library, and fills a template."""
+"""The pages. A route reads its parameters, asks `Archive`, and fills a template."""
 
 from dataclasses import asdict
 from typing import Annotated, Literal

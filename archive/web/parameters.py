@@ -38,7 +38,7 @@ def tags_of(pairs: tuple[str, ...]) -> dict[str, str]:
 
 
 def page_of(rows: Rows, limit: int, offset: int) -> Rows:
-    """Cuts one page out of an answer that the library gives whole."""
+    """Cuts one page out of an answer that `Archive` gives whole."""
     kept = rows.tuples[offset : offset + limit]
     hidden = rows.hidden + len(rows.tuples[offset + limit :])
     return Rows(rows.columns, kept, hidden=hidden, notices=rows.notices)

@@ -127,16 +127,16 @@ def test_a_commit_survives_a_reboot_that_gives_the_old_pid_to_another_process(aw
     server.stop(immediately=True)
     socket_folder(server.data).unlink()
 
-    with subprocess.Popen(["sleep", "600"], user=owner) as bystander:
+    with subprocess.Popen(["sleep", "600"], user=owner) as unrelated:
         try:
             for name, text in stale.items():
-                (server.data / name).write_text(f"{bystander.pid}\n" + text.partition("\n")[2])
+                (server.data / name).write_text(f"{unrelated.pid}\n" + text.partition("\n")[2])
                 os.chown(server.data / name, owner, -1)
             assert not server.stop()
             assert ask(awkward, "DELETE FROM runs RETURNING name") == ("kept",)
-            assert bystander.poll() is None
+            assert unrelated.poll() is None
         finally:
-            bystander.kill()
+            unrelated.kill()
 
 
 def test_a_killed_server_comes_back(awkward):

@@ -222,11 +222,11 @@ def test_workers_hand_names_over_too(archive, tmp_path):
 
 def test_an_export_takes_the_name_that_is_asked_for(archive, tmp_path):
     archive.ingest(small_dump(tmp_path / "retry", started=START + 60))
-    archive.export_parquet("retry", output=tmp_path / "lake")
+    archive.export_parquet("retry", output=tmp_path / "exports")
     archive.delete("retry")
     archive.ingest(small_dump(tmp_path / "first"), name="pr-7")
 
-    report = archive.ingest(tmp_path / "lake", name="pr-7", restore=True)
+    report = archive.ingest(tmp_path / "exports", name="pr-7", restore=True)
 
     assert [each.name for each in report.renamed] == [DATED]
     assert names(archive) == [DATED, "pr-7"]

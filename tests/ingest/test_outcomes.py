@@ -257,12 +257,12 @@ def test_an_export_is_input_and_only_a_single_ingest_wakes_its_pruned_run(
     archive, db_url, tmp_path
 ):
     archive.ingest(small_dump(tmp_path / "run"))
-    lake = tmp_path / "lake"
-    assert tfarchive("export", "run", "--to", "parquet", "--output", lake, db=db_url).code == 0
+    exports = tmp_path / "exports"
+    assert tfarchive("export", "run", "--to", "parquet", "--output", exports, db=db_url).code == 0
     assert tfarchive("prune", "--older-than", "0s", db=db_url).code == 0
 
-    watched, asked = next(archive.watch(lake)), archive.ingest(lake, tags={"from": "lake"})
+    watched, asked = next(archive.watch(exports)), archive.ingest(exports, tags={"from": "exports"})
 
     assert [report.runs[0].outcome for report in (watched, asked)] == ["pruned", "restored"]
     assert not asked.barren_paths
-    assert archive.tags("run") == {"from": "lake"}
+    assert archive.tags("run") == {"from": "exports"}

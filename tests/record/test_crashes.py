@@ -94,8 +94,8 @@ def test_a_crash_outlasts_pruning_and_export_and_comes_back_from_the_files(archi
     assert ending(archive) == first
     archive.ingest(kept, restore=True)
     assert ending(archive) == first
-    archive.export_parquet("train", output=tmp_path / "lake")
-    for source in (tmp_path / "lake", kept):
+    archive.export_parquet("train", output=tmp_path / "exports")
+    for source in (tmp_path / "exports", kept):
         archive.delete("train")
         archive.ingest(source, name="train", restore=True)
         assert ending(archive) == first

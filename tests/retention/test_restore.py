@@ -92,7 +92,7 @@ def outgrown(archive, tmp_path):
     dump.trace(graph, "Log")
     dump.call(graph)
     archive.ingest(dump.write())
-    archive.export_parquet("job", output=tmp_path / "lake")
+    archive.export_parquet("job", output=tmp_path / "exports")
     archive.prune("job")
     assert archive.show("job")["health"] == "finite"
     dump.trace(graph, "Log", nan=1)
@@ -111,7 +111,7 @@ def test_a_run_that_grows_after_pruning_is_reported_once_and_not_called_finite(a
 
 def test_a_run_restored_from_its_export_gets_what_it_missed(archive, outgrown, tmp_path):
     archive.ingest(outgrown)
-    archive.ingest(tmp_path / "lake")
+    archive.ingest(tmp_path / "exports")
     archive.ingest(outgrown)
     assert (archive.show("job")["health"], archive.show("job")["problems"]) == ("nonfinite", 0)
 

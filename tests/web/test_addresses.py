@@ -59,14 +59,14 @@ def test_tensor_links_outlast_growth_pruning_renaming_and_a_move(
     run_command("rename", "run", "renamed", db=db_url)
     assert {link: opened(client, link) for link in links} == links
 
-    archive.export_parquet("renamed", output=str(tmp_path / "lake"))
+    archive.export_parquet("renamed", output=str(tmp_path / "exports"))
     other = Dump(tmp_path / "other")
     other.execute("Exp")
     with Archive(elsewhere := make_database()) as second:
         second.ingest(other.write())
         there = open_web(elsewhere)
         assert {there.get(link).status_code for link in links} == {404}
-        second.ingest(tmp_path / "lake")
+        second.ingest(tmp_path / "exports")
     assert {link: opened(there, link) for link in links} == links
 
 

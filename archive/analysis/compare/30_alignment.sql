@@ -159,7 +159,7 @@ RETURN ARRAY(SELECT CASE n WHEN 0 THEN 0 ELSE n + shift END FROM unnest(numbers)
 CREATE OR REPLACE FUNCTION _align_graphs(b graph_signatures, r graph_signatures) RETURNS SETOF _op_pair
 LANGUAGE plpgsql STABLE
 SET search_path = tfarchive SET plan_cache_mode = force_generic_plan
--- The planner cannot size what comes from arrays: 3.7 s against 4.5 for 375 ops and 20,000.
+-- The planner cannot size what comes from arrays: matching 375 ops with 20,000 takes 3.7 s, or 4.5 without.
 SET enable_nestloop = off AS $$
 DECLARE
     split CONSTANT integer := cardinality(b.op_ids);

@@ -149,8 +149,8 @@ def reason(doubt: Doubt, unit: str) -> str:
             f"could not be judged from {doubt.previous_run} to {doubt.run}:"
             " the runs have too few steps, or too much noise."
         )
-    moved = f"went {before_and_after(doubt.before, doubt.after, unit)}"
-    moved += f" from {doubt.previous_run} to {doubt.run}"
+    moved = f"moved between levels at {doubt.run}"
+    moved += f", {before_and_after(doubt.before, doubt.after, unit)}"
     if doubt.kind is DoubtKind.SLIGHT:
         return f"{moved}, which is too little for a comparison of two runs to confirm."
     return f"{moved}, but could not be judged: the runs have too few steps, or too much noise."

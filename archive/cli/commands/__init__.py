@@ -2,7 +2,7 @@
 
 A module has a Typer `app`, a `SECTION` of the help, and a `POSITION` within that section. An `app`
 with a name becomes a group of subcommands. All modules are imported for `--help`, so they import
-the library and anything else that is slow inside their functions.
+`Archive` and anything else that is slow inside their functions.
 """
 
 from enum import StrEnum

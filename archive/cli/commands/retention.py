@@ -117,11 +117,11 @@ def verify(
     runs: SomeRuns = None,
     repair: Annotated[
         bool,
-        typer.Option("--repair", help="Replace derived facts that are damaged."),
+        typer.Option("--repair", help="Analyse a run again if its stored analysis is damaged."),
     ] = False,
     format: options.FormatOption = Format.TABLE,
 ) -> None:
-    """Recount every rollup against the rows.
+    """Check each run's stored counts and analysis against its rows.
 
     It exits with 1 if a mismatch remains. Without --repair it changes nothing.
     """
