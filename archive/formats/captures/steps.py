@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass, field
 
-from archive.formats.captures.ops import Boundary, Capture, OpEvent, function_name
 from archive.formats.captures.planes import Span
+from archive.formats.captures.reading import Boundary, Capture, OpEvent, function_name
 from archive.formats.run_metadata.lanes import RowKind
 
 

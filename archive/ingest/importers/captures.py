@@ -7,8 +7,8 @@ from typing import IO
 import numpy as np
 
 from archive.db.ids import content_id
-from archive.formats.captures.ops import Context, OpEvent, read_capture
 from archive.formats.captures.planes import EARLIEST_UNIX_NS, capture_start, read_xspace
+from archive.formats.captures.reading import Context, OpEvent, read_capture
 from archive.formats.captures.steps import divide_into_steps
 from archive.formats.detection import FileFormat
 from archive.formats.protobuf.messages import XSpace
