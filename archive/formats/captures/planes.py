@@ -1,4 +1,4 @@
-"""Reads a capture of `tf.profiler`: its events, with names looked up and times on one clock."""
+"""Decodes the planes of an XSpace: their events, with names looked up and times on one clock."""
 
 from collections.abc import Iterator
 from typing import IO, NamedTuple

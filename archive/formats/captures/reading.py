@@ -1,4 +1,4 @@
-"""Finds the ops, and the events that mark steps, among all that a profiler capture records."""
+"""Reads a profiler capture: finds its ops, and the events that mark its steps."""
 
 import re
 from bisect import bisect_left, bisect_right
