@@ -155,16 +155,7 @@ class Archive:
 
         A run whose files do not say when it started counts from when it was archived.
         """
-        return list_runs(
-            self._db,
-            prefix,
-            tags=tags,
-            since=since,
-            until=until,
-            health=health,
-            limit=limit,
-            offset=offset,
-        )
+        return list_runs(self._db, prefix, tags, since, until, health, limit, offset)
 
     def show(self, run: RunRef) -> Row:
         """The run's row of `run_summary`, with its tensor counts, devices, graphs and caveats."""
@@ -350,7 +341,7 @@ class Archive:
         self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = 20
     ) -> Diagnosis:
         """Where inf or NaN began, with the evidence: at most `limit` origins of each verdict."""
-        return diagnose(self._db, run, baseline, limit=limit)
+        return diagnose(self._db, run, baseline, limit)
 
     def nonfinite_origins(
         self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = None
@@ -555,17 +546,10 @@ class Archive:
         """
         from archive.record.recording import record_program  # Imports NumPy.
 
-        settings = Settings(
-            mode=Mode.parse(mode),
-            op_regex=op_regex,
-            dtypes=(dtypes,) if isinstance(dtypes, str) else tuple(dtypes),
-            stop_on_fault=stop_on_fault,
-            profile_calls=profile_calls,
-            profile_seconds=profile_seconds,
-        )
-        return record_program(
-            self._db, command, settings, name=name, tags=tags or {}, keep=keep, notify=notify
-        )
+        dtypes = (dtypes,) if isinstance(dtypes, str) else tuple(dtypes)
+        limits = (profile_calls, profile_seconds)
+        settings = Settings(Mode.parse(mode), op_regex, dtypes, stop_on_fault, *limits)
+        return record_program(self._db, command, settings, name, tags or {}, keep, notify)
 
     def ingests(
         self, path: str | os.PathLike[str] | None = None, *, limit: int | None = None

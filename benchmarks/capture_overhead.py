@@ -78,6 +78,7 @@ def work(result, folder):
 
 def measure(python, mode):
     from archive.record.command import PythonCommand
+    from archive.record.folder import DumpFolder
     from archive.record.settings import Mode, Settings
     from archive.record.signals import SignalRelay
     from archive.record.supervisor import Supervisor
@@ -88,10 +89,9 @@ def measure(python, mode):
         if mode is None:
             subprocess.run(words, check=True)
         else:
-            folder.mkdir()
             settings = Settings(Mode.parse(mode))
-            supervisor = Supervisor(PythonCommand.parse(words), settings, folder, sys.exit)
-            with SignalRelay() as relay:
+            with DumpFolder(folder) as files, SignalRelay() as relay:
+                supervisor = Supervisor(PythonCommand.parse(words), settings, files, sys.exit)
                 if supervisor.run(relay) or not any(folder.iterdir()):
                     sys.exit(f"The program failed, or recorded nothing, in {mode}.")
         return json.loads(result.read_text())

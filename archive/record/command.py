@@ -1,8 +1,9 @@
-"""The user's command line: whether it is Python, what it runs, and how the launcher gets in."""
+"""The user's command line: what it runs, at which commit, and how the launcher gets in."""
 
 import os
 import re
 import shutil
+import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -19,6 +20,7 @@ _PYTHON_SHEBANG = re.compile(rb"#![^\n]*\bpython")
 # Short options, then perhaps one that takes a value, which is the rest of the word or the next one.
 _OPTIONS = re.compile(r"-(?P<flags>[^cmWX]*)(?:(?P<valued>[cmWX])(?P<value>.*))?", re.DOTALL)
 _SKIPS_SITECUSTOMIZE = frozenset("EIS")
+_GIT_TIMEOUT_SECONDS = 30
 
 
 class TargetKind(StrEnum):
@@ -108,6 +110,34 @@ class PythonCommand:
             paths = filter(None, [str(LAUNCHER), os.environ.get("PYTHONPATH")])
             environment["PYTHONPATH"] = os.pathsep.join(paths)
         return environment
+
+
+def git_tags(script: Path | None) -> dict[str, str]:
+    """Gives `commit` and `dirty`, where known, of the script's repository or else the current."""
+    folders = [script if script.is_dir() else script.parent] if script else []
+    for folder in (*folders, Path()):
+        if commit := _git(folder, "rev-parse", "--verify", "HEAD"):
+            edited = _git(folder, "status", "--porcelain", "--untracked-files=no")
+            # Logs and checkpoints are untracked too, and say nothing about the code.
+            added = _git(folder, "ls-files", "--others", "--exclude-standard", ":/*.py")
+            if edited is None or added is None:
+                return {"commit": commit}
+            return {"commit": commit, "dirty": "true" if edited or added else "false"}
+    return {}
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    try:
+        return subprocess.run(
+            ["git", "--no-optional-locks", "-C", folder, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=True,
+            errors="replace",
+            timeout=_GIT_TIMEOUT_SECONDS,
+        ).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return None
 
 
 def _pop_if(words: list[str], is_wanted: bool) -> list[str]:

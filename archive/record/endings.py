@@ -5,6 +5,7 @@ import linecache
 import re
 import signal
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,59 +42,49 @@ class _Frame:
         return _clipped(linecache.getline(self.file, self.line).strip(), _MESSAGE_BYTES)
 
 
-@dataclass(frozen=True)
-class UncaughtException:
-    type: str
-    message: str
-    thread: str | None
-    frames: list[_Frame]  # Outermost first.
-
-
-def read_exception(control: Path, returncode: int) -> UncaughtException | None:
-    """Reads the exception that ended the program, or else the first that ended a thread."""
-    # Test runners leave their last failure where Python leaves an uncaught exception.
-    for name in EXCEPTION_FILES if returncode else EXCEPTION_FILES[1:]:
-        try:
-            line = (control / name).read_text().partition("\n")[0].strip()
-            kind, message, thread, frames = ast.literal_eval(line)
-        except (OSError, SyntaxError):
-            continue
-        return UncaughtException(kind, message, thread, [_Frame(*each) for each in frames])
-    return None
-
-
 def completed_ending(
-    unfinished: EndingFile, returncode: int, raised: UncaughtException | None, was_stopped: bool
+    unfinished: EndingFile, control: Path, returncode: int, was_stopped: bool
 ) -> EndingFile:
     """Fills in how the program ended. `returncode` is negative for a signal."""
-    outcome = ProgramOutcome.CRASHED if returncode or raised else ProgramOutcome.FINISHED
+    ending = _with_exception(unfinished, control, returncode)
+    has_crashed = returncode or ending.exception_type is not None
+    outcome = ProgramOutcome.CRASHED if has_crashed else ProgramOutcome.FINISHED
     names = {number.value: number.name for number in signal.Signals}
-    ending = replace(
-        unfinished,
+    return replace(
+        ending,
         outcome=ProgramOutcome.STOPPED if was_stopped else outcome,
         ended_at=time.time(),
         exit_code=returncode if returncode >= 0 else 128 - returncode,
         signal=names.get(-returncode, str(-returncode)) if returncode < 0 else None,
     )
-    return _with_exception(ending, raised) if raised else ending
 
 
-def _with_exception(ending: EndingFile, raised: UncaughtException) -> EndingFile:
+def _with_exception(ending: EndingFile, control: Path, returncode: int) -> EndingFile:
+    """Adds the exception that ended the program, or else the first that ended a thread."""
+    # Test runners leave their last failure where Python leaves an uncaught exception.
+    for name in EXCEPTION_FILES if returncode else EXCEPTION_FILES[1:]:
+        with suppress(OSError, SyntaxError):
+            literal = (control / name).read_text().partition("\n")[0].strip()
+            kind, whole_message, thread, stack = ast.literal_eval(literal)
+            break
+    else:
+        return ending
     linecache.checkcache()
+    frames = [_Frame(*each) for each in stack]  # Outermost first.
     listed = "".join(
         f'  File "{each.file}", line {each.line}, in {each.function}\n    {each.code}\n'
-        for each in raised.frames
+        for each in frames
     )
-    message = " ".join(_STACK_IN_MESSAGE.sub("", raised.message).split())
+    message = " ".join(_STACK_IN_MESSAGE.sub("", whole_message).split())
     ending = replace(
         ending,
-        exception_type=_clipped(raised.type, _MESSAGE_BYTES),
-        message=_clipped(message.removeprefix(f"{raised.type}: "), _MESSAGE_BYTES) or None,
-        thread=raised.thread and _clipped(raised.thread, _MESSAGE_BYTES),
-        traceback=_clipped(f"{listed}{raised.type}: {raised.message}", _TRACEBACK_BYTES),
+        exception_type=_clipped(kind, _MESSAGE_BYTES),
+        message=_clipped(message.removeprefix(f"{kind}: "), _MESSAGE_BYTES) or None,
+        thread=thread and _clipped(thread, _MESSAGE_BYTES),
+        traceback=_clipped(f"{listed}{kind}: {whole_message}", _TRACEBACK_BYTES),
     )
-    quoted = _FRAME_IN_MESSAGE.findall(raised.message)
-    frames = raised.frames + [_Frame(file, int(line), function) for file, line, function in quoted]
+    quoted = _FRAME_IN_MESSAGE.findall(whole_message)
+    frames += [_Frame(file, int(line), function) for file, line, function in quoted]
     own = user_paths({each.file for each in frames})
     if frame := next((each for each in reversed(frames) if each.file in own), None):
         file, function = (_clipped(each, _MESSAGE_BYTES) for each in (frame.file, frame.function))

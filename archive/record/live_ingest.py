@@ -2,11 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing
 
 from archive.analysis.catching_up import catch_up
-from archive.analysis.faults.diagnosis import Diagnosis, Origin
+from archive.analysis.faults.diagnosis import Origin
 from archive.analysis.faults.queries import diagnose
 from archive.analysis.runs.references import Run, resolve
 from archive.db.client import Client
@@ -15,7 +15,6 @@ from archive.errors import UnavailableError
 from archive.ingest.entry_points import IngestChoices, caveats_of, ingest_paths
 from archive.ingest.report import IngestReport
 from archive.record.events import Event
-from archive.record.folder import DumpFolder
 from archive.record.settings import Mode
 from archive.record.supervisor import Supervisor
 
@@ -24,6 +23,7 @@ _SHORTEST_PAUSE_SECONDS = 1
 # Leaves four fifths of a core to the program, however long an ingest comes to take.
 _PAUSE_PER_BUSY_SECOND = 4
 _LONGEST_PAUSE_SECONDS = 60
+_MOST_FAULTS = 20
 
 
 class LiveIngest(threading.Thread):
@@ -32,23 +32,21 @@ class LiveIngest(threading.Thread):
     def __init__(
         self,
         database: Database,
-        folder: DumpFolder,
         supervisor: Supervisor,
-        name: str,
-        is_name_given: bool,
-        tags: Mapping[str, str],
+        choices: IngestChoices,
         notify: Callable[[str], None],
     ) -> None:
         super().__init__(name="tfarchive ingest", daemon=True)
         self._db = Client(database, on_connect=catch_up)
-        self._folder = folder
+        self._folder = supervisor.folder
         self._supervisor = supervisor
         self._settings = supervisor.settings
-        self._naming: IngestChoices = {"name": name} if is_name_given else {"default_name": name}
+        self._choices = choices
         self._notify = notify
         self._finishing = threading.Event()
-        self._faults = FaultDetector()
-        self._tags = dict(tags)
+        self._faults_seen: set[tuple[int, int | None]] = set()
+        # A fault has been seen once, so the second look should come soon.
+        self._is_unconfirmed = False
         self._report = IngestReport()
         self.archived: Run | None = None
         # Why the latest attempt failed.
@@ -77,7 +75,7 @@ class LiveIngest(threading.Thread):
                 if not is_profile or Event.CAPTURED in self._supervisor.events:
                     self._attempt(self._ingest_and_watch)
                 pause = (time.monotonic() - started) * _PAUSE_PER_BUSY_SECOND
-                if self._faults.is_unconfirmed and self.failure is None:
+                if self._is_unconfirmed and self.failure is None:
                     pause = 0
                 pause = min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
             self.is_complete = self._attempt(self._ingest)
@@ -119,21 +117,24 @@ class LiveIngest(threading.Thread):
         # Without its ops' records, any tensor looks like a result.
         if "unresolved_ops" in self._caveat_kinds:
             return
-        if self._faults.confirms(diagnose(self._db, self.archived)):
+        faults = diagnose(self._db, self.archived, None, _MOST_FAULTS).faults
+        seen = {(each.op_id, each.seq) for each in faults if not _may_be_a_mask(each)}
+        # One look is not enough: a call's record can reach the disk before the last of its traces.
+        if seen & self._faults_seen:
             self._supervisor.stop()
+        self._is_unconfirmed = bool(seen) and not self._faults_seen
+        self._faults_seen = seen
 
     def _ingest(self) -> None:
         sources = self._folder.sources()
-        if not sources and self._finishing.is_set() and "name" in self._naming:
+        if not sources and self._finishing.is_set() and "name" in self._choices:
             # An ingest that finds nothing keeps an earlier run from passing for this one.
             sources = [self._folder.path]
         if not sources:
             return
         # Retries are for the last chance, unless the database is known to be away.
         retries = None if self._finishing.is_set() and self.failure is None else 0
-        latest = ingest_paths(
-            self._db, *sources, **self._naming | {"tags": self._tags, "retries": retries}
-        )
+        latest = ingest_paths(self._db, *sources, **self._choices | {"retries": retries})
         for each in latest.renamed:
             self._notify(f"The earlier run {each.former_name} is now {each.name}.")
         self._report = latest
@@ -143,26 +144,6 @@ class LiveIngest(threading.Thread):
         self._caveat_kinds = caveats_of(self._db, [r.run_id for r in latest.runs]).column("kind")
         if is_news and self.archived and not self._finishing.is_set():
             self._notify(f"Archiving as {self.archived.name}.")
-
-
-class FaultDetector:
-    """Tells a fault from what only looks like one because the rest is not written yet."""
-
-    def __init__(self) -> None:
-        self._last_seen: set[tuple[int, int | None]] = set()
-        # A fault has been seen once, so the second look should come soon.
-        self.is_unconfirmed = False
-
-    def confirms(self, diagnosis: Diagnosis) -> bool:
-        """Whether a fault is still there at a second look.
-
-        One look is not enough: a call's record can reach the disk before the last of its traces.
-        """
-        seen = {(each.op_id, each.seq) for each in diagnosis.faults if not _may_be_a_mask(each)}
-        is_confirmed = bool(seen & self._last_seen)
-        self.is_unconfirmed = bool(seen) and not self._last_seen
-        self._last_seen = seen
-        return is_confirmed
 
 
 def _may_be_a_mask(fault: Origin) -> bool:

@@ -2,19 +2,16 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from archive.analysis.runs.names import check_name, check_tag
 from archive.db.client import Client
 from archive.errors import UsageError
-from archive.formats.endings import EndingFile
-from archive.record.command import PythonCommand
-from archive.record.endings import completed_ending
+from archive.ingest.entry_points import IngestChoices
+from archive.record.command import PythonCommand, git_tags
 from archive.record.events import Event
 from archive.record.folder import DumpFolder
 from archive.record.live_ingest import LiveIngest
-from archive.record.provenance import git_tags
 from archive.record.report import Recorded
 from archive.record.settings import Settings
 from archive.record.signals import SignalRelay
@@ -25,7 +22,6 @@ def record_program(
     db: Client,
     command: Sequence[str | os.PathLike[str]],
     settings: Settings,
-    *,
     name: str | None,
     tags: Mapping[str, str],
     keep: str | os.PathLike[str] | None,
@@ -35,7 +31,7 @@ def record_program(
     if db.is_read_only:
         raise UsageError("This archive was opened read-only.")
     program = PythonCommand.parse(command)
-    is_name_given = name is not None
+    naming: IngestChoices = {"default_name": program.run_name} if name is None else {"name": name}
     name = program.run_name if name is None else name
     tags = {**git_tags(program.script), **settings.filter_tags, **tags}
     check_name(name)
@@ -44,17 +40,16 @@ def record_program(
 
     with DumpFolder(None if keep is None else Path(keep)) as folder:
         folder.begin()
-        supervisor = Supervisor(program, settings, folder.path, notify)
-        ingest = LiveIngest(db.database, folder, supervisor, name, is_name_given, tags, notify)
+        supervisor = Supervisor(program, settings, folder, notify)
+        ingest = LiveIngest(db.database, supervisor, naming | {"tags": tags}, notify)
         ingest.connect()
         with SignalRelay() as relay:
             ingest.start()
             try:
                 returncode = supervisor.run(relay)
-                ending = _ending(folder, supervisor, returncode)
-                failure = ending.recording_failure
+                failure = supervisor.ending.recording_failure
                 try:
-                    folder.end(ending)
+                    folder.end(supervisor.ending)
                 except OSError as error:
                     failure = f"how the program ended could not be noted: {error.strerror}"
             finally:
@@ -63,7 +58,7 @@ def record_program(
                 ingest.join(0.05)
 
         warnings = list(filter(None, [supervisor.events.describe(Event.XLA)]))
-        if not ending.has_data:
+        if not supervisor.ending.has_data:
             warnings.append(f"Nothing was recorded: {supervisor.events.why_nothing_was_recorded()}")
         elif failure:
             warnings.append(f"Only part of the program was recorded: {failure}.")
@@ -85,16 +80,4 @@ def record_program(
         ingest_arguments=arguments,
         warnings=warnings,
         recording_failure=failure,
-    )
-
-
-def _ending(folder: DumpFolder, supervisor: Supervisor, returncode: int) -> EndingFile:
-    events = supervisor.events
-    # A capture that was cut short cannot be read at all.
-    has_capture = Event.CAPTURED in events and not events.failure and folder.has_capture()
-    return replace(
-        completed_ending(folder.unfinished, returncode, supervisor.raised, supervisor.was_stopped),
-        has_data=folder.has_dump() or has_capture,
-        recording_failure=events.failure,
-        is_filtered=bool(supervisor.settings.filter_tags),
     )

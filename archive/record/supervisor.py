@@ -7,19 +7,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from archive.errors import UsageError
 from archive.record.command import PythonCommand
-from archive.record.endings import (
-    EXCEPTION_FILES,
-    RESERVED_BYTES,
-    UncaughtException,
-    read_exception,
-)
-from archive.record.events import LauncherEvents
-from archive.record.folder import RESERVE_FILE
+from archive.record.endings import EXCEPTION_FILES, RESERVED_BYTES, completed_ending
+from archive.record.events import Event, LauncherEvents
+from archive.record.folder import RESERVE_FILE, DumpFolder
 from archive.record.settings import Settings
 from archive.record.signals import SignalRelay
 
@@ -35,20 +30,20 @@ class Supervisor:
         self,
         command: PythonCommand,
         settings: Settings,
-        folder: Path,
+        folder: DumpFolder,
         notify: Callable[[str], None],
     ) -> None:
-        self.settings = settings
+        self.settings, self.folder = settings, folder
         self._command = command
         self._notify = notify
         self._stop = threading.Event()
         self.was_stopped = False
-        self.raised: UncaughtException | None = None
+        self.ending = folder.unfinished
         try:
             self._control = tempfile.TemporaryDirectory(prefix="tfarchive-launcher-")
             control = Path(self._control.name)
-            self.events = LauncherEvents(control / "events", settings, folder)
-            paths = {"folder": str(folder), "reserve": str(folder / RESERVE_FILE)}
+            self.events = LauncherEvents(control / "events", settings, folder.path)
+            paths = {"folder": str(folder.path), "reserve": str(folder.path / RESERVE_FILE)}
             (control / "settings").write_text(json.dumps({**asdict(settings), **paths}))
             for name in EXCEPTION_FILES:
                 (control / name).write_bytes(b" " * RESERVED_BYTES)
@@ -59,15 +54,23 @@ class Supervisor:
         self._stop.set()
 
     def run(self, relay: SignalRelay) -> int:
-        """Runs the program, and gives its exit code, or minus the signal that killed it."""
+        """Runs the program and notes its `ending`. Gives its exit code, or minus a fatal signal."""
         with self._control as control:
             program = self._start(Path(control))
             try:
                 returncode = self._watch(program, relay)
-                self.raised = read_exception(Path(control), returncode)
-                return returncode
             finally:
                 program.terminate()  # Only an exception leaves it running.
+            ending = completed_ending(self.ending, Path(control), returncode, self.was_stopped)
+        # A capture that was cut short cannot be read at all.
+        is_captured = Event.CAPTURED in self.events and not self.events.failure
+        self.ending = replace(
+            ending,
+            has_data=self.folder.has_dump() or (is_captured and self.folder.has_capture()),
+            recording_failure=self.events.failure,
+            is_filtered=bool(self.settings.filter_tags),
+        )
+        return returncode
 
     def _start(self, control: Path) -> "subprocess.Popen[bytes]":
         words = self._command.isolated or self._command.words

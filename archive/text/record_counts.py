@@ -15,14 +15,7 @@ NOUNS = {
     "profiles": "profile",
     "node_stats": "node stat",
 }
-_OF_A_DUMP = ("graph_traces", "executions", "graph_ops", "stack_frames", "source_files")
 
 
 def counts(run: Mapping[str, Any], kinds: Iterable[str] = NOUNS) -> str:
     return ", ".join(text.plural(run[kind], NOUNS[kind]) for kind in kinds if run.get(kind))
-
-
-def main_counts(run: Mapping[str, Any]) -> str:
-    """The most telling kind of record that its dump has, and its profiles."""
-    of_dump = [kind for kind in _OF_A_DUMP if run[kind]][:1]
-    return counts(run, [*of_dump, "profiles"]) or "no records"

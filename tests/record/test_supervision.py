@@ -8,8 +8,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from archive.record.command import git_tags
 from archive.record.folder import DumpFolder
-from archive.record.provenance import git_tags
 from tests.record.harness import finish, outage, recording, suggested_command, wait_for
 from tests.support.cli import tfarchive
 from tests.support.samples import sample

@@ -1,7 +1,7 @@
 """Where inf or NaN began in a run, and which runs failed the same way."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ from archive.analysis.faults.report import no_fault_seen
 from archive.analysis.runs.queries import caveat_notices
 from archive.analysis.runs.references import Run, RunRef, resolve
 from archive.db.client import Client, check_page
-from archive.db.rows import Row, Rows
+from archive.db.rows import Rows
 
 _Record = TypeVar("_Record", Origin, Reading, Hop, Crash)
 
@@ -54,9 +54,7 @@ _NO_DUMP = (
 )
 
 
-def diagnose(
-    db: Client, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = 20
-) -> Diagnosis:
+def diagnose(db: Client, run: RunRef, baseline: RunRef | None, limit: int | None) -> Diagnosis:
     """Reads a run's verdict and its origins, with their evidence."""
     check_page(limit, 0)
     with db.snapshot():
@@ -70,7 +68,7 @@ def diagnose(
             run=found,
             baseline=other,
             verdict=verdict,
-            origins=_with_evidence(db, found, rows),
+            origins=tuple(_with_evidence(db, found, rows)),
             fault_count=counts.get(Verdict.FAULT, 0),
             harmless_count=counts.get(Verdict.HARMLESS, 0),
             blind_spots=_not_seen(db, found, verdict),
@@ -137,33 +135,28 @@ def _not_seen(db: Client, run: Run, verdict: Verdict) -> tuple[str, ...]:
     return tuple(notices or ([_NO_DUMP] if verdict is Verdict.UNKNOWN else []))
 
 
-def _with_evidence(db: Client, run: Run, origins: Rows) -> tuple[Origin, ...]:
+def _with_evidence(db: Client, run: Run, origins: Rows) -> Iterator[Origin]:
     def by_origin(kind: type[_Record], view: str) -> dict[int, list[_Record]]:
         query = f"SELECT * FROM {view} WHERE run_id = %s AND origin_id = ANY(%s::bigint[])"
         found = defaultdict(list)
-        for row in db.query(
-            f"{query} ORDER BY position", [run.run_id, origins.column("origin_id")]
-        ):
+        for row in db.query(f"{query} ORDER BY position", [run.run_id, ids]):
             found[row["origin_id"]].append(_record(kind, row))
         return found
 
-    readings, hops = by_origin(Reading, "origin_evidence"), by_origin(Hop, "origin_spread")
-    return tuple(
-        _origin(row, readings[row["origin_id"]], hops[row["origin_id"]]) for row in origins
-    )
-
-
-def _origin(row: Row, readings: list[Reading], hops: list[Hop]) -> Origin:
-    values = {
-        **row,
-        "verdict": Verdict(row["verdict"]),
-        "cause": Cause(row["cause"]),
-        "fate": Effect(row["fate"]),
-        "inputs": tuple(r for r in readings if r.role == "input" and not r.steps_before),
-        "spread": tuple(hops),
-        "lead_up": tuple(sorted(readings, key=lambda each: -each.steps_before)),
-    }
-    return _record(Origin, values)
+    ids = origins.column("origin_id")
+    evidence, hops = by_origin(Reading, "origin_evidence"), by_origin(Hop, "origin_spread")
+    for row in origins:
+        readings = evidence[row["origin_id"]]
+        values = {
+            **row,
+            "verdict": Verdict(row["verdict"]),
+            "cause": Cause(row["cause"]),
+            "fate": Effect(row["fate"]),
+            "inputs": tuple(r for r in readings if r.role == "input" and not r.steps_before),
+            "spread": tuple(hops[row["origin_id"]]),
+            "lead_up": tuple(sorted(readings, key=lambda each: -each.steps_before)),
+        }
+        yield _record(Origin, values)
 
 
 def _record(kind: type[_Record], row: Mapping[str, Any]) -> _Record:

@@ -24,14 +24,11 @@ FROM problems AS p
 LEFT JOIN runs AS r USING (run_id);
 
 COMMENT ON VIEW ingest_problems IS 'One row for each piece of damaged or unreadable input.';
+CALL _inherit_comments('ingest_problems', 'problems');
 COMMENT ON COLUMN ingest_problems.run IS 'The run; NULL where the file could not be put down to one.';
 COMMENT ON COLUMN ingest_problems.file IS 'The path at which the problem was met.';
-COMMENT ON COLUMN ingest_problems.byte_offset IS 'Where the trouble starts; NULL if it is the whole file.';
 COMMENT ON COLUMN ingest_problems.kind IS 'A fixed name for the sort of trouble, such as bad_payload_checksum.';
-COMMENT ON COLUMN ingest_problems.detail IS 'What is wrong, and what was lost.';
-COMMENT ON COLUMN ingest_problems.found_at IS 'When it was first met.';
 COMMENT ON COLUMN ingest_problems.run_id IS 'The run''s id.';
-COMMENT ON COLUMN ingest_problems.gone_at IS 'When a scan found the file gone; NULL while it is there.';
 
 
 CREATE OR REPLACE VIEW run_caveats AS
@@ -63,10 +60,9 @@ JOIN (
 ) AS c USING (run_id);
 
 COMMENT ON VIEW run_caveats IS 'One row for each thing that a run''s data cannot show.';
+CALL _inherit_comments('run_caveats', 'caveats');
 COMMENT ON COLUMN run_caveats.run IS 'The run''s name.';
 COMMENT ON COLUMN run_caveats.kind IS 'A fixed name for the gap, such as no_health or ring_buffer.';
-COMMENT ON COLUMN run_caveats.detail IS 'What is missing.';
-COMMENT ON COLUMN run_caveats.remedy IS 'The setting or action that would capture it.';
 COMMENT ON COLUMN run_caveats.hides_faults IS 'Whether an inf or NaN could have gone unrecorded. Such a run is never called finite.';
 COMMENT ON COLUMN run_caveats.run_id IS 'The run''s id.';
 
@@ -100,22 +96,9 @@ WHERE t.key = 'exit_code' AND t.value ~ '^[1-9][0-9]{0,2}$'
     AND NOT EXISTS (SELECT FROM endings AS e WHERE e.run_id = r.run_id);
 
 COMMENT ON VIEW run_endings IS 'One row for each run that record made: how its program ended. Any other run whose tag exit_code is a number above 0 counts as crashed.';
-COMMENT ON COLUMN run_endings.run IS 'The run''s name.';
+CALL _inherit_comments('run_endings', 'run_caveats', 'endings');
 COMMENT ON COLUMN run_endings.outcome IS 'finished; crashed, by an exception in any thread, a signal or an exit code other than 0; stopped, by --stop-on-fault; or unfinished, while it runs or if record was killed with it.';
 COMMENT ON COLUMN run_endings.detail IS 'What went wrong, as a sentence; NULL if it finished.';
-COMMENT ON COLUMN run_endings.run_id IS 'The run''s id.';
-COMMENT ON COLUMN run_endings.ended_at IS 'When the program ended.';
-COMMENT ON COLUMN run_endings.exit_code IS 'As a shell gives it: 128 and the number, for a signal.';
-COMMENT ON COLUMN run_endings.signal IS 'The signal that killed the program.';
-COMMENT ON COLUMN run_endings.exception_type IS 'The class of the exception that nothing caught.';
-COMMENT ON COLUMN run_endings.message IS 'Its message, without the stack that TensorFlow puts there.';
-COMMENT ON COLUMN run_endings.thread IS 'The thread that it ended; NULL for the main one.';
-COMMENT ON COLUMN run_endings.file IS 'The user''s innermost file in its traceback.';
-COMMENT ON COLUMN run_endings.line IS 'The line in that file, from 1.';
-COMMENT ON COLUMN run_endings.function IS 'The function of that line.';
-COMMENT ON COLUMN run_endings.code IS 'The text of that line.';
-COMMENT ON COLUMN run_endings.traceback IS 'The frames and the whole message; of a long one, both ends.';
-COMMENT ON COLUMN run_endings.recording_failure IS 'Why part of the program went unrecorded.';
 
 
 -- Each run's totals, and whether every inf or NaN of the run would have been recorded.
@@ -163,9 +146,8 @@ JOIN _run_health AS t USING (run_id)
 LEFT JOIN run_sizes AS z USING (run_id);
 
 COMMENT ON VIEW run_summary IS 'One row for each run. The counts are of input records.';
-COMMENT ON COLUMN run_summary.run IS 'The run''s name.';
+CALL _inherit_comments('run_summary', 'run_caveats', 'runs');
 COMMENT ON COLUMN run_summary.started_at IS 'When the program started; NULL if its files do not say.';
-COMMENT ON COLUMN run_summary.tensorflow_version IS 'As recorded; only dumps record it.';
 COMMENT ON COLUMN run_summary.health IS 'nonfinite if any tensor held inf or NaN, harmless or not; finite if none did and nothing was hidden; else unknown, for the reasons in run_caveats.';
 COMMENT ON COLUMN run_summary.executions IS 'Eager ops and calls of top-level functions.';
 COMMENT ON COLUMN run_summary.graph_traces IS 'Tensors recorded inside graphs.';
@@ -177,8 +159,6 @@ COMMENT ON COLUMN run_summary.node_stats IS 'Timing rows in those profiles.';
 COMMENT ON COLUMN run_summary.problems IS 'Rows of ingest_problems.';
 COMMENT ON COLUMN run_summary.tags IS 'The run''s tags, as an object: tags->>''series''.';
 COMMENT ON COLUMN run_summary.run_id IS 'The run''s id, which commands accept in place of its name.';
-COMMENT ON COLUMN run_summary.location IS 'The folder that the run was first ingested from.';
-COMMENT ON COLUMN run_summary.archived_at IS 'When the run was first ingested.';
 COMMENT ON COLUMN run_summary.is_pinned IS 'Whether pruning spares the run.';
 COMMENT ON COLUMN run_summary.pruned_at IS 'When the run''s detail was dropped; NULL while it is whole.';
 COMMENT ON COLUMN run_summary.size_bytes IS 'An estimate of the bytes that the run takes, with indexes and without shared source text; NULL until its first ingest ends.';

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from psycopg.types.json import Jsonb
 
-from archive.analysis.runs.health import Health
 from archive.analysis.runs.references import NO_RUNS, Run, RunRef, resolve
+from archive.analysis.runs.report import Health
 from archive.db.client import Client
 from archive.db.rows import Row, Rows
 from archive.errors import UnknownRunError, UsageError
@@ -83,7 +83,6 @@ _PROBLEMS = """
 def list_runs(
     db: Client,
     prefix: str,
-    *,
     tags: Mapping[str, str] | None,
     since: datetime | None,
     until: datetime | None,

@@ -43,13 +43,9 @@ RunRef = str | int | Run
 
 def resolve(db: Client, ref: RunRef, *, exact: bool = False) -> Run:
     """Finds the one run that `ref` means. With `exact`, the beginning of a name is not enough."""
-    with db.connected() as connection:
-        return _find_run(connection, ref, exact)
 
-
-def _find_run(connection: Connection, ref: RunRef, exact: bool) -> Run:
     def find(clauses: str, *params: Any) -> list[Run]:
-        return [Run(*row) for row in connection.execute(f"{_SELECT} {clauses}", params)]
+        return [Run(*row) for row in db.query(f"{_SELECT} {clauses}", params).tuples]
 
     text = str(ref.run_id if isinstance(ref, Run) else ref)
     if not text:
@@ -71,7 +67,7 @@ def _find_run(connection: Connection, ref: RunRef, exact: bool) -> Run:
     may_be_prefix = isinstance(ref, str) and not (is_id and len(text) < _DIGITS_OF_A_DATE)
     if not found and not latest and may_be_prefix:
         # Once night-1 is gone, `check night-1` must not judge night-10.
-        if connection.execute("SELECT FROM former_names WHERE name = %s", [text]).rowcount:
+        if db.value("SELECT true FROM former_names WHERE name = %s", [text]):
             raise UnknownRunError(f"There is no run {text!r} any more: it was deleted or renamed.")
         found = find("WHERE starts_with(name, %s) ORDER BY name", text)
         if found and exact:

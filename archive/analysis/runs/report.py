@@ -2,16 +2,27 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
 from typing import Any
 
 from archive import text
 from archive.analysis.filters import describe_steps
-from archive.analysis.runs.health import Health
 from archive.db.rows import Row, Rows
 from archive.text import record_counts
 from archive.text.lines import Line, and_more, labelled
 
 MOST_LISTED = 8
+_MOST_TELLING_FIRST = ("graph_traces", "executions", "graph_ops", "stack_frames", "source_files")
+
+
+class Health(StrEnum):
+    """A value of run_summary.health, or one of the verdicts that tell nonfinite runs apart."""
+
+    FINITE = "finite"
+    NONFINITE = "nonfinite"
+    UNKNOWN = "unknown"
+    FAULT = "fault"
+    HARMLESS = "harmless"
 
 
 def show_report(run: Row, problems: Rows, typical_step: Row) -> list[Line]:
@@ -47,10 +58,11 @@ def brief_health(run: Row, verdict: str | None) -> str:
 
 def contents(run: Row, *, with_problems: bool = True) -> str:
     """What a run holds, in a few words: `12 graph traces, 1 problem, pinned`."""
-    problems = (
-        [text.plural(run["problems"], "problem")] if with_problems and run["problems"] else []
-    )
-    return ", ".join([record_counts.main_counts(run), *problems, *retention(run)])
+    of_dump = [kind for kind in _MOST_TELLING_FIRST if run[kind]][:1]
+    held = [record_counts.counts(run, [*of_dump, "profiles"]) or "no records"]
+    if with_problems and run["problems"]:
+        held.append(text.plural(run["problems"], "problem"))
+    return ", ".join([*held, *retention(run)])
 
 
 def retention(run: Row) -> list[str]:

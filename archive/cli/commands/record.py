@@ -22,66 +22,51 @@ app = typer.Typer()
 
 _DEFAULT_MODE = Settings.mode.lower()
 
-Command = Annotated[
-    list[str],
-    typer.Argument(metavar="COMMAND", help="What to run, after `--`: python train.py ARGS."),
-]
-Name = Annotated[
-    str | None,
-    typer.Option("--name", metavar="NAME", help="Name the run. Default: after the script."),
-]
-Tags = Annotated[
-    list[str] | None,
-    typer.Option("--tag", metavar="KEY=VALUE", help="Tag the run. May be repeated."),
-]
-Mode = Annotated[
-    str,
-    typer.Option(
-        "--mode",
-        metavar="MODE",
-        help="A debug mode (full_health, concise_health, curt_health, full_tensor, shape or"
-        " no_tensor), or profile for timings.",
-    ),
-]
-Keep = Annotated[
-    Path | None,
-    typer.Option("--keep", metavar="DIR", help="Write TensorFlow's files here, and keep them."),
-]
-StopOnFault = Annotated[
-    bool, typer.Option("--stop-on-fault", help="End the job at a fault, and exit with 1.")
-]
-OpRegex = Annotated[
-    str | None,
-    typer.Option(
-        "--op-regex", metavar="REGEX", help="Record only the op types that begin with a match."
-    ),
-]
-Dtypes = Annotated[
-    list[str] | None,
-    typer.Option("--dtype", metavar="DTYPE", help="Record only this dtype. May be repeated."),
-]
-ProfileCalls = Annotated[
-    int, typer.Option("--profile-calls", metavar="N", help="End a profile after N function calls.")
-]
-ProfileSeconds = Annotated[
-    float,
-    typer.Option("--profile-seconds", metavar="N", help="End a profile after N seconds of work."),
-]
-
 
 # From the command's first word on, options are the program's, with or without `--`.
 @app.command(context_settings={"allow_interspersed_args": False})
 def record(
-    command: Command,
-    name: Name = None,
-    tag: Tags = None,
-    mode: Mode = _DEFAULT_MODE,
-    keep: Keep = None,
-    stop_on_fault: StopOnFault = False,
-    op_regex: OpRegex = None,
-    dtype: Dtypes = None,
-    profile_calls: ProfileCalls = Settings.profile_calls,
-    profile_seconds: ProfileSeconds = Settings.profile_seconds,
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="COMMAND", help="What to run, after `--`: python train.py ARGS."),
+    ],
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="Name the run. Default: after the script."),
+    ] = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Tag the run. May be repeated.")
+    ] = None,
+    mode: Annotated[
+        str,
+        typer.Option(
+            "--mode",
+            metavar="MODE",
+            help="A debug mode (full_health, concise_health, curt_health, full_tensor, shape or"
+            " no_tensor), or profile for timings.",
+        ),
+    ] = _DEFAULT_MODE,
+    keep: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write TensorFlow's files here, and keep them."),
+    ] = None,
+    stop_on_fault: Annotated[
+        bool, typer.Option("--stop-on-fault", help="End the job at a fault, and exit with 1.")
+    ] = False,
+    op_regex: Annotated[
+        str | None,
+        typer.Option(metavar="REGEX", help="Record only the op types that begin with a match."),
+    ] = None,
+    dtype: Annotated[
+        list[str] | None,
+        typer.Option("--dtype", metavar="DTYPE", help="Record only this dtype. May be repeated."),
+    ] = None,
+    profile_calls: Annotated[
+        int, typer.Option(metavar="N", help="End a profile after N function calls.")
+    ] = Settings.profile_calls,
+    profile_seconds: Annotated[
+        float, typer.Option(metavar="N", help="End a profile after N seconds of work.")
+    ] = Settings.profile_seconds,
 ) -> None:
     """Run a TensorFlow program, and archive it as it goes.
 

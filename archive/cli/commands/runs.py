@@ -6,7 +6,7 @@ import typer
 
 from archive import parsing, text
 from archive.analysis.runs import report
-from archive.analysis.runs.health import Health
+from archive.analysis.runs.report import Health
 from archive.cli import options, output
 from archive.cli.commands import Section
 from archive.cli.output import Column, Format

@@ -20,7 +20,6 @@ from collections.abc import Iterator
 
 from archive.analysis.faults.origins.dependencies import Dependencies
 from archive.analysis.faults.origins.evidence import Evidence, EvidenceReader, merge_gradients
-from archive.analysis.faults.origins.gradients import eager_gradient_stacks
 from archive.analysis.faults.origins.passes import read_passes
 from archive.analysis.faults.origins.program import Output, Program
 from archive.analysis.faults.origins.saving import replace_origins
@@ -36,14 +35,12 @@ _CAN_BE_TRACED = """
 def find_origins(connection: Connection, run_id: int) -> None:
     """Traces a run's origins and stores them. A pruned run keeps those that it has."""
     if connection.execute(_CAN_BE_TRACED, [run_id]).rowcount:
-        replace_origins(connection, run_id, list(_trace_processes(connection, run_id)))
+        replace_origins(connection, run_id, list(_trace_processes(Program(connection, run_id))))
 
 
-def _trace_processes(connection: Connection, run_id: int) -> Iterator[list[Evidence]]:
+def _trace_processes(program: Program) -> Iterator[list[Evidence]]:
     """Traces each process on its own, since no id or order holds from one to another."""
-    program = Program(connection, run_id)
     dependencies = Dependencies(program)
-    gradient_stacks = eager_gradient_stacks(connection, run_id)
     in_datasets: dict[int, list[Output]] = defaultdict(list)
     in_passes: dict[int, list[Output]] = defaultdict(list)
     for output in program.outputs.values():
@@ -51,7 +48,6 @@ def _trace_processes(connection: Connection, run_id: int) -> Iterator[list[Evide
             group = in_datasets if program.is_in_dataset(output.op) else in_passes
             group[output.set_id].append(output)
     for set_id in sorted({*in_datasets, *in_passes}):
-        passes = read_passes(connection, run_id, program, in_passes[set_id])
-        origins = Tracer(dependencies, gradient_stacks).trace(in_datasets[set_id], passes)
-        reader = EvidenceReader(connection, run_id, dependencies, gradient_stacks)
-        yield merge_gradients(reader.read(origins))
+        passes = read_passes(program, in_passes[set_id])
+        origins = Tracer(dependencies).trace(in_datasets[set_id], passes)
+        yield merge_gradients(EvidenceReader(dependencies).read(origins))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
+from functools import cache, cached_property
 
 from archive.analysis.faults.origins import op_types
 from archive.analysis.faults.origins.program import Edge, Graph, Op, Output, Program, Role
@@ -42,26 +42,17 @@ class Dependencies:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._is_filtered = bool(program.caveats & {CaveatKind.FILTERED, CaveatKind.UNRESOLVED_OPS})
-        self._sources: dict[Op, Sources] = {}
-        self._results: dict[Graph, Sources] = {}
+        self.sources = cache(lambda op: self.search(ops=[op]))
+        self.results = cache(self._results)
         self._callers: dict[Graph, bool] = {}
 
-    def sources(self, op: Op) -> Sources:
-        if op not in self._sources:
-            self._sources[op] = self._search([], [op])
-        return self._sources[op]
-
-    def sources_of_edge(self, edge: Edge) -> Sources:
-        return self._search([edge], [])
-
-    def results(self, graph: Graph) -> Sources:
+    def _results(self, graph: Graph) -> Sources:
         """What a graph returns."""
-        if graph not in self._results:
-            found = self._results[graph] = self._search([], _returns(graph))
-            if graph.role is Role.SESSION or not any(op.type == "Identity" for op in graph.ops):
-                ends = (op for op in graph.ops if not self._is_consumed(op))
-                found.direct += (output for op in ends for output in op.outputs)
-        return self._results[graph]
+        found = self.search(ops=_returns(graph))
+        if graph.role is Role.SESSION or not any(op.type == "Identity" for op in graph.ops):
+            ends = (op for op in graph.ops if not self._is_consumed(op))
+            found.direct += (output for op in ends for output in op.outputs)
+        return found
 
     @cached_property
     def returned(self) -> set[Output]:
@@ -128,7 +119,7 @@ class Dependencies:
             for each in self.consumers(op)
         )
 
-    def _search(self, edges: list[Edge], ops: Iterable[Op]) -> Sources:
+    def search(self, edges: Iterable[Edge] = (), ops: Iterable[Op] = ()) -> Sources:
         """Goes back from these edges and ops, through untraced ops, to recorded outputs."""
         found = Sources()
         pending = [(edge, False) for edge in edges]

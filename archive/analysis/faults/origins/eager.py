@@ -64,8 +64,8 @@ class _Tensors:
 class EagerTracer:
     """Knows what each eager tensor holds, the arguments and results of calls included."""
 
-    def __init__(self, origins: Origins, gradient_stacks: Collection[int]) -> None:
-        self._origins, self._gradient_stacks = origins, gradient_stacks
+    def __init__(self, origins: Origins) -> None:
+        self._origins = origins
         self._tensors = _Tensors()
         self._paths: OrderedDict[int, Mapping[Origin, Path]] = OrderedDict()
         # By tensor id, the harm that it does if no op consumes it.
@@ -116,7 +116,7 @@ class EagerTracer:
             contents = self._tensors.get(tensor_id)
             if contents and nonfinite.has_nan(contents.kinds) and op.type in _MISLED_BY_NAN:
                 continue
-            if all(self._deals_with(op, harm.occurrence.output.op) for harm in harms):
+            if all(_deals_with(op, harm.occurrence.output.op) for harm in harms):
                 del self._unconsumed[tensor_id]
 
     def note_outputs(self, at: Pass) -> None:
@@ -191,13 +191,14 @@ class EagerTracer:
         inputs = list(map(self._tensors.get, at.input_ids))
         return None in inputs and bool(kinds & ~nonfinite.combined(e.kinds for e in inputs if e))
 
-    def _deals_with(self, op: Op, origin: Op) -> bool:
-        if op.type == "IsFinite":  # Loss scaling tests the gradients, and skips the step.
-            return origin.stack_id in self._gradient_stacks or "backward" in origin.name
-        return op.type not in op_types.INSPECTIONS
-
     def _store(self, origin: Origin, effect: Effect, at: Pass, spread: Spread) -> None:
         self._origins.mark_as_stored(Harm(origin, origin.latest, effect, at, lambda: spread))
+
+
+def _deals_with(op: Op, origin: Op) -> bool:
+    if op.type == "IsFinite":  # Loss scaling tests the gradients, and skips the step.
+        return origin.is_in_backward_pass or "backward" in origin.name
+    return op.type not in op_types.INSPECTIONS
 
 
 def _extended(path: Path, hop: Hop) -> Path:

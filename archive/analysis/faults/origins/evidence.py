@@ -1,17 +1,16 @@
 """Looks up the tensors around each origin, and checks its cause against them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from archive.analysis.faults.diagnosis import Cause
 from archive.analysis.faults.origins import nonfinite, op_types
 from archive.analysis.faults.origins.dependencies import Dependencies, value_inputs
-from archive.analysis.faults.origins.gradients import ForwardOps, by_neighbours
+from archive.analysis.faults.origins.gradients import by_neighbours, find_forward_op
 from archive.analysis.faults.origins.occurrences import Occurrence, Origin
 from archive.analysis.faults.origins.program import Op, OpKind, Output
 from archive.analysis.runs.caveats import CaveatKind
-from archive.db.database import Connection
 
 _STEPS_BEFORE = 4
 _MOST_INPUTS = 16
@@ -96,17 +95,9 @@ class _Producer:
 class EvidenceReader:
     """Reads the evidence for the origins of one file set."""
 
-    def __init__(
-        self,
-        connection: Connection,
-        run_id: int,
-        dependencies: Dependencies,
-        gradient_stacks: Collection[int],
-    ) -> None:
-        self._connection, self._run_id = connection, run_id
+    def __init__(self, dependencies: Dependencies) -> None:
         self._dependencies, self._program = dependencies, dependencies.program
-        self._gradient_stacks = gradient_stacks
-        self._forward_ops = ForwardOps(self._program)
+        self._connection, self._run_id = self._program.connection, self._program.run_id
         self._producers: dict[int, _Producer] = {}
         self._forward_consumers: dict[int, set[Op]] = defaultdict(set)
         self._tensors: dict[tuple[int, int | None], list[Tensor]] = defaultdict(list)
@@ -124,9 +115,7 @@ class EvidenceReader:
         made = {each for occurrence in occurrences for each in occurrence.at.input_ids}
         if not made:
             return
-        gradients = (
-            each for each in occurrences if each.output.op.stack_id in self._gradient_stacks
-        )
+        gradients = (each for each in occurrences if each.output.op.is_in_backward_pass)
         parameters = {
             "run": self._run_id,
             "set": occurrences[0].output.set_id,
@@ -138,7 +127,7 @@ class EvidenceReader:
             op = self._program.ops[op_id]
             for slot, tensor_id in enumerate(outputs):
                 self._producers.setdefault(tensor_id, _Producer(op, slot, seq, step))
-            if op.stack_id not in self._gradient_stacks:
+            if not op.is_in_backward_pass:
                 for tensor_id in inputs:
                     self._forward_consumers[tensor_id].add(op)
 
@@ -152,7 +141,7 @@ class EvidenceReader:
             if at.seq is None and output.nonfinite_count and origin.shown is origin.first:
                 own.step, own.seq = output.first_nonfinite_step, output.first_nonfinite_seq
             inputs = [] if cause is Cause.VARIABLE else list(self._graph_inputs(origin.shown, own))
-            forward_op = self._forward_ops.of(op)
+            forward_op = find_forward_op(self._program, op)
         else:
             own.seq = at.seq
             skipped = op_types.INDEX_INPUTS.get(op.type or "", ())
@@ -162,11 +151,11 @@ class EvidenceReader:
                 for position, tensor_id in enumerate(at.input_ids if has_inputs else ())
                 if position not in skipped
             ]
-            if op.stack_id in self._gradient_stacks:
+            if op.is_in_backward_pass:
                 made = (
                     self._producers[each].op for each in at.input_ids if each in self._producers
                 )
-                producers = [each for each in made if each.stack_id not in self._gradient_stacks]
+                producers = [each for each in made if not each.is_in_backward_pass]
                 siblings = [c for each in at.input_ids for c in self._forward_consumers[each]]
                 forward_op = by_neighbours(op, producers, siblings)
         return Evidence(origin, cause, own, inputs, forward_op)
@@ -174,7 +163,7 @@ class EvidenceReader:
     def _graph_inputs(self, occurrence: Occurrence, own: Operand) -> Iterator[Operand]:
         at = occurrence.at
         for edge in dict.fromkeys(value_inputs(occurrence.output.op)):
-            name, found = f"{edge.op_name}:{edge.slot}", self._dependencies.sources_of_edge(edge)
+            name, found = f"{edge.op_name}:{edge.slot}", self._dependencies.search([edge])
             if found.direct:
                 same_device = (
                     o for o in found.direct if o.device_id == occurrence.output.device_id

@@ -120,12 +120,9 @@ class _Pool:
         return iter(self._nodes.values())
 
 
-def follow(dependencies: Dependencies, tensors: Sequence[Nonfinite], context: Context) -> Flow:
+class FlowBuilder:
     """Builds the flow of a pass from its non-finite tensors, each given after any that fed it."""
-    return _FlowBuilder(dependencies, context).build(tensors)
 
-
-class _FlowBuilder:
     def __init__(self, dependencies: Dependencies, context: Context) -> None:
         self._dependencies, self._context = dependencies, context
         self._called = context.call.graph if context.call else None

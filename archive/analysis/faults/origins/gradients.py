@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 
 from archive.analysis.faults.origins.program import Graph, Op, Program
-from archive.db.database import Connection
 
 _PREFIX = re.compile(r"(.*/)?(gradient_tape|gradients(_\d+)?)/")
 _GRADIENT_OF = re.compile(r"(.+?)_grad(_\d+)?/")
@@ -14,51 +13,27 @@ _TAKES_INPUT = {"Reciprocal": "Log", "Pow": "Pow"}
 _TAKES_OUTPUT = {"Mul": "Exp"}
 
 
-def eager_gradient_stacks(connection: Connection, run_id: int) -> set[int]:
-    """The stacks that pass through a tape's backward pass."""
-    rows = connection.execute(
-        """
-        SELECT stack_id FROM stacks WHERE run_id = %(run)s AND frame_ids && ARRAY(
-            SELECT frame_id FROM stack_frames
-            WHERE run_id = %(run)s AND function IN ('imperative_grad', '_gradient_function'))
-        """,
-        {"run": run_id},
-    )
-    return {stack_id for (stack_id,) in rows}
+def find_forward_op(program: Program, op: Op) -> Op | None:
+    """Finds a graph op's forward op, if its name or its edges single one out."""
+    if not op.graph or not (prefix := _PREFIX.match(op.name)):
+        return None
+    inner = op.name[prefix.end() :]
+    named = _GRADIENT_OF.match(inner)
+    name = named[1] if named else inner.rpartition("/")[0]
+    for graph in _forward_graphs(program, op.graph):
+        if name in graph.ops_by_name:
+            return graph.ops_by_name[name]
+    inputs = filter(None, (program.ops.get(edge.op_id) for edge in op.inputs))
+    producers = [each for each in inputs if not _PREFIX.match(each.name)]
+    siblings = [c for each in producers for c in each.consumers if not _PREFIX.match(c.name)]
+    return by_neighbours(op, producers, siblings)
 
 
-def _is_gradient(op: Op) -> bool:
-    return bool(_PREFIX.match(op.name))
-
-
-class ForwardOps:
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self._names: dict[Graph, dict[str, Op]] = {}
-
-    def of(self, op: Op) -> Op | None:
-        """Finds a graph op's forward op, if its name or its edges single one out."""
-        if not op.graph or not (prefix := _PREFIX.match(op.name)):
-            return None
-        inner = op.name[prefix.end() :]
-        named = _GRADIENT_OF.match(inner)
-        name = named[1] if named else inner.rpartition("/")[0]
-        for graph in self._forward_graphs(op.graph):
-            if graph not in self._names:
-                self._names[graph] = {each.name: each for each in graph.ops}
-            if name in self._names[graph]:
-                return self._names[graph][name]
-        inputs = filter(None, (self._program.ops.get(edge.op_id) for edge in op.inputs))
-        producers = [each for each in inputs if not _is_gradient(each)]
-        siblings = [c for each in producers for c in each.consumers if not _is_gradient(c)]
-        return by_neighbours(op, producers, siblings)
-
-    def _forward_graphs(self, graph: Graph) -> list[Graph]:
-        if graph.name.startswith("__backward_") and graph.outer:
-            return [graph.outer]
-        name = graph.name.rpartition("_grad_")[0]
-        named = [each for each in self._program.graphs.values() if name and each.name == name]
-        return named or [graph]
+def _forward_graphs(program: Program, graph: Graph) -> list[Graph]:
+    if graph.name.startswith("__backward_") and graph.outer:
+        return [graph.outer]
+    name = graph.name.rpartition("_grad_")[0]
+    return [each for each in program.graphs.values() if name and each.name == name] or [graph]
 
 
 def by_neighbours(op: Op, producers: Iterable[Op], siblings: Iterable[Op]) -> Op | None:

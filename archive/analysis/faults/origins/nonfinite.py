@@ -12,7 +12,6 @@ NEG_INF, POS_INF, NAN = 1, 2, 4
 INF = NEG_INF | POS_INF
 # CURT_HEALTH records no kind, so such a tensor may hold any.
 UNKNOWN_KINDS = 8 | NAN | INF
-KIND_BITS = 4
 _NAMES = {NEG_INF: "-inf", POS_INF: "+inf", NAN: "NaN"}
 
 

@@ -1,31 +1,22 @@
 """Reads the non-finite tensors of one process, grouped into passes, without holding them all."""
 
-import heapq
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, groupby
-from operator import itemgetter
+from itertools import count
 from typing import Any
 
-from archive.analysis.faults.origins.nonfinite import (
-    KIND_BITS,
-    NAN,
-    NEG_INF,
-    POS_INF,
-    UNKNOWN_KINDS,
-    Kinds,
-)
+from archive.analysis.faults.origins.nonfinite import NAN, NEG_INF, POS_INF, UNKNOWN_KINDS, Kinds
 from archive.analysis.faults.origins.program import Graph, Op, Output, Program, Role
-from archive.db.database import Connection
 
 # A non-finite tensor. There is one for each record, so it is a bare pair.
 Nonfinite = tuple[Output, Kinds]
 
 # It travels from the database as one integer, its code: its output, then its kinds.
+_KIND_BITS = UNKNOWN_KINDS.bit_length()
 _CODE = f"""
-    output_id << {KIND_BITS} | CASE WHEN nan_count IS NULL THEN {UNKNOWN_KINDS} ELSE
+    output_id << {_KIND_BITS} | CASE WHEN nan_count IS NULL THEN {UNKNOWN_KINDS} ELSE
         (neg_inf_count > 0)::int * {NEG_INF} + (pos_inf_count > 0)::int * {POS_INF}
         + (nan_count > 0)::int * {NAN} END
 """
@@ -62,45 +53,49 @@ class Pass:
     is_last: bool = False
 
 
-def read_passes(
-    connection: Connection, run_id: int, program: Program, outputs: Sequence[Output]
-) -> Iterator[Pass]:
+def read_passes(program: Program, outputs: Sequence[Output]) -> Iterator[Pass]:
     """Yields the passes in order, with the non-finite tensors of these outputs of one file set."""
     if not outputs:
         return
-    given = {"run": run_id, "set": outputs[0].set_id, "outputs": [o.output_id for o in outputs]}
+    output_ids = [each.output_id for each in outputs]
+    given = {"run": program.run_id, "set": outputs[0].set_id, "outputs": output_ids}
     numbers = count(1)
 
     def stream(name: str, query: str, size: int, **more: int) -> Iterator[tuple[Any, ...]]:
-        with connection.cursor(f"origins_{name}", binary=True) as cursor:
+        with program.connection.cursor(f"origins_{name}", binary=True) as cursor:
             cursor.execute(query, given | more)
             while rows := cursor.fetchmany(size):
                 yield from rows
 
-    groups = stream("tensors", _BY_EXECUTION, _PASSES_PER_FETCH)
-    if first := next(groups, None):
+    nonfinite = stream("tensors", _BY_EXECUTION, _PASSES_PER_FETCH)
+    next_seq, packed = next(nonfinite, (None, b""))
+    if next_seq is not None:
         # Every execution from the first with inf or NaN on, since a finite one may absorb it.
-        executions = stream("executions", _EXECUTIONS, _ROWS_PER_FETCH, first=first[0])
-        merged = heapq.merge(executions, [first], groups, key=itemgetter(0))
-        for seq, rows in groupby(merged, itemgetter(0)):
-            (_, op_id, step, input_ids, output_ids), *found = rows
-            packed = found[0][1] if found else b""
-            codes = tuple(dict.fromkeys(struct.unpack(f">{len(packed) // 4}i", packed)))
-            yield Pass(next(numbers), codes, step, seq, program.ops[op_id], input_ids, output_ids)
+        executions = stream("executions", _EXECUTIONS, _ROWS_PER_FETCH, first=next_seq)
+        for seq, op_id, step, taken, made in executions:
+            codes: tuple[int, ...] = ()
+            if seq == next_seq:
+                codes = tuple(dict.fromkeys(struct.unpack(f">{len(packed) // 4}i", packed)))
+                next_seq, packed = next(nonfinite, (None, b""))
+            yield Pass(next(numbers), codes, step, seq, program.ops[op_id], taken, made)
+        assert next_seq is None, "A tensor names an execution that is not there."
     yield from _by_step(program, stream("rest", _AFTER_LAST_EXECUTION, _ROWS_PER_FETCH), numbers)
 
 
 def _by_step(
     program: Program, rows: Iterable[tuple[Any, ...]], numbers: Iterator[int]
 ) -> Iterator[Pass]:
-    """Groups traces that have no call. Each op counts its own steps there, so only ops that ran
-    equally often share them.
+    """Splits the traces that belong to no call into passes, one for each step.
+
+    Without calls, an op's step is the number of times that it has run before, so steps agree only
+    among ops that ran equally often. A pass ends when any such group moves to another step, and
+    takes the step of the group that ran most often.
     """
     codes: dict[int, None] = {}
-    steps: dict[int, int] = {}
+    steps: dict[int, int] = {}  # By how often the group ran.
     for code, step in rows:
         if step is not None:
-            times_run = program.outputs[code >> KIND_BITS].tensor_count
+            times_run = program.outputs[code >> _KIND_BITS].tensor_count
             if steps.setdefault(times_run, step) != step:
                 yield Pass(next(numbers), tuple(codes), steps[max(steps)])
                 codes, steps = {}, {times_run: step}
@@ -115,7 +110,7 @@ def decode(program: Program, at: Pass) -> tuple[Nonfinite, ...]:
     A graph that runs once in the pass is put in order of creation, whatever the order of its
     records. In one that may run many times, only the records tell the iterations apart.
     """
-    tensors = [(program.outputs[code >> KIND_BITS], code & UNKNOWN_KINDS) for code in at.codes]
+    tensors = [(program.outputs[code >> _KIND_BITS], code & UNKNOWN_KINDS) for code in at.codes]
     if len(tensors) < 2:
         return tuple(tensors)
     called = at.op.graph if at.op else None

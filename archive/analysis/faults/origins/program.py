@@ -13,6 +13,10 @@ from archive.analysis.faults.origins.nonfinite import NAN, NEG_INF, POS_INF, UNK
 from archive.db.database import Connection
 
 _BODY = re.compile(r"(^|_)(body|cond|true|false|branch\d+)_\d+(_|$)")
+_IN_BACKWARD_PASS = """AND frame_ids && ARRAY(
+    SELECT frame_id FROM stack_frames
+    WHERE run_id = %(run)s AND function IN ('imperative_grad', '_gradient_function'))
+"""
 
 
 class OpKind(StrEnum):
@@ -51,6 +55,7 @@ class Graph:
     # TensorFlow keeps no record of a nested call, nor of what is passed to it.
     nested_calls: dict[int, str] = field(default_factory=dict)
     ops: list["Op"] = field(default_factory=list)
+    ops_by_name: dict[str, "Op"] = field(default_factory=dict)
     arguments: dict["Op", int] = field(default_factory=dict)
 
     @property
@@ -73,6 +78,8 @@ class Op:
     stack_id: int | None
     # For a call, the graph that it runs.
     graph: Graph | None
+    # Whether its stack passes through a tape's backward pass.
+    is_in_backward_pass: bool = False
     inputs: list[Edge] = field(default_factory=list)
     consumers: list["Op"] = field(default_factory=list)
     bodies: list[Graph] = field(default_factory=list)
@@ -122,7 +129,7 @@ class Program:
     """Loads them, and infers the links between graphs that TensorFlow does not record."""
 
     def __init__(self, connection: Connection, run_id: int) -> None:
-        self._connection, self._run_id = connection, run_id
+        self.connection, self.run_id = connection, run_id
         self.graphs: dict[str, Graph] = defaultdict(lambda: Graph(""))
         self.ops: dict[int, Op] = {}
         self.outputs: dict[int, Output] = {}
@@ -136,8 +143,8 @@ class Program:
         self.callees = dict(self._guess_callees())
 
     def _rows(self, select: str, more: str = "") -> list[tuple[Any, ...]]:
-        query = f"{select} WHERE run_id = %s {more}"
-        return self._connection.execute(query, [self._run_id], binary=True).fetchall()
+        query = f"{select} WHERE run_id = %(run)s {more}"
+        return self.connection.execute(query, {"run": self.run_id}, binary=True).fetchall()
 
     def _load_graphs(self) -> None:
         rows = self._rows(
@@ -156,6 +163,7 @@ class Program:
                 graph.role = Role.SESSION
 
     def _load_ops(self) -> None:
+        backward = {row[0] for row in self._rows("SELECT stack_id FROM stacks", _IN_BACKWARD_PASS)}
         rows = self._rows(
             "SELECT op_id, kind, op_name, op_type, coalesce(position, 2147483647), stack_id,"
             " graph_id FROM ops",
@@ -164,10 +172,12 @@ class Program:
         for op_id, kind, name, op_type, position, stack_id, graph_id in rows:
             graph = self.graphs[graph_id] if graph_id else None
             op = self.ops[op_id] = Op(op_id, OpKind(kind), name, op_type, position, stack_id, graph)
+            op.is_in_backward_pass = stack_id in backward
             if graph and op.is_call:
                 graph.is_called = True
             elif graph and op.is_in_graph:
                 graph.ops.append(op)
+                graph.ops_by_name[name] = op
                 if op.type in op_types.PLACEHOLDERS:
                     graph.arguments[op] = len(graph.arguments)
 

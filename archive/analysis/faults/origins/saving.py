@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from psycopg import sql
-
 from archive.analysis.faults.origins.evidence import Evidence, Operand, Tensor
 from archive.analysis.faults.origins.nonfinite import kind_names
 from archive.analysis.faults.origins.reasons import reason
@@ -30,8 +28,7 @@ def replace_origins(
         tensors += ((*key, *row) for row in _tensors(evidence))
         hops += ((*key, *row) for row in _hops(spread))
     for table, rows in ((origins, facts), (origin_tensors, tensors), (origin_hops, hops)):
-        delete = sql.SQL("DELETE FROM {} WHERE run_id = %s").format(sql.Identifier(table.name))
-        connection.execute(delete, [run_id])
+        connection.execute(f"DELETE FROM {table.name} WHERE run_id = %s", [run_id])
         copy_rows(connection, table, rows)
 
 

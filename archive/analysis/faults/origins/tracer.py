@@ -9,7 +9,7 @@ from archive.analysis.faults.origins import nonfinite, op_types
 from archive.analysis.faults.origins.attribution import Attribution, inherit
 from archive.analysis.faults.origins.dependencies import Dependencies
 from archive.analysis.faults.origins.eager import Contents, EagerTracer
-from archive.analysis.faults.origins.flow import Carried, Context, Flow, Node, Sink, follow
+from archive.analysis.faults.origins.flow import Carried, Context, Flow, FlowBuilder, Node, Sink
 from archive.analysis.faults.origins.occurrences import Harm, Origin, Origins, responsible
 from archive.analysis.faults.origins.passes import Pass, dataset_tensors, decode
 from archive.analysis.faults.origins.program import Op, OpKind, Output
@@ -25,10 +25,10 @@ NodeOrigins = Mapping[Node, Collection[Origin]]
 class Tracer:
     """Finds the origins of one process, and marks those that do harm as faults."""
 
-    def __init__(self, dependencies: Dependencies, gradient_stacks: Collection[int]) -> None:
+    def __init__(self, dependencies: Dependencies) -> None:
         self._dependencies, self._program = dependencies, dependencies.program
         self._origins = Origins()
-        self._eager = EagerTracer(self._origins, gradient_stacks)
+        self._eager = EagerTracer(self._origins)
         self._flows: OrderedDict[object, Flow] = OrderedDict()
         self._tensors_cached = 0
         self._possible_writes: list[Harm] = []
@@ -54,7 +54,7 @@ class Tracer:
 
     def _trace_datasets(self, outputs: Sequence[Output]) -> list[Harm]:
         """Traces the input pipeline. Returns the harm that what it yields would do as a result."""
-        flow = follow(self._dependencies, dataset_tensors(outputs), Context())
+        flow = FlowBuilder(self._dependencies, Context()).build(dataset_tensors(outputs))
         at = Pass(number=0)
         origins = self._record(flow, at)
         for node, (origin,) in origins.items():
@@ -124,7 +124,8 @@ class Tracer:
             return flow
         # Threads record the same tensors in different orders.
         tensors = decode(self._program, at)
-        flow = self._flows.get((tensors, context)) or follow(self._dependencies, tensors, context)
+        flow = self._flows.get((tensors, context))
+        flow = flow or FlowBuilder(self._dependencies, context).build(tensors)
         self._cache((tensors, context), flow)
         self._cache(as_recorded, flow)
         return flow
