@@ -91,8 +91,9 @@ def measure(python, mode):
         else:
             settings = Settings(Mode.parse(mode))
             with DumpFolder(folder) as files, SignalRelay() as relay:
+                files.begin()
                 supervisor = Supervisor(PythonCommand.parse(words), settings, files, sys.exit)
-                if supervisor.run(relay) or not any(folder.iterdir()):
+                if supervisor.run(relay) or not files.sources():
                     sys.exit(f"The program failed, or recorded nothing, in {mode}.")
         return json.loads(result.read_text())
 
