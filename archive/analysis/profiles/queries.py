@@ -17,16 +17,12 @@ _KEYS: dict[str, str] = {
     Grouping.SCOPE: "scope",
     Grouping.DEVICE: "host, device",
 }
-# An op that ran in one step of a hundred, as an initialiser does, weighs a hundredth.
-_WEIGHTS: dict[str, str] = {
-    Ranking.TIME: "time_us * profiles",
-    Ranking.MEMORY: "allocated_bytes::float8 * profiles",
-}
 
 # A breakdown takes 10 to 20 microseconds for each timing row, so a large run is sampled.
 _MOST_TIMING_ROWS = 120_000
 _FEWEST_SAMPLED_STEPS = 15
 
+# {keys} stands for the columns to group by, which cannot be a parameter.
 _BREAKDOWN = """
     WITH timings AS (
         SELECT *, coalesce(nullif(array_to_string(
@@ -50,7 +46,7 @@ _BREAKDOWN = """
         GROUP BY profile_id, role, {keys}
     ), medians AS (
         SELECT {keys}, min(op_id) AS op_id, min(device_id) AS device_id,
-            percentile_cont('{{0.25, 0.5, 0.75}}'::float8[]) WITHIN GROUP (ORDER BY time_us) AS us,
+            percentile_cont(ARRAY[0.25, 0.5, 0.75]) WITHIN GROUP (ORDER BY time_us) AS us,
             percentile_cont(0.5) WITHIN GROUP (ORDER BY host_us) AS host_us,
             percentile_cont(0.5) WITHIN GROUP (ORDER BY kernel_us) AS kernel_us,
             percentile_cont(0.5) WITHIN GROUP (ORDER BY copy_us) AS copy_us,
@@ -76,9 +72,12 @@ _BREAKDOWN = """
             SELECT * FROM op_rollups WHERE run_id = %(id)s AND %(is_whole_run)s AND %(is_by_op)s
         ) AS r USING (op_id, device_id)
     )
-    SELECT %(name)s::text AS run, *, {weight} / nullif(sum({weight}) OVER (), 0) AS share
-    FROM typical
-    ORDER BY {weight} DESC NULLS LAST, {keys}
+    SELECT %(name)s::text AS run, typical.*, weight / nullif(sum(weight) OVER (), 0) AS share
+    FROM typical, LATERAL (
+        -- An op that ran in one step of a hundred, as an initialiser does, weighs a hundredth.
+        SELECT CASE WHEN %(is_by_time)s THEN time_us ELSE allocated_bytes END * profiles AS weight
+    ) AS ranked
+    ORDER BY weight DESC NULLS LAST, {keys}
 """
 
 _CHOSEN_STEPS = """
@@ -118,13 +117,8 @@ _TYPICAL_STEP = """
     HAVING count(*) > 0
 """
 _STEP_TIMES = """
-    SELECT step, step_us, total FROM (
-        SELECT step, span_us AS step_us, count(*) OVER () AS total,
-            row_number() OVER (ORDER BY step, position) - 1 AS place
-        FROM profiles WHERE run_id = %(id)s AND step IS NOT NULL AND span_us IS NOT NULL
-    ) AS p
-    WHERE place %% ((total - 1) / %(most)s + 1) = 0
-    ORDER BY place
+    SELECT step, span_us AS step_us FROM profiles
+    WHERE run_id = %s AND step IS NOT NULL AND span_us IS NOT NULL ORDER BY step, position
 """
 _DEVICES = "SELECT device_id, name FROM devices WHERE run_id = %s ORDER BY name"
 
@@ -151,13 +145,6 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
         timed = timed_profiles(connection, run.run_id)
         profiles = _profiles_in(timed, wanted.steps)
         sample = _sample(profiles, wanted.steps)
-        notices = _notices_on_steps(run.name, timed, wanted.steps)
-        if len(sample) < len(profiles):
-            last = max(profile.step or 0 for profile in profiles)
-            notices.append(
-                f"The ops are from {len(sample):,} of the {len(profiles):,} profiles,"
-                f" so rare ops may be missing. `--step ..{last}` reads them all, more slowly."
-            )
         devices = db.query(_DEVICES, [run.run_id])
         is_device = filters.device_matcher(wanted.device)
         params = {
@@ -168,20 +155,25 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
             "depth": wanted.depth,
             "is_whole_run": wanted.steps.is_whole_run,
             "is_by_op": wanted.by == Grouping.OP,
+            "is_by_time": wanted.sort == Ranking.TIME,
         }
-        statement = _BREAKDOWN.format(keys=_KEYS[wanted.by], weight=_WEIGHTS[wanted.sort])
-        rows = db.query(statement, params, limit, offset)
-        if rows and was_debugged(connection, run.run_id):
-            notices.append("The debugger was on: its Debug ops and its delays are in these times.")
-    if profiles and filters.found_nothing(rows, offset):
-        notices = [
-            filters.pruned_notice(run.name, "timings of ops")
-            if run.pruned_at
-            else f"No op was timed there; the run has {some_of(devices.column('name'))}."
-        ]
-    elif (
-        wanted.sort == Ranking.MEMORY and rows and not offset and rows[0]["allocated_bytes"] is None
-    ):
+        rows = db.query(_BREAKDOWN.format(keys=_KEYS[wanted.by]), params, limit, offset)
+        is_debugged = rows and was_debugged(connection, run.run_id)
+    if not (profiles and filters.found_nothing(rows, offset)):
+        notices = _notices_on_steps(run.name, timed, wanted.steps)
+    elif run.pruned_at:
+        return rows.with_notices(filters.pruned_notice(run.name, "timings of ops"))
+    else:
+        notices = [f"No op was timed there; the run has {some_of(devices.column('name'))}."]
+    if len(sample) < len(profiles):
+        last = max(profile.step or 0 for profile in profiles)
+        notices.append(
+            f"The ops are from {len(sample):,} of the {len(profiles):,} profiles,"
+            f" so rare ops may be missing. `--step ..{last}` reads them all, more slowly."
+        )
+    if is_debugged:
+        notices.append("The debugger was on: its Debug ops and its delays are in these times.")
+    if wanted.sort == Ranking.MEMORY and rows and not offset and rows[0]["allocated_bytes"] is None:
         notices.append("Memory was not traced, so this order means nothing.")
     return rows.with_notices(*notices)
 
@@ -199,9 +191,9 @@ def typical_step(db: Client, ref: RunRef, steps: StepRange) -> Row:
 
 def step_times(db: Client, ref: RunRef, most: int) -> Rows:
     """Lists the time of each profiled step, for charts."""
-    rows = db.query(_STEP_TIMES, {"id": resolve(db, ref).run_id, "most": max(most, 1)})
-    hidden = rows[0]["total"] - len(rows) if rows else 0
-    return Rows(rows.columns[:2], [values[:2] for values in rows.tuples], hidden=hidden)
+    rows = db.query(_STEP_TIMES, [resolve(db, ref).run_id])
+    sample = rows.tuples[:: max(len(rows) - 1, 0) // max(most, 1) + 1]
+    return Rows(rows.columns, sample, hidden=len(rows) - len(sample))
 
 
 def _profiles_in(timed: list[Profile], steps: StepRange) -> list[Profile]:

@@ -30,3 +30,19 @@ def test_a_sample_is_owned_up_to_and_misses_no_step_that_takes_its_turn(large, d
 def test_steps_that_are_asked_for_are_all_read(large):
     rows = large.profile("latest", step=(0, None))
     assert (rows.column("profiles"), rows.notices) == ([60, 20, 20, 20], ())
+
+
+def test_a_device_that_the_sample_misses_is_not_said_to_have_no_ops(archive, tmp_path, monkeypatch):
+    monkeypatch.setattr(profiling, "_MOST_TIMING_ROWS", 1)
+    monkeypatch.setattr(profiling, "_FEWEST_SAMPLED_STEPS", 1)
+    for step in range(3):
+        rows = [row(f"op_{number}", 100 * step + number) for number in range(8)]
+        own = (f"/job:localhost/replica:0/task:0/device:CPU:{step + 1}", row("rare", 100 * step))
+        message = step_stats((CPU, *rows), own)
+        (tmp_path / f"step_{step}.pb").write_bytes(message.SerializeToString())
+    archive.ingest(tmp_path)
+
+    found = {name: archive.profile("latest", device=name) for name in ("CPU:2", "CPU:3")}
+    (missed,) = (name for name, rows in found.items() if not rows)
+    assert "1 of the 2 profiles, so rare ops may be missing" in found[missed].notices[-1]
+    assert archive.profile("latest", device=missed, step=(None, 2)).column("op_name") == ["rare"]
