@@ -11,7 +11,10 @@ from archive.db.database import Connection
 
 
 class RowBatch:
-    """Buffers rows for tables that begin with the run and such an id. Rows omit those two."""
+    """Buffers rows for tables that begin with the run and such an id.
+
+    Rows omit those two, and the derived columns at the end, which are filled in later.
+    """
 
     def __init__(self) -> None:
         self._groups: defaultdict[sa.Table, dict[int, Sequence[Row]]] = defaultdict(dict)
@@ -37,7 +40,8 @@ class RowBatch:
                 if owner_id not in stored
                 for row in group
             ]
-            copy_rows(connection, table, rows)
+            if rows:
+                copy_rows(connection, table, rows, table.columns.keys()[: len(rows[0])])
         self._groups.clear()
         self.row_count = 0
 

@@ -17,7 +17,7 @@ from archive.db.tables.ops import op_inputs, ops
 from archive.db.tables.runs import devices
 from archive.formats.protobuf.messages import DebugEvent
 from archive.formats.text import storable
-from archive.ingest.importers.batch import stored_ids
+from archive.ingest.importers.batch import RowBatch
 from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
 
 # The payloads that each file is for. Any other is kept in other_events.
@@ -53,9 +53,8 @@ class ProgramRows:
         self._texts: dict[bytes, Any] = {}
         self._ops: dict[int, Row] = {}
         self._inputs: list[Row] = []
-        self._devices: dict[int, str] = {}
+        self._shared = RowBatch()
         self._stack_ids: dict[bytes, int | None] = {}
-        self._new_stacks: dict[int, Row] = {}
 
     def load(self, batch: Batch) -> Mapping[str, int]:
         batch.limit(_MAX_BATCH_RECORDS)
@@ -96,7 +95,7 @@ class ProgramRows:
 
     def add_device(self, name: str) -> int:
         device_id = ids.device_id(name)
-        self._devices[device_id] = name
+        self._shared.add(devices, device_id, [(name,)])
         return device_id
 
     def add_op(
@@ -122,24 +121,21 @@ class ProgramRows:
         if location.stack_frame_ids:
             stack_id = ids.content_id("stack", location.host_name, *location.stack_frame_ids)
             frame_ids = list(map(ids.frame_id, location.stack_frame_ids))
-            host = storable(location.host_name)
-            self._new_stacks[stack_id] = (self._run_id, stack_id, host, frame_ids)
+            self._shared.add(dumps.stacks, stack_id, [(storable(location.host_name), frame_ids)])
         self._stack_ids[serialised] = stack_id
         return stack_id
 
     def flush(self) -> Counter[str]:
         self._flush_texts()
-        self._flush_stacks()
+        self._shared.flush(self._connection, self._run_id)
         self._flush_ops()
-        named = [(self._run_id, device_id, name) for device_id, name in self._devices.items()]
-        insert_new(self._connection, devices, named)
         counts: Counter[str] = Counter()
         for table, rows in self._records.items():
             # Derived columns come last, and are left to be filled in.
             copy_rows(self._connection, table, rows, table.columns.keys()[: len(rows[0])])
             if table in _TOTALS:
                 counts[_TOTALS[table]] = len(rows)
-        for buffer in (self._records, self._texts, self._ops, self._inputs, self._devices):
+        for buffer in (self._records, self._texts, self._ops, self._inputs, self._stack_ids):
             buffer.clear()
         return counts
 
@@ -209,16 +205,6 @@ class ProgramRows:
             del self._texts[digest]
         rows = [(key, list(map(storable, each.lines))) for key, each in self._texts.items()]
         copy_rows(self._connection, dumps.source_texts, rows)
-
-    def _flush_stacks(self) -> None:
-        if not self._new_stacks:
-            return
-        for stack_id in stored_ids(self._connection, dumps.stacks, self._run_id, self._new_stacks):
-            del self._new_stacks[stack_id]
-        columns = ("run_id", "stack_id", "host", "frame_ids")
-        copy_rows(self._connection, dumps.stacks, list(self._new_stacks.values()), columns)
-        self._new_stacks.clear()
-        self._stack_ids.clear()
 
     def _flush_ops(self) -> None:
         if not self._ops:

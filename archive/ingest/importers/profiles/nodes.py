@@ -57,8 +57,7 @@ class TimedNode:
         op = self.op
         self.is_buffered = True
         if self.op_id is not None:
-            row = ("profiled", None, op.graph, op.name, op.type, None, None, None)
-            batch.add(ops, self.op_id, [row])
+            batch.add(ops, self.op_id, [("profiled", None, op.graph, op.name, op.type)])
         place = (self.op_id, _device_id(self.lane.device), self.lane.name, self.kind.value)
         names = (is_runtime_node(op.name, op.type), self.name, self.label)
         batch.add(tables.timed_nodes, self.node_id, [(*place, *names)])

@@ -120,9 +120,6 @@ def _profile_row(profile: Profile) -> Row:
         *gpu_us,
         timings.allocated_bytes() if profile.has_memory_trace else None,
         profile.peak_bytes,
-        None,  # The step, the position and the role depend on the run's other profiles.
-        None,
-        None,
     )
 
 
