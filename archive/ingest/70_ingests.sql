@@ -30,18 +30,12 @@ SELECT
 FROM ingests AS i;
 
 COMMENT ON VIEW ingest_log IS 'One row for each ingest. One that adds nothing, and ends like the previous ingest of its paths, takes over that row.';
-COMMENT ON COLUMN ingest_log.ingest_id IS 'Rises with time.';
+CALL _inherit_comments('ingest_log', 'ingests');
 COMMENT ON COLUMN ingest_log.started_at IS 'When it began, by the database''s clock.';
 COMMENT ON COLUMN ingest_log.finished_at IS 'When it ended; NULL if it is running or was interrupted.';
 COMMENT ON COLUMN ingest_log.outcome IS 'running; ok; problems (it met new damage); nothing (a path had no input); waiting (the same, for a watcher); failed; stopped (a watcher was told to); interrupted (killed, or cut off from the database).';
-COMMENT ON COLUMN ingest_log.detail IS 'Why it failed, or what it did not find.';
-COMMENT ON COLUMN ingest_log.host IS 'The machine that it ran on.';
-COMMENT ON COLUMN ingest_log.paths IS 'The absolute paths or URLs that were given.';
-COMMENT ON COLUMN ingest_log.is_watch IS 'Whether it was one poll of a watcher.';
 COMMENT ON COLUMN ingest_log.new_runs IS 'Runs that it created. All the counts are NULL unless it ran to its end.';
-COMMENT ON COLUMN ingest_log.extended_runs IS 'Runs that it added to.';
 COMMENT ON COLUMN ingest_log.unchanged_runs IS 'Runs that it found with nothing new, pruned ones included.';
 COMMENT ON COLUMN ingest_log.records IS 'The sum of what it added to the counts of run_summary.';
 COMMENT ON COLUMN ingest_log.new_problems IS 'Rows of ingest_problems that it was the first to report.';
 COMMENT ON COLUMN ingest_log.repeats IS 'How many ingests in a row this stands for. The other columns describe the last.';
-COMMENT ON COLUMN ingest_log.first_started_at IS 'When the first of them began.';

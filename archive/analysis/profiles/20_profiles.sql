@@ -174,7 +174,7 @@ LEFT JOIN (
 ) AS t ON (t.run_id, t.profile_id, t.lane, t.thread_id) = (s.opaque_run_id, s.profile_id, s.lane, s.thread_id);
 
 COMMENT ON VIEW node_timings IS 'One row for each timing row as it was recorded. GPU rows repeat across lanes, so filter by kind before adding up.';
-CALL _inherit_comments('node_timings', 'op_timings');
+CALL _inherit_comments('node_timings', 'op_timings', 'node_stats');
 COMMENT ON COLUMN node_timings.seq IS 'The timing row''s position in its profile.';
 COMMENT ON COLUMN node_timings.op_name IS 'The op; NULL for a row that counts towards none.';
 COMMENT ON COLUMN node_timings.kind IS 'host, kernel or copy; repeat for a row that another lane also has; other for waits and unclassified events.';
@@ -187,7 +187,6 @@ COMMENT ON COLUMN node_timings.own_ns IS 'What op_timings counts, in nanoseconds
 COMMENT ON COLUMN node_timings.compute_start_ns IS 'When the computation itself began, in nanoseconds from the start.';
 COMMENT ON COLUMN node_timings.compute_end_ns IS 'When it ended, in nanoseconds from the start.';
 COMMENT ON COLUMN node_timings.scheduled_ns IS 'When the node became ready or the kernel was launched, in Unix nanoseconds.';
-COMMENT ON COLUMN node_timings.thread_id IS 'The thread or stream.';
 COMMENT ON COLUMN node_timings.thread IS 'Its name, if recorded.';
 COMMENT ON COLUMN node_timings.temp_bytes IS 'Bytes of temporary memory, if recorded.';
 COMMENT ON COLUMN node_timings.persistent_bytes IS 'Bytes that outlast the step, such as a constant''s, if recorded.';

@@ -23,8 +23,7 @@ FROM _timing_rows AS s
 JOIN footprint_allocators AS a ON (a.run_id, a.footprint_id) = (s.opaque_run_id, s.footprint_id);
 
 COMMENT ON VIEW node_memory IS 'One row for each timing row and allocator that it used.';
-CALL _inherit_comments('node_memory', 'node_timings');
-COMMENT ON COLUMN node_memory.allocator IS 'The allocator''s name.';
+CALL _inherit_comments('node_memory', 'node_timings', 'footprint_allocators');
 COMMENT ON COLUMN node_memory.total_bytes IS 'All the bytes that the node allocated.';
 COMMENT ON COLUMN node_memory.peak_bytes IS 'The most bytes that it held at once.';
 COMMENT ON COLUMN node_memory.live_bytes IS 'The bytes that it still held at its end.';

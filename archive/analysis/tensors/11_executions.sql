@@ -96,13 +96,12 @@ LEFT JOIN ops AS p ON p.run_id = i.run_id AND p.op_id = i.op_id
 LEFT JOIN ops AS producer ON producer.run_id = i.run_id AND producer.op_id = i.input_op_id;
 
 COMMENT ON VIEW op_edges IS 'One row for each input of each op in a graph. Eager ops are linked by the tensor ids of execution_details.';
-CALL _inherit_comments('op_edges', 'op_inputs', 'op_details');
+CALL _inherit_comments('op_edges', 'op_details', 'op_inputs');
 COMMENT ON COLUMN op_edges.graph IS 'The graph of both ops.';
 COMMENT ON COLUMN op_edges.op_name IS 'The consumer.';
 COMMENT ON COLUMN op_edges.op_type IS 'The consumer''s type.';
 COMMENT ON COLUMN op_edges.input_position IS 'Which of its inputs, from 0.';
 COMMENT ON COLUMN op_edges.input_op_type IS 'The producer''s type; NULL if it has no record, as nested calls have none.';
-COMMENT ON COLUMN op_edges.run_id IS 'The run''s id.';
 COMMENT ON COLUMN op_edges.op_id IS 'The consumer''s id.';
 COMMENT ON COLUMN op_edges.input_op_id IS 'The producer''s id.';
 

@@ -38,14 +38,13 @@ JOIN runs AS r ON r.run_id = p.run_id
 JOIN _stack_lines AS l ON l.run_id = p.run_id AND l.stack_id = p.stack_id;
 
 COMMENT ON VIEW op_stacks IS 'One row for each frame of each op''s stack. A graph op''s stack is from when it was built.';
-CALL _inherit_comments('op_stacks', 'op_details');
+CALL _inherit_comments('op_stacks', 'op_details', 'stacks');
 COMMENT ON COLUMN op_stacks.op_name IS 'The op. Eager ops share names, and op_id tells them apart.';
 COMMENT ON COLUMN op_stacks.depth IS 'The frame''s place in the stack; 0 is the outermost.';
 COMMENT ON COLUMN op_stacks.file IS 'The path; NULL if the dump lacks the frame or its file.';
 COMMENT ON COLUMN op_stacks.function IS 'The function''s name; NULL if the dump lacks the frame.';
 COMMENT ON COLUMN op_stacks.code IS 'The text of the line, stripped; NULL if the dump lacks it.';
 COMMENT ON COLUMN op_stacks.owner IS 'user or library.';
-COMMENT ON COLUMN op_stacks.host IS 'The machine.';
 
 
 CREATE OR REPLACE VIEW execution_stacks AS
