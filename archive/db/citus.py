@@ -37,6 +37,16 @@ _FUNCTIONS = """
     ORDER BY is_helper DESC, is_sent, p.oid
 """
 
+# Citus sends a type along with a function, but cannot if that function also calls a helper which
+# the same transaction has sent. So a function that does nothing else takes each type there first.
+_SENDING_TYPES = """
+    SELECT DISTINCT format('CREATE FUNCTION _send(%s) RETURNS int RETURN 0', t.oid::regtype)
+    FROM pg_proc JOIN pg_type AS t ON (t.oid, typnamespace) = (prorettype, pronamespace)
+    JOIN pg_class AS c ON c.oid = typrelid AND relkind = 'c'
+    WHERE pronamespace = 'tfarchive'::regnamespace AND NOT starts_with(proname, '_')
+        AND t.oid NOT IN (SELECT objid FROM pg_dist_object)
+"""
+
 _UNFINISHED_COMMITS = """
     SELECT success, result
     FROM run_command_on_workers($$
@@ -108,6 +118,9 @@ def defining(connection: Connection) -> Iterator[None]:
     connection.execute("SET LOCAL citus.enable_ddl_propagation = off")
     yield
     connection.execute("SET LOCAL citus.enable_ddl_propagation = on")
+    for (creation,) in connection.execute(_SENDING_TYPES).fetchall():
+        connection.execute(creation)
+        connection.execute("DROP FUNCTION _send")
     for definition, is_helper in connection.execute(_FUNCTIONS).fetchall():
         tolerated = () if is_helper else (errors.FeatureNotSupported, errors.UndefinedObject)
         with suppress(*tolerated), connection.transaction():
