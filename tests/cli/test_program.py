@@ -112,5 +112,5 @@ def test_help_lists_each_command_in_its_section():
     sections = {block.split(":")[0]: block for block in tfarchive("--help").stdout.split("\n\n")}
     assert "\n  ingest " in sections["Add runs"]
     assert "\n  db " in sections["Manage the archive"]
-    listed = re.findall(r"^  ([a-z-]+)  ", "\n".join(sections.values()), re.MULTILINE)
+    listed = re.findall(r"^  ([a-z][a-z-]*)  ", "\n".join(sections.values()), re.MULTILINE)
     assert sorted(listed) == sorted(build_program().commands)
