@@ -11,7 +11,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 # The tests start many processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install test lint format docs demo constraints
+.PHONY: help install test test-slow lint format docs demo constraints
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' Makefile
@@ -19,7 +19,10 @@ help: ## List the targets
 install: $(INSTALLED) ## Install tfarchive and the development tools
 
 test: $(INSTALLED) ## Run the tests, against a throwaway PostgreSQL server
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest $(PYTEST_ARGS) -m 'not slow'
+
+test-slow: $(INSTALLED) ## Run the rest of the tests: kills, full disks, poolers, S3 and Dask
+	$(BIN)/python -m pytest $(PYTEST_ARGS) -m slow
 
 lint: $(INSTALLED) ## Check style, formatting and types
 	$(BIN)/ruff check .

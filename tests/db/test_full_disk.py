@@ -16,6 +16,8 @@ from tests.support.cli import tfarchive
 from tests.support.operation import small_dump
 from tests.support.runs import add_run
 
+pytestmark = pytest.mark.slow
+
 MB = 1 << 20
 ROWS = 100_000
 

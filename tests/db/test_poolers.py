@@ -11,6 +11,8 @@ from archive.db.database import Database
 from tests.support.cli import tfarchive
 from tests.support.operation import small_dump
 
+pytestmark = pytest.mark.slow
+
 # PgBouncer itself sets application_name, and PL/pgSQL's settings appear when it is first used.
 _STATE = """
     SELECT pg_backend_pid(),

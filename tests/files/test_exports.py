@@ -5,6 +5,8 @@ from archive.export.parquet.manifest import MANIFEST_NAME
 from tests.support.digest import digest
 from tests.support.samples import sample
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(archive):

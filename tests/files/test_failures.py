@@ -9,6 +9,8 @@ from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.dumps import Dump
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def url(s3, tmp_path):

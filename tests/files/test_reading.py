@@ -15,6 +15,8 @@ from tests.support.digest import digest
 from tests.support.dumps import Dump, dump_file, record_offsets
 from tests.support.samples import sample
 
+pytestmark = pytest.mark.slow
+
 TRACES = "graph_execution_traces"
 
 

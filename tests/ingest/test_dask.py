@@ -18,6 +18,8 @@ from tests.support.digest import digest
 from tests.support.dumps import dump_file
 from tests.support.operation import column, damage, eventually, held_mid_batch, small_dump
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):

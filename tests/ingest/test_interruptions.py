@@ -29,6 +29,8 @@ from tests.support.digest import digest
 from tests.support.dumps import dump_file
 from tests.support.samples import copy_of, sample
 
+pytestmark = pytest.mark.slow
+
 IS_EXHAUSTIVE = os.environ.get("TFARCHIVE_TEST_EXHAUSTIVE") == "1"
 
 

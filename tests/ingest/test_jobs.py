@@ -10,6 +10,8 @@ from tests.support.digest import digest
 from tests.support.operation import column, damage, eventually, held_mid_batch, small_dump
 from tests.support.samples import sample
 
+pytestmark = pytest.mark.slow
+
 
 class Recorder(Progress):
     def __init__(self):

@@ -7,6 +7,8 @@ from tests.support.digest import digest
 from tests.support.dumps import dump_file
 from tests.support.operation import damage, eventually, held_mid_batch, small_dump
 
+pytestmark = pytest.mark.slow
+
 WATCH = ("ingest", "--watch", "--interval", "0.05")
 
 

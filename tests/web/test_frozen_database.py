@@ -11,6 +11,8 @@ import pytest
 from tests.support.operation import eventually
 from tests.support.relay import Relay
 
+pytestmark = pytest.mark.slow
+
 _WAITING = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'runs'::regclass"
 
 

@@ -1,0 +1,3 @@
+# The tests that kill processes, fill disks or start other services.
+
+make test-slow
