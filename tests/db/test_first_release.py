@@ -88,6 +88,17 @@ def logs(tmp_path_factory):
     return write_logs(tmp_path_factory.mktemp("logs"))
 
 
+def test_a_users_view_on_a_private_view_does_not_stop_the_upgrade(postgres, old_url):
+    url = postgres.copy_database(old_url)
+    with psycopg.connect(url) as connection:
+        connection.execute("CREATE VIEW public.mine AS TABLE tfarchive._ops_of_idle_twins")
+    before = query(url, "SELECT count(*) FROM public.mine")
+
+    Database.resolve(url).upgrade()
+
+    assert query(url, "SELECT count(*) FROM public.mine") == before
+
+
 def test_plain_sql_gets_todays_steps_after_the_upgrade(old_url, upgraded_url):
     fault = "SELECT step FROM tfarchive.nonfinite_origins('varying') WHERE verdict = 'fault'"
 

@@ -14,4 +14,9 @@ CREATE TYPE _thresholds AS (
 DROP FUNCTION IF EXISTS _require_thresholds, _compare_figure, _compare_ops, _check_step, _check_memory,
     _compare_context, _compare_statistics, _figure, _compare_summaries, _bad_count, _fingerprints,
     _check_figure, _earlier_runs, _is_health_known;
-DROP VIEW IF EXISTS _ops_of_idle_twins;
+DO $$
+BEGIN
+    DROP VIEW IF EXISTS _ops_of_idle_twins;
+EXCEPTION WHEN dependent_objects_still_exist THEN NULL;  -- A user's view keeps it.
+END
+$$;
