@@ -17,7 +17,8 @@ class Relay:
     def __init__(self, url):
         with psycopg.connect(url) as direct:
             self._host, self._port = direct.info.host, direct.info.port
-        self._temporary = tempfile.TemporaryDirectory(prefix="tfarchive-relay-")
+        # Not TMPDIR, whose path may be too long for a socket.
+        self._temporary = tempfile.TemporaryDirectory(prefix="tfarchive-relay-", dir="/tmp")
         self.folder = Path(self._temporary.name)
         self.socket_path = self.folder / ".s.PGSQL.5432"
         self.url = psycopg.conninfo.make_conninfo(
