@@ -8,7 +8,7 @@ if [ -z "${TFARCHIVE_TEST_TENSORFLOW:-}" ]; then
     export TFARCHIVE_TEST_TENSORFLOW="$scratch/tensorflow/bin/python"
     # Compiling all of it would take longer than compiling what the tests import.
     "$TFARCHIVE_TEST_TENSORFLOW" -m pip install --quiet --disable-pip-version-check --no-compile \
-        'tensorflow-cpu==2.22.*'
+        'tensorflow-cpu==2.22.*' tensorboard
 fi
 .venv/bin/python -m pytest --numprocesses 2 tests/record/test_with_tensorflow.py \
     tests/cli/test_documented_examples.py::test_the_tutorials_script_is_recorded_as_shown
