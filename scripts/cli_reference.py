@@ -6,7 +6,7 @@ from typing import Any
 from typer.core import TyperGroup
 
 from archive.cli.app import SHARED_OPTIONS, AnyCommand, Program, children
-from archive.cli.commands import Section
+from archive.cli.commands import SECTIONS
 from scripts import markdown
 
 _INTRODUCTION = """# Command reference
@@ -19,7 +19,7 @@ Other pages explain [run references](getting-data-in.md#names),
 def page(program: Program) -> str:
     context = program.make_context("tfarchive", [], resilient_parsing=True)
     blocks = [_INTRODUCTION]
-    for section in Section:
+    for section in SECTIONS:
         index = [
             (markdown.link(str(command.name)), markdown.first_sentence(command.help or ""))
             for command in program.commands_in(section)
@@ -27,7 +27,7 @@ def page(program: Program) -> str:
         blocks.append(markdown.table([section, ""], index))
     blocks.append("Every command takes these, before or after its name:")
     blocks.append(_parameters([p for p in program.params if p.name in SHARED_OPTIONS], context))
-    for section in Section:
+    for section in SECTIONS:
         blocks.append(f"## {section}")
         for command in program.commands_in(section):
             blocks.extend(_entry(command, context))

@@ -1,7 +1,6 @@
 """Assembles the commands into one program, and runs it."""
 
 import contextvars
-import pkgutil
 import sys
 from collections.abc import Iterator, Sequence
 from importlib import import_module
@@ -10,8 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from archive.cli import commands, failures, options, output
-from archive.cli.commands import Section
+from archive.cli import failures, options, output
+from archive.cli.commands import SECTIONS
 
 AnyCommand = TyperCommand | TyperGroup
 
@@ -23,14 +22,14 @@ class Program(TyperGroup):
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
-        for section in Section:
+        for section in SECTIONS:
             with formatter.section(section):
                 formatter.write_dl(
                     (f"{command.name:{width}}", command.get_short_help_str(formatter.width))
                     for command in self.commands_in(section)
                 )
 
-    def commands_in(self, section: Section) -> list[AnyCommand]:
+    def commands_in(self, section: str) -> list[AnyCommand]:
         return [command for command in children(self) if command.rich_help_panel == section]
 
 
@@ -65,14 +64,12 @@ def build_program() -> Program:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    modules = [
-        import_module(f"{commands.__name__}.{module.name}")
-        for module in pkgutil.iter_modules(commands.__path__)
-    ]
-    for module in sorted(modules, key=lambda module: module.POSITION):
-        for command in module.app.registered_commands:
-            command.rich_help_panel = module.SECTION
-        root.add_typer(module.app, rich_help_panel=module.SECTION)
+    for section, modules in SECTIONS.items():
+        for module in modules:
+            app = import_module(f"archive.cli.commands.{module}").app
+            for command in app.registered_commands:
+                command.rich_help_panel = section
+            root.add_typer(app, rich_help_panel=section)
     program = typer.main.get_group(root)
     assert isinstance(program, Program)
     # Typer takes the program's own options only before the command's name.

@@ -1,16 +1,14 @@
-"""Every module here adds its commands to tfarchive.
+"""The commands. Each module has a Typer `app`, which is a group of subcommands if it has a name.
 
-A module has a Typer `app`, a `SECTION` of the help, and a `POSITION` within that section. An `app`
-with a name becomes a group of subcommands. All modules are imported for `--help`, so they import
-`Archive` and anything else that is slow inside their functions.
+All modules are imported for `--help`, so they import `Archive` and anything else that is slow
+inside their functions.
 """
 
-from enum import StrEnum
-
-
-class Section(StrEnum):
-    ADD = "Add runs"
-    READ = "Read a run"
-    COMPARE = "Find faults and changes"
-    SHARE = "Query and share"
-    MANAGE = "Manage the archive"
+# The modules of each section of the help, in order.
+SECTIONS = {
+    "Add runs": ["ingest", "record", "status"],
+    "Read a run": ["runs", "tensors", "executions", "profile"],
+    "Find faults and changes": ["faults", "compare", "history", "check"],
+    "Query and share": ["sql", "serve", "export"],
+    "Manage the archive": ["editing", "retention", "db"],
+}

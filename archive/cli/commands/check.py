@@ -8,14 +8,11 @@ from archive import parsing
 from archive.analysis.check.result import Part
 from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
 from archive.cli import check_output, options, output
-from archive.cli.commands import Section
 from archive.cli.output import Format
 from archive.cli.threshold_options import with_threshold_options
 from archive.errors import UsageError
 
 app = typer.Typer()
-SECTION = Section.COMPARE
-POSITION = 60
 
 
 @app.command()

@@ -6,14 +6,11 @@ import typer
 
 from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
 from archive.cli import comparison_output, options, output
-from archive.cli.commands import Section
 from archive.cli.output import Format
 from archive.cli.threshold_options import with_threshold_options
 from archive.errors import UsageError
 
 app = typer.Typer()
-SECTION = Section.COMPARE
-POSITION = 20
 
 _REPORT_ROWS = 10
 _PART_ROWS = 50

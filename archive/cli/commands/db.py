@@ -7,12 +7,8 @@ import typer
 
 from archive import text
 from archive.cli import options, output
-from archive.cli.commands import Section
 from archive.cli.output import Format
 from archive.db.rows import Rows
-
-SECTION = Section.MANAGE
-POSITION = 90
 
 app = typer.Typer(
     name="db", help="Inspect, upgrade, share, shard or stop the database.", no_args_is_help=True

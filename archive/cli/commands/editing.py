@@ -6,14 +6,11 @@ import typer
 
 from archive import parsing, text
 from archive.cli import options, output
-from archive.cli.commands import Section
 from archive.cli.commands.retention import print_reclaimed
 from archive.cli.output import Format
 from archive.db.rows import Rows
 
 app = typer.Typer()
-SECTION = Section.MANAGE
-POSITION = 10
 
 
 @app.command()

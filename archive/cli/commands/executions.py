@@ -8,13 +8,10 @@ import typer
 from archive import parsing, text
 from archive.analysis.filters import ExecutionKind
 from archive.cli import options, output
-from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.db.rows import Row, Rows
 
 app = typer.Typer()
-SECTION = Section.READ
-POSITION = 30
 
 
 @app.command()

@@ -8,14 +8,11 @@ import typer
 
 from archive import parsing, text
 from archive.cli import options, output
-from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.db.rows import Rows
 from archive.errors import UsageError
 
 app = typer.Typer()
-SECTION = Section.SHARE
-POSITION = 30
 
 
 class Target(StrEnum):

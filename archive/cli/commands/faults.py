@@ -7,12 +7,9 @@ import typer
 
 from archive import text
 from archive.cli import options, output
-from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 
 app = typer.Typer()
-SECTION = Section.COMPARE
-POSITION = 10
 
 
 @app.command()

@@ -7,12 +7,9 @@ import typer
 from archive import parsing
 from archive.analysis.history.trends import MetricGroup
 from archive.cli import history_output, options, output
-from archive.cli.commands import Section
 from archive.cli.output import Format
 
 app = typer.Typer()
-SECTION = Section.COMPARE
-POSITION = 50
 
 
 @app.command()

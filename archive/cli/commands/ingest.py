@@ -8,7 +8,6 @@ import typer
 
 from archive import parsing
 from archive.cli import options
-from archive.cli.commands import Section
 from archive.cli.output import Format
 from archive.cli.stopping import until_stopped
 from archive.errors import UsageError
@@ -16,8 +15,6 @@ from archive.errors import UsageError
 if TYPE_CHECKING:
     from archive.ingest.entry_points import IngestChoices
 
-SECTION = Section.ADD
-POSITION = 10
 
 app = typer.Typer()
 

@@ -8,13 +8,10 @@ from archive import parsing, text
 from archive.analysis.filters import Grouping, Ranking
 from archive.analysis.profiles.report import TIME_PARTS, describe_typical_step
 from archive.cli import options, output
-from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.db.rows import Rows
 
 app = typer.Typer()
-SECTION = Section.READ
-POSITION = 40
 
 
 @app.command()

@@ -11,12 +11,8 @@ import typer
 
 from archive import parsing
 from archive.cli import options, output
-from archive.cli.commands import Section
 from archive.errors import ExitCode
 from archive.record.settings import Settings
-
-SECTION = Section.ADD
-POSITION = 20
 
 app = typer.Typer()
 

@@ -8,7 +8,6 @@ import typer
 
 from archive import parsing, text
 from archive.cli import options, output
-from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.errors import ExitCode
 
@@ -16,8 +15,6 @@ if TYPE_CHECKING:
     from archive.retention.space import Reclaimed
 
 app = typer.Typer()
-SECTION = Section.MANAGE
-POSITION = 20
 
 Runs = Annotated[
     list[str],

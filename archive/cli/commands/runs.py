@@ -8,13 +8,10 @@ from archive import parsing, text
 from archive.analysis.runs import report
 from archive.analysis.runs.report import Health
 from archive.cli import options, output
-from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.db.rows import Rows
 
 app = typer.Typer()
-SECTION = Section.READ
-POSITION = 10
 
 
 @app.command()

@@ -9,12 +9,9 @@ from typing import Annotated
 import typer
 
 from archive.cli import options, output
-from archive.cli.commands import Section
 from archive.errors import UsageError
 
 app = typer.Typer()
-SECTION = Section.SHARE
-POSITION = 20
 
 
 @app.command()

@@ -10,13 +10,10 @@ from typing import Annotated
 import typer
 
 from archive.cli import options, output
-from archive.cli.commands import Section
 from archive.cli.output import Format
 from archive.errors import UsageError
 
 app = typer.Typer()
-SECTION = Section.SHARE
-POSITION = 10
 
 _QUERY = re.compile(r"\W*(select|with|values|table|explain|show)\s|.*\n", re.IGNORECASE)
 

@@ -6,12 +6,8 @@ import typer
 
 from archive import parsing
 from archive.cli import options
-from archive.cli.commands import Section
 from archive.cli.output import Format, print_lines, print_rows
 from archive.errors import ExitCode
-
-SECTION = Section.ADD
-POSITION = 40
 
 app = typer.Typer()
 

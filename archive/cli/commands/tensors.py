@@ -15,7 +15,6 @@ from archive.analysis.tensors.descriptions import (
     why_no_value,
 )
 from archive.cli import options, output
-from archive.cli.commands import Section
 from archive.cli.output import Column, Format
 from archive.db.rows import Row, Rows
 from archive.errors import UsageError
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
     from archive import Archive
 
 app = typer.Typer()
-SECTION = Section.READ
-POSITION = 20
 
 
 @app.command()
