@@ -20,7 +20,7 @@ LAYERS = {
     ],
     "archive.formats": [
         *("errors", "limits", "text", "zeros", "endings", "tfrecord", "protobuf", "tensors"),
-        *("dumps", "event_files", "run_metadata", "captures", "detection"),
+        *("source_paths", "dumps", "event_files", "run_metadata", "captures", "detection"),
     ],
     "archive.analysis": [
         *("filters", "runs", "tensors", "profiles", "faults", "compare", "history", "check"),

@@ -16,6 +16,12 @@ MAX_UNFRAMED_BYTES = 1024 * _MIB
 MAX_TEXT_BYTES = 256 * _MIB
 MAX_DECOMPRESSED_BYTES = 256 * _MIB
 
+# One program that XLA compiled, inside a capture. Past these, it is not read for its ops' names.
+MAX_HLO_BYTES = 256 * _MIB
+MAX_HLO_INSTRUCTIONS = 2_000_000
+# The frames of an instruction's stack that are searched for the user's line.
+MAX_HLO_FRAMES = 1000
+
 # Messages inside messages. The binary parser of protobuf has this limit built in.
 MAX_NESTING = 100
 

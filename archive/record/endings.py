@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from archive.analysis.tensors.user_frames import user_paths
 from archive.formats.endings import EndingFile, ProgramOutcome
+from archive.formats.source_paths import user_paths
 
 # The launcher writes into these. They are filled with blanks first, in case the disk fills.
 EXCEPTION_FILES = ("exception", "thread_exception")

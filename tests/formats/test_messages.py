@@ -32,7 +32,7 @@ def test_no_field_of_a_record_demands_valid_utf8():
             yield from strings_in(message.nested_type)
 
     files = {file.name: file for file in descriptors(PROTOS / "descriptors.binpb").file}
-    for name in ("debug_event", "tensor", "event", "xplane"):
+    for name in ("debug_event", "tensor", "event", "xplane", "hlo"):
         assert list(strings_in(files[f"{name}.proto"].message_type)) == []
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from archive.analysis.tensors.steps.eager_loop import Executed, find_loop
-from archive.analysis.tensors.user_frames import user_paths
 from archive.formats.dumps.summaries import Mode
+from archive.formats.source_paths import user_paths
 from tests.support.dumps import Dump, health
 from tests.support.queries import column_of, rows_of
 
