@@ -28,6 +28,7 @@ from archive.analysis.faults.queries import (
 from archive.analysis.filters import Filter, StepRange, Steps
 from archive.analysis.history.queries import series_history
 from archive.analysis.history.trends import HistoryReport
+from archive.analysis.profiles.memory import memory_at_peak, memory_peaks
 from archive.analysis.profiles.queries import Breakdown, profile_run, step_times, typical_step
 from archive.analysis.runs.editing import read_tags, rename_run, set_tags
 from archive.analysis.runs.queries import (
@@ -315,17 +316,27 @@ class Archive:
         step: Steps = None,
         device: str | None = None,
         depth: int = 1,
+        op: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> Rows:
-        """Time and memory by op, type, scope (`depth` levels of it) or device, largest first.
+        """Time and memory by op, kernel, type, scope (`depth` levels) or device, largest first.
 
         Each figure is summed within a profile, and is the median over the `profiles` that have it.
+        An op's devices of one kind add up, and so do its replicas, unless `device` picks one.
         `share` is of the ops' summed time, or of their memory if that is the `sort`.
         Without a `step`, warm-up is left out, and a large run is sampled with a notice.
         """
-        wanted = Breakdown(by, sort, StepRange.of(step), device, depth)
+        wanted = Breakdown(by, sort, StepRange.of(step), device, depth, op)
         return profile_run(self._db, run, wanted, limit, offset)
+
+    def memory_peaks(self, run: RunRef) -> Rows:
+        """Each allocator of a captured run, with its peak and its growth, the fullest first."""
+        return memory_peaks(self._db, run)
+
+    def memory_at_peak(self, run: RunRef, *, limit: int | None = None, offset: int = 0) -> Rows:
+        """What each allocator held at its peak, by the op that allocated it."""
+        return memory_at_peak(self._db, run, limit, offset)
 
     def typical_step(self, run: RunRef, *, step: Steps = None) -> Row:
         """Medians of whole steps: the run's own figures, or those of the steps asked for."""

@@ -34,6 +34,7 @@ class Grouping(StrEnum):
     TYPE = "type"
     SCOPE = "scope"
     DEVICE = "device"
+    KERNEL = "kernel"
 
 
 class Ranking(StrEnum):

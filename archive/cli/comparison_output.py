@@ -171,7 +171,7 @@ def figure_columns(heading: str) -> list[Column]:
 
 def _time_columns(ops: Rows) -> list[Column]:
     return [
-        Column("op", "op_name"),
+        Column("op", "op_name", text.shortened),
         *_if_varied(ops, _GRAPH, _DEVICE),
         *_sides("us", "_us"),
         Column("gained", "gained_us", text.duration),
@@ -181,7 +181,7 @@ def _time_columns(ops: Rows) -> list[Column]:
 
 def _memory_columns(ops: Rows) -> list[Column]:
     return [
-        Column("op", "op_name"),
+        Column("op", "op_name", text.shortened),
         *_if_varied(ops, _GRAPH, _DEVICE),
         Column("baseline", "baseline_bytes", text.size),
         Column("run", "run_bytes", text.size),

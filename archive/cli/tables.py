@@ -1,4 +1,4 @@
-"""Lays rows out in aligned columns. No value is ever cut: a narrow terminal folds it.
+"""Lays rows out in aligned columns. It cuts no value: a narrow terminal folds it.
 
 Every `room` is a terminal's width, or None for a pipe, which gets one line a row however long.
 """

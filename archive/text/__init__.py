@@ -9,6 +9,7 @@ from decimal import Decimal
 from archive.text.values import to_text
 
 UNKNOWN = "-"
+_LONGEST_NAME, _LONGEST_KERNEL = 100, 60
 
 Number = float | Decimal
 
@@ -110,6 +111,25 @@ def short_device(name: str | None) -> str:
     if name is None:
         return UNKNOWN
     return name.removeprefix("/job:localhost/replica:0/task:0/").removeprefix("device:")
+
+
+def shortened(name: str | None) -> str:
+    """Leaves out the middle of a name that would make a table very wide."""
+    if name is None or len(name) <= _LONGEST_NAME:
+        return cell(name)
+    return f"{name[: _LONGEST_NAME // 2 - 3]}...{name[-_LONGEST_NAME // 2 :]}"
+
+
+def short_kernel(name: str) -> str:
+    """Drops a C++ kernel's namespaces, and its end if that is far off: kernels differ early on."""
+    plain = re.sub(r"\b\w+::|^void ", "", name)
+    return plain if len(plain) <= _LONGEST_KERNEL else f"{plain[: _LONGEST_KERNEL - 3]}..."
+
+
+def code_places(places: Sequence[str] | None) -> str:
+    """Writes places such as /src/train.py:38 without their folders, and counts those past two."""
+    named = ", ".join(code_place(place, None) for place in (places or [UNKNOWN])[:2])
+    return f"{named} and {len(places) - 2} more" if places and len(places) > 2 else named
 
 
 def code_place(file: str | None, line: int | None) -> str:

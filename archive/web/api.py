@@ -139,15 +139,20 @@ def profile(
     archive: Borrowed,
     run: RunName,
     page: Paged,
-    by: Literal["op", "type", "scope", "device"] = "op",
+    by: Literal["op", "type", "scope", "device", "kernel"] = "op",
     sort: Literal["time", "memory"] = "time",
     step: StepRange = "",
     device: str | None = None,
     depth: Depth = 1,
+    op: str | None = None,
+    peaks: bool = False,
 ) -> Response:
-    """Time and memory in a typical step, largest first."""
+    """Time and memory in a typical step, largest first; with `peaks`, rows of `memory_at_peak`."""
+    if peaks:
+        return page.send(archive.memory_at_peak(run, **page.window))
+    steps = steps_of(step)
     rows = archive.profile(
-        run, by=by, sort=sort, step=steps_of(step), device=device, depth=depth, **page.window
+        run, by=by, sort=sort, step=steps, device=device, depth=depth, op=op, **page.window
     )
     return page.send(rows)
 

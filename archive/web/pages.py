@@ -28,6 +28,7 @@ from archive.web.rendering import page
 
 router = APIRouter(include_in_schema=False)
 
+_HOLDERS_SHOWN = 20
 _PAGE_SIZE = 50
 _RECENT_INGESTS = 15
 _SOURCE_LINES = 2000
@@ -173,6 +174,8 @@ def profile(
     sort: Ranking = Ranking.TIME,
     depth: Depth = 1,
     step: StepRange = "",
+    device: str = "",
+    op: str = "",
     offset: Offset = 0,
 ) -> Response:
     shown, chosen = overview.heading(archive, run), steps_of(step)
@@ -182,11 +185,21 @@ def profile(
         run=shown,
         typical=archive.typical_step(run_id, step=chosen),
         rows=archive.profile(
-            run_id, by=by, sort=sort, depth=depth, step=chosen, limit=_PAGE_SIZE, offset=offset
+            run_id,
+            by=by,
+            sort=sort,
+            depth=depth,
+            step=chosen,
+            device=device or None,
+            op=op or None,
+            limit=_PAGE_SIZE,
+            offset=offset,
         ),
+        peaks=archive.memory_peaks(run_id),
+        held=archive.memory_at_peak(run_id, limit=_HOLDERS_SHOWN),
         step_times=archive.step_times(run_id),
         steps=chosen,
-        query={"by": by, "sort": sort, "depth": depth, "step": step},
+        query={"by": by, "sort": sort, "depth": depth, "step": step, "device": device, "op": op},
         offset=offset,
         page_size=_PAGE_SIZE,
     )

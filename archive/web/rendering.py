@@ -14,6 +14,7 @@ from archive.analysis import filters
 from archive.analysis.compare import report as compare_wording
 from archive.analysis.compare import timing_report as timing_wording
 from archive.analysis.history import report as trend_wording
+from archive.analysis.profiles.memory import holder_name
 from archive.analysis.runs import report as run_wording
 from archive.analysis.tensors import descriptions
 from archive.text import figures
@@ -47,6 +48,8 @@ def environment(*, is_live: bool) -> Environment:
         cell=text.cell,
         change=figures.change,
         device=text.short_device,
+        code_places=text.code_places,
+        holder_name=holder_name,
         diff_lines=highlighting.diff_lines,
         duration=phrases.duration,
         health=descriptions.full_health,
@@ -56,6 +59,7 @@ def environment(*, is_live: bool) -> Environment:
         plural=text.plural,
         prose=phrases.prose,
         quantity=phrases.quantity,
+        short_kernel=text.short_kernel,
         size=text.size,
         state=descriptions.state_of,
         tail=phrases.tail,

@@ -21,6 +21,22 @@ CREATE OR REPLACE FUNCTION _bigint_or_null(total numeric) RETURNS bigint
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN abs(total) < 9e18 THEN total::bigint END;
 
+-- A distribution strategy repeats each op under replica_1/, replica_2/ and so on.
+CREATE OR REPLACE FUNCTION _without_replica(op_name text) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN strpos(op_name, 'replica_') = 0 THEN op_name ELSE regexp_replace(op_name, '(^|/)replica_\d+/', '\1') END;
+
+-- An op's name without its last part. JAX wraps the user's scopes in its transformations, and adds
+-- the functions that it compiled: jit(step)/transpose(jvp(wide))/jit(relu)/max is in the scope wide.
+CREATE OR REPLACE FUNCTION _op_scope(op_name text) RETURNS text
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN nullif(array_to_string(array_remove(trim_array(string_to_array(
+    CASE
+        WHEN strpos(op_name, '(') = 0 THEN _without_replica(op_name)
+        ELSE regexp_replace(op_name, '\m(p?jit|pmap|xla_computation)\([^()]*\)|\w*\(|\)', '', 'g')
+    END || ' ', '/'
+), 1), ''), '/'), '');
+
 
 CREATE OR REPLACE VIEW profile_summary AS
 SELECT
@@ -89,7 +105,8 @@ SELECT
     p.profile_id,
     n.op_id,
     n.device_id,
-    p.role
+    p.role,
+    _op_scope(o.op_name) AS scope
 FROM profiles AS p
 JOIN node_stats AS s USING (run_id, profile_id)
 JOIN timed_nodes AS n USING (run_id, node_id)
@@ -110,7 +127,7 @@ COMMENT ON COLUMN op_timings.device IS 'The device, under its canonical name.';
 COMMENT ON COLUMN op_timings.op_name IS 'The op''s name after optimisation. An eager op''s name is its type.';
 COMMENT ON COLUMN op_timings.op_type IS 'The op''s type, if known.';
 COMMENT ON COLUMN op_timings.host_us IS 'Microseconds on the host, over all its executions. For a GPU op, the time to launch it.';
-COMMENT ON COLUMN op_timings.kernel_us IS 'Microseconds in GPU kernels; NULL if it had none.';
+COMMENT ON COLUMN op_timings.kernel_us IS 'Microseconds in GPU kernels or on a TPU; NULL if it had none.';
 COMMENT ON COLUMN op_timings.copy_us IS 'Microseconds in GPU copies; NULL if it had none.';
 COMMENT ON COLUMN op_timings.allocated_bytes IS 'Bytes allocated over all its executions; NULL if memory was not traced.';
 COMMENT ON COLUMN op_timings.graph IS 'Tells apart ops of one name.';
@@ -119,6 +136,48 @@ COMMENT ON COLUMN op_timings.executions IS 'How often it ran on the host; withou
 COMMENT ON COLUMN op_timings.is_runtime IS 'Whether the runtime made the op, as it does _SOURCE, arguments and transfers.';
 COMMENT ON COLUMN op_timings.op_id IS 'The op''s id within the run.';
 COMMENT ON COLUMN op_timings.device_id IS 'The device''s id.';
+COMMENT ON COLUMN op_timings.scope IS 'The op''s name without its last part, its replica or JAX''s transformations; NULL if nothing is left.';
+
+
+CREATE OR REPLACE VIEW kernel_timings AS
+SELECT
+    r.name AS run,
+    p.position AS profile,
+    p.step,
+    d.name AS device,
+    o.op_name,
+    o.op_type,
+    n.node_name AS kernel,
+    sum(_own_ns(s.duration_ns, s.nested_ns)::float8) FILTER (WHERE n.kind = 'host') / 1000 AS host_us,
+    sum(_own_ns(s.duration_ns, s.nested_ns)::float8) FILTER (WHERE n.kind = 'kernel') / 1000 AS kernel_us,
+    sum(_own_ns(s.duration_ns, s.nested_ns)::float8) FILTER (WHERE n.kind = 'copy') / 1000 AS copy_us,
+    count(*) AS executions,
+    n.hlo_op,
+    n.file,
+    n.line,
+    o.graph,
+    p.host,
+    p.role,
+    r.run_id,
+    p.profile_id,
+    n.op_id,
+    n.device_id
+FROM profiles AS p
+JOIN node_stats AS s USING (run_id, profile_id)
+JOIN timed_nodes AS n USING (run_id, node_id)
+LEFT JOIN devices AS d USING (run_id, device_id)
+LEFT JOIN ops AS o USING (run_id, op_id)
+JOIN runs AS r ON _opaque(r.run_id) = p.run_id
+WHERE n.op_id IS NOT NULL AND (n.kind <> 'host' OR n.hlo_op IS NOT NULL)
+GROUP BY
+    n.op_id, p.profile_id, n.device_id, n.node_name, n.hlo_op, n.file, n.line, s.run_id,
+    r.run_id, r.name, p.position, p.step, p.host, p.role, d.name, o.graph, o.op_name, o.op_type;
+
+COMMENT ON VIEW kernel_timings IS 'The level below op_timings: one row for each profile, device, op and kernel. Copies and XLA''s instructions on a CPU or TPU count as kernels.';
+CALL _inherit_comments('kernel_timings', 'op_timings', 'timed_nodes');
+COMMENT ON COLUMN kernel_timings.kernel IS 'The name of the kernel, copy or instruction, in full.';
+COMMENT ON COLUMN kernel_timings.host_us IS 'Microseconds on the host, for an XLA instruction on a CPU.';
+COMMENT ON COLUMN kernel_timings.executions IS 'How often it ran.';
 
 
 -- Filter by run_id, and join further tables by opaque_run_id, which a filter does not reach.

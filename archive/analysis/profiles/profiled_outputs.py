@@ -15,7 +15,7 @@ _Outputs = Mapping[int, tuple[str | None, list[int] | None]]
 
 _DISTINCT_PROFILES = """
     SELECT DISTINCT ON (footprint_set_id) profile_id, node_stats FROM profiles
-    WHERE run_id = %s AND footprint_set_id IS NOT NULL
+    WHERE run_id = %s AND footprint_set_id IS NOT NULL AND NOT is_capture
 """
 _NODES = "SELECT node_id, op_id, device_id FROM timed_nodes WHERE run_id = %s AND op_id IS NOT NULL"
 # Nodes of like layers have the same output sizes, which are then merged once for all of them.

@@ -5,80 +5,16 @@ from dataclasses import dataclass
 
 from archive.analysis import filters
 from archive.analysis.filters import Grouping, Ranking, StepRange
+from archive.analysis.profiles.breakdown import breakdown_query
 from archive.analysis.profiles.timed import Profile, Role, timed_profiles, was_debugged
 from archive.analysis.runs.references import RunRef, resolve, some_of
 from archive.db.client import Client
 from archive.db.rows import Row, Rows
 from archive.errors import UsageError
 
-_KEYS: dict[str, str] = {
-    Grouping.OP: "graph, op_name, op_type, device",
-    Grouping.TYPE: "op_type",
-    Grouping.SCOPE: "scope",
-    Grouping.DEVICE: "host, device",
-}
-
 # A breakdown takes 10 to 20 microseconds for each timing row, so a large run is sampled.
 _MOST_TIMING_ROWS = 120_000
 _FEWEST_SAMPLED_STEPS = 15
-
-# {keys} stands for the columns to group by, which cannot be a parameter.
-_BREAKDOWN = """
-    WITH timings AS (
-        SELECT *, coalesce(nullif(array_to_string(
-            (trim_array(string_to_array(op_name || ' ', '/'), 1))[:%(depth)s], '/'
-        ), ''), '(no scope)') AS scope
-        FROM op_timings
-        WHERE run_id = %(id)s AND profile_id = ANY(%(profiles)s::bigint[])
-            AND device_id = ANY(%(devices)s::bigint[])
-    ), each_profile AS (
-        SELECT {keys}, count(*) AS ops, min(op_id) AS op_id, min(device_id) AS device_id,
-            count(*) OVER (PARTITION BY {keys}) AS profiles,
-            -- What the typical steps run is measured in them alone.
-            NOT %(is_whole_run)s OR role IS NOT DISTINCT FROM 'typical'
-                OR bool_or(role = 'typical') OVER (PARTITION BY {keys}) IS NOT TRUE AS counts,
-            sum(executions) AS executions,
-            sum(host_us) AS host_us, sum(kernel_us) AS kernel_us, sum(copy_us) AS copy_us,
-            sum(coalesce(host_us, 0) + coalesce(kernel_us, 0) + coalesce(copy_us, 0))
-                FILTER (WHERE num_nonnulls(host_us, kernel_us, copy_us) > 0) AS time_us,
-            sum(allocated_bytes) AS allocated_bytes, max(peak_bytes) AS peak_bytes
-        FROM timings
-        GROUP BY profile_id, role, {keys}
-    ), medians AS (
-        SELECT {keys}, min(op_id) AS op_id, min(device_id) AS device_id,
-            percentile_cont(ARRAY[0.25, 0.5, 0.75]) WITHIN GROUP (ORDER BY time_us) AS us,
-            percentile_cont(0.5) WITHIN GROUP (ORDER BY host_us) AS host_us,
-            percentile_cont(0.5) WITHIN GROUP (ORDER BY kernel_us) AS kernel_us,
-            percentile_cont(0.5) WITHIN GROUP (ORDER BY copy_us) AS copy_us,
-            percentile_cont(0.5) WITHIN GROUP (ORDER BY allocated_bytes) AS bytes,
-            percentile_disc(0.5) WITHIN GROUP (ORDER BY peak_bytes) AS op_peak_bytes,
-            percentile_disc(0.5) WITHIN GROUP (ORDER BY ops) AS ops,
-            percentile_disc(0.5) WITHIN GROUP (ORDER BY executions)::bigint AS executions,
-            max(profiles) AS profiles
-        FROM each_profile
-        WHERE counts
-        GROUP BY {keys}
-    ), typical AS (
-        -- A long run is sampled, so an op's figures are the stored ones that compare shows.
-        SELECT {keys}, coalesce(r.time_us, us[2]) AS time_us,
-            coalesce(r.p25, us[1]) AS time_p25_us, coalesce(r.p75, us[3]) AS time_p75_us,
-            coalesce(r.host_us, m.host_us) AS host_us,
-            coalesce(r.kernel_us, m.kernel_us) AS kernel_us,
-            coalesce(r.copy_us, m.copy_us) AS copy_us,
-            _bigint_or_null(coalesce(r.allocated_bytes, bytes)::numeric) AS allocated_bytes,
-            op_peak_bytes, ops, executions, profiles
-        FROM medians AS m
-        LEFT JOIN (
-            SELECT * FROM op_rollups WHERE run_id = %(id)s AND %(is_whole_run)s AND %(is_by_op)s
-        ) AS r USING (op_id, device_id)
-    )
-    SELECT %(name)s::text AS run, typical.*, weight / nullif(sum(weight) OVER (), 0) AS share
-    FROM typical, LATERAL (
-        -- An op that ran in one step of a hundred, as an initialiser does, weighs a hundredth.
-        SELECT CASE WHEN %(is_by_time)s THEN time_us ELSE allocated_bytes END * profiles AS weight
-    ) AS ranked
-    ORDER BY weight DESC NULLS LAST, {keys}
-"""
 
 _CHOSEN_STEPS = """
     SELECT count(*) AS profiles, min(step) AS first_step, max(step) AS last_step,
@@ -90,8 +26,9 @@ _CHOSEN_STEPS = """
         percentile_cont(0.5) WITHIN GROUP (ORDER BY copy_us) AS copy_us,
         _bigint_or_null((percentile_cont(0.5) WITHIN GROUP (ORDER BY allocated_bytes))::numeric)
             AS allocated_bytes,
-        _bigint_or_null((percentile_cont(0.5) WITHIN GROUP (ORDER BY peak_bytes))::numeric)
-            AS peak_bytes,
+        CASE WHEN bool_or(is_capture) THEN max(peak_bytes) ELSE
+            _bigint_or_null((percentile_cont(0.5) WITHIN GROUP (ORDER BY peak_bytes))::numeric)
+        END AS peak_bytes,
         %(sampled)s::bigint AS sampled_profiles
     FROM profile_summary
     WHERE run_id = %(id)s AND profile_id = ANY(%(profiles)s::bigint[])
@@ -120,6 +57,10 @@ _STEP_TIMES = """
     SELECT step, span_us AS step_us FROM profiles
     WHERE run_id = %s AND step IS NOT NULL AND span_us IS NOT NULL ORDER BY step, position
 """
+_OPS = """
+    SELECT op_id, graph, ARRAY[op_name, _without_replica(op_name)] AS names FROM ops
+    WHERE run_id = %s AND kind = 'profiled'
+"""
 _DEVICES = "SELECT device_id, name FROM devices WHERE run_id = %s ORDER BY name"
 
 
@@ -132,6 +73,7 @@ class Breakdown:
     steps: StepRange
     device: str | None
     depth: int
+    op: str | None
 
 
 def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, offset: int) -> Rows:
@@ -155,14 +97,19 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
             "depth": wanted.depth,
             "is_whole_run": wanted.steps.is_whole_run,
             "is_by_op": wanted.by == Grouping.OP,
+            "ops": _ops_named(db, run.run_id, wanted.op),
             "is_by_time": wanted.sort == Ranking.TIME,
         }
-        rows = db.query(_BREAKDOWN.format(keys=_KEYS[wanted.by]), params, limit, offset)
+        rows = db.query(breakdown_query(Grouping(wanted.by)), params, limit, offset)
         is_debugged = rows and was_debugged(connection, run.run_id)
     if not (profiles and filters.found_nothing(rows, offset)):
         notices = _notices_on_steps(run.name, timed, wanted.steps)
     elif run.pruned_at:
         return rows.with_notices(filters.pruned_notice(run.name, "timings of ops"))
+    elif params["ops"] == []:
+        notices = [f"No profiled op matches {wanted.op!r}; * stands for any text."]
+    elif wanted.by == Grouping.KERNEL:
+        notices = ["No kernel was timed there. Only ops on an accelerator or under XLA have any."]
     else:
         notices = [f"No op was timed there; the run has {some_of(devices.column('name'))}."]
     if len(sample) < len(profiles):
@@ -174,7 +121,7 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
     if is_debugged:
         notices.append("The debugger was on: its Debug ops and its delays are in these times.")
     if wanted.sort == Ranking.MEMORY and rows and not offset and rows[0]["allocated_bytes"] is None:
-        notices.append("Memory was not traced, so this order means nothing.")
+        notices.append("Memory was not traced for these ops, so this order means nothing.")
     return rows.with_notices(*notices)
 
 
@@ -194,6 +141,13 @@ def step_times(db: Client, ref: RunRef, most: int) -> Rows:
     rows = db.query(_STEP_TIMES, [resolve(db, ref).run_id])
     sample = rows.tuples[:: max(len(rows) - 1, 0) // max(most, 1) + 1]
     return Rows(rows.columns, sample, hidden=len(rows) - len(sample))
+
+
+def _ops_named(db: Client, run_id: int, pattern: str | None) -> list[int] | None:
+    if pattern is None:
+        return None
+    named = filters.ops_named(pattern, db.query(_OPS, [run_id]), lambda op: op["names"])
+    return [op["op_id"] for op in named]
 
 
 def _profiles_in(timed: list[Profile], steps: StepRange) -> list[Profile]:

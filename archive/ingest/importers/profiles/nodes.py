@@ -10,6 +10,7 @@ import numpy as np
 from archive.db.ids import content_id, device_id
 from archive.db.tables import profiles as tables
 from archive.db.tables.ops import ops
+from archive.formats.captures.hlo import SourceLine
 from archive.formats.run_metadata.lanes import Lane, RowKind
 from archive.formats.run_metadata.node_names import is_runtime_node
 from archive.ingest.importers.batch import RowBatch
@@ -40,6 +41,8 @@ class TimedNode:
     op: Op
     name: str
     label: str | None
+    hlo_op: str | None = None
+    source: SourceLine | None = None
     node_id: int = field(init=False)
     op_id: int | None = field(init=False)
     # One item of NODE_SUMMARY.
@@ -49,7 +52,8 @@ class TimedNode:
     def __post_init__(self) -> None:
         op_id = _op_id(self.op)
         place = (op_id, self.lane.name, self.lane.device, self.kind.value)
-        self.node_id = content_id(ascii((*place, self.name, self.label)))
+        compiled = (self.hlo_op, *(self.source or ())) if self.hlo_op else ()
+        self.node_id = content_id(ascii((*place, self.name, self.label, *compiled)))
         self.op_id = op_id if self.kind in COUNTED_KINDS else None
         self.summary = _pack_summary(self.node_id, op_id, KIND_NUMBERS[self.kind])
 
@@ -59,8 +63,9 @@ class TimedNode:
         if self.op_id is not None:
             batch.add(ops, self.op_id, [("profiled", None, op.graph, op.name, op.type)])
         place = (self.op_id, _device_id(self.lane.device), self.lane.name, self.kind.value)
-        names = (is_runtime_node(op.name, op.type), self.name, self.label)
-        batch.add(tables.timed_nodes, self.node_id, [(*place, *names)])
+        names = (is_runtime_node(op.name, op.type), self.name, self.label, self.hlo_op)
+        source = self.source or (None, None)
+        batch.add(tables.timed_nodes, self.node_id, [(*place, *names, *source)])
 
 
 @lru_cache(maxsize=1 << 15)
