@@ -3,13 +3,14 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import ingestion, questions
+from benchmarks import captures, ingestion, questions
 from benchmarks.harness import Bench
 from benchmarks.workloads import Workloads
 
 PARTS = {
     "traces": ingestion.traces,
     "other-inputs": ingestion.other_inputs,
+    "capture": captures.large_capture,
     "archive": questions.archive_of_runs,
     "start-up": questions.start_up,
 }
@@ -18,13 +19,15 @@ PARTS = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--tensorflow", required=True, help="a Python that has TensorFlow")
+    parser.add_argument("--xprof", help="a Python that has XProf, to compare captures with")
     parser.add_argument(
         "--folder", type=Path, default=Path("build/benchmarks"), help="where to keep 6 GB of inputs"
     )
     parser.add_argument("--repeats", type=int, default=5, help="tries behind each median")
     parser.add_argument("--only", action="append", choices=PARTS, help="may be repeated")
     arguments = parser.parse_args()
-    bench = Bench(Workloads(arguments.folder.absolute(), arguments.tensorflow), arguments.repeats)
+    workloads = Workloads(arguments.folder.absolute(), arguments.tensorflow)
+    bench = Bench(workloads, arguments.repeats, arguments.xprof)
     print("| work | result |\n|---|---|")
     for part in arguments.only or PARTS:
         for label, result in PARTS[part](bench):

@@ -28,6 +28,7 @@ class Cost:
 class Bench:
     workloads: Workloads
     repeats: int
+    xprof_python: str | None = None
 
     @contextmanager
     def empty_archive(self) -> Iterator[Archive]:

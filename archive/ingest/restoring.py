@@ -12,6 +12,7 @@ from archive.db.run_tables import RECORDED_TABLES, delete_rows, drop_run
 from archive.files.listing import InputFile
 from archive.formats.text import storable
 from archive.ingest.archived_files import ArchivedFile, archived_files
+from archive.ingest.importers.profiles.older_captures import older_capture_totals
 from archive.ingest.naming import START_TIME
 from archive.ingest.plan import Input
 from archive.ingest.writer import RunWriter, read_totals
@@ -31,6 +32,7 @@ def reread_run(
             archived_files(connection, run_id),
             read_totals(connection, run_id)[run_id],
         )
+        least_totals = totals_before - older_capture_totals(connection, run_id)
         needed = [each for each in before if each.byte_offset]
         # Files may have been renamed, so their names count only if there are too few.
         for old in needed if len(given) < len(needed) else ():
@@ -59,7 +61,7 @@ def reread_run(
             for old in needed
             if old.file_id not in replaced and not _is_back(old, now, given)
         ]
-        if totals_before - read_totals(connection, run_id)[run_id]:
+        if least_totals - read_totals(connection, run_id)[run_id]:
             lost.append("its files now give fewer records than they did")
         if lost:
             raise Rollback

@@ -15,6 +15,7 @@ from archive.analysis.compare import report as compare_wording
 from archive.analysis.compare import timing_report as timing_wording
 from archive.analysis.history import report as trend_wording
 from archive.analysis.profiles.memory import holder_name
+from archive.analysis.profiles.report import split_step
 from archive.analysis.runs import report as run_wording
 from archive.analysis.tensors import descriptions
 from archive.text import figures
@@ -61,6 +62,7 @@ def environment(*, is_live: bool) -> Environment:
         quantity=phrases.quantity,
         short_kernel=text.short_kernel,
         size=text.size,
+        split_step=split_step,
         state=descriptions.state_of,
         tail=phrases.tail,
         tensor_name=descriptions.tensor_name,

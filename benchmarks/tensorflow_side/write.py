@@ -53,7 +53,19 @@ def trace_session(folder, *, steps, nodes, varying=False):
             writer.add_run_metadata(metadata, f"step_{step}", step)
 
 
+def capture_training(folder, *, steps, layers=24, width=16):
+    """Profiles Keras's fit, fed by tf.data. Its ops are tiny, so it has many events a second."""
+    dense = [tf.keras.layers.Dense(width, "relu") for _ in range(layers)]
+    model = tf.keras.Sequential([tf.keras.Input((width,)), *dense])
+    model.compile("adam", "mse", jit_compile=False)
+    rows = tf.data.Dataset.from_tensor_slices(tf.random.normal([64, width])).repeat()
+    batches = rows.map(lambda x: (x, x)).batch(32).prefetch(1)
+    board = tf.keras.callbacks.TensorBoard(folder, profile_batch=(2, steps + 1), write_graph=False)
+    model.fit(batches, steps_per_epoch=steps + 1, callbacks=[board], verbose=0)
+
+
 WORKLOADS = {
+    "capture": lambda folder: capture_training(folder, steps=600),
     "eager": lambda folder: dump_network(folder, steps=55, eager=True),
     "values": lambda folder: dump_network(folder, steps=90, width=128, mode="FULL_TENSOR"),
     "nightly": lambda folder: dump_network(folder, steps=63),

@@ -7,7 +7,7 @@ from archive.db.ids import content_id
 from archive.db.partitions import ensure_partitions
 from archive.formats.captures.planes import read_xspace
 from archive.formats.event_files.events import EventDecoder
-from archive.formats.protobuf.messages import RunMetadata, XSpace
+from archive.formats.protobuf.messages import RunMetadata, XSpace, XSpaceOutline
 from archive.formats.run_metadata.bare import parse_whole, read_run_metadata
 from archive.ingest.importers import CaptureImporter, RunMetadataImporter
 from archive.ingest.importers.profiles.catalog import NodeCatalog
@@ -59,6 +59,26 @@ def capture(planes, host="worker"):
     return space
 
 
+def marker(number, start, duration, name="train"):
+    return (name, start, duration, {"step_num": number})
+
+
+def eager(op_type, start, duration=1):
+    """The events of an op that runs eagerly."""
+    return [(f"EagerLocalExecute: {op_type}", start, duration)]
+
+
+def call(function, start, duration, trace=1, *, count=1, tracing=0):
+    """The events of a call of a tf.function, which begins with `tracing` microseconds of that."""
+    stats = {"tf_function_call": "traced-nonXla" if tracing else "notTraced-nonXla"}
+    running = (start + tracing, duration - tracing)
+    return [
+        (function, start, duration, {**stats, "tracing_count": count}),
+        (f"EagerLocalExecute: __inference_{function}_{trace}", *running),
+        ("EagerKernelExecute", *running),
+    ]
+
+
 def _named(metadata, name):
     key = abs(content_id(name))
     metadata[key].name = name.encode()
@@ -94,7 +114,8 @@ class StoredRun:
         writer, nodes = ProfileWriter(self.connection, self.run_id), NodeCatalog()
         for index, item in enumerate(items):
             message, place = item if isinstance(item, tuple) else (item, source(f"m{index}.pb"))
-            importer = CaptureImporter() if isinstance(message, XSpace) else RunMetadataImporter()
+            is_capture = isinstance(message, XSpace | XSpaceOutline)
+            importer = CaptureImporter() if is_capture else RunMetadataImporter()
             for profile in importer.profiles(message.SerializeToString(), place, nodes):
                 writer.add(profile)
         with self.connection.transaction():

@@ -1,12 +1,13 @@
 """What takes the time and the memory in a typical step of one run."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from archive.analysis import filters
 from archive.analysis.filters import Grouping, Ranking, StepRange
 from archive.analysis.profiles.breakdown import breakdown_query
 from archive.analysis.profiles.timed import Profile, Role, timed_profiles, was_debugged
+from archive.analysis.runs.queries import timing_notices
 from archive.analysis.runs.references import RunRef, resolve, some_of
 from archive.db.client import Client
 from archive.db.rows import Row, Rows
@@ -18,9 +19,18 @@ _FEWEST_SAMPLED_STEPS = 15
 
 _CHOSEN_STEPS = """
     SELECT count(*) AS profiles, min(step) AS first_step, max(step) AS last_step,
-        percentile_cont(0.5) WITHIN GROUP (ORDER BY step_us) AS step_us,
-        percentile_cont(0.25) WITHIN GROUP (ORDER BY step_us) AS step_p25_us,
-        percentile_cont(0.75) WITHIN GROUP (ORDER BY step_us) AS step_p75_us,
+        coalesce(
+            percentile_cont(0.5) WITHIN GROUP (ORDER BY period_us),
+            percentile_cont(0.5) WITHIN GROUP (ORDER BY step_us)
+        ) AS step_us,
+        coalesce(
+            percentile_cont(0.25) WITHIN GROUP (ORDER BY period_us),
+            percentile_cont(0.25) WITHIN GROUP (ORDER BY step_us)
+        ) AS step_p25_us,
+        coalesce(
+            percentile_cont(0.75) WITHIN GROUP (ORDER BY period_us),
+            percentile_cont(0.75) WITHIN GROUP (ORDER BY step_us)
+        ) AS step_p75_us,
         percentile_cont(0.5) WITHIN GROUP (ORDER BY host_us) AS host_us,
         percentile_cont(0.5) WITHIN GROUP (ORDER BY kernel_us) AS kernel_us,
         percentile_cont(0.5) WITHIN GROUP (ORDER BY copy_us) AS copy_us,
@@ -53,9 +63,28 @@ _TYPICAL_STEP = """
     WHERE run_id = %(id)s AND metric <> 'dump_step_time' AND metric NOT LIKE '%%share'
     HAVING count(*) > 0
 """
+_PARTS = ("input_us", "compute_us", "transfer_us", "between_us", "tracing_us", "eager_us")
+_PART = "_typical_part(array_agg(period_us), array_agg(span_us), array_agg({0})) AS {0}"
+# As the view typical_steps, for any steps.
+_SPLIT = f"""
+    SELECT min(phase) AS phase, count(period_us) AS periods, {", ".join(map(_PART.format, _PARTS))},
+        sum(traces) AS traces, percentile_disc(0.5) WITHIN GROUP (ORDER BY eager_ops) AS eager_ops,
+        mode() WITHIN GROUP (ORDER BY input_stage)
+            FILTER (WHERE 2 * input_stage_us >= input_us) AS input_stage
+    FROM profiles
+    WHERE run_id = %s AND profile_id = ANY(%s::bigint[])
+"""
+# Periods and the steps' own times do not belong in one chart, and nor do two phases.
 _STEP_TIMES = """
-    SELECT step, span_us AS step_us FROM profiles
-    WHERE run_id = %s AND step IS NOT NULL AND span_us IS NOT NULL ORDER BY step, position
+    SELECT step, CASE WHEN typical.has_period THEN period_us ELSE span_us END AS step_us
+    FROM profiles, (
+        SELECT count(period_us) > 0, min(phase) FROM profiles
+        WHERE run_id = %(id)s AND role = 'typical'
+    ) AS typical (has_period, phase)
+    WHERE run_id = %(id)s AND step IS NOT NULL AND span_us IS NOT NULL
+        AND (period_us IS NOT NULL OR NOT typical.has_period)
+        AND (profiles.phase = typical.phase) IS NOT FALSE
+    ORDER BY step, position
 """
 _OPS = """
     SELECT op_id, graph, ARRAY[op_name, _without_replica(op_name)] AS names FROM ops
@@ -102,6 +131,7 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
         }
         rows = db.query(breakdown_query(Grouping(wanted.by)), params, limit, offset)
         is_debugged = rows and was_debugged(connection, run.run_id)
+        rows = rows.with_notices(*timing_notices(db, [run.run_id]))
     if not (profiles and filters.found_nothing(rows, offset)):
         notices = _notices_on_steps(run.name, timed, wanted.steps)
     elif run.pruned_at:
@@ -133,12 +163,14 @@ def typical_step(db: Client, ref: RunRef, steps: StepRange) -> Row:
         ids = [profile.profile_id for profile in profiles]
         params = {"id": run.run_id, "profiles": ids, "sampled": len(_sample(profiles, steps))}
         stored = db.query(_TYPICAL_STEP, params) if steps.is_whole_run else None
-        return (stored or db.query(_CHOSEN_STEPS, params))[0]
+        typical = [p.profile_id for p in profiles if stored and p.role == Role.TYPICAL]
+        split = db.query(_SPLIT, [run.run_id, typical or ids])
+        return {**(stored or db.query(_CHOSEN_STEPS, params))[0], **split[0]}
 
 
 def step_times(db: Client, ref: RunRef, most: int) -> Rows:
     """Lists the time of each profiled step, for charts."""
-    rows = db.query(_STEP_TIMES, [resolve(db, ref).run_id])
+    rows = db.query(_STEP_TIMES, {"id": resolve(db, ref).run_id})
     sample = rows.tuples[:: max(len(rows) - 1, 0) // max(most, 1) + 1]
     return Rows(rows.columns, sample, hidden=len(rows) - len(sample))
 
@@ -153,6 +185,12 @@ def _ops_named(db: Client, run_id: int, pattern: str | None) -> list[int] | None
 def _profiles_in(timed: list[Profile], steps: StepRange) -> list[Profile]:
     """Chooses the profiles to sum up. For a whole run, warm-up is left out."""
     chosen = [profile for profile in timed if profile.step in steps]
+    # Each phase numbers its own steps. The typical steps' phase wins, if it has any of these.
+    phases = Counter(profile.phase for profile in chosen if profile.phase)
+    typical = {profile.phase for profile in timed if profile.role == Role.TYPICAL}
+    phase = max(phases, key=lambda each: (each in typical, phases[each]), default=None)
+    if None not in typical:
+        chosen = [profile for profile in chosen if profile.phase in (phase, None)]
     if not steps.is_whole_run:
         return chosen
     return [profile for profile in chosen or timed if profile.role != Role.WARM_UP]

@@ -1,5 +1,7 @@
 """Describes a run's typical step for a reader."""
 
+from typing import NamedTuple
+
 from archive import text
 from archive.analysis.filters import describe_steps
 from archive.db.rows import Row
@@ -7,17 +9,66 @@ from archive.text.lines import Line, labelled
 
 # The parts of an op's time, each with its column.
 TIME_PARTS = {"host": "host_us", "kernel": "kernel_us", "copy": "copy_us"}
+_ACTIVITIES = {"train": "training", "validation": "validation", "predict": "prediction"}
+# A part of the step that is smaller than this needs no explanation.
+_NOTABLE_SHARE = 0.05
+
+
+class StepPart(NamedTuple):
+    name: str
+    time_us: float
+    share: float
+    remark: str | None
+
+
+def split_step(step: Row) -> list[StepPart]:
+    """Lists the parts of a row of `Archive.typical_step`, which add up. RunMetadata has none."""
+    if step["compute_us"] is None or not step["step_us"]:
+        return []
+    notable = _NOTABLE_SHARE * step["step_us"]
+    waiting, within = None, []
+    if step["input_us"] >= notable and step["input_stage"]:
+        waiting = f"mostly waiting for the tf.data stage {step['input_stage']}"
+    if step["tracing_us"] >= notable:
+        traces = text.plural(step["traces"], "trace")
+        within.append(f"{text.duration(step['tracing_us'])} tracing functions ({traces})")
+    if step["eager_us"] >= notable:
+        ops = text.plural(step["eager_ops"], "op")
+        within.append(f"{text.duration(step['eager_us'])} running {ops} eagerly")
+    parts = [
+        ("input", step["input_us"], waiting),
+        ("compute", step["compute_us"], f"with {' and '.join(within)}" if within else None),
+        ("copies", step["transfer_us"] if step["copy_us"] is not None else None, None),
+        ("between steps", step["between_us"], None),
+    ]
+    return [
+        StepPart(name, time, time / step["step_us"], remark)
+        for name, time, remark in parts
+        if time is not None
+    ]
+
+
+def _aligned(parts: list[StepPart]) -> list[list[str | None]]:
+    width = max((len(part.name) for part in parts), default=0)
+    return [
+        [f"{name:{width}} {text.duration(time):>8} {text.percent(share):>6}", remark]
+        for name, time, share, remark in parts
+    ]
 
 
 def describe_typical_step(step: Row, *, is_whole_run: bool) -> list[Line]:
     """Describes a row of `Archive.typical_step`."""
     profiled = describe_steps(step["first_step"], step["last_step"])
     span = text.duration(step["step_us"])
-    if step["profiles"] > 1:
+    if step["periods"]:
+        span += " from one step's start to the next"
+    if (timed := step["periods"] or step["profiles"]) > 1:
         low, high = text.duration(step["step_p25_us"]), text.duration(step["step_p75_us"])
-        span += f", the median of {step['profiles']:,} (middle half {low} to {high})"
-        if is_whole_run and step["first_step"] is not None:
-            profiled += ", without warm-up"
+        span += f", the median of {timed:,} (middle half {low} to {high})"
+    if step["phase"]:
+        profiled += f" of {_ACTIVITIES[step['phase']]}"
+    if step["profiles"] > 1 and is_whole_run and step["first_step"] is not None:
+        profiled += ", without warm-up"
     sums = [
         f"{name} {text.duration(step[column])}"
         for name, column in TIME_PARTS.items()
@@ -31,6 +82,7 @@ def describe_typical_step(step: Row, *, is_whole_run: bool) -> list[Line]:
     return [
         Line("profiled", [profiled]),
         Line("step time", [span]),
+        *labelled("of which", _aligned(split_step(step))),
         *labelled("sum of ops", [f"{', '.join(sums)} (ops can overlap)" if sums else None]),
         Line("memory", [", ".join(memory) or "not traced"]),
     ]

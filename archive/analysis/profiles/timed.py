@@ -1,5 +1,6 @@
 """The profiles of a run that have timings, as every question about time starts from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
 
@@ -33,6 +34,19 @@ class Profile:
     copy_us: float | None
     peak_bytes: int | None
     allocated_bytes: int | None
+    tag: str | None
+    phase: str | None
+    period_us: float | None
+    input_us: float | None
+    compute_us: float | None
+    transfer_us: float | None
+    between_us: float | None
+    traces: int | None
+    tracing_us: float | None
+    eager_ops: int | None
+    eager_us: float | None
+    input_stage: str | None
+    input_stage_us: float | None
 
 
 _TIMED = f"""
@@ -48,6 +62,12 @@ _HAS_DEBUGGER_OPS = """
 def timed_profiles(connection: Connection, run_id: int) -> list[Profile]:
     """Reads the profiles that have timings, in order of time."""
     return [Profile(*row) for row in connection.execute(_TIMED, [run_id])]
+
+
+def step_times(steps: Sequence[Profile]) -> list[float]:
+    """The periods of those steps that have one. If none has, the steps' own times."""
+    periods = [step.period_us for step in steps if step.period_us is not None]
+    return periods or [step.span_us for step in steps if step.span_us is not None]
 
 
 def was_debugged(connection: Connection, run_id: int) -> bool:

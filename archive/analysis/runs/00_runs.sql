@@ -53,6 +53,14 @@ JOIN (
     FROM runs
     WHERE analysis_version < _analysis_version() AND pruned_at IS NULL
     UNION ALL
+    SELECT DISTINCT run_id, 'older_capture',
+        'Release 0.1 read its capture, and left out the time between steps, the wait for input,'
+            || ' the ops behind kernels and XLA, memory, and the profiler''s own errors.',
+        'Ingest the capture''s file again, with --restore if the run is pruned.', false
+    FROM files AS f
+    WHERE kind = 'xspace' AND byte_offset > 0
+        AND NOT EXISTS (SELECT FROM captures AS c WHERE (c.run_id, c.file_id) = (f.run_id, f.file_id))
+    UNION ALL
     SELECT run_id, 'pruned', 'The detail was pruned; summaries, origins and history remain.',
         'Ingest its files or its export again with --restore.', false
     FROM runs

@@ -1,6 +1,6 @@
 """Runs as a whole."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from psycopg.types.json import Jsonb
@@ -128,6 +128,16 @@ def called_functions(db: Client, run: RunRef) -> list[list[str]]:
 def list_problems(db: Client, run: RunRef | None, limit: int | None, offset: int) -> Rows:
     run_id = None if run is None else resolve(db, run).run_id
     return db.query(_PROBLEMS, {"id": run_id}, limit, offset)
+
+
+def timing_notices(db: Client, run_ids: Iterable[int]) -> list[str]:
+    """What the runs' captures failed to record, with remedies."""
+    caveats = db.query(
+        "SELECT run || ':', detail, remedy FROM _timing_caveats"
+        " WHERE run_id = ANY(%s::int[]) ORDER BY run_id, kind",
+        [list(run_ids)],
+    )
+    return [" ".join(filter(None, caveat)) for caveat in caveats.tuples]
 
 
 def caveat_notices(db: Client, run: Run, *, of_health: bool, of_steps: bool = True) -> list[str]:

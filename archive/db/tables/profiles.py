@@ -38,7 +38,34 @@ profiles = sa.Table(
     sa.Column("step", sa.BigInteger, comment="NULL for what a capture recorded outside its steps. Derived."),
     sa.Column("position", sa.Integer, comment="Its order in the run, by time, from 0. Derived."),
     sa.Column("role", sa.Text, comment="typical, warm_up or other; NULL without a step or timings. Derived."),
+    sa.Column("phase", sa.Text, comment="train, validation or predict; NULL if the capture does not show which."),
+    sa.Column("period_us", sa.Double, comment="Microseconds from this step's start to the next one's, where they follow each other."),
+    sa.Column("input_us", sa.Double, comment="The part of the period, or else of the step time, spent waiting for tf.data."),
+    sa.Column("compute_us", sa.Double, comment="The part spent in the step itself, less input_us and transfer_us."),
+    sa.Column("transfer_us", sa.Double, comment="The part in which a device copied and none computed."),
+    sa.Column("between_us", sa.Double, comment="The rest of the period, which lies between this step and the next."),
+    sa.Column("traces", sa.Integer, comment="How many of its calls traced or compiled their function first."),
+    sa.Column("tracing_us", sa.Double, comment="The part of compute_us that this took."),
+    sa.Column("eager_ops", sa.Integer, comment="How many ops it ran eagerly, apart from those that feed and log a step."),
+    sa.Column(
+        "eager_us", sa.Double, comment="The part of compute_us that they took; in a mostly eager step, with Python's time between them."
+    ),
+    sa.Column("input_stage", sa.Text, comment="The stage of tf.data that it waited for longest, such as Map."),
+    sa.Column("input_stage_us", sa.Double, comment="The part of input_us spent waiting for that stage."),
     comment="Each RunMetadata message, and each step of each host of a profiler capture.",
+    info={"retention": Retention.KEPT},
+)
+
+captures = sa.Table(
+    "captures",
+    metadata,
+    run_id_key(),
+    sa.Column("file_id", sa.BigInteger, primary_key=True, comment="The file."),
+    sa.Column("errors", sa.ARRAY(sa.Text), nullable=False, comment="The profiler's own errors."),
+    sa.Column("warnings", sa.ARRAY(sa.Text), nullable=False, comment="The profiler's own warnings."),
+    sa.Column("lacks_device_trace", sa.Boolean, nullable=False, comment="The program used a GPU, and none of its work was recorded."),
+    sa.Column("has_dropped_events", sa.Boolean, nullable=False, comment="The profiler says that it dropped events."),
+    comment="Each profiler capture, and what it failed to record. One that release 0.1 stored has no row until it is read again.",
     info={"retention": Retention.KEPT},
 )
 

@@ -1,81 +1,197 @@
-"""Divides the ops of a profiler capture into steps."""
+"""Divides the ops of a profiler capture into steps, and finds how long each made the user wait."""
 
-from bisect import bisect_right
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from itertools import pairwise
 
-from archive.formats.captures.planes import Span
-from archive.formats.captures.reading import Boundary, Capture, OpEvent, function_name
+import numpy as np
+
+from archive.formats.captures.boundaries import Boundary, Source, find_boundaries
+from archive.formats.captures.calls import spans_of
+from archive.formats.captures.host import EAGER_EVENT
+from archive.formats.captures.ops import Context, Ops
+from archive.formats.captures.phases import Phase, Sign, phase_of, sign_of
+from archive.formats.captures.reading import Capture
+from archive.formats.captures.spans import NOWHERE, Flags, Span, Spans, rows_by_group
+from archive.formats.captures.split import Split, split_windows
 from archive.formats.run_metadata.lanes import RowKind
+from archive.formats.run_metadata.step_stats import UNKNOWN
+from archive.formats.tfrecord.payloads import Ints
+
+_NEW_ITERATOR_EVENTS = {f"{EAGER_EVENT}MakeIterator", f"{EAGER_EVENT}MultiDeviceIteratorInit"}
 
 
 @dataclass(frozen=True, slots=True)
 class CapturedStep:
     """A step and its ops. Without a number, it holds the ops that ran outside every step."""
 
-    number: int | None
-    name: str | None
-    span: Span | None
-    ops: list[OpEvent] = field(default_factory=list)
+    ops: Ops
+    number: int | None = None
+    name: str | None = None
+    phase: Phase | None = None
+    start_ns: int | None = None
+    # The longest of the host's time and each device's, since the host need not wait for them.
+    duration_ns: int | None = None
+    period_ns: int | None = None
+    # The time that the period measures, or else the duration.
+    window: Span | None = None
+    split: Split | None = None
+
+
+@dataclass(slots=True)
+class _Step:
+    boundary: Boundary
+    rows: Ints
+    phase: Phase | None
+    # What its duration measures.
+    longest: Span
+    # From when the step before has done its work until this one has.
+    turn: Span
+    successor: "_Step | None" = None
 
     @property
-    def duration_ns(self) -> int | None:
-        """The longer of the host's and the GPU's time, since the host need not wait for it."""
-        if self.span is None or self.span.end < self.span.start:
-            return None
-        on_gpu = _enclosing_span(
-            [op for op in self.ops if op.kind in (RowKind.KERNEL, RowKind.COPY)]
-        )
-        return max(span.end - span.start for span in (self.span, on_gpu) if span)
+    def window(self) -> Span:
+        return Span(self.turn.start, self.successor.turn.start) if self.successor else self.longest
 
 
 def divide_into_steps(capture: Capture) -> list[CapturedStep]:
-    """Divides the ops by step markers, else by function calls. With neither, all is step 0."""
-    ops = sorted(capture.ops, key=lambda op: op.span)
-    if capture.markers:
-        steps = [CapturedStep(m.number, m.name, m.span) for m in _outermost(capture.markers)]
-    elif capture.calls:
-        steps = _number_calls(_outermost(capture.calls))
-    else:
-        return [CapturedStep(0, None, _enclosing_span(ops), ops)]
-
-    spans = [step.span for step in steps if step.span]
-    starts = [span.start for span in spans]
-    outside = CapturedStep(None, None, None)
-    for op in ops:
-        index = bisect_right(starts, op.issued_ns) - 1
-        is_inside = index >= 0 and op.issued_ns <= spans[index].end
-        (steps[index] if is_inside else outside).ops.append(op)
-    return [*steps, outside] if outside.ops else steps
-
-
-def _outermost(boundaries: list[Boundary]) -> list[Boundary]:
-    kept: list[Boundary] = []
-    for boundary in sorted(boundaries, key=lambda found: (found.span.start, -found.span.end)):
-        if not kept or boundary.span.end > kept[-1].span.end:
-            kept.append(boundary)
-    return kept
-
-
-def _number_calls(calls: list[Boundary]) -> list[CapturedStep]:
-    """Makes the n-th call of a function its step n. Functions of one name are told apart."""
-    labels: dict[str, str] = {}
-    same_name_count: Counter[str] = Counter()
-    called: Counter[str] = Counter()
-    steps = []
-    for call in calls:
-        if call.name not in labels:
-            name = function_name(call.name) or call.name
-            same_name_count[name] += 1
-            labels[call.name] = (
-                name if same_name_count[name] == 1 else f"{name} #{same_name_count[name]}"
+    """Lists the steps in order, and then what ran outside them, if anything did."""
+    steps = _measure(capture, find_boundaries(capture))
+    _link(steps, capture)
+    if any(step.boundary.source is Source.MARKER for step in steps):
+        steps = [step for step in steps if _counts_beside_markers(step)]
+    windows = Spans.listed([step.window for step in steps])
+    working = Spans.listed([span for step in steps for span in (step.turn, step.longest)])
+    counts: Counter[object] = Counter()
+    divided = []
+    is_outside = np.ones(len(capture.ops), bool)
+    for step, split in zip(steps, split_windows(capture, windows, working), strict=True):
+        boundary, is_timed = step.boundary, step.longest.length >= 0
+        series = (boundary.label, step.phase if boundary.source is Source.EAGER_LOOP else None)
+        divided.append(
+            CapturedStep(
+                capture.ops[step.rows],
+                counts[series] if boundary.number is None else boundary.number,
+                boundary.label,
+                step.phase,
+                boundary.span.start,
+                duration_ns=step.longest.length if is_timed else None,
+                period_ns=step.window.length if step.successor else None,
+                window=step.window,
+                split=split if is_timed else None,
             )
-        steps.append(CapturedStep(called[call.name], labels[call.name], call.span))
-        called[call.name] += 1
+        )
+        counts[series] += 1
+        is_outside[step.rows] = False
+    if is_outside.any() or not divided:
+        divided.append(CapturedStep(capture.ops[is_outside]))
+    return divided
+
+
+def _counts_beside_markers(step: _Step) -> bool:
+    """Keras marks only the batches that train, so an unmarked call can be a step that validates."""
+    return step.boundary.source is Source.MARKER or step.phase in (Phase.VALIDATION, Phase.PREDICT)
+
+
+def _assign(capture: Capture, boundaries: list[Boundary]) -> Ints:
+    """Finds each op's step: by a device's own line, else by its group, else by its launch."""
+    ops = capture.ops
+    spans = Spans.listed([boundary.span for boundary in boundaries])
+    owners = spans.holding(ops.issued)
+    if is_asynchronous := [call for call in capture.calls if call.is_asynchronous]:
+        # Such work can begin after the call, and the step around it, have returned.
+        starts = spans_of(is_asynchronous).start
+        is_late = (owners == NOWHERE) & (ops.issued >= starts[0]) & ~_is_input(ops)
+        owners[is_late] = spans.holding(starts[starts.searchsorted(ops.issued[is_late]) - 1])
+    by_group = {b.group_id: row for row, b in enumerate(boundaries) if b.group_id != UNKNOWN}
+    if by_group:
+        ids, codes = np.unique(ops.group_id, return_inverse=True)
+        grouped = np.array([by_group.get(key, NOWHERE) for key in ids.tolist()], np.int64)[codes]
+        owners = np.where(grouped == NOWHERE, owners, grouped)
+    for plane in {plane for boundary in boundaries for plane in boundary.on_devices}:
+        rows = [row for row, boundary in enumerate(boundaries) if plane in boundary.on_devices]
+        is_there = ops.where(lambda node: node.lane.name == plane)  # noqa: B023
+        own = Spans.listed([boundaries[row].on_devices[plane] for row in rows])
+        held = own.holding(ops.start[is_there])
+        owners[is_there] = np.where(held == NOWHERE, owners[is_there], np.array(rows)[held])
+    return owners
+
+
+def _is_input(ops: Ops) -> Flags:
+    return ops.where(lambda node: node.context is Context.INPUT)
+
+
+def _measure(capture: Capture, boundaries: list[Boundary]) -> list[_Step]:
+    ops = capture.ops
+    signs = np.array([sign_of(node) for node in ops.nodes], np.int64)[ops.node]
+    lanes = np.unique([node.lane.name for node in ops.nodes], return_inverse=True)[1][ops.node]
+    is_work = ~_is_input(ops) & ops.where(lambda node: node.kind is not RowKind.OTHER)
+    owners = _assign(capture, boundaries)
+    steps: list[_Step] = []
+    for boundary, rows in zip(boundaries, rows_by_group(owners, len(boundaries)), strict=True):
+        longest = turn = boundary.span
+        if boundary.source is not Source.DEVICE:
+            work = rows[is_work[rows]]
+            extents = Spans(ops.start[work], ops.end[work]).extents(
+                lanes[work], len(capture.planes)
+            )
+            longest = max([longest, *extents.tolist()], key=lambda span: span.length)
+            # A host that runs ahead of its device does not make the steps any quicker.
+            start = max(turn.start, steps[-1].turn.end) if steps else turn.start
+            turn = Span(start, max(start, turn.end, int(extents.end.max(initial=0))))
+        phase = phase_of(boundary.name, Sign(int(np.bitwise_or.reduce(signs[rows]))))
+        steps.append(_Step(boundary, rows, phase, longest, turn))
+    if any(step.phase is Phase.TRAIN for step in steps):
+        # Among eager steps that train, those that read data and take no gradient validate.
+        for step in steps:
+            if step.boundary.source is Source.EAGER_LOOP:
+                step.phase = step.phase or Phase.VALIDATION
     return steps
 
 
-def _enclosing_span(ops: list[OpEvent]) -> Span | None:
-    if not ops:
-        return None
-    return Span(min(op.span.start for op in ops), max(op.span.end for op in ops))
+def _link(steps: list[_Step], capture: Capture) -> None:
+    """Sets the successor of each step that the next of its loop follows directly."""
+    loops: defaultdict[tuple[Source, str, Phase | None], list[int]] = defaultdict(list)
+    for index, step in enumerate(steps):
+        loops[step.boundary.source, step.boundary.name, step.phase].append(index)
+    # A loop may call several functions in turn. Its period goes to the one that takes longest.
+    by_time = sorted(loops, key=lambda key: sum(steps[i].longest.length for i in loops[key]))
+    leaders = {key[2]: key for key in by_time}
+    is_marked = any(source is Source.MARKER for source, _, _ in loops)
+    new_iterators = capture.host.events.named(_NEW_ITERATOR_EVENTS.__contains__)
+    new_iterators = new_iterators[~capture.host.is_input(new_iterators)]
+    for key, indices in loops.items():
+        source, _, phase = key
+        may_skip = source is Source.MARKER or leaders[phase] == key
+        # An unmarked call that trains is a step whose marker was left out.
+        allowed = {None} if is_marked else {None, phase}
+        pairs = [
+            (steps[first], steps[second])
+            for first, second in pairwise(indices)
+            if steps[second].turn.start > steps[first].turn.start
+            and (may_skip or second == first + 1)
+            and all(step.phase in allowed for step in steps[first + 1 : second])
+        ]
+        pairs = _numbered_in_turn(pairs)
+        for step, successor in _within_epochs(pairs, new_iterators.spans, phase):
+            step.successor = successor
+
+
+_Pairs = list[tuple[_Step, _Step]]
+
+
+def _numbered_in_turn(pairs: _Pairs) -> _Pairs:
+    """Keeps the pairs whose numbers differ as they mostly do: by 1, or by `steps_per_execution`."""
+    strides = [(b.boundary.number or 0) - (a.boundary.number or 0) for a, b in pairs]
+    counts = Counter(stride for stride in strides if stride >= 0)
+    usual = max(sorted(counts), key=counts.__getitem__, default=None)
+    return [pair for pair, stride in zip(pairs, strides, strict=True) if stride == usual]
+
+
+def _within_epochs(pairs: _Pairs, new_iterators: Spans, phase: Phase | None) -> _Pairs:
+    """Leaves out the pairs with an epoch's end between them, unless every step is an epoch."""
+    gaps = Spans.listed([Span(a.boundary.span.end, b.boundary.span.start) for a, b in pairs])
+    is_end = new_iterators.starts_in(gaps) > 0
+    if phase is Phase.PREDICT or is_end.all():
+        return pairs
+    return [pair for pair, ends in zip(pairs, is_end.tolist(), strict=True) if not ends]

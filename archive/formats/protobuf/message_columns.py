@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from archive.formats.protobuf.wire import LENGTH_DELIMITED, VARINT, encode_varint
+from archive.formats.protobuf.wire import FIXED64, LENGTH_DELIMITED, VARINT, encode_varint
 from archive.formats.tfrecord.payloads import Ints, Payloads, at_every_offset
 
 Octets = NDArray[np.uint8]
@@ -68,6 +68,7 @@ class _Ranges:
 
 @dataclass(slots=True)
 class _Buffer:
+    block: bytes
     octets: Octets
     # The eight bytes at every offset, aligned or not.
     words: NDArray[np.uint64]
@@ -115,7 +116,7 @@ class MessageColumns:
     def of(cls, messages: Sequence[bytes]) -> Self:
         joined = Payloads.of([*messages, _PADDING])[:-1]
         octets = np.frombuffer(joined.block, np.uint8)
-        buffer = _Buffer(octets, at_every_offset(joined.block, "<u8"), octets.copy())
+        buffer = _Buffer(joined.block, octets, at_every_offset(joined.block, "<u8"), octets.copy())
         return cls(buffer, joined.starts, joined.ends, np.zeros_like(joined.ends), 0)
 
     def __len__(self) -> int:
@@ -128,6 +129,25 @@ class MessageColumns:
         if len(starts):
             values[rows], self._at[rows] = self._buffer.read_varints(starts)
         return values
+
+    def present_numbers(self, number: int) -> tuple[_Rows, Ints]:
+        """Reads an integer field whose absence differs from 0. Also says who has it."""
+        rows, starts = self._find(number, VARINT)
+        if not len(starts):
+            return _NONE, _NONE
+        values, self._at[rows] = self._buffer.read_varints(starts)
+        return rows, values
+
+    def present_words(self, number: int) -> tuple[_Rows, Ints]:
+        """As `present_numbers`, for the bits of a field of eight bytes, such as a double."""
+        rows, starts = self._find(number, FIXED64)
+        self._at[rows] = starts + 8
+        return rows, self._buffer.words[starts].view(np.int64)
+
+    def present_strings(self, number: int) -> tuple[_Rows, Payloads]:
+        """As `present_numbers`, for a string."""
+        rows, _, starts, ends = self._delimited(number)
+        return rows, Payloads(self._buffer.block, starts, ends)
 
     def skip(self, number: int) -> None:
         """Passes over a string, or a message that is not repeated, without checking its content."""

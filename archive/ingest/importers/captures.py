@@ -1,23 +1,24 @@
 """Imports profiler captures (.xplane.pb). archive/formats/captures decodes their events."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import IO
 
 import numpy as np
 
 from archive.db.ids import content_id
+from archive.formats.captures.gaps import find_gaps
+from archive.formats.captures.ops import Context, Node, Ops
 from archive.formats.captures.planes import EARLIEST_UNIX_NS, capture_start, read_xspace
-from archive.formats.captures.reading import Context, OpEvent, read_capture
+from archive.formats.captures.reading import read_capture
 from archive.formats.captures.steps import divide_into_steps
 from archive.formats.detection import FileFormat
-from archive.formats.protobuf.messages import XSpace
+from archive.formats.protobuf.messages import XSpaceOutline
+from archive.formats.run_metadata.lanes import Lane
 from archive.formats.run_metadata.step_stats import UNKNOWN, Times
 from archive.formats.text import storable
-from archive.formats.tfrecord.payloads import Ints
 from archive.ingest.importers.message_files import MessageImporter
 from archive.ingest.importers.profiles.catalog import NodeCatalog
-from archive.ingest.importers.profiles.nodes import PROFILE_GRAPH, Op, TimedNode, fitting
+from archive.ingest.importers.profiles.nodes import PROFILE_GRAPH, Op, TimedNode
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource, Thread, Timings
 
 _GRAPHS = {
@@ -31,62 +32,66 @@ class CaptureImporter(MessageImporter):
     kind = FileFormat.XSPACE.value
     description = "profiler capture"
 
-    def parse(self, stream: IO[bytes], size: int) -> XSpace | None:
+    def parse(self, stream: IO[bytes], size: int) -> XSpaceOutline | None:
         return read_xspace(stream, size)
 
-    def started_at(self, message: XSpace) -> float | None:
+    def started_at(self, message: XSpaceOutline) -> float | None:
         return capture_start(message)
 
     def profiles(self, message: bytes, source: ProfileSource, nodes: NodeCatalog) -> list[Profile]:
         """Makes a profile of each step of one host's capture."""
-        space = XSpace.FromString(message)
+        space = XSpaceOutline.FromString(message)
         capture = read_capture(space)
         host = next(iter(space.hostnames), source.file_name.partition(".xplane.pb")[0])
-        known: dict[tuple[object, ...], TimedNode] = {}
+        gaps, has_device_trace = find_gaps(space, capture), capture.has_device_trace
+        timed = [_timed_node(node) for node in capture.ops.nodes]
+        thread_names = capture.thread_names()
         profiles = []
         for index, step in enumerate(divide_into_steps(capture)):
             own = replace(source, seq=index, tag=step.name, event_step=step.number)
-            threads = sorted({(op.lane.name, op.thread_id) for op in step.ops})
-            is_dated = step.span is not None and step.span.start >= EARLIEST_UNIX_NS
+            places = _threads(step.ops)
+            threads = sorted({(lane.name, thread_id) for lane, thread_id in places})
             profile = Profile(
                 replace(own, profile_id=content_id("captured step", source.profile_id, index)),
-                _timings(step.ops, known),
-                threads=[Thread(*thread, capture.thread_names[thread]) for thread in threads],
-                devices=frozenset(op.lane.device for op in step.ops),
-                start_ns=fitting(step.span.start) if step.span and is_dated else None,
+                _timings(step.ops, timed),
+                threads=[Thread(*thread, thread_names[thread]) for thread in threads],
+                devices=frozenset(lane.device for lane, _ in places),
+                start_ns=step.start_ns if (step.start_ns or 0) >= EARLIEST_UNIX_NS else None,
                 span_ns=step.duration_ns,
-                has_gpu_trace=capture.has_gpu,
-                is_capture=True,
+                has_gpu_trace=has_device_trace,
                 host=storable(host) or None,
+                phase=step.phase,
+                period_ns=step.period_ns,
+                split=step.split,
+                gaps=gaps,
             )
             profiles.append(profile)
         return profiles
 
 
-def _timings(events: list[OpEvent], known: dict[tuple[object, ...], TimedNode]) -> Timings:
-    nodes = []
-    for event in events:
-        op = Op(_GRAPHS[event.context], event.op_name, event.op_type)
-        facts = (event.lane, event.kind, op, event.event_name, event.label)
-        nodes.append(known.get(facts) or known.setdefault(facts, TimedNode(*facts)))
-    unknown = np.full(len(events), UNKNOWN)
+def _timed_node(node: Node) -> TimedNode:
+    op = Op(_GRAPHS[node.context], node.op_name, node.op_type)
+    return TimedNode(node.lane, node.kind, op, node.event_name, node.label)
+
+
+def _threads(ops: Ops) -> set[tuple[Lane, int]]:
+    ran = set(zip(ops.node.tolist(), ops.thread_id.tolist(), strict=True))
+    return {(ops.nodes[node].lane, thread_id) for node, thread_id in ran}
+
+
+def _timings(ops: Ops, timed: list[TimedNode]) -> Timings:
+    unknown = np.broadcast_to(UNKNOWN, len(ops))
     return Timings(
-        nodes,
+        list(map(timed.__getitem__, ops.node.tolist())),
         Times(
-            start=_column(event.span.start for event in events),
-            duration=_column(event.span.end - event.span.start for event in events),
+            start=ops.start,
+            duration=ops.spans.length,
             compute_start=unknown,
             compute_end=unknown,
-            scheduled=_column(event.launched_ns for event in events),
+            scheduled=ops.launched,
         ),
-        nested_ns=_column(event.nested_ns for event in events),
-        thread_ids=np.array([event.thread_id for event in events], np.int64),
+        nested_ns=ops.nested,
+        thread_ids=ops.thread_id,
         readings=np.zeros(0, np.int64),
-        reading_counts=np.zeros(len(events), np.int64),
-    )
-
-
-def _column(times: Iterable[int | None]) -> Ints:
-    return np.array(
-        [UNKNOWN if time is None or abs(time) >= 1 << 63 else time for time in times], np.int64
+        reading_counts=np.broadcast_to(0, len(ops)),
     )

@@ -15,6 +15,7 @@ from archive.formats.run_metadata.bare import message_digest
 from archive.formats.zeros import with_zeros, zero_ranges
 from archive.ingest.importer import Candidate, Importer
 from archive.ingest.importers.profiles.catalog import NodeCatalog
+from archive.ingest.importers.profiles.older_captures import older_capture_files
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource
 from archive.ingest.importers.profiles.writer import ProfileWriter
 from archive.ingest.plan import Input, Plan, Provisional, file_id_of
@@ -136,6 +137,7 @@ class MessageImporter(Importer[Message]):
             "SELECT file_id FROM files WHERE run_id = %s AND byte_offset > 0", [writer.run_id]
         )
         archived = {file_id for (file_id,) in stored}
+        archived -= older_capture_files(writer.connection, writer.run_id)
         profiles, nodes = ProfileWriter(writer.connection, writer.run_id), NodeCatalog()
         pending: dict[FileKey, InputFile] = {}
         for item in inputs:

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from archive.db.ids import content_id
 from archive.files.listing import InputFile
+from archive.formats.captures.gaps import Gaps
+from archive.formats.captures.phases import Phase
+from archive.formats.captures.split import Split
 from archive.formats.protobuf.messages import RunMetadata
 from archive.formats.run_metadata.lanes import RowKind
 from archive.formats.run_metadata.step_stats import UNKNOWN, Times
@@ -106,7 +109,6 @@ class Profile:
     start_ns: int | None
     span_ns: int | None
     has_gpu_trace: bool
-    is_capture: bool = False
     host: str | None = None
     session_name: str | None = None
     session_version: int | None = None
@@ -114,3 +116,8 @@ class Profile:
     peak_bytes: int | None = None
     # Holds the graphs and the costs.
     message: RunMetadata | None = None
+    phase: Phase | None = None
+    period_ns: int | None = None
+    split: Split | None = None
+    # What the whole file lacks. Only a capture has it.
+    gaps: Gaps | None = None

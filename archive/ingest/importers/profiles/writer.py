@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
+from dataclasses import astuple, fields
 from itertools import filterfalse
 from operator import attrgetter
 
@@ -12,12 +13,14 @@ from archive.db.database import Connection
 from archive.db.ids import device_id
 from archive.db.tables import profiles as tables
 from archive.db.tables.runs import devices
+from archive.formats.captures.split import Split
 from archive.formats.run_metadata.lanes import RowKind
 from archive.formats.run_metadata.step_stats import UNKNOWN
 from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints
 from archive.ingest.importers.batch import RowBatch, stored_ids
 from archive.ingest.importers.profiles.graphs import GraphReader
+from archive.ingest.importers.profiles.older_captures import delete_older_captures
 from archive.ingest.importers.profiles.profile import Profile, Timings
 
 # The most rows that wait in memory.
@@ -37,6 +40,7 @@ class ProfileWriter:
         self._batch = RowBatch()
         self._timings: dict[int, Timings] = {}
         self._timing_rows = 0
+        self._capture_files: set[int] = set()
 
     @property
     def is_full(self) -> bool:
@@ -46,10 +50,15 @@ class ProfileWriter:
         """Writes in the open transaction, under the run's lock. Returns what to add to totals."""
         if not self._timings:
             return Counter()
+        replaced: Counter[str] = Counter()
+        if self._capture_files:
+            replaced = delete_older_captures(self._connection, self._run_id, self._capture_files)
+            self._capture_files.clear()
         stored = stored_ids(self._connection, tables.profiles, self._run_id, self._timings)
         with copy_columns(self._connection, tables.node_stats) as copy:
             counts = self._send_timings(copy, skipping=stored)
         self._batch.flush(self._connection, self._run_id)
+        counts.subtract(replaced)
         return counts
 
     def stream(self, profiles: Iterator[Profile]) -> Counter[str]:
@@ -90,6 +99,9 @@ class ProfileWriter:
         for sizes in timings.sizes.distinct if timings.sizes else ():
             if not sizes.is_buffered:
                 sizes.add_to(self._batch)
+        if profile.gaps is not None:
+            self._capture_files.add(profile.source.file_id)
+            self._batch.add(tables.captures, profile.source.file_id, [astuple(profile.gaps)])
         if profile.message is not None:
             self._graphs.add(profile.message, profile_id, self._batch)
 
@@ -104,7 +116,7 @@ def _profile_row(profile: Profile) -> Row:
         storable(source.file_name),
         source.seq,
         str(source.carrier),
-        profile.is_capture,
+        profile.gaps is not None,
         None if source.tag is None else storable(source.tag),
         source.event_step,
         source.wall_time,
@@ -115,12 +127,38 @@ def _profile_row(profile: Profile) -> Row:
         timings.op_set_id(),
         timings.footprint_set_id(),
         profile.start_ns,
-        None if profile.span_ns is None else profile.span_ns / 1000,
+        _microseconds(profile.span_ns),
         timings.total_us(RowKind.HOST),
         *gpu_us,
         timings.allocated_bytes() if profile.has_memory_trace else None,
         profile.peak_bytes,
+        *(None, None, None),  # The analysis derives the step, the position and the role.
+        profile.phase and profile.phase.value,
+        _microseconds(profile.period_ns),
+        *_split_columns(profile),
     )
+
+
+def _split_columns(profile: Profile) -> Row:
+    if (split := profile.split) is None:
+        return (None,) * len(fields(Split))
+    is_device_missing = profile.gaps is not None and profile.gaps.lacks_device_trace
+    return (
+        split.input / 1000,
+        split.compute / 1000,
+        None if is_device_missing else split.transfer / 1000,
+        None if profile.period_ns is None else split.between / 1000,
+        split.traces,
+        split.tracing / 1000,
+        split.eager_ops,
+        split.eager / 1000,
+        split.input_stage,
+        split.input_stage_time / 1000 if split.input_stage else None,
+    )
+
+
+def _microseconds(nanoseconds: int | None) -> float | None:
+    return None if nanoseconds is None else nanoseconds / 1000
 
 
 def _copy_timings(copy: ColumnCopy, run_id: int, profile_id: int, timings: Timings) -> None:

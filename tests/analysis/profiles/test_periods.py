@@ -1,0 +1,143 @@
+"""What is stored and said of the time that a step makes the user wait."""
+
+import pytest
+
+from archive import Archive
+from tests.support.cli import tfarchive
+from tests.support.profiles import call, capture, eager, marker, read_file
+from tests.support.samples import public
+
+PARTS = ("input_us", "compute_us", "transfer_us", "between_us")
+NO_CUPTI = "worker: Failed to load libcupti (is it installed and accessible?)"
+
+
+def waiting_for_input():
+    """Steps of 100 µs, of which 82 wait. One has a long pause after it, and two validate."""
+    python, compute, producer = [], [], []
+    for number, start in enumerate([0, 100, 200, 300, 9000, 9100, 9200]):
+        python += [marker(number, start, 97), *eager("IteratorGetNext", start, 82)]
+        producer += [("Iterator::Root::Prefetch::Map", start, 82), ("read:PyFunc", start, 82)]
+        compute.append(("dense/MatMul:MatMul", start + 82, 15))
+    for start in (9300, 9305):
+        python += call("test_function", start, 4)
+        compute.append(("dense/MatMul:MatMul", start + 1, 2))
+    return capture({"/host:CPU": {"python": python, "compute": compute, "tf_data": producer}})
+
+
+def complaining(planes=(), **messages):
+    python = [event for n in range(5) for event in (marker(n, 9 * n, 8), ("a:Neg", 9 * n, 1))]
+    space = capture({"/host:CPU": {"python": python}, **dict(planes)})
+    for field, message in messages.items():
+        getattr(space, field).append(message.encode())
+    return space
+
+
+@pytest.fixture(scope="module")
+def url(make_database, tmp_path_factory):
+    logs, url = tmp_path_factory.mktemp("logs"), make_database()
+    for name, space in {
+        "waiting": waiting_for_input(),
+        "no_cupti": complaining({"/device:GPU:0": {}}, errors=NO_CUPTI),
+        "no_gpu": complaining(errors=NO_CUPTI),
+        "dropped": complaining(warnings="Detected GPU events dropped on worker: 12 dropped."),
+        "empty": capture({"/host:CPU": {"python": []}}),
+    }.items():
+        (logs / name).mkdir()
+        (logs / name / "worker.xplane.pb").write_bytes(space.SerializeToString())
+    with Archive(url) as archive:
+        archive.ingest(logs)
+    return url
+
+
+@pytest.fixture(scope="module")
+def archive(url):
+    with Archive(url) as archive:
+        yield archive
+
+
+def test_the_typical_step_adds_up_and_ignores_a_pause_and_validation(archive):
+    [stored] = archive.sql("SELECT * FROM typical_steps WHERE run = 'waiting'")
+    assert (stored["phase"], stored["time_us"], stored["step_us"]) == ("train", 100, 97)
+    for row in (stored, archive.typical_step("waiting")):
+        assert [row[part] for part in PARTS] == pytest.approx([82, 15, 0, 3])
+        assert row["input_stage"] == "Map"
+
+
+def test_steps_that_are_asked_for_are_of_one_phase(archive):
+    step = archive.typical_step("waiting", step=(0, 1))
+    assert (step["phase"], step["profiles"], step["step_us"]) == ("train", 2, 100)
+    assert archive.step_times("waiting").column("step_us") == [100, 100, 100, 8700, 100, 100]
+
+
+def test_profile_prints_the_split(url):
+    lines = [
+        " ".join(line.split())
+        for line in tfarchive("profile", "waiting", db=url).stdout.splitlines()
+    ]
+    assert lines[2:5] == [
+        "of which input 82 µs 82% mostly waiting for the tf.data stage Map",
+        "compute 15 µs 15%",
+        "between steps 3 µs 3.0%",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("run", "kind", "hides_timings", "words"),
+    [
+        ("no_cupti", "no_device_trace", True, NO_CUPTI),
+        ("no_gpu", "capture_message", False, NO_CUPTI),
+        ("dropped", "dropped_events", True, "12 dropped"),
+        ("empty", "empty_capture", False, "holds no op"),
+    ],
+)
+def test_what_a_capture_lacks_is_its_only_caveat(archive, run, kind, hides_timings, words):
+    assert [caveat["kind"] for caveat in archive.run(run)["caveats"]] == [kind]
+    flags = archive.sql(f"SELECT hides_timings FROM _timing_caveats WHERE run = '{run}'")
+    assert flags.tuples == [(hides_timings,)]
+    assert words in " ".join(archive.profile(run).notices)
+
+
+NIGHT = "../samples/keras_logs/nightly/ranker/2026-12-"
+EXPERIMENT = "../samples/keras_logs/experiments/"
+
+
+def captures_in(folder):
+    return [
+        item for path in sorted(public(folder).rglob("*.xplane.pb")) for item in read_file(path)
+    ]
+
+
+def median_of(run, column):
+    return run.one(f"percentile_cont(0.5) WITHIN GROUP (ORDER BY {column})", "profiles")[0] / 1000
+
+
+@pytest.mark.parametrize(
+    ("folder", "least_ms", "most_ms"),
+    [
+        *((f"{NIGHT}{night:02}", 7, 9) for night in range(1, 5)),
+        *((f"{NIGHT}{night:02}", 19, 26) for night in range(5, 9)),
+        *((f"{NIGHT}{night:02}", 253, 253) for night in range(9, 13)),
+        *((EXPERIMENT + name, ms, ms) for name, ms in [("slow_callback", 261), ("xla", 14)]),
+        *((EXPERIMENT + name, ms, ms) for name, ms in [("xla_wide", 35), ("jax_512", 4)]),
+        (EXPERIMENT + "jax_2048", 15, 15),
+    ],
+)
+def test_the_periods_of_real_captures(store, folder, least_ms, most_ms):
+    run = store(*captures_in(folder))
+    # The reference values are rounded to milliseconds.
+    assert least_ms - 0.5 <= median_of(run, "period_us") <= max(most_ms + 0.5, most_ms * 1.02)
+    for period, *parts in run.rows(
+        f"period_us, {', '.join(PARTS)}", "profiles", "AND period_us > 0"
+    ):
+        assert sum(parts) == pytest.approx(period)
+
+
+def test_where_the_time_of_real_captures_goes(store):
+    waiting = store(*captures_in(NIGHT + "09"))
+    assert median_of(waiting, "input_us") == pytest.approx(230, rel=0.02)
+    assert waiting.one("mode() WITHIN GROUP (ORDER BY input_stage)", "profiles") == ("Map",)
+    sleeping = store(*captures_in(EXPERIMENT + "slow_callback"))
+    assert round(median_of(sleeping, "span_us")) == 11
+    assert median_of(sleeping, "between_us") == pytest.approx(250, rel=0.02)
+    assert median_of(store(*captures_in("v100_bert")), "span_us") == pytest.approx(21.3, rel=0.02)
+    assert store(*captures_in("windows_no_cupti")).one("lacks_device_trace", "captures") == (True,)
