@@ -317,6 +317,7 @@ class Archive:
         device: str | None = None,
         depth: int = 1,
         op: str | None = None,
+        phase: str | None = None,
         limit: int | None = None,
         offset: int = 0,
     ) -> Rows:
@@ -327,7 +328,7 @@ class Archive:
         `share` is of the ops' summed time, or of their memory if that is the `sort`.
         Without a `step`, warm-up is left out, and a large run is sampled with a notice.
         """
-        wanted = Breakdown(by, sort, StepRange.of(step), device, depth, op)
+        wanted = Breakdown(by, sort, StepRange.of(step), device, depth, op, phase)
         return profile_run(self._db, run, wanted, limit, offset)
 
     def memory_peaks(self, run: RunRef) -> Rows:
@@ -338,9 +339,9 @@ class Archive:
         """What each allocator held at its peak, by the op that allocated it."""
         return memory_at_peak(self._db, run, limit, offset)
 
-    def typical_step(self, run: RunRef, *, step: Steps = None) -> Row:
+    def typical_step(self, run: RunRef, *, step: Steps = None, phase: str | None = None) -> Row:
         """Medians of whole steps: the run's own figures, or those of the steps asked for."""
-        return typical_step(self._db, run, StepRange.of(step))
+        return typical_step(self._db, run, StepRange.of(step), phase)
 
     def step_times(self, run: RunRef, *, most: int = 300) -> Rows:
         """`step` and `step_us` of each profile; of an even sample, if there are over `most`."""

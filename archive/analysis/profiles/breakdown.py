@@ -46,7 +46,10 @@ _LEVELS = {
     Grouping.DEVICE: _Level(_OPS, "host, device", "host, device"),
 }
 
-# The names in braces are a _Level's, which cannot be parameters.
+# The input pipeline runs beside the step, whose wait for it is already an op.
+_IS_PIPELINE = "(starts_with(graph, '(profile: input)') AND op_type !~ '^IteratorGetNext')"
+
+# The names in braces cannot be parameters.
 _BREAKDOWN = """
     WITH timings AS (
         SELECT *, _without_replica(op_name) AS any_replica,
@@ -57,12 +60,13 @@ _BREAKDOWN = """
         WHERE run_id = %(id)s AND profile_id = ANY(%(profiles)s::bigint[])
             AND device_id = ANY(%(devices)s::bigint[])
             AND (%(ops)s::bigint[] IS NULL OR op_id = ANY(%(ops)s::bigint[]))
+            AND ({has_pipeline} OR NOT (%(is_by_time)s AND {is_pipeline}))
     ), each_profile AS (
         SELECT {keys}, count(*) AS ops, min(op_id) AS op_id, count(DISTINCT device_id) AS devices,
             min(op_name COLLATE "C") AS least_name, max(op_name COLLATE "C") AS greatest_name,
             min(device_id) AS least_device, max(device_id) AS greatest_device,
             min(device COLLATE "C") AS device_name,
-            count(*) OVER (PARTITION BY {keys}) AS profiles,
+            count(*) OVER (PARTITION BY {keys}) AS profiles, bool_and({is_pipeline}) AS is_pipeline,
             -- What the typical steps run is measured in them alone.
             NOT %(is_whole_run)s OR role IS NOT DISTINCT FROM 'typical'
                 OR bool_or(role = 'typical') OVER (PARTITION BY {keys}) IS NOT TRUE AS counts,
@@ -86,7 +90,7 @@ _BREAKDOWN = """
             percentile_disc(0.5) WITHIN GROUP (ORDER BY peak_bytes) AS op_peak_bytes,
             percentile_disc(0.5) WITHIN GROUP (ORDER BY ops) AS ops,
             percentile_disc(0.5) WITHIN GROUP (ORDER BY executions)::bigint AS executions,
-            max(profiles) AS profiles
+            max(profiles) AS profiles, bool_and(is_pipeline) AS is_pipeline
         FROM each_profile
         WHERE counts
         GROUP BY {keys}
@@ -100,7 +104,7 @@ _BREAKDOWN = """
             coalesce(r.kernel_us, m.kernel_us) AS kernel_us,
             coalesce(r.copy_us, m.copy_us) AS copy_us,
             _bigint_or_null(coalesce(r.allocated_bytes, bytes)::numeric) AS allocated_bytes,
-            op_peak_bytes, ops, executions, profiles
+            op_peak_bytes, ops, executions, profiles, is_pipeline
         FROM medians AS m
         LEFT JOIN (
             SELECT * FROM op_rollups WHERE run_id = %(id)s AND %(is_whole_run)s AND %(is_by_op)s
@@ -109,14 +113,18 @@ _BREAKDOWN = """
     )
     SELECT %(name)s::text AS run, {shown}, time_us, time_p25_us, time_p75_us,
         host_us, kernel_us, copy_us, allocated_bytes, op_peak_bytes, ops, executions, profiles,
-        weight / nullif(sum(weight) OVER (), 0) AS share{more}, %(id)s::integer AS run_id
+        part / nullif(sum(part) OVER (), 0) AS share{more}, %(id)s::integer AS run_id
     FROM typical, LATERAL (
         -- An op that ran in one step of a hundred, as an initialiser does, weighs a hundredth.
         SELECT CASE WHEN %(is_by_time)s THEN time_us ELSE allocated_bytes END * profiles AS weight
-    ) AS ranked
+    ) AS ranked, LATERAL (
+        SELECT CASE WHEN NOT (%(is_by_time)s AND is_pipeline) THEN weight END AS part
+    ) AS shared
     ORDER BY weight DESC NULLS LAST, {keys}
 """
 
 
 def breakdown_query(by: Grouping) -> str:
-    return _BREAKDOWN.format(**_LEVELS[by]._asdict())
+    has_pipeline = by in (Grouping.OP, Grouping.KERNEL)
+    level = _LEVELS[by]._asdict()
+    return _BREAKDOWN.format(**level, is_pipeline=_IS_PIPELINE, has_pipeline=has_pipeline)

@@ -12,6 +12,7 @@ from archive.analysis.runs.references import RunRef, resolve, some_of
 from archive.db.client import Client
 from archive.db.rows import Row, Rows
 from archive.errors import UsageError
+from archive.formats.captures.phases import Phase
 
 # A breakdown takes 10 to 20 microseconds for each timing row, so a large run is sampled.
 _MOST_TIMING_ROWS = 120_000
@@ -103,6 +104,7 @@ class Breakdown:
     device: str | None
     depth: int
     op: str | None
+    phase: str | None
 
 
 def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, offset: int) -> Rows:
@@ -114,7 +116,7 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
     with db.snapshot() as connection:
         run = resolve(db, ref)
         timed = timed_profiles(connection, run.run_id)
-        profiles = _profiles_in(timed, wanted.steps)
+        profiles = _profiles_in(timed, wanted.steps, wanted.phase)
         sample = _sample(profiles, wanted.steps)
         devices = db.query(_DEVICES, [run.run_id])
         is_device = filters.device_matcher(wanted.device)
@@ -124,7 +126,7 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
             "profiles": [profile.profile_id for profile in sample],
             "devices": [device_id for device_id, name in devices.tuples if is_device(name)],
             "depth": wanted.depth,
-            "is_whole_run": wanted.steps.is_whole_run,
+            "is_whole_run": _are_typical(profiles, wanted.steps, wanted.phase),
             "is_by_op": wanted.by == Grouping.OP,
             "ops": _ops_named(db, run.run_id, wanted.op),
             "is_by_time": wanted.sort == Ranking.TIME,
@@ -133,7 +135,7 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
         is_debugged = rows and was_debugged(connection, run.run_id)
         rows = rows.with_notices(*timing_notices(db, [run.run_id]))
     if not (profiles and filters.found_nothing(rows, offset)):
-        notices = _notices_on_steps(run.name, timed, wanted.steps)
+        notices = _notices_on_steps(run.name, timed, wanted.steps, wanted.phase)
     elif run.pruned_at:
         return rows.with_notices(filters.pruned_notice(run.name, "timings of ops"))
     elif params["ops"] == []:
@@ -155,14 +157,14 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
     return rows.with_notices(*notices)
 
 
-def typical_step(db: Client, ref: RunRef, steps: StepRange) -> Row:
+def typical_step(db: Client, ref: RunRef, steps: StepRange, phase: str | None) -> Row:
     """Gives the medians of whole steps, from the stored figures where those cover them."""
     with db.snapshot() as connection:
         run = resolve(db, ref)
-        profiles = _profiles_in(timed_profiles(connection, run.run_id), steps)
+        profiles = _profiles_in(timed_profiles(connection, run.run_id), steps, phase)
         ids = [profile.profile_id for profile in profiles]
         params = {"id": run.run_id, "profiles": ids, "sampled": len(_sample(profiles, steps))}
-        stored = db.query(_TYPICAL_STEP, params) if steps.is_whole_run else None
+        stored = db.query(_TYPICAL_STEP, params) if _are_typical(profiles, steps, phase) else None
         typical = [p.profile_id for p in profiles if stored and p.role == Role.TYPICAL]
         split = db.query(_SPLIT, [run.run_id, typical or ids])
         return {**(stored or db.query(_CHOSEN_STEPS, params))[0], **split[0]}
@@ -182,27 +184,39 @@ def _ops_named(db: Client, run_id: int, pattern: str | None) -> list[int] | None
     return [op["op_id"] for op in named]
 
 
-def _profiles_in(timed: list[Profile], steps: StepRange) -> list[Profile]:
-    """Chooses the profiles to sum up. For a whole run, warm-up is left out."""
+def _profiles_in(timed: list[Profile], steps: StepRange, phase: str | None) -> list[Profile]:
+    """Chooses the profiles to sum up, all of one phase. For a whole run, warm-up is left out."""
     chosen = [profile for profile in timed if profile.step in steps]
-    # Each phase numbers its own steps. The typical steps' phase wins, if it has any of these.
-    phases = Counter(profile.phase for profile in chosen if profile.phase)
-    typical = {profile.phase for profile in timed if profile.role == Role.TYPICAL}
-    phase = max(phases, key=lambda each: (each in typical, phases[each]), default=None)
-    if None not in typical:
-        chosen = [profile for profile in chosen if profile.phase in (phase, None)]
+    if phase is not None:
+        filters.check_choice(phase, Phase, "A step's phase is")
+        chosen = timed = [profile for profile in chosen if profile.phase == phase]
+    elif chosen:
+        typical = {profile.phase for profile in timed if profile.role == Role.TYPICAL}
+        counts = Counter(profile.phase for profile in chosen)
+        main = max(counts, key=lambda each: (each in typical, counts[each]))
+        chosen = [profile for profile in chosen if profile.phase in (main, None)]
     if not steps.is_whole_run:
         return chosen
     return [profile for profile in chosen or timed if profile.role != Role.WARM_UP]
 
 
-def _notices_on_steps(run: str, timed: list[Profile], steps: StepRange) -> list[str]:
-    known = {profile.step for profile in timed} - {None}
+def _are_typical(profiles: list[Profile], steps: StepRange, phase: str | None) -> bool:
+    """Tells whether the run's stored figures are of these profiles."""
+    has_typical = any(profile.role == Role.TYPICAL for profile in profiles)
+    return steps.is_whole_run and (phase is None or has_typical)
+
+
+def _notices_on_steps(
+    run: str, timed: list[Profile], steps: StepRange, phase: str | None
+) -> list[str]:
+    known = {profile.step for profile in timed if phase in (None, profile.phase)} - {None}
     if not timed:
         return [
             f"{run} has no op timings. They come from the profiler (`tfarchive record"
             " --mode profile`), or from RunMetadata of a Session run with FULL_TRACE."
         ]
+    if phase and not known:
+        return [f"No profiled step of {run} is known to have the phase {phase}."]
     if not steps.is_whole_run:
         if not any(step in steps for step in known):
             return [f"No such step was profiled; {run} has {filters.describe_span(known)}."]

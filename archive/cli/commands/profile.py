@@ -12,6 +12,7 @@ from archive.cli import options, output
 from archive.cli.output import Column, Format
 from archive.db.rows import Row, Rows
 from archive.errors import UsageError
+from archive.formats.captures.phases import Phase
 
 app = typer.Typer()
 
@@ -26,6 +27,9 @@ def profile(
         typer.Option(metavar="N", min=1, max=100, help="How many levels of a name are a scope."),
     ] = 1,
     step: options.StepOption = None,
+    phase: Annotated[
+        Phase | None, typer.Option(help="Only steps of this phase.", show_default="the main one")
+    ] = None,
     device: options.DeviceOption = None,
     op: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only these ops; * stands for any text.")
@@ -42,7 +46,7 @@ def profile(
     """
     most = options.row_limit(limit, format, table_default=20)
     if peaks:
-        if step or device or op or (by, sort) != (Grouping.OP, Ranking.TIME):
+        if step or phase or device or op or (by, sort) != (Grouping.OP, Ranking.TIME):
             raise UsageError(
                 "--peaks is of the whole capture, and takes only --limit and --format."
             )
@@ -59,12 +63,13 @@ def profile(
             device=device,
             depth=depth,
             op=op,
+            phase=phase,
             limit=most,
         )
         if format is not Format.TABLE or not rows:
             output.print_rows(rows, format)
             return
-        typical = archive.typical_step(found, step=steps)
+        typical = archive.typical_step(found, step=steps, phase=phase)
         memory = []
         if step is None:
             memory = describe_memory(archive.memory_peaks(found), archive.memory_at_peak(found))

@@ -3,8 +3,6 @@
 import re
 from enum import IntFlag, StrEnum, auto
 
-from archive.formats.captures.ops import Context, Node
-
 
 class Phase(StrEnum):
     TRAIN = auto()
@@ -34,14 +32,12 @@ _GRADIENT_TYPE = re.compile(r"Grad(?:V\d)?$|Backprop|^(?:Resource)?(?:Sparse)?Ap
 _LOSS_NAME = re.compile(r"(?:^|/)compile_loss/")
 
 
-def sign_of(node: Node) -> Sign:
-    if node.context is Context.INPUT:
-        return Sign.NONE
-    if _GRADIENT_NAME.search(node.op_name) or _GRADIENT_TYPE.search(node.op_type or ""):
+def sign_of(op_name: str, op_type: str | None) -> Sign:
+    if _GRADIENT_NAME.search(op_name) or _GRADIENT_TYPE.search(op_type or ""):
         return Sign.GRADIENT
-    if _LOSS_NAME.search(node.op_name):
+    if _LOSS_NAME.search(op_name):
         return Sign.LOSS
-    return Sign.NAMED_OPS if "/" in node.op_name else Sign.NONE
+    return Sign.NAMED_OPS if "/" in op_name else Sign.NONE
 
 
 def phase_of(name: str, signs: Sign) -> Phase | None:

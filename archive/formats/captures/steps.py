@@ -123,9 +123,12 @@ def _is_input(ops: Ops) -> Flags:
 
 def _measure(capture: Capture, boundaries: list[Boundary]) -> list[_Step]:
     ops = capture.ops
-    signs = np.array([sign_of(node) for node in ops.nodes], np.int64)[ops.node]
+    signs = np.array([sign_of(node.op_name, node.op_type) for node in ops.nodes], np.int64)[
+        ops.node
+    ]
     lanes = np.unique([node.lane.name for node in ops.nodes], return_inverse=True)[1][ops.node]
     is_work = ~_is_input(ops) & ops.where(lambda node: node.kind is not RowKind.OTHER)
+    signs[~is_work] = Sign.NONE
     owners = _assign(capture, boundaries)
     steps: list[_Step] = []
     for boundary, rows in zip(boundaries, rows_by_group(owners, len(boundaries)), strict=True):

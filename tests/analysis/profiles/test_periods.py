@@ -69,6 +69,20 @@ def test_steps_that_are_asked_for_are_of_one_phase(archive):
     assert archive.step_times("waiting").column("step_us") == [100, 100, 100, 8700, 100, 100]
 
 
+def test_another_phase_can_be_asked_for(archive):
+    step = archive.typical_step("waiting", phase="validation")
+    assert (step["phase"], step["step_us"]) == ("validation", 4)
+    assert archive.profile("waiting", phase="validation").column("time_us") == [2]
+    assert "the phase predict" in archive.profile("waiting", phase="predict").notices[0]
+
+
+@pytest.mark.parametrize("by", ["op", "type"])
+def test_the_producers_thread_is_not_in_the_divisor(archive, by):
+    shares = {row["op_type"]: row["share"] for row in archive.profile("waiting", by=by)}
+    assert shares.pop("PyFunc", None) is None
+    assert shares == pytest.approx({"IteratorGetNext": 82 / 97, "MatMul": 15 / 97})
+
+
 def test_profile_prints_the_split(url):
     lines = [
         " ".join(line.split())
