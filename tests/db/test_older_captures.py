@@ -28,12 +28,12 @@ def test_an_older_capture_is_read_again(empty_db_url, db_url, tmp_path, is_prune
         assert old.sql(STAMPS).tuples == [("",)]
         if is_pruned:
             old.prune(RUN)
-        assert "older_capture" in [caveat["kind"] for caveat in old.run(RUN)["caveats"]]
+        assert "older_capture" in [caveat["kind"] for caveat in old.show(RUN)["caveats"]]
         assert "the time between steps" in " ".join(old.profile(RUN).notices)
 
         report = old.ingest(folder, restore=is_pruned)
         new.ingest(folder)
         assert not report.problems
-        assert old.run(RUN)["caveats"] == []
+        assert old.show(RUN)["caveats"] == []
         assert old.sql(STORED).tuples == new.sql(STORED).tuples
         assert old.typical_step(RUN)["periods"] == 10

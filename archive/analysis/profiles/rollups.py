@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from archive.analysis.profiles.op_samples import classify_steps, op_rollup_rows, quantiles
-from archive.analysis.profiles.timed import was_debugged
+from archive.analysis.profiles.timed import step_times, was_debugged
 from archive.db.copy import Row, copy_rows
 from archive.db.database import Connection
 from archive.db.tables.rollups import op_figures, op_rollups, run_figures
@@ -60,10 +60,13 @@ def _roll_up_profiles(connection: Connection, run_id: int) -> None:
     basis = "the profiler" if main[0].is_capture else "RunMetadata"
     if was_debugged(connection, run_id):
         basis += " with the debugger on"
-    figures = [
-        (run_id, *_figure(metric, basis, values))
+    samples = {
+        metric: [value for step in main if (value := getattr(step, field)) is not None]
         for metric, field in _STEP_METRICS.items()
-        if (values := [value for step in main if (value := getattr(step, field)) is not None])
+    }
+    samples["step_time"] = step_times(main)
+    figures = [
+        (run_id, *_figure(name, basis, values)) for name, values in samples.items() if values
     ]
     copy_rows(connection, run_figures, figures)
     copy_rows(connection, op_rollups, op_rollup_rows(connection, run_id, main, others))

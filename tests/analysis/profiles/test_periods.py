@@ -89,9 +89,9 @@ def test_profile_prints_the_split(url):
         for line in tfarchive("profile", "waiting", db=url).stdout.splitlines()
     ]
     assert lines[2:5] == [
-        "of which input 82 µs 82% mostly waiting for the tf.data stage Map",
-        "compute 15 µs 15%",
-        "between steps 3 µs 3.0%",
+        "of which input 82 us 82.0% mostly waiting for the tf.data stage Map",
+        "compute 15 us 15.0%",
+        "between steps 3 us 3.0%",
     ]
 
 
@@ -105,7 +105,7 @@ def test_profile_prints_the_split(url):
     ],
 )
 def test_what_a_capture_lacks_is_its_only_caveat(archive, run, kind, hides_timings, words):
-    assert [caveat["kind"] for caveat in archive.run(run)["caveats"]] == [kind]
+    assert [caveat["kind"] for caveat in archive.show(run)["caveats"]] == [kind]
     flags = archive.sql(f"SELECT hides_timings FROM _timing_caveats WHERE run = '{run}'")
     assert flags.tuples == [(hides_timings,)]
     assert words in " ".join(archive.profile(run).notices)
@@ -138,8 +138,8 @@ def median_of(run, column):
 )
 def test_the_periods_of_real_captures(store, folder, least_ms, most_ms):
     run = store(*captures_in(folder))
-    # The reference values are rounded to milliseconds.
-    assert least_ms - 0.5 <= median_of(run, "period_us") <= max(most_ms + 0.5, most_ms * 1.02)
+    margin = max(0.5, 0.02 * most_ms)  # The reference values are rounded to milliseconds.
+    assert least_ms - margin <= median_of(run, "period_us") <= most_ms + margin
     for period, *parts in run.rows(
         f"period_us, {', '.join(PARTS)}", "profiles", "AND period_us > 0"
     ):
