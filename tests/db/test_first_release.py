@@ -140,8 +140,9 @@ def test_the_runs_equal_a_fresh_ingest_and_their_files_add_nothing(
     postgres, upgraded_url, db_url, logs
 ):
     url = postgres.copy_database(upgraded_url)
-    before = digest(url)
     with Archive(url) as upgraded, Archive(db_url) as fresh:
+        upgraded.ingest(logs / "profiler_fast")  # Only a capture is read again.
+        before = digest(url)
         report = upgraded.ingest(logs)
         assert not any(run.has_changed for run in report.runs)
         assert digest(url) == before
