@@ -13,8 +13,12 @@ from archive.administration import (
     upgrade_archive,
 )
 from archive.analysis.catching_up import catch_up
+from archive.analysis.check.delivery import Deliveries, send_news
+from archive.analysis.check.destinations import destinations
+from archive.analysis.check.new_runs import NewChecks, check_new_runs, list_check_results
 from archive.analysis.check.queries import check_run
 from archive.analysis.check.result import CheckResult
+from archive.analysis.check.scope import Scope
 from archive.analysis.compare.comparison import Comparison, SourceDiff, TimeComparison
 from archive.analysis.compare.queries import compare_parts, compare_source, compare_time, pair_rows
 from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
@@ -490,13 +494,49 @@ class Archive:
         accept: Iterable[str] = (),
         thresholds: Thresholds = DEFAULTS,
     ) -> CheckResult:
-        """Against one run, or against the `last` earlier runs that have `baseline_tags`.
+        """Against one run, or the `last` earlier ones with `baseline_tags`, or else of its series.
 
         Of several runs, the baseline of each figure is those that are at its present level.
         Unasked, it judges the parts that it can. Each of `parts` (health, step, ops, memory) must
         be judged for a pass. `accept` has names of ops, with `*` for any text, that may get worse.
         """
         return check_run(self._db, run, baseline, baseline_tags, last, parts, accept, thresholds)
+
+    def check_new(
+        self,
+        runs: Iterable[RunRef] | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        last: int | None = None,
+        parts: Iterable[str] | None = None,
+        accept: Iterable[str] = (),
+        thresholds: Thresholds = DEFAULTS,
+    ) -> NewChecks:
+        """Checks each finished run that has no verdict against its series, and stores the verdict.
+
+        `runs` and `tags` limit which runs are judged. The rest is as for `check`.
+        """
+        scope = Scope.of(self._db, runs, tags)
+        return check_new_runs(self._db, scope, last, parts, accept, thresholds)
+
+    def check_results(
+        self, run: RunRef | None = None, *, limit: int | None = None, offset: int = 0
+    ) -> Rows:
+        """The verdicts that `check_new` stored, of the latest run first."""
+        return list_check_results(self._db, run, limit, offset)
+
+    def send_news(
+        self,
+        urls: str | Iterable[str],
+        runs: Iterable[RunRef] | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+    ) -> Deliveries:
+        """Sends each new failure that `check_new` stored, once, to each of Apprise's `urls`.
+
+        A delivery that fails raises nothing: it is in the result, and the next call tries again.
+        """
+        return send_news(self._db, Scope.of(self._db, runs, tags), destinations(urls))
 
     # The user's own SQL
 

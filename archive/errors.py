@@ -29,3 +29,8 @@ class UnavailableError(ArchiveError):
     """The database or the file store cannot be used now. Trying again is safe."""
 
     exit_code = ExitCode.UNAVAILABLE
+
+
+def missing_package(purpose: str, package: str) -> UsageError:
+    """Names the package itself: an extra of tfarchive can only be installed from a clone."""
+    return UsageError(f"{purpose} needs the package {package}: run `pip install {package}`.")

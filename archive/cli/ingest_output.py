@@ -11,6 +11,7 @@ from archive import Archive, UnavailableError, text
 from archive.cli.ingest_log import IngestLog
 from archive.cli.options import open_archive
 from archive.cli.output import Format, notice, print_rows, say
+from archive.cli.teller import Teller
 from archive.db.rows import Rows
 from archive.errors import ExitCode, UsageError
 from archive.ingest import messages
@@ -98,11 +99,17 @@ def ingest_with_log(
 
 
 def watch(
-    paths: list[str], choices: IngestChoices, seconds: float, format: Format, as_json: bool
+    paths: list[str],
+    choices: IngestChoices,
+    seconds: float,
+    urls: list[str],
+    format: Format,
+    as_json: bool,
 ) -> None:
     if format is Format.CSV:
         raise UsageError("--watch has no CSV; use --format jsonl or --log-format json.")
     with IngestLog(as_json) as log, open_archive() as archive:
+        teller = Teller(archive, urls, log) if urls else None
         polls = archive.watch(*paths, interval=seconds, progress=log, **choices)
         log.write(messages.of_watching(paths, seconds))
         try:
@@ -114,6 +121,8 @@ def watch(
                     _print_runs((run for run in poll.runs if run.has_changed), Format.JSONL)
                     sys.stdout.flush()
                 log.polled(poll, _new_caveats(archive, poll), archive.database.display)
+                if teller:
+                    teller.tell([run.run_id for run in poll.runs])
         except KeyboardInterrupt:
             log.write(messages.STOPPED)
 

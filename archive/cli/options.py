@@ -80,6 +80,15 @@ StepOption = Annotated[
 DeviceOption = Annotated[
     str | None, typer.Option("--device", metavar="NAME", help="Part of a device's name: GPU:1.")
 ]
+NotifyOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--notify",
+        metavar="URL",
+        help="Send each new failure to this URL of Apprise. May be repeated."
+        " Default: TFARCHIVE_NOTIFY.",
+    ),
+]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 

@@ -13,6 +13,7 @@ from archive.errors import UnavailableError
 _RUN = 0x74666172
 _REGISTRY = 0x74666167
 _SOURCE_TEXTS = 0x74666174
+_VERDICTS = 0x74666176
 
 # In the one-key space of advisory locks: "tfaschem".
 SCHEMA_LOCK = 0x7466_6173_6368_656D
@@ -41,6 +42,14 @@ def registry_transaction(connection: Connection) -> Iterator[None]:
     """Opens a short transaction in which nobody else names, identifies or removes a run."""
     with connection.transaction():
         connection.execute("SELECT pg_advisory_xact_lock(%s, 0)", [_REGISTRY])
+        yield
+
+
+@contextmanager
+def verdict_transaction(connection: Connection) -> Iterator[None]:
+    """Opens a transaction in which nobody else stores a verdict."""
+    with connection.transaction():
+        connection.execute("SELECT pg_advisory_xact_lock(%s, 0)", [_VERDICTS])
         yield
 
 

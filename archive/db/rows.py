@@ -7,7 +7,7 @@ from importlib import import_module
 from itertools import compress
 from typing import Any, overload
 
-from archive.errors import UsageError
+from archive.errors import missing_package
 from archive.text.values import to_jsonable, to_text
 
 _NOTEBOOK_ROWS = 100
@@ -157,4 +157,4 @@ def _optional(package: str) -> Any:
     try:
         return import_module(package)
     except ModuleNotFoundError:
-        raise UsageError(f"This needs {package}: pip install {package}") from None
+        raise missing_package("This", package) from None

@@ -9,12 +9,14 @@ from archive.db import core
 from archive.db.database import Connection
 from archive.db.locks import registry_transaction, run_lock, source_text_lock
 from archive.db.tables import TABLES, Retention
+from archive.db.tables.checks import checks
 from archive.db.tables.runs import run_tags
 
 RUN_TABLES = [table for table in TABLES if "retention" in table.info]
 DETAIL_TABLES = [table for table in RUN_TABLES if table.info["retention"] is Retention.PRUNED]
-# What the run's files gave, as against what the user added.
-RECORDED_TABLES = [table for table in RUN_TABLES if table is not run_tags]
+# What the user added, as against what the run's files gave.
+USER_TABLES = [run_tags, checks]
+RECORDED_TABLES = [table for table in RUN_TABLES if table not in USER_TABLES]
 
 
 def delete_rows(connection: Connection, run_id: int, tables: Iterable[sa.Table]) -> None:

@@ -12,7 +12,7 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
-from archive.errors import ArchiveError, UnavailableError, UsageError
+from archive.errors import ArchiveError, UnavailableError, UsageError, missing_package
 from archive.files.redaction import without_credentials
 
 _URL = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://(?P<bucket>[^/]*)(?P<key>.*)", re.DOTALL)
@@ -78,15 +78,12 @@ def _store(scheme: str, _process: int) -> "ObjectStore":
 
 class ObjectStore(ABC):
     _package: ClassVar[str]
-    _extra: ClassVar[str]
     _version_field: ClassVar[str]
     _options: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, scheme: str) -> None:
         if find_spec(self._package) is None:
-            raise UsageError(
-                f"{scheme}:// needs {self._package}: pip install 'tfarchive[{self._extra}]'."
-            )
+            raise missing_package(f"{scheme}://", self._package)
         import fsspec  # type: ignore[import-untyped]
 
         self._scheme = scheme
@@ -130,7 +127,7 @@ class ObjectStore(ABC):
 
 
 class _S3(ObjectStore):
-    _package, _extra, _version_field = "s3fs", "s3", "ETag"
+    _package, _version_field = "s3fs", "ETag"
 
     def _read(self, path: str, version: str, start: int, end: int) -> bytes:
         from fsspec.asyn import sync  # type: ignore[import-untyped]
@@ -180,7 +177,7 @@ async def _body_of(answer: Any, version: str) -> Any:
 
 
 class _GoogleCloud(ObjectStore):
-    _package, _extra, _version_field = "gcsfs", "gcs", "generation"
+    _package, _version_field = "gcsfs", "generation"
     _options: ClassVar[dict[str, Any]] = {"version_aware": True}
 
     def _read(self, path: str, version: str, start: int, end: int) -> bytes:

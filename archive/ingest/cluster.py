@@ -13,7 +13,7 @@ from typing import Any
 import psycopg
 
 from archive.db.database import Database
-from archive.errors import ArchiveError, UnavailableError, UsageError
+from archive.errors import ArchiveError, UnavailableError, UsageError, missing_package
 from archive.files.object_stores import is_url
 from archive.ingest.log_entry import IngestKey
 from archive.ingest.progress import Progress
@@ -37,7 +37,7 @@ class Cluster:
         try:
             from distributed import Client
         except ImportError:
-            raise UsageError("--scheduler needs Dask: pip install 'tfarchive[dask]'.") from None
+            raise missing_package("--scheduler", "distributed") from None
         try:
             self._client: Any = Client(self._address, set_as_default=False)  # type: ignore[no-untyped-call]
         except OSError:

@@ -260,4 +260,4 @@ def test_without_pyarrow_one_sentence_names_the_extra(stocked_url, exports, monk
         monkeypatch.delitem(sys.modules, f"archive.export.parquet.{module}")
     result = tfarchive("export", "latest", "--to", "parquet", "--output", exports, db=stocked_url)
     assert (result.code, result.stderr.count("\n")) == (2, 1)
-    assert "tfarchive[parquet]" in result.stderr
+    assert "pip install pyarrow" in result.stderr

@@ -128,11 +128,9 @@ def test_a_secret_in_a_url_is_refused_and_not_repeated(s3, db_url, given):
     assert s3.requests == []
 
 
-@pytest.mark.parametrize(
-    ("scheme", "package", "extra"), [("s3", "s3fs", "s3"), ("gs", "gcsfs", "gcs")]
-)
-def test_a_missing_extra_is_named(db_url, monkeypatch, scheme, package, extra):
+@pytest.mark.parametrize(("scheme", "package"), [("s3", "s3fs"), ("gs", "gcsfs")])
+def test_a_missing_extra_is_named(db_url, monkeypatch, scheme, package):
     monkeypatch.setitem(sys.modules, package, None)
     result = ingest(f"{scheme}://bucket/run", db_url)
     assert result.code == 2
-    assert f"{scheme}:// needs {package}: pip install 'tfarchive[{extra}]'." in result.stderr
+    assert f"{scheme}:// needs the package {package}: run `pip install {package}`." in result.stderr

@@ -126,4 +126,4 @@ def test_without_dask_the_extra_is_named(db_url, monkeypatch, tmp_path):
         "ingest", small_dump(tmp_path / "a"), "--scheduler", "inproc://unused", db=db_url
     )
     assert result.code == 2
-    assert "tfarchive[dask]" in result.stderr
+    assert "pip install distributed" in result.stderr

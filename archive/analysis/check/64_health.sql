@@ -60,7 +60,7 @@ BEGIN
             'The run has no debugger dump.'
         ));
     ELSIF baseline_ids = '{}' THEN
-        RETURN QUERY SELECT * FROM _finding('health', 'not_judged', 'No earlier run has the baseline tag.');
+        RETURN QUERY SELECT * FROM _finding('health', 'not_judged', 'No earlier run can be the baseline.');
     ELSE
         RETURN QUERY SELECT * FROM _finding('health', 'pass', CASE
             WHEN old_faults > 0 THEN format('No new fault, but faults that the baseline has too: %s.', old_faults)

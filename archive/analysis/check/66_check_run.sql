@@ -35,21 +35,23 @@ DECLARE
     verdicts jsonb;
     findings check_finding[] := '{}';
 BEGIN
-    IF num_nonnulls(baseline, nullif(baseline_tags, '{}')) <> 1 THEN
-        RAISE 'A check needs either a baseline or baseline tags';
+    IF num_nonnulls(baseline, nullif(baseline_tags, '{}')) > 1 THEN
+        RAISE 'A check takes either a baseline or baseline tags';
     ELSIF wanted = '{}' OR NOT wanted <@ all_parts THEN
         RAISE 'The parts of a check are health, step, ops and memory';
     ELSIF (last >= 1) IS NOT TRUE THEN
         RAISE 'A check needs at least one earlier run';
     END IF;
-    IF baseline IS NULL THEN
+    IF baseline IS NOT NULL THEN
+        ids := ARRAY[_run_id(baseline)];
+    ELSIF baseline_tags <> '{}' THEN
         ids := ARRAY(
             SELECT run_id FROM _tagged_members(baseline_tags)
             WHERE (ordered_at, run_id) < (SELECT ordered_at, run_id FROM _series_members WHERE run_id = id)
             ORDER BY ordered_at DESC, run_id DESC LIMIT last
         );
     ELSE
-        ids := ARRAY[_run_id(baseline)];
+        ids := ARRAY(SELECT earlier FROM _earlier_in_series(id) AS earlier WHERE _is_ready(earlier) LIMIT last);
     END IF;
 
     findings := ARRAY(SELECT f FROM _check_ending(id) AS f);
@@ -58,7 +60,7 @@ BEGIN
     END IF;
     IF ids = '{}' THEN
         findings := findings || ARRAY(
-            SELECT f FROM unnest(all_parts[2:]) AS part, _finding(part, 'not_judged', 'No earlier run has the baseline tag.') AS f
+            SELECT f FROM unnest(all_parts[2:]) AS part, _finding(part, 'not_judged', 'No earlier run can be the baseline.') AS f
             WHERE part.part = ANY (wanted)
         );
     ELSIF wanted && all_parts[2:] THEN
@@ -114,4 +116,4 @@ BEGIN
 END
 $$;
 
-COMMENT ON FUNCTION check_run IS 'The gate: fails on a crash, a new fault, a slower step, a slower op or grown memory. Give a baseline, or baseline_tags such as {"branch": "main"} for the last earlier runs that have them, of which those at the present level count. Without parts it judges what it can, and has too little evidence only if that is nothing; each part that is named (health, step, ops, memory) must be judged. accepted_ops are names, with * for any text, that do not fail it. The thresholds are those of compare_runs and compare_timings.';
+COMMENT ON FUNCTION check_run IS 'The gate: fails on a crash, a new fault, a slower step, a slower op or grown memory. Give a baseline, or baseline_tags such as {"branch": "main"} for the last earlier runs that have them, of which those at the present level count. With neither, it takes the last earlier runs of the run''s series. Without parts it judges what it can, and has too little evidence only if that is nothing; each part that is named (health, step, ops, memory) must be judged. accepted_ops are names, with * for any text, that do not fail it. The thresholds are those of compare_runs and compare_timings.';

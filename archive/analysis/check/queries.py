@@ -34,8 +34,8 @@ def check_run(
             "baseline": None if baseline is None else resolve(db, baseline).name,
             "baseline_tags": Jsonb(tags),
             "last": last,
-            "parts": None if parts is None else _names(parts),
-            "accepted_ops": _names(accept),
+            "parts": None if parts is None else listed(parts),
+            "accepted_ops": listed(accept),
             **asdict(thresholds),
         }
         findings = db.query(select_from("check_run", arguments), arguments)
@@ -43,5 +43,6 @@ def check_run(
     return CheckResult(name, tuple(first["baselines"]), Verdict(first["verdict"]), findings)
 
 
-def _names(given: Iterable[str]) -> list[str]:
+def listed(given: Iterable[str]) -> list[str]:
+    """One name may stand for a list of it."""
     return [given] if isinstance(given, str) else [str(name) for name in given]

@@ -20,6 +20,10 @@ class Finding:
     values: str
     detail: str
 
+    @property
+    def sentence(self) -> str:
+        return ": ".join(filter(None, [f"{self.what} {self.values}".strip(), self.detail]))
+
 
 @dataclass(frozen=True)
 class Section:
@@ -61,7 +65,7 @@ class Report:
             rows.sort(key=lambda row: row["outcome"] != Outcome.FAIL)
             of_ops = [index for index, row in enumerate(rows) if row["op_name"] is not None]
             hidden = set(of_ops[_OPS_SHOWN:])
-            shown = [self._finding(row) for index, row in enumerate(rows) if index not in hidden]
+            shown = [self.finding(row) for index, row in enumerate(rows) if index not in hidden]
             yield Section(part, shown, len(hidden))
 
     @property
@@ -69,7 +73,7 @@ class Report:
         """The runs that the first figure was set against. Findings that have others say so."""
         return next(filter(None, self.result.findings.column("level_runs")), self.result.baselines)
 
-    def _finding(self, row: Row) -> Finding:
+    def finding(self, row: Row) -> Finding:
         outcome, detail = Outcome(row["outcome"]), row["detail"]
         # Only the details of health name the user's files and functions.
         if row["part"] == Part.HEALTH and outcome is not Outcome.PASS:

@@ -22,6 +22,15 @@ BEGIN ATOMIC
     );
 END;
 
+-- The runs before this one in its series, the latest first.
+CREATE OR REPLACE FUNCTION _earlier_in_series(id integer) RETURNS SETOF integer LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT e.run_id
+    FROM _series_members AS r JOIN _series_members AS e USING (series)
+    WHERE r.run_id = id AND (e.ordered_at, e.run_id) < (r.ordered_at, r.run_id)
+    ORDER BY e.ordered_at DESC, e.run_id DESC;
+END;
+
 -- For each series and figure, the runs that measured it in one way, oldest first.
 CREATE OR REPLACE FUNCTION _figure_series(tags jsonb, among integer[])
 RETURNS TABLE (series text, metric text, ids integer[]) LANGUAGE sql STABLE

@@ -8,6 +8,7 @@ import typer
 
 from archive import parsing
 from archive.cli import options
+from archive.cli.notify_urls import notify_urls
 from archive.cli.output import Format
 from archive.cli.stopping import until_stopped
 from archive.errors import UsageError
@@ -60,6 +61,7 @@ def ingest(
             help="With --watch, the pause between polls. Default: 30s.",
         ),
     ] = None,
+    notify: options.NotifyOption = None,
     jobs: Annotated[
         int,
         typer.Option(
@@ -93,6 +95,8 @@ def ingest(
 
     Running it again adds only what is new. It exits with 1 when it meets damage for the first
     time, having archived everything around it.
+
+    With --watch and --notify, it also judges the runs that it finds as `check --new` does.
     """
     choices: IngestChoices = {
         "name": name,
@@ -107,12 +111,15 @@ def ingest(
     }
     if interval is not None and not watch:
         raise UsageError("--interval needs --watch.")
+    if notify and not watch:
+        raise UsageError("--notify needs --watch; after one ingest, run `tfarchive check --new`.")
     as_json = log_format is LogFormat.JSON
     with until_stopped() if watch else nullcontext():
         from archive.cli import ingest_output  # It is slow to import.
 
         if watch:
-            ingest_output.watch(paths, choices, _seconds(interval or "30s"), format, as_json)
+            seconds, urls = _seconds(interval or "30s"), notify_urls(notify)
+            ingest_output.watch(paths, choices, seconds, urls, format, as_json)
         elif log_format is not None:
             ingest_output.ingest_with_log(paths, choices, format, as_json)
         else:

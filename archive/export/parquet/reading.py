@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from archive.db.copy import copy_rows, insert_new
 from archive.db.database import Connection
 from archive.db.locks import source_text_lock
-from archive.db.run_tables import RECORDED_TABLES
+from archive.db.run_tables import RECORDED_TABLES, USER_TABLES
 from archive.db.tables.dumps import source_files, source_texts
-from archive.db.tables.runs import problems, run_tags, runs
+from archive.db.tables.runs import problems, runs
 from archive.export.parquet.manifest import Manifest, file_name
 from archive.export.parquet.tables import EXPORTED_TABLES, read_table
 from archive.files.listing import InputFile
@@ -36,10 +36,11 @@ class ExportReader:
                 raise FormatError(f"{name} fails its checksum")
 
     def create_run(self, connection: Connection, run_id: int, name: str) -> None:
-        """Creates the run as the user left it, with its tags and none of its rows."""
+        """Creates the run as the user left it, with its tags and verdict and none of its rows."""
         row = self.run_row() | {"run_id": run_id, "name": name}
         copy_rows(connection, runs, [list(row.values())], list(row))
-        self._load(connection, run_tags, run_id)
+        for table in USER_TABLES:
+            self._load(connection, table, run_id)
 
     def run_row(self) -> dict[str, Any]:
         for columns in self._batches(runs):

@@ -12,14 +12,14 @@ from archive.db.run_tables import RUN_TABLES
 from archive.db.tables import is_large
 from archive.db.tables.dumps import source_files, source_texts
 from archive.db.tables.runs import problems, run_identities, runs
-from archive.errors import UsageError
+from archive.errors import missing_package
 from archive.formats.errors import FormatError
 
 try:
     import pyarrow as pa  # type: ignore[import-untyped]
     import pyarrow.parquet as pq  # type: ignore[import-untyped]
 except ModuleNotFoundError:
-    raise UsageError("Parquet needs an extra: pip install 'tfarchive[parquet]'.") from None
+    raise missing_package("Parquet", "pyarrow") from None
 
 EXPORTED_TABLES = [runs, run_identities, problems, source_texts, *RUN_TABLES]
 

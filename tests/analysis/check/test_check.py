@@ -22,6 +22,7 @@ MAIN = {"branch": "main"}
         ("mode_no_tensor --baseline mode_no_tensor", 3, "NO_TENSOR"),
         ("killed_ring --baseline train_healthy --only health", 3, "Judged: nothing"),
         ("ring_overflow --baseline train_healthy --accept *", 3, "Judged: nothing"),
+        ("rm_slow", 1, "rm_slow against rm_fast."),
         ("rm_slow --baseline rm_fast", 1, "wide/MatMul  3.52 ms > 11.4 ms"),
         ("rm_slow --baseline rm_fast --accept wide/*", 0, "accepted ops account for it"),
         ("rm_slow --baseline rm_fast --accept wide_MatMul", 1, "FAIL"),
@@ -32,7 +33,7 @@ MAIN = {"branch": "main"}
         ("rm_fast --baseline rm_slow --only health --only ops", 3, "no debugger dump"),
         ("profiler_slow --baseline profiler_fast --only memory", 3, "not traced"),
         ("rm_fast --baseline train_healthy", 3, "baseline has no op timings"),
-        ("train_healthy --baseline-tag no=such", 3, "No earlier run has the baseline tag"),
+        ("train_healthy --baseline-tag no=such", 3, "No earlier run can be the baseline"),
         ("train_broken --baseline-tag no=such", 1, "train.py:38"),
     ],
 )
@@ -44,7 +45,6 @@ def test_outcome(recorded_url, arguments, code, said):
 @pytest.mark.parametrize(
     "arguments",
     [
-        "",
         "--baseline rm_fast --baseline-tag a=b",
         "--baseline rm_fast --last 3",
         "--baseline rm_fast --min-change 20",
