@@ -27,7 +27,7 @@ class Failure:
 
     @property
     def is_divergence(self) -> bool:
-        return self.part is Part.METRICS and not self.row["detail"].startswith("Worse")
+        return self.part == "metrics" and not self.row["detail"].startswith("Worse")
 
     @property
     def key(self) -> str:
@@ -67,11 +67,11 @@ def main_failures(result: CheckResult) -> list[Failure]:
     """
     failures = all_failures(result)
     failed_whole = {each.part for each in failures if each.row["op_name"] is None}
-    metrics = [each for each in failures if each.part is Part.METRICS]
+    metrics = [each for each in failures if each.part == "metrics"]
     worst_metric = next((each for each in metrics if each.is_divergence), next(iter(metrics), None))
     return [
         each
         for each in failures
-        if (each.part is not Part.METRICS or each is worst_metric)
+        if (each.part != "metrics" or each is worst_metric)
         and (each.row["op_name"] is None or _WHOLE_OF.get(each.part) not in failed_whole)
     ]

@@ -35,9 +35,9 @@ def _in_brief(failure: Failure) -> str:
             return "slower"
         case Part.MEMORY:
             return "more memory"
-        case Part.METRICS if failure.is_divergence:
+        case "metrics" if failure.is_divergence:
             return "diverged"
-        case Part.METRICS:
+        case "metrics":
             return f"worse {failure.row['metric'].rpartition('/')[2].removeprefix('epoch_')}"
     return f"{failure.part} failed"
 
