@@ -2,20 +2,14 @@
 
 import re
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
 from archive import text
 from archive.analysis.check.report import Report
-from archive.analysis.check.result import CheckResult, Outcome, Verdict
-from archive.analysis.runs.references import some_of
+from archive.analysis.check.result import CheckResult, Outcome
 from archive.cli import output
 from archive.cli.junit import junit
 from archive.cli.output import Format
-from archive.text.lines import Line, and_more, labelled
-
-if TYPE_CHECKING:
-    from archive.analysis.check.delivery import Deliveries
-    from archive.analysis.check.new_runs import Judged, NewChecks
+from archive.text.lines import Line, and_more
 
 
 class CheckFormat(StrEnum):
@@ -35,40 +29,6 @@ def print_check(result: CheckResult, format: CheckFormat, markdown_path: str | N
         _print_report(result)
     if markdown_path is not None:
         output.write_document(markdown(result), markdown_path)
-
-
-def print_new_checks(checks: "NewChecks", format: CheckFormat, markdown_path: str | None) -> None:
-    results = [each.result for each in checks.judged]
-    if format is CheckFormat.JUNIT:
-        known = [each.result.run for each in checks.judged if not each.is_news]
-        output.write_document(junit(results, known), "-")
-    elif format is not CheckFormat.TABLE:
-        output.print_rows(checks.rows, Format(format))
-    elif markdown_path != "-":
-        output.print_lines(line for each in checks.judged for line in _lines_of(each))
-        news = text.plural(len(checks.news), "new failure")
-        output.say(f"{text.plural(len(results), 'run')} judged, {news}.")
-    if markdown_path is not None:
-        output.write_document("\n".join(map(markdown, results)), markdown_path)
-    if waiting := checks.unfinished:
-        output.notice(f"Still being written, so not judged yet: {some_of(waiting)}.")
-
-
-def _lines_of(judged: "Judged") -> list[Line]:
-    stored = judged.stored
-    if judged.is_news:
-        lines = [*stored["detail"].split("\n"), f"Look further: {stored['next_command']}"]
-        return labelled("FAIL", [f"{stored['run']}: {stored['summary']}", *lines])
-    if judged.result.verdict is Verdict.FAIL:
-        return [Line("repeat", [f"{stored['run']}: {stored['summary']}"])]
-    return [Line("pass" if stored["verdict"] == Verdict.PASS else "not judged", [stored["run"]])]
-
-
-def print_deliveries(deliveries: "Deliveries") -> None:
-    if deliveries.sent:
-        output.notice(f"Sent the news of {some_of(deliveries.sent)}.")
-    for complaint in deliveries.complaints:
-        output.notice(complaint)
 
 
 def _print_report(result: CheckResult) -> None:

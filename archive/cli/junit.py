@@ -21,7 +21,8 @@ def junit(results: Iterable[CheckResult], known: Collection[str] = ()) -> str:
             element.set(count, str(len(element.findall(f".//{tag}"))))
         element.set("errors", "0")
     indent(root)
-    return tostring(root, encoding="us-ascii", xml_declaration=True).decode()
+    document: bytes = tostring(root, encoding="us-ascii", xml_declaration=True)
+    return document.decode()
 
 
 def _suite(result: CheckResult, is_known: bool) -> Element:

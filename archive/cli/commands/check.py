@@ -109,14 +109,15 @@ def _check_new(
     markdown: str | None,
 ) -> ExitCode:
     from archive.analysis.check.destinations import destinations
+    from archive.cli import news_output
 
     if urls:
         destinations(urls)  # A wrong URL must not use up the one call that exits with 1.
     checks = archive.check_new(tags=tags, **how)
-    check_output.print_new_checks(checks, format, markdown)
+    news_output.print_new_checks(checks, format, markdown)
     deliveries = archive.send_news(urls, tags=tags) if urls else None
     if deliveries:
-        check_output.print_deliveries(deliveries)
+        news_output.print_deliveries(deliveries)
     if checks.news:
         return ExitCode.FINDING
     return ExitCode.UNAVAILABLE if deliveries and deliveries.due else ExitCode.DONE
