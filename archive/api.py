@@ -32,6 +32,7 @@ from archive.analysis.faults.queries import (
 from archive.analysis.filters import Filter, StepRange, Steps
 from archive.analysis.history.queries import series_history
 from archive.analysis.history.trends import HistoryReport
+from archive.analysis.metrics.queries import list_params, list_points, list_series
 from archive.analysis.profiles.memory import memory_at_peak, memory_peaks
 from archive.analysis.profiles.queries import Breakdown, profile_run, step_times, typical_step
 from archive.analysis.runs.editing import read_tags, rename_run, set_tags
@@ -153,18 +154,46 @@ class Archive:
         since: datetime | None = None,
         until: datetime | None = None,
         health: str | None = None,
+        where: str | Sequence[str] = (),
+        sort: str | None = None,
+        show: str | Sequence[str] = (),
         limit: int | None = None,
         offset: int = 0,
     ) -> Rows:
         """Rows of `run_summary`, newest first, from `since` up to but excluding `until`.
 
         A run whose files do not say when it started counts from when it was archived.
+        `where` ("val_loss<0.5"), `sort` ("-val_accuracy" for the greatest first) and `show` name
+        metrics or parameters. Each becomes a further column; of a metric, with its last value.
         """
-        return list_runs(self._db, prefix, tags, since, until, health, limit, offset)
+        where, show = ([each] if isinstance(each, str) else each for each in (where, show))
+        return list_runs(
+            self._db, prefix, tags, since, until, health, limit, offset, where, sort, show
+        )
 
     def show(self, run: RunRef) -> Row:
         """The run's row of `run_summary`, with its tensor counts, devices, graphs and caveats."""
         return show_run(self._db, run)
+
+    def metric_summary(self, run: RunRef, *, limit: int | None = None, offset: int = 0) -> Rows:
+        """Rows of `metric_summary`: each scalar series with its first, last and best values."""
+        return list_series(self._db, run, limit, offset)
+
+    def metrics(
+        self,
+        run: RunRef,
+        metric: str | None = None,
+        *,
+        step: Steps = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> Rows:
+        """Rows of `metrics`: the points of every series, or of one such as "val_loss"."""
+        return list_points(self._db, run, metric, StepRange.of(step), limit, offset)
+
+    def params(self, run: RunRef, *, limit: int | None = None, offset: int = 0) -> Rows:
+        """Rows of `run_params`: the hyperparameters, and then the model's configuration."""
+        return list_params(self._db, run, limit, offset)
 
     def called_graphs(self, run: RunRef) -> list[str]:
         """The graphs that were called, function by function. The most called comes first."""

@@ -6,7 +6,14 @@ from collections.abc import Iterator
 
 from google.protobuf import json_format, text_format
 
-from archive.formats.protobuf.messages import AttrValue, Event, RunMetadata, TensorProto, XSpace
+from archive.formats.protobuf.messages import (
+    AttrValue,
+    Event,
+    HParamsPluginData,
+    RunMetadata,
+    TensorProto,
+    XSpace,
+)
 from archive.formats.tensors.dtypes import DTYPES
 
 
@@ -53,4 +60,36 @@ def tensors_seeds() -> Iterator[bytes]:
                 yield TensorProto(dtype=code, tensor_shape=shape, **value).SerializeToString()
 
 
-SEEDS = {"framing": framing_seeds, "readers": readers_seeds, "tensors": tensors_seeds}
+def summaries_seeds() -> Iterator[bytes]:
+    plugin = {"plugin_data": {"plugin_name": b"scalars"}}
+    values: list[dict[str, object]] = [
+        {"tag": b"loss", "simple_value": 0.5},
+        {"tag": b"loss", "metadata": plugin, "tensor": {"dtype": 1, "tensor_content": b"1234"}},
+        {"tag": b"loss", "tensor": {"dtype": 2, "double_val": [2]}},
+        {"tag": b"rate", "metadata": plugin, "tensor": {"dtype": 19, "half_val": [1]}},
+        {"tag": b"kernel", "histo": b"12345"},
+    ]
+    summaries = [*([value] for value in values), values[:2]]
+    events = [Event(wall_time=1, step=300, summary={"value": each}) for each in summaries]
+    yield from (event.SerializeToString() for event in events)
+    yield b"|".join(event.SerializeToString() for event in events)
+
+
+def params_seeds() -> Iterator[bytes]:
+    shape = {"class_name": "__tuple__", "items": [None, 4]}
+    layer = {"class_name": "Dense", "config": {"name": "dense_3", "dtype": "f", "shape": shape}}
+    adam = {"class_name": "Adam", "config": {"learning_rate": 0.5, "inner_optimizer": None}}
+    model = {"class_name": "Functional", "config": {"name": "model_1", "layers": [layer]}}
+    yield json.dumps(model | {"compile_config": {"optimizer": adam, "loss": ["mse"]}}).encode()
+    values = [{"number_value": 1}, {"string_value": b"1e3"}, {"list_value": {"values": [{}]}}]
+    started = {"hparams": [{"key": b"rate", "value": value} for value in values]}
+    yield HParamsPluginData(session_start_info=started).SerializeToString()
+
+
+SEEDS = {
+    "framing": framing_seeds,
+    "readers": readers_seeds,
+    "tensors": tensors_seeds,
+    "summaries": summaries_seeds,
+    "params": params_seeds,
+}

@@ -11,13 +11,16 @@ from archive.formats.captures.planes import read_xspace
 from archive.formats.detection import FileFormat, detect
 from archive.formats.errors import FormatError
 from archive.formats.event_files.events import EventDecoder, looks_like_debug_metadata
+from archive.formats.event_files.params import Source, read_params
+from archive.formats.event_files.summaries import SummaryDecoder
 from archive.formats.limits import HEAD_BYTES
-from archive.formats.protobuf.messages import RunMetadata, TensorProto
+from archive.formats.protobuf.messages import RunMetadata, Summary, TensorProto
 from archive.formats.run_metadata.bare import message_digest, parse_whole, read_run_metadata
 from archive.formats.run_metadata.step_stats import read_traced_step
 from archive.formats.tensors.dtypes import Kind, describe_dtype
 from archive.formats.tensors.values import decode_tensor, to_portable_array
 from archive.formats.tfrecord import checksums, framing
+from archive.formats.tfrecord.payloads import Payloads
 
 # A fuzzer cannot guess checksums, so the parts between these marks are framed for it.
 MARK = b"|"
@@ -113,4 +116,32 @@ def tensors_target(data: bytes) -> None:
         assert to_portable_array(value.dtype, value.shape, value.content).shape == value.shape
 
 
-TARGETS = {"framing": framing_target, "readers": readers_target, "tensors": tensors_target}
+def summaries_target(data: bytes) -> None:
+    """Records are decoded in bulk as they are one by one. Each part is a record, many times."""
+    payloads = Payloads.of(data.split(MARK) * 8)
+    results = []
+    for decoder in (SummaryDecoder(), SummaryDecoder(in_bulk=False)):
+        found = decoder.decode(payloads)
+        found.values["number"][~decoder.are_scalars(found.values["tag"])] = 0
+        results.append((decoder.tags, repr(found.values.tolist()), found.rejected))
+    assert results[0] == results[1]
+
+
+def params_target(data: bytes) -> None:
+    """Only FormatError escapes, and PostgreSQL can hold every name and value."""
+    value = Summary.Value(
+        tensor={"string_val": [data]}, metadata={"plugin_data": {"content": data}}
+    )
+    for source in Source:
+        with suppress(FormatError):
+            for param in read_params(source, value):
+                assert b"\0" not in (param.name + param.value).encode()
+
+
+TARGETS = {
+    "framing": framing_target,
+    "readers": readers_target,
+    "tensors": tensors_target,
+    "summaries": summaries_target,
+    "params": params_target,
+}

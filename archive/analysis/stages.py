@@ -10,6 +10,7 @@ from collections.abc import Callable
 from archive.analysis.compare.op_keys import assign_op_keys
 from archive.analysis.faults.origins import find_origins
 from archive.analysis.history.series import assign_series
+from archive.analysis.metrics.rollups import roll_up_metrics
 from archive.analysis.profiles.rollups import roll_up_timings
 from archive.analysis.profiles.stage import analyse_profiles
 from archive.analysis.runs.caveats import find_caveats
@@ -27,6 +28,7 @@ _STAGES: tuple[Callable[[Connection, int], None], ...] = (
     label_graphs,
     resolve_eager_devices,
     analyse_profiles,
+    roll_up_metrics,
     find_caveats,
     assign_op_keys,
     find_origins,

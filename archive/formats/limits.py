@@ -32,6 +32,13 @@ MAX_TENSOR_RANK = 254
 # Fixed-width strings take the longest one's room each, so an export can dwarf its tensor.
 MAX_PADDED_STRING_BYTES = 1024 * _MIB
 
+# The hyperparameters of one record, or the model's configuration that Keras logs.
+MAX_PARAMS_BYTES = 16 * _MIB
+MAX_PARAMS = 100_000
+# The names of one event file's scalars, images and so on. Each is kept in memory.
+MAX_SUMMARY_TAGS = 100_000
+MAX_NAME_BYTES = 4 << 10
+
 
 def check_size(what: str, size: int, limit: int) -> None:
     if size > limit:

@@ -173,6 +173,16 @@ class RunWriter:
         self.added.update(counts)
         self.has_grown = True
 
+    def add_counts(self, counts: Mapping[str, int]) -> None:
+        """Counts rows that the open transaction adds without advancing in any file."""
+        self._add_to_totals(counts)
+        self.added.update(counts)
+
+    def refuses(self, key: FileKey, file: InputFile) -> bool:
+        """Tells whether the file no longer holds what was archived from it, and reports that."""
+        with file.open() as stream:
+            return self._refuses(key, self._checkpoint(key, file), file, stream)
+
     def adopt_final_name(self, key: FileKey, file: InputFile) -> None:
         """Renames a file that was archived under a temporary name, since names give steps."""
         name, where = storable(file.name), "WHERE run_id = %s AND file_id = %s"

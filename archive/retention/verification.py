@@ -21,6 +21,7 @@ from archive.db.rows import Rows
 from archive.db.run_tables import DETAIL_TABLES, RECORDED_TABLES, for_each_table
 from archive.db.tables import is_large
 from archive.db.tables.dumps import op_creations
+from archive.db.tables.metrics import scalars
 from archive.db.tables.ops import ops
 from archive.db.tables.profiles import footprints, node_stats, timed_nodes
 from archive.db.tables.tensors import executions, outputs, tensor_values, tensors
@@ -37,6 +38,8 @@ _TOTALS_OF_SUMMARIES = """
         (SELECT count(*) FROM source_files WHERE run_id = {run}) AS source_files,
         (SELECT count(*) FROM profiles WHERE run_id = {run}) AS profiles,
         (SELECT coalesce(sum(node_stats), 0) FROM profiles WHERE run_id = {run}) AS node_stats,
+        (SELECT coalesce(sum(value_count), 0) FROM summary_tags
+            WHERE run_id = {run} AND kind = 'scalars') AS scalars,
         coalesce(sum(tensor_count), 0) AS tensors,
         coalesce(sum(nonfinite_count), 0) AS nonfinite_tensors,
         coalesce(sum(tensor_count) FILTER (WHERE kind = 'graph'), 0) AS graph_traces
@@ -104,6 +107,15 @@ _RECOUNTED_CALLS = """
     SELECT op_id AS key, count(*) FROM executions
     WHERE run_id = {run} AND op_id IN (SELECT op_id FROM ops WHERE run_id = {run} AND kind = 'call')
     GROUP BY 1
+"""
+
+_STORED_TAGS = """
+    SELECT ARRAY[file_id, name_id]::text AS key, * FROM summary_tags
+    WHERE run_id = {run} AND kind = 'scalars'
+"""
+_RECOUNTED_TAGS = """
+    SELECT ARRAY[file_id, name_id]::text AS key, count(*) AS value_count, min(seq) AS first_seq
+    FROM scalars WHERE run_id = {run} GROUP BY file_id, name_id
 """
 
 # Whether these were measured at all is known from the input alone, so a 0 may be stored as NULL.
@@ -237,6 +249,7 @@ class _RunChecks:
             ("profiles", _STORED_PROFILES, _RECOUNTED_PROFILES),
             ("graph_defs", _STORED_BODIES, _RECOUNTED_BODIES),
             ("calls", _STORED_CALLS, _RECOUNTED_CALLS),
+            ("summary_tags", _STORED_TAGS, _RECOUNTED_TAGS),
         ):
             yield from _differences(
                 name, self._figures(stored), self._figures(recounted, kinds=kinds, sizes=sizes)
@@ -266,7 +279,9 @@ class _RunChecks:
 
     def _table_hashes(self) -> dict[str, int]:
         hashed = "sum(hashtextextended(ROW(t.*)::text, 0))"
-        return for_each_table(self.connection, self.run_id, _REPRODUCIBLE_TABLES, hashed)
+        hashes = for_each_table(self.connection, self.run_id, _REPRODUCIBLE_TABLES, hashed)
+        replaced = f"{hashed} FILTER (WHERE is_replaced)"
+        return hashes | for_each_table(self.connection, self.run_id, [scalars], replaced)
 
     def _figures(self, query: str, **values: object) -> Figures:
         with self.connection.cursor(row_factory=dict_row) as cursor:

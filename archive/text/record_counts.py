@@ -14,6 +14,7 @@ NOUNS = {
     "source_files": "source file",
     "profiles": "profile",
     "node_stats": "node stat",
+    "scalars": "scalar",
 }
 
 

@@ -54,6 +54,9 @@ class RunFilter:
     since: Moment = ""
     until: Moment = ""
     health: Literal["", "finite", "nonfinite", "unknown", "fault", "harmless"] = ""
+    where: Annotated[tuple[str, ...], Query(description="val_loss<0.5. May be repeated.")] = ()
+    sort: Annotated[str, Query(description="A metric or parameter; -NAME to descend.")] = ""
+    show: Annotated[tuple[str, ...], Query(description="Metrics or parameters to add.")] = ()
 
     def runs(self, archive: Archive, limit: int, offset: int) -> Rows:
         filters: dict[str, Any] = {
@@ -61,6 +64,9 @@ class RunFilter:
             "since": parsing.parse_moment(self.since or None),
             "until": parsing.parse_moment(self.until or None, end_of_day=True),
             "health": self.health or None,
+            "where": [each for each in self.where if each],
+            "sort": self.sort or None,
+            "show": self.show,
         }
         words = self.q.casefold().split()
         if not words:

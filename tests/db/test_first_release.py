@@ -136,16 +136,17 @@ def test_the_upgraded_archive_verifies(upgraded_url):
     assert list(verdicts.values()) == ["ok"] * WHOLE_RUNS
 
 
-def test_the_runs_equal_a_fresh_ingest_and_their_files_add_nothing(
+def test_the_runs_equal_a_fresh_ingest_once_their_files_have_added_the_scalars(
     postgres, upgraded_url, db_url, logs
 ):
     url = postgres.copy_database(upgraded_url)
     with Archive(url) as upgraded, Archive(db_url) as fresh:
-        upgraded.ingest(logs / "profiler_fast")  # Only a capture is read again.
-        before = digest(url)
-        report = upgraded.ingest(logs)
-        assert not any(run.has_changed for run in report.runs)
-        assert digest(url) == before
+        upgraded.ingest(logs / "profiler_fast")  # A capture is read again.
+        unread = "SELECT run FROM run_caveats WHERE kind = 'summaries_unread'"
+        [run] = upgraded.sql(unread).column("run")
+        changed = {each.run: each.added for each in upgraded.ingest(logs).runs if each.has_changed}
+        assert changed == {run: {"scalars": len(upgraded.metrics(run))}}
+        assert not upgraded.sql(unread)
         fresh.ingest(logs, tags={"series": "nightly"})
     for words in (
         "tag varying owner=vision",

@@ -61,6 +61,11 @@ JOIN (
     WHERE kind = 'xspace' AND byte_offset > 0
         AND NOT EXISTS (SELECT FROM captures AS c WHERE (c.run_id, c.file_id) = (f.run_id, f.file_id))
     UNION ALL
+    SELECT DISTINCT run_id, 'summaries_unread', 'Its scalars and hyperparameters were not read, since release 0.1 archived it.',
+        'Ingest its log folder again.', false
+    FROM files AS f
+    WHERE kind = 'events' AND NOT EXISTS (SELECT FROM event_files AS e WHERE (e.run_id, e.file_id) = (f.run_id, f.file_id))
+    UNION ALL
     SELECT run_id, 'pruned', 'The detail was pruned; summaries, origins and history remain.',
         'Ingest its files or its export again with --restore.', false
     FROM runs
@@ -120,6 +125,11 @@ SELECT
 FROM run_totals AS t;
 
 
+-- Two runs that were merged after pruning may each have brought one.
+CREATE OR REPLACE VIEW _main_losses AS
+SELECT DISTINCT ON (run_id) run_id, label, last_value FROM metric_rollups WHERE is_main_loss ORDER BY run_id, label DESC;
+
+
 CREATE OR REPLACE VIEW run_summary AS
 SELECT
     r.name AS run,
@@ -148,7 +158,10 @@ SELECT
     r.pruned_at,
     z.summary_bytes + CASE WHEN r.pruned_at IS NULL THEN z.detail_bytes ELSE 0 END AS size_bytes,
     (SELECT e.outcome FROM run_endings AS e WHERE e.run_id = r.run_id) AS outcome,
-    (SELECT e.detail FROM run_endings AS e WHERE e.run_id = r.run_id) AS outcome_detail
+    (SELECT e.detail FROM run_endings AS e WHERE e.run_id = r.run_id) AS outcome_detail,
+    (SELECT n.scalars FROM run_totals AS n WHERE n.run_id = r.run_id) AS scalars,
+    (SELECT m.last_value FROM _main_losses AS m WHERE m.run_id = r.run_id) AS last_loss,
+    (SELECT m.label FROM _main_losses AS m WHERE m.run_id = r.run_id) AS loss_metric
 FROM runs AS r
 JOIN _run_health AS t USING (run_id)
 LEFT JOIN run_sizes AS z USING (run_id);
@@ -172,3 +185,6 @@ COMMENT ON COLUMN run_summary.pruned_at IS 'When the run''s detail was dropped; 
 COMMENT ON COLUMN run_summary.size_bytes IS 'An estimate of the bytes that the run takes, with indexes and without shared source text; NULL until its first ingest ends.';
 COMMENT ON COLUMN run_summary.outcome IS 'finished, crashed, stopped or unfinished, as in run_endings; NULL if it is not known how the program ended.';
 COMMENT ON COLUMN run_summary.outcome_detail IS 'What went wrong with the program, as a sentence.';
+COMMENT ON COLUMN run_summary.scalars IS 'Points of scalar series, with those that a resumed training replaced.';
+COMMENT ON COLUMN run_summary.last_loss IS 'The last value of loss_metric, which may be NaN or infinite.';
+COMMENT ON COLUMN run_summary.loss_metric IS 'The run''s main loss, such as validation/epoch_loss; NULL if it logged none.';

@@ -1,13 +1,14 @@
 """Runs as a whole."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from psycopg.types.json import Jsonb
 
+from archive.analysis.runs.fields import LAST_LOSS, choose_runs
 from archive.analysis.runs.references import NO_RUNS, Run, RunRef, resolve
 from archive.analysis.runs.report import Health
-from archive.db.client import Client
+from archive.db.client import Client, check_page
 from archive.db.rows import Row, Rows
 from archive.errors import UnknownRunError, UsageError
 
@@ -58,7 +59,15 @@ _SHOW = """
                 SELECT kind, detail, remedy, hides_faults FROM run_caveats
                 WHERE run_id = %(id)s ORDER BY hides_faults DESC, kind
             ) AS c
-        ) AS caveats
+        ) AS caveats,
+        (
+            SELECT coalesce(json_object_agg(kind, n ORDER BY n DESC, kind), '{}') FROM (
+                SELECT kind, sum(value_count) AS n FROM summary_tags
+                WHERE run_id = %(id)s
+                    AND kind !~ '^(scalars|hparams|graph_keras_model|graph_.*run_metadata.*)$'
+                GROUP BY kind
+            ) AS k
+        ) AS skipped
     FROM run_summary AS s
     JOIN run_totals AS t USING (run_id)
     CROSS JOIN (
@@ -89,6 +98,9 @@ def list_runs(
     health: str | None,
     limit: int | None,
     offset: int,
+    where: Sequence[str],
+    sort: str | None,
+    show: Sequence[str],
 ) -> Rows:
     """Filters `run_summary`. If nothing matches, a notice says how many runs there are."""
     if health not in (None, *Health):
@@ -100,11 +112,28 @@ def list_runs(
         "until": until,
         "health": health and str(health),
     }
-    rows = db.query(_RUNS, params, limit, offset)
+    if where or sort or show:
+        check_page(limit, offset)
+        rows = _by_fields(db, db.query(_RUNS, params), where, sort, show)
+        page = rows.tuples[offset:][:limit]
+        rows = Rows(rows.columns, page, hidden=len(rows.tuples[offset:]) - len(page))
+    else:
+        rows = db.query(_RUNS, params, limit, offset)
     if rows or rows.hidden or offset:
         return rows
     total = db.value("SELECT count(*) FROM runs")
     return rows.with_notices(f"No run matches; the archive has {total:,}." if total else NO_RUNS)
+
+
+def _by_fields(
+    db: Client, runs: Rows, where: Sequence[str], sort: str | None, show: Sequence[str]
+) -> Rows:
+    """Filters and sorts the runs, and adds a column for each metric or parameter that is named."""
+    by_id = dict(zip(runs.column("run_id"), runs.tuples, strict=True))
+    kept, fields = choose_runs(db, list(by_id), where, sort, show)
+    fields.pop(LAST_LOSS, None)
+    added = ((*by_id[run], *(values.get(run) for values in fields.values())) for run in kept)
+    return Rows([*runs.columns, *fields], added)
 
 
 def show_run(db: Client, run: RunRef) -> Row:

@@ -13,6 +13,16 @@ from archive.text.lines import Line, and_more, labelled
 
 MOST_LISTED = 8
 _MOST_TELLING_FIRST = ("graph_traces", "executions", "graph_ops", "stack_frames", "source_files")
+_MAIN_SETTINGS = ("model", "layers", "optimizer", "learning_rate", "loss", "jit_compile")
+# By TensorBoard's plugin.
+_SKIPPED_NOUNS = {
+    "histograms": "histogram",
+    "images": "image",
+    "audio": "audio clip",
+    "text": "text",
+    "pr_curves": "precision-recall curve",
+    "tensors": "other tensor",
+}
 
 
 class Health(StrEnum):
@@ -25,7 +35,9 @@ class Health(StrEnum):
     HARMLESS = "harmless"
 
 
-def show_report(run: Row, problems: Rows, typical_step: Row) -> list[Line]:
+def show_report(
+    run: Row, problems: Rows, typical_step: Row, series: Rows, params: Rows
+) -> list[Line]:
     """Words what `Archive.show` gives. A label with nothing to say is left out."""
     sections: list[tuple[str, Sequence[str | None]]] = [
         ("run", [f"{run['run']} (id {run['run_id']})"]),
@@ -36,6 +48,9 @@ def show_report(run: Row, problems: Rows, typical_step: Row) -> list[Line]:
         ("started", [run["started_at"] and f"{text.moment(run['started_at'])} UTC"]),
         ("tensorflow", [run["tensorflow_version"]]),
         ("tags", [text.tags(run["tags"])]),
+        ("metrics", _metrics(run, series)),
+        ("parameters", _params(run, params)),
+        ("skipped", [skipped(run)]),
         ("tensors", [_tensors(run)]),
         ("profiles", [_profiles(run, typical_step)]),
         ("graphs", _some([f"{graph['graph']}: {graph_counts(graph)}" for graph in run["graphs"]])),
@@ -59,7 +74,7 @@ def brief_health(run: Row, verdict: str | None) -> str:
 def contents(run: Row, *, with_problems: bool = True) -> str:
     """What a run holds, in a few words: `12 graph traces, 1 problem, pinned`."""
     of_dump = [kind for kind in _MOST_TELLING_FIRST if run[kind]][:1]
-    held = [record_counts.counts(run, [*of_dump, "profiles"]) or "no records"]
+    held = [record_counts.counts(run, [*of_dump, "profiles", "scalars"]) or "no records"]
     if with_problems and run["problems"]:
         held.append(text.plural(run["problems"], "problem"))
     return ", ".join([*held, *retention(run)])
@@ -88,11 +103,21 @@ def hosts(run: Row) -> str:
     return ", ".join(filter(None, run["hosts"]))
 
 
+def skipped(run: Row) -> str:
+    """The summaries that are not archived: `192 histograms, 3 images`."""
+    return ", ".join(
+        text.plural(count, _SKIPPED_NOUNS[kind])
+        if kind in _SKIPPED_NOUNS
+        else text.plural(count, f"{kind} summary", f"{kind} summaries")
+        for kind, count in run["skipped"].items()
+    )
+
+
 def not_recorded(run: Row) -> Iterator[dict[str, str]]:
     """What the run's kind of recording never holds, in the form of its caveats."""
     if not run["node_stats"] and not run["profiles"]:
         yield {
-            "detail": "The time and memory of ops: a dump has neither.",
+            "detail": "The time and memory of ops: only a profile has them.",
             "remedy": "Take a profile with `tfarchive record --mode profile`.",
         }
     if run["tensors"] and "FULL_TENSOR" not in run["modes"]:
@@ -100,9 +125,9 @@ def not_recorded(run: Row) -> Iterator[dict[str, str]]:
             "detail": "The values of tensors.",
             "remedy": "Only the mode FULL_TENSOR records them.",
         }
-    elif not run["tensors"] and run["profiles"]:
+    elif not run["tensors"] and (run["profiles"] or run["scalars"]):
         yield {
-            "detail": "Inf and NaN: a profile records no tensors.",
+            "detail": "Inf and NaN in tensors: neither a profile nor a scalar shows them.",
             "remedy": "A dump does: `tfarchive record` writes one.",
         }
 
@@ -122,6 +147,35 @@ def _health(run: Row) -> list[str | None]:
     if run["checked_tensors"]:
         return [f"unknown: no inf or NaN in {checked}, but one could have gone unrecorded"]
     return ["unknown: no tensor was checked for inf or NaN"]
+
+
+def _metrics(run: Row, series: Rows) -> list[str | None]:
+    """The main loss, and then whatever went to NaN or infinity, come first."""
+    ranked = sorted(
+        series, key=lambda each: (not each["is_main_loss"], not each["nonfinite_points"])
+    )
+    hidden = and_more(len(ranked) - MOST_LISTED)
+    return [
+        *map(_series, ranked[:MOST_LISTED]),
+        hidden and f"{hidden}: `tfarchive metrics {shlex.quote(run['run'])}`",
+    ]
+
+
+def _series(series: Row) -> str:
+    first, last = (text.number(series[end]) for end in ("first_value", "last_value"))
+    values = last if series["points"] == 1 else f"{first} > {last}"
+    said = f"{series['label']}: {values}{_steps(series['first_step'], series['last_step'])}"
+    if not series["nonfinite_points"]:
+        return said
+    value = text.number(series["first_nonfinite_value"])
+    return f"{said}; first {value} at step {series['first_nonfinite_step']}"
+
+
+def _params(run: Row, params: Rows) -> list[str | None]:
+    chosen = params.where(lambda each: each["source"] != "model" or each["name"] in _MAIN_SETTINGS)
+    shown = [f"{each['name']}={each['value']}" for each in chosen[: 2 * MOST_LISTED]]
+    hidden = and_more(len(params) - len(shown))
+    return [", ".join(shown), hidden and f"{hidden}: `tfarchive params {shlex.quote(run['run'])}`"]
 
 
 def _nonfinite_steps_by_graph(run: Row) -> list[str]:

@@ -7,7 +7,7 @@ inside their functions.
 # The modules of each section of the help, in order.
 SECTIONS = {
     "Add runs": ["ingest", "record", "status"],
-    "Read a run": ["runs", "tensors", "executions", "profile"],
+    "Read a run": ["runs", "metrics", "tensors", "executions", "profile"],
     "Find faults and changes": ["faults", "compare", "history", "check"],
     "Query and share": ["sql", "serve", "export"],
     "Manage the archive": ["editing", "retention", "db"],

@@ -23,12 +23,32 @@ def runs(
     since: options.SinceOption = None,
     until: options.UntilOption = None,
     health: Annotated[Health | None, typer.Option(help="Only runs of this health.")] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CONDITION",
+            help="Only runs whose metric or parameter is so: 'val_loss<0.5'. May be repeated.",
+        ),
+    ] = None,
+    sort: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Sort by a metric or parameter, the least first; by -NAME, the greatest first.",
+        ),
+    ] = None,
+    show: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Add a metric or parameter as a column. May be repeated."
+        ),
+    ] = None,
     limit: options.LimitOption = None,
     format: options.FormatOption = Format.TABLE,
 ) -> None:
     """List runs, newest first.
 
-    JSON and CSV have every column of the view run_summary.
+    A metric counts by its last value. JSON and CSV have every column of the view run_summary.
     """
     with options.open_archive() as archive:
         rows = archive.runs(
@@ -37,16 +57,22 @@ def runs(
             since=parsing.parse_moment(since),
             until=parsing.parse_moment(until, end_of_day=True),
             health=health,
+            where=where or (),
+            sort=sort,
+            show=show or (),
             limit=options.row_limit(limit, format, table_default=50),
         )
-        nonfinite = [run["run_id"] for run in rows if run["health"] == Health.NONFINITE]
-        verdicts = archive.fault_verdicts(nonfinite) if nonfinite and format is Format.TABLE else {}
+        judged = [r["run_id"] for r in rows if r["health"] == Health.NONFINITE or r["scalars"]]
+        verdicts = archive.fault_verdicts(judged) if judged and format is Format.TABLE else {}
+        fields = rows.columns[len(archive.runs(limit=0).columns) :] if where or sort or show else ()
     columns: list[Column | str] = [
         Column("id", "run_id"),
         "run",
         Column("started (UTC)", "started_at", lambda moment: text.moment(moment)[:16]),
         Column("health", lambda run: report.brief_health(run, verdicts.get(run["run_id"]))),
-        Column("holds", report.contents),
+        Column("last loss", "last_loss", text.number, optional=True),
+        *fields,
+        Column("holds", report.contents, minor=bool(fields)),
         Column("size", lambda run: run.get("size_bytes"), text.size, optional=True, minor=True),
         Column("tags", render=text.tags, optional=True, minor=True),
     ]
@@ -63,4 +89,5 @@ def show(run: options.RunArgument, format: options.FormatOption = Format.TABLE) 
             return
         problems = archive.problems(found["run_id"], limit=report.MOST_LISTED)
         typical = archive.typical_step(found["run_id"])
-    output.print_lines(report.show_report(found, problems, typical))
+        series, params = archive.metric_summary(found["run_id"]), archive.params(found["run_id"])
+    output.print_lines(report.show_report(found, problems, typical, series, params))

@@ -54,6 +54,7 @@ run_totals = sa.Table(
             ("node_stats", "Timing rows of the profiles."),
             ("tensors", "Rows of the table tensors."),
             ("nonfinite_tensors", "Those of them that hold inf or NaN."),
+            ("scalars", "Points of scalar series, replaced ones included."),
         )
     ),
     comment="Counts for each run, committed together with the rows that they count.",

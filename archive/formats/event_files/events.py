@@ -92,11 +92,11 @@ class EventDecoder:
             elif plugin:
                 self.plugins.pop(tag, None)
             if tag in self.plugins and value.tensor.dtype == STRING:
-                found.append((tag, self.plugins[tag], _only_string(value.tensor)))
+                found.append((tag, self.plugins[tag], only_string(value.tensor)))
         return found
 
 
-def _only_string(tensor: TensorProto) -> bytes:
+def only_string(tensor: TensorProto) -> bytes:
     if tensor.tensor_content:
         return unpack_strings(tensor.tensor_content, 1)[0]
     return next(iter(tensor.string_val), b"")

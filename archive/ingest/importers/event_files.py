@@ -1,15 +1,14 @@
-"""Imports TensorBoard's event files: the RunMetadata in them, and nothing else."""
+"""Imports TensorBoard's event files: their scalars, hyperparameters and RunMetadata."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import IO
 
 from google.protobuf.message import DecodeError
 
 from archive.db.database import Connection
-from archive.db.ids import content_digest, content_id
+from archive.db.ids import content_digest
 from archive.files.listing import InputFile
 from archive.formats.detection import FileFormat
 from archive.formats.errors import FormatError
@@ -19,20 +18,17 @@ from archive.formats.text import storable
 from archive.formats.tfrecord.framing import Damage, Records, read_records
 from archive.ingest.archived_files import archived_files
 from archive.ingest.importer import Candidate, Importer
-from archive.ingest.importers.profiles.catalog import NodeCatalog
-from archive.ingest.importers.profiles.profile import Profile, ProfileSource
-from archive.ingest.importers.profiles.writer import ProfileWriter
-from archive.ingest.importers.run_metadata import read_profile
+from archive.ingest.importers.summaries import loading
 from archive.ingest.plan import Input, Plan, Provisional, file_id_of
 from archive.ingest.problems import Problem, from_damage
 from archive.ingest.registry import Claim, as_moment
 from archive.ingest.seen_files import Hints, ScannedFile
-from archive.ingest.writer import Batch, FileKey, RunWriter, fingerprint
+from archive.ingest.writer import RunWriter, fingerprint
 
 
 class EventFileImporter(Importer[None]):
     kind = FileFormat.EVENTS.value
-    missed_by_pruning = "these profiles came, and lacks them"
+    missed_by_pruning = "these scalars or profiles came, and lacks them"
 
     def recognise(self, candidate: Candidate) -> bool:
         return candidate.format is FileFormat.EVENTS
@@ -46,20 +42,11 @@ class EventFileImporter(Importer[None]):
 
     def load(self, inputs: Sequence[Input[None]], writer: RunWriter) -> None:
         for item in inputs:
-            key, file = item.key, item.scanned.file
-            with writer.trying(file.path):
-                writer.adopt_final_name(key, file)
-                writer.add_records(key, file, partial(_EventLoader, writer, key, file.name))
+            with writer.trying(item.path):
+                loading.load_event_file(item, _split_of(item.scanned), writer)
 
     def has_more(self, item: Input[None], writer: RunWriter) -> bool:
-        file, decoder = item.scanned.file, _resumed_decoder(writer, item.key)
-        with file.open() as stream:
-            for piece in read_records(stream, writer.archived_bytes(item.key), file.size):
-                for payload in piece.payloads if isinstance(piece, Records) else ():
-                    with suppress(FormatError):
-                        if decoder.decode(payload):
-                            return True
-        return False
+        return loading.has_more(item, writer)
 
     def why_no_data(self, count: int, is_given_file: bool) -> str:
         subject = "its event file holds" if count == 1 else f"its {count:,} event files hold"
@@ -144,43 +131,6 @@ def _time_of(payload: bytes) -> float | None:
         return None
 
 
-def _resumed_decoder(writer: RunWriter, key: FileKey) -> EventDecoder:
-    earlier = writer.connection.execute(
-        "SELECT DISTINCT tag, carrier FROM profiles WHERE run_id = %s AND file_id = %s",
-        [writer.run_id, key.file_id],
-    )
-    return EventDecoder(dict(earlier.fetchall()))
-
-
-class _EventLoader:
-    def __init__(self, writer: RunWriter, key: FileKey, file_name: str) -> None:
-        self._file_id = key.file_id
-        self._file_name = storable(file_name)
-        self._profiles = ProfileWriter(writer.connection, writer.run_id)
-        self._nodes = NodeCatalog()
-        self._decoder = _resumed_decoder(writer, key)
-
-    def load(self, batch: Batch) -> Mapping[str, int]:
-        return self._profiles.stream(self._profiles_in(batch))
-
-    def _profiles_in(self, batch: Batch) -> Iterator[Profile]:
-        for chunk in batch:
-            for index, payload in enumerate(chunk.payloads):
-                try:
-                    yield from self._carried_by(chunk.first_seq + index, payload)
-                except FormatError as error:
-                    batch.reject(chunk, index, str(error))
-
-    def _carried_by(self, seq: int, payload: bytes) -> Iterator[Profile]:
-        for position, carried in enumerate(self._decoder.decode(payload)):
-            source = ProfileSource(
-                profile_id=content_id("profile", self._file_id, seq, position),
-                file_id=self._file_id,
-                file_name=self._file_name,
-                seq=seq,
-                carrier=carried.carrier.value,
-                tag=carried.tag,
-                event_step=carried.step,
-                wall_time=carried.wall_time or None,
-            )
-            yield read_profile(carried.payload, source, self._nodes)
+def _split_of(scanned: ScannedFile) -> str | None:
+    name = scanned.folder.rpartition("/")[2]
+    return name if name in ("train", "validation") or name.startswith("eval") else None

@@ -1,0 +1,75 @@
+-- What a training logged: its scalar series and its hyperparameters.
+
+CREATE OR REPLACE VIEW metric_summary AS
+SELECT
+    r.name AS run, m.split, m.name, m.label, m.points, m.first_step, m.first_value, m.last_step, m.last_value,
+    m.min_step, m.min_value, m.max_step, m.max_value, m.nonfinite_points, m.first_nonfinite_step,
+    m.first_nonfinite_value, m.is_main_loss, m.run_id, m.series_id
+FROM metric_rollups AS m
+JOIN runs AS r USING (run_id);
+
+COMMENT ON VIEW metric_summary IS 'One row for each scalar series of a run. Pruning does not change it.';
+CALL _inherit_comments('metric_summary', 'run_caveats', 'metric_rollups');
+
+
+CREATE OR REPLACE VIEW metrics AS
+SELECT r.name AS run, m.split, m.name, p.step, _moment(p.wall_time) AS wall_time, p.value, m.run_id, m.series_id
+FROM runs AS r
+JOIN metric_rollups AS m USING (run_id)
+JOIN scalars AS p ON p.run_id = m.run_id AND p.name_id = m.name_id AND p.file_id = ANY(m.file_ids)
+WHERE NOT p.is_replaced AND r.pruned_at IS NULL
+UNION ALL
+SELECT r.name, m.split, m.name, p.step, _moment(p.wall_time), p.value, m.run_id, m.series_id
+FROM runs AS r
+JOIN metric_rollups AS m USING (run_id)
+CROSS JOIN unnest(m.curve_steps, m.curve_values, m.curve_times) AS p (step, value, wall_time)
+WHERE r.pruned_at IS NOT NULL;
+
+COMMENT ON VIEW metrics IS 'One row for each point of a scalar series, without those that a resumed training replaced. A pruned run keeps about 256 points of a longer series.';
+CALL _inherit_comments('metrics', 'metric_summary', 'scalars');
+COMMENT ON COLUMN metrics.wall_time IS 'When it was written.';
+
+
+CREATE OR REPLACE VIEW run_params AS
+SELECT DISTINCT ON (r.name, p.run_id, p.name) r.name AS run, p.name, p.value, p.number, p.source, p.run_id
+FROM logged_params AS p
+JOIN runs AS r USING (run_id)
+ORDER BY r.name, p.run_id, p.name, p.source <> 'hparams', p.wall_time DESC, p.file_id;
+
+COMMENT ON VIEW run_params IS 'One row for each hyperparameter or argument of a run. The hparams plugin goes before the model''s configuration, and a later value before an earlier one.';
+CALL _inherit_comments('run_params', 'run_caveats', 'logged_params');
+
+
+-- Whether a user means this series: by its label, its bare name, or as Keras's progress bar has it.
+CREATE OR REPLACE FUNCTION _names_metric(split text, name text, given text) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN coalesce(
+    given IN (name, split || '/' || name) OR starts_with(name, 'epoch_') AND given IN (
+        split || '/' || substr(name, 7),
+        CASE split WHEN 'train' THEN '' WHEN 'validation' THEN 'val_' END || substr(name, 7)
+    ),
+    false
+);
+
+
+-- The last points of a series up to a step, the last first.
+CREATE OR REPLACE FUNCTION _last_points(of_run integer, of_series bigint, up_to_step bigint, how_many integer)
+RETURNS TABLE (step bigint, value double precision)
+LANGUAGE plpgsql STABLE ROWS 30 SET search_path = tfarchive AS $$
+DECLARE
+    m metric_rollups;
+BEGIN
+    SELECT * INTO m FROM metric_rollups WHERE run_id = of_run AND series_id = of_series;
+    IF m.points = cardinality(m.curve_steps) OR (SELECT pruned_at IS NOT NULL FROM runs WHERE run_id = of_run) THEN
+        RETURN QUERY
+        SELECT p.step, p.value FROM unnest(m.curve_steps, m.curve_values) WITH ORDINALITY AS p (step, value, n)
+        WHERE p.step <= up_to_step ORDER BY p.n DESC LIMIT how_many;
+    ELSE
+        RETURN QUERY
+        SELECT p.step, p.value FROM scalars AS p
+        WHERE p.run_id = of_run AND p.name_id = m.name_id AND p.file_id = ANY(m.file_ids)
+            AND p.step <= up_to_step AND NOT p.is_replaced
+        ORDER BY p.step DESC, p.wall_time DESC, p.file_id DESC, p.seq DESC LIMIT how_many;
+    END IF;
+END
+$$;

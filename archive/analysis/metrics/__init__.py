@@ -1,0 +1,1 @@
+"""A training's logged metrics and its hyperparameters."""

@@ -1,0 +1,1 @@
+"""Stores what event files hold: scalars, hyperparameters and RunMetadata."""

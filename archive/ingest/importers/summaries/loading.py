@@ -1,0 +1,123 @@
+"""Loads an event file whose run is known."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from archive.db.ids import content_id
+from archive.formats.errors import FormatError
+from archive.formats.event_files.events import EventDecoder
+from archive.formats.event_files.summaries import Summaries
+from archive.formats.text import storable
+from archive.formats.tfrecord.framing import Records, read_records
+from archive.ingest.importers.profiles.catalog import NodeCatalog
+from archive.ingest.importers.profiles.profile import Profile, ProfileSource
+from archive.ingest.importers.profiles.writer import ProfileWriter
+from archive.ingest.importers.run_metadata import read_profile
+from archive.ingest.importers.summaries.writer import SummaryWriter, resumed_decoder
+from archive.ingest.plan import Input
+from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
+
+
+def load_event_file(item: Input[Any], split: str | None, writer: RunWriter) -> None:
+    """Stores what the run lacks of the file. `split` is its folder within the run's."""
+    key, file = item.key, item.scanned.file
+    writer.adopt_final_name(key, file)
+    if register(item, split, writer):
+        writer.add_records(key, file, partial(_EventLoader, writer, key, file.name))
+
+
+def register(item: Input[Any], split: str | None, writer: RunWriter) -> bool:
+    """Notes the file's split. If release 0.1 archived part of it, reads that part's summaries.
+
+    False if this copy of the file no longer has that part.
+    """
+    connection, ids = writer.connection, [writer.run_id, item.key.file_id]
+    split = split and storable(split)
+    known = connection.execute(
+        "SELECT split FROM event_files WHERE run_id = %s AND file_id = %s", ids
+    ).fetchone()
+    if known == (split,):
+        return True
+    if known is None and writer.refuses(item.key, item.scanned.file):
+        return False
+    with connection.transaction():
+        connection.execute(
+            "INSERT INTO event_files VALUES (%s, %s, %s)"
+            " ON CONFLICT (run_id, file_id) DO UPDATE SET split = excluded.split",
+            [*ids, split],
+        )
+        writer.add_counts({} if known else _read_passed_over(item, writer))
+    return True
+
+
+def _read_passed_over(item: Input[Any], writer: RunWriter) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    if end := writer.archived_bytes(item.key):
+        summaries, seq = SummaryWriter(writer.connection, writer.run_id, item.key.file_id), 0
+        with item.scanned.file.open() as stream:
+            for piece in read_records(stream, 0, end):
+                if isinstance(piece, Records):
+                    counts["scalars"] += summaries.write(piece.payloads, seq)[1]
+                seq += len(piece.payloads) if isinstance(piece, Records) else 1
+        writer.has_grown |= summaries.has_written
+    return +counts
+
+
+def has_more(item: Input[Any], writer: RunWriter) -> bool:
+    """Tells whether the file has gained a summary or a RunMetadata."""
+    file, decoder = (
+        item.scanned.file,
+        resumed_decoder(writer.connection, writer.run_id, item.key.file_id),
+    )
+    with file.open() as stream:
+        pieces = read_records(stream, writer.archived_bytes(item.key), file.size)
+        blocks = (decoder.decode(each.payloads) for each in pieces if isinstance(each, Records))
+        return any(len(found.values) or found.others for found in blocks)
+
+
+class _EventLoader:
+    def __init__(self, writer: RunWriter, key: FileKey, file_name: str) -> None:
+        self._file_id = key.file_id
+        self._file_name = storable(file_name)
+        self._summaries = SummaryWriter(writer.connection, writer.run_id, key.file_id)
+        self._profiles = ProfileWriter(writer.connection, writer.run_id)
+        self._nodes = NodeCatalog()
+        earlier = writer.connection.execute(
+            "SELECT DISTINCT tag, carrier FROM profiles WHERE run_id = %s AND file_id = %s",
+            [writer.run_id, key.file_id],
+        )
+        self._decoder = EventDecoder(dict(earlier.fetchall()))
+
+    def load(self, batch: Batch) -> Mapping[str, int]:
+        counts: Counter[str] = Counter()
+        for chunk in batch:
+            found, points = self._summaries.write(chunk.payloads, chunk.first_seq)
+            counts["scalars"] += points
+            if found.others:
+                counts += self._profiles.stream(self._profiles_in(chunk, found))
+            for index, reason in found.rejected.items():
+                batch.reject(chunk, index, reason)
+        return +counts
+
+    def _profiles_in(self, chunk: Chunk, found: Summaries) -> Iterator[Profile]:
+        for index in found.others:
+            try:
+                yield from self._carried_by(chunk.first_seq + index, chunk.payloads[index])
+            except FormatError as error:
+                found.rejected[index] = str(error)
+
+    def _carried_by(self, seq: int, payload: bytes) -> Iterator[Profile]:
+        for position, carried in enumerate(self._decoder.decode(payload)):
+            source = ProfileSource(
+                profile_id=content_id("profile", self._file_id, seq, position),
+                file_id=self._file_id,
+                file_name=self._file_name,
+                seq=seq,
+                carrier=carried.carrier.value,
+                tag=carried.tag,
+                event_step=carried.step,
+                wall_time=carried.wall_time or None,
+            )
+            yield read_profile(carried.payload, source, self._nodes)

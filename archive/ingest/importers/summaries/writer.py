@@ -1,0 +1,110 @@
+"""Writes the scalars and hyperparameters of one event file, and counts its other summaries."""
+
+from collections.abc import Iterable
+from dataclasses import astuple
+
+import numpy as np
+import sqlalchemy as sa
+from numpy.typing import NDArray
+from psycopg import sql
+
+from archive.db.copy import Row, copy_columns, unnest
+from archive.db.database import Connection
+from archive.db.ids import content_id
+from archive.db.tables.metrics import logged_params, scalars, summary_tags
+from archive.formats.errors import FormatError
+from archive.formats.event_files.params import SOURCE_OF_PLUGIN, Param, read_params
+from archive.formats.event_files.summaries import Summaries, SummaryDecoder, Tag
+from archive.formats.tfrecord.payloads import Payloads
+
+_ADD_TO_TAGS = """
+    INSERT INTO summary_tags AS t SELECT * FROM {} ON CONFLICT (run_id, file_id, name_id) DO UPDATE
+    SET value_count = t.value_count + excluded.value_count,
+        first_wall_time = least(t.first_wall_time, excluded.first_wall_time),
+        last_wall_time = greatest(t.last_wall_time, excluded.last_wall_time)
+"""
+_SET_PARAMS = """
+    INSERT INTO logged_params SELECT * FROM {} ON CONFLICT (run_id, file_id, name_id) DO UPDATE
+    SET (value, number, wall_time) = (excluded.value, excluded.number, excluded.wall_time)
+"""
+
+
+def resumed_decoder(connection: Connection, run_id: int, file_id: int) -> SummaryDecoder:
+    known = connection.execute(
+        "SELECT kind, name FROM summary_tags WHERE run_id = %s AND file_id = %s ORDER BY first_seq",
+        [run_id, file_id],
+    )
+    return SummaryDecoder(map(Tag._make, known))
+
+
+class SummaryWriter:
+    """Writes in the caller's transaction. Throw it away if that fails."""
+
+    def __init__(self, connection: Connection, run_id: int, file_id: int) -> None:
+        self._connection = connection
+        self._run_id, self._file_id = run_id, file_id
+        self._decoder = resumed_decoder(connection, run_id, file_id)
+        self._name_ids: list[int] = []
+
+    @property
+    def has_written(self) -> bool:
+        return bool(self._name_ids)
+
+    def write(self, payloads: Payloads, first_seq: int) -> tuple[Summaries, int]:
+        """Stores the file's next records. Returns what they hold, and the number of scalars."""
+        found = self._decoder.decode(payloads)
+        self._name_ids += (content_id(*tag) for tag in self._decoder.tags[len(self._name_ids) :])
+        points = found.values[self._decoder.are_scalars(found.values["tag"])]
+        self._write_points(points, first_seq)
+        self._upsert(_ADD_TO_TAGS, summary_tags, list(self._tag_rows(found.values, first_seq)))
+        self._upsert(_SET_PARAMS, logged_params, self._param_rows(found))
+        return found, len(points)
+
+    def _write_points(self, points: NDArray[np.void], first_seq: int) -> None:
+        if not len(points):
+            return
+        columns = {
+            "run_id": self._run_id,
+            "seq": points["record"] + first_seq,
+            "file_id": self._file_id,
+            "name_id": np.array(self._name_ids)[points["tag"]],
+            "step": points["step"],
+            "wall_time": points["wall_time"],
+            "value": points["number"],
+        }
+        with copy_columns(self._connection, scalars, list(columns), run_id=self._run_id) as copy:
+            copy.write(len(points), columns)
+
+    def _tag_rows(self, values: NDArray[np.void], first_seq: int) -> Iterable[Row]:
+        order = np.argsort(values["tag"], kind="stable")
+        tags, firsts, counts = np.unique(
+            values["tag"][order], return_index=True, return_counts=True
+        )
+        times = values["wall_time"][order]
+        columns = (
+            tags,
+            values["record"][order[firsts]] + first_seq,
+            counts,
+            np.fmin.reduceat(times, firsts),
+            np.fmax.reduceat(times, firsts),
+        )
+        for tag, *figures in zip(*(column.tolist() for column in columns), strict=True):
+            yield self._name_ids[tag], *self._decoder.tags[tag], *figures
+
+    def _param_rows(self, found: Summaries) -> list[Row]:
+        latest: dict[int, tuple[Param, float]] = {}
+        for record, (event, kinds) in found.others.items():
+            for value, kind in zip(event.summary.value, kinds, strict=True):
+                try:
+                    source = SOURCE_OF_PLUGIN.get(kind)
+                    for param in read_params(source, value) if source else ():
+                        latest[content_id(param.source, param.name)] = param, event.wall_time
+                except FormatError as error:
+                    found.rejected[record] = str(error)
+        return [(key, *astuple(param), time) for key, (param, time) in latest.items()]
+
+    def _upsert(self, statement: str, table: sa.Table, rows: list[Row]) -> None:
+        if rows:
+            keyed = [(self._run_id, self._file_id, *row) for row in rows]
+            given, values = unnest(table, table.columns.keys(), keyed)
+            self._connection.execute(sql.SQL(statement).format(given), values)
