@@ -229,6 +229,12 @@ def test_eager_validation_is_not_pooled_with_training():
     assert periods(steps[:7]) == [88, 88, 88, 88, None, 16, None]
 
 
+def test_neither_an_epoch_nor_a_layer_is_taken_for_an_eager_step():
+    epochs = steps_of(python=eager_thread(*(TRAINING * 12 + ["Sum"]) * 20))
+    assert [len(step.ops) for step in epochs] == [len(TRAINING)] * 240
+    assert len(steps_of(python=eager_thread(*(LAYERS * 10 + ["Softmax"]) * 5))) == 5
+
+
 def test_eager_ops_that_do_not_repeat_are_one_step():
     assert (
         len(
@@ -236,3 +242,16 @@ def test_eager_ops_that_do_not_repeat_are_one_step():
         )
         == 1
     )
+
+
+@pytest.mark.parametrize(
+    ("functions", "names"),
+    [
+        ("add sin cos relu mean std exp log add sum max", ["eager loop"]),
+        ("split update", ["split", "update"]),
+    ],
+)
+def test_jax_outside_jit_is_an_eager_loop(functions, names):
+    calls = enumerate(functions.split() * 4)
+    steps = steps_of(python=[(f"PjitFunction({name})", 3 * n, 2) for n, name in calls])
+    assert [step.name for step in steps] == names * 4

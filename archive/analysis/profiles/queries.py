@@ -167,7 +167,8 @@ def typical_step(db: Client, ref: RunRef, steps: StepRange, phase: str | None) -
         stored = db.query(_TYPICAL_STEP, params) if _are_typical(profiles, steps, phase) else None
         typical = [p.profile_id for p in profiles if stored and p.role == Role.TYPICAL]
         split = db.query(_SPLIT, [run.run_id, typical or ids])
-        return {**(stored or db.query(_CHOSEN_STEPS, params))[0], **split[0]}
+        figures = stored or db.query(_CHOSEN_STEPS, params)
+    return Rows([*figures.columns, *split.columns], [figures.tuples[0] + split.tuples[0]])[0]
 
 
 def step_times(db: Client, ref: RunRef, most: int) -> Rows:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from archive.formats.captures.calls import Call, spans_of
+from archive.formats.captures.calls import Call, jax_call_events, spans_of
 from archive.formats.captures.eager_loops import find_iterations
 from archive.formats.captures.host import EAGER_EVENT, eager_op_type
 from archive.formats.captures.ops import Context
@@ -17,6 +17,7 @@ from archive.formats.captures.spans import Span, Spans
 from archive.formats.run_metadata.lanes import RowKind
 from archive.formats.run_metadata.step_stats import UNKNOWN
 
+_STEPS_LINE, _MODULES_LINE = "Steps", "XLA Modules"
 _NUMBERED = re.compile(r"(.*?) ?([0-9]{1,18})", re.DOTALL)
 _MODULE = re.compile(r"(?:jit_|pmap_)?(.*?)(?:\(-?\d+\))?", re.DOTALL)
 # Around a compiled step these run eagerly too, to feed it and to read and log its results.
@@ -24,6 +25,11 @@ _HOUSEKEEPING = re.compile(
     r"Dataset|Iterator|Optional|Summary|Var(?:iable|Handle|IsInit)|Resource|Dummy|Anonymous"
     r"|^_|^Identity|^Cast$|^Pack$|^Const$|^ConcatV2$|^StridedSlice$"
 )
+# JAX runs each operation outside `jit` as a function, so a loop of this many is an eager one.
+_FEWEST_EAGER_FUNCTIONS = 5
+
+# The name, number and group of a step on a device's line.
+_Identity = tuple[str, int | None, int]
 
 
 class Source(Enum):
@@ -51,10 +57,11 @@ class Boundary:
 
 def find_boundaries(capture: Capture) -> list[Boundary]:
     """Lists the steps in order of time. With markers, the calls outside them are listed too."""
-    on_host = _markers(capture) or _calls_or_eager_loop(capture)
+    on_host = _markers(capture) or _eager_loop(capture) or list(map(_of_call, capture.calls))
     if on_host and _are_launches_known(capture):
         return on_host
-    return _device_steps(capture) or on_host or _groups(capture) or _whole(capture)
+    on_devices = _device_steps(capture, _STEPS_LINE) or _device_steps(capture, _MODULES_LINE)
+    return on_devices or on_host or _groups(capture) or _whole(capture)
 
 
 def computes_eagerly(event_name: str) -> bool:
@@ -92,43 +99,49 @@ def _of_call(call: Call) -> Boundary:
     return Boundary(Source.CALL, call.function, call.label, call.span)
 
 
-def _calls_or_eager_loop(capture: Capture) -> list[Boundary]:
+def _eager_loop(capture: Capture) -> list[Boundary]:
     """An eager loop may call small functions, and a compiled one runs a few ops eagerly."""
     host, calls = capture.host, spans_of(capture.calls)
     events = host.events.named(lambda name: name.startswith(EAGER_EVENT))
     events = events[~host.is_input(events)]
     eager = events.named(computes_eagerly)
     if eager.spans.without(calls).length.sum() > calls.length.sum():
-        events = events[events.line == np.bincount(eager.line).argmax()]
-        if iterations := find_iterations(events[events.spans.outermost()]):
-            return [Boundary(Source.EAGER_LOOP, "", "eager loop", span) for span in iterations]
-    return [_of_call(call) for call in capture.calls]
+        iterations = find_iterations(_on_busiest_thread(events, eager))
+    elif len(jax := jax_call_events(host)):
+        jax = _on_busiest_thread(jax, jax)
+        iterations = find_iterations(jax)
+        inside = jax[Spans.listed(iterations[1:2]).encloses(jax.spans)]
+        if len(set(inside.names)) < _FEWEST_EAGER_FUNCTIONS:
+            return []
+    else:
+        return []
+    return [Boundary(Source.EAGER_LOOP, "", "eager loop", span) for span in iterations]
 
 
-def _device_steps(capture: Capture) -> list[Boundary]:
-    """Reads the devices' `Steps` lines or, failing those, their runs of XLA modules."""
-    for line_name in ("Steps", "XLA Modules"):
-        spans: defaultdict[tuple[object, ...], dict[str, Span]] = defaultdict(dict)
-        facts = {}
-        for plane in capture.planes:
-            if plane.name.startswith("/device:"):
-                events = plane.events.on_lines(lambda line: line.name == line_name)  # noqa: B023
-                seen: Counter[object] = Counter()
-                for own, span in zip(_describe(events), events.spans.tolist(), strict=True):
-                    seen[own] += 1
-                    spans[key := (*own, seen[own])][plane.name], facts[key] = span, own
-        if spans:
-            found = [_across_devices(*facts[key], own) for key, own in spans.items()]
-            return sorted(found, key=lambda boundary: boundary.span)
-    return []
+def _on_busiest_thread(events: Events, counted: Events) -> Events:
+    events = events[events.line == np.bincount(counted.line).argmax()]
+    return events[events.spans.outermost()]
 
 
-def _describe(events: Events) -> list[tuple[str, int | None, int]]:
-    """Gives each step on a device's line its name, number and group."""
+def _device_steps(capture: Capture, line_name: str) -> list[Boundary]:
+    """Reads a line that each device has. The n-th like event on each of them is one step."""
+    spans: defaultdict[tuple[_Identity, int], dict[str, Span]] = defaultdict(dict)
+    for plane in capture.planes:
+        if plane.name.startswith("/device:"):
+            events = plane.events.on_lines(lambda line: line.name == line_name)
+            seen: Counter[_Identity] = Counter()
+            for identity, span in zip(_identify(events), events.spans.tolist(), strict=True):
+                seen[identity] += 1
+                spans[identity, seen[identity]][plane.name] = span
+    found = [_across_devices(*identity, own) for (identity, _), own in spans.items()]
+    return sorted(found, key=lambda boundary: boundary.span)
+
+
+def _identify(events: Events) -> list[_Identity]:
     codes, sorts = events.distinct("step_name")
     named: list[tuple[str, int | None]] = []
     for sort in sorts:
-        if sort.line.name != "Steps":
+        if sort.line.name != _STEPS_LINE:
             named.append((_MODULE.sub(r"\1", sort.name), None))
         elif match := _NUMBERED.fullmatch(str(sort.stats.get("step_name") or sort.name)):
             named.append((match[1], int(match[2])))

@@ -103,8 +103,12 @@ class _Labels:
         return function if number == 1 else f"{function} #{number}"
 
 
+def jax_call_events(host: Host) -> Events:
+    return _of_program(host, host.events.named(_JAX_CALL.fullmatch))
+
+
 def _jax_calls(host: Host) -> list[Call]:
-    events = _of_program(host, host.events.named(_JAX_CALL.fullmatch))
+    events = jax_call_events(host)
     compiled = host.events.named(_JAX_COMPILATION.fullmatch).spans.starts_in(events.spans)
     functions = [_JAX_CALL.sub(r"\1", name) for name in events.names]
     return [

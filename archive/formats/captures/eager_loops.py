@@ -17,8 +17,8 @@ _PATTERN_LENGTHS = (1, 4, 16)
 _CANDIDATES_PER_COUNT = 3
 # The share of all ops that must lie in identical steps.
 _LEAST_COVERAGE = 0.3
-# An epoch repeats too. It explains a little more than its steps do, so they are given a margin.
 _NEARLY = 0.85
+_UPDATE_EVENT = re.compile(r": (?:Assign(?:Add|Sub)VariableOp|Resource(?:Sparse)?Apply)")
 _NEXT_ELEMENT_EVENT = re.compile(rf".*: {NEXT_ELEMENT.pattern}")
 
 
@@ -33,7 +33,7 @@ class _Loop:
 
     @property
     def covered(self) -> int:
-        return self.length * self.repeats
+        return self.length * (self.repeats + 1)  # No cut ends the last stretch.
 
 
 def find_iterations(events: Events) -> list[Span]:
@@ -46,7 +46,7 @@ def find_iterations(events: Events) -> list[Span]:
     )
     if (loop := _loop_at(reads, sums)) and loop.covered >= _LEAST_COVERAGE * len(events):
         cuts = loop.cuts
-    elif loop := _likeliest_loop(codes, sums):
+    elif loop := _likeliest_loop(sums, is_training=len(events.named(_UPDATE_EVENT.search)) > 0):
         cuts = np.maximum(loop.cuts - _ops_before_cut(loop, events), 0)
     else:
         return []
@@ -72,9 +72,9 @@ def _loop_at(cuts: Ints, sums: Ints) -> _Loop | None:
     return _Loop(cuts, int(lengths[best]), int(digests[best]), int(counts[best]))
 
 
-def _likeliest_loop(codes: Ints, sums: Ints) -> _Loop | None:
+def _likeliest_loop(sums: Ints, *, is_training: bool) -> _Loop | None:
     """Tries cutting at each op, or short run of ops, that recurs."""
-    loops = []
+    loops: list[_Loop] = []
     for length in _PATTERN_LENGTHS:
         _, patterns, counts = np.unique(
             sums[length:] - sums[:-length], return_inverse=True, return_counts=True
@@ -83,13 +83,15 @@ def _likeliest_loop(codes: Ints, sums: Ints) -> _Loop | None:
         for count in np.unique(counts).tolist():
             tried = np.flatnonzero(counts == count)[:_CANDIDATES_PER_COUNT].tolist()
             loops += filter(None, (_loop_at(places[pattern], sums) for pattern in tried))
-    most = max((loop.covered for loop in loops), default=0)
-    enough = max(_NEARLY * most, _LEAST_COVERAGE * len(codes))
-    return max(
-        (loop for loop in loops if loop.covered >= enough),
-        key=lambda loop: (loop.repeats, -len(loop.cuts)),
-        default=None,
-    )
+    loops = [loop for loop in loops if loop.covered >= _LEAST_COVERAGE * len(sums)]
+    best = max(loops, key=lambda loop: (loop.covered, -len(loop.cuts)), default=None)
+    if best is None or not is_training:
+        return best
+    # A loop inside that covers nearly as much is the steps of an epoch, not the layers of a step.
+    inner = [
+        x for x in loops if x.repeats > 2 * best.repeats and x.covered > _NEARLY * best.covered
+    ]
+    return max(inner, key=lambda loop: loop.covered, default=best)
 
 
 def _ops_before_cut(loop: _Loop, events: Events) -> int:

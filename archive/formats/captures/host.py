@@ -55,7 +55,8 @@ class Host:
     def is_input(self, events: Events) -> Flags:
         """Tells which events are inside the pipeline, or on one of its threads."""
         lines = [line.name.startswith(_INPUT_LINE) for line in events.plane.lines]
-        return np.array(lines, bool)[events.line] | self.is_inside_pipeline(events)
+        is_on_thread: Flags = np.array(lines, bool)[events.line]
+        return is_on_thread | self.is_inside_pipeline(events)
 
     def ops(self) -> Ops:
         return Ops.joined([self._graph_ops(), self._eager_ops()])

@@ -28,14 +28,16 @@ def input_waits(host: Host) -> Spans:
     return Spans.union(events[~host.is_inside_pipeline(events)].spans)
 
 
-def stages_waited_for(host: Host, waits: Spans, windows: Spans) -> list[tuple[str | None, int]]:
+def stages_waited_for(
+    host: Host, waits: Spans, windows: Spans
+) -> tuple[list[str | None], list[int]]:
     """Gives each window the stage that it waited for longest, and that time.
 
     A stage that is busy while one of its sources is busy is only waiting for that source.
     """
     busy = _busy_times(host)
     if not busy:
-        return [(None, 0)] * len(windows)
+        return [None] * len(windows), [0] * len(windows)
     blamed = np.array(
         [
             busy[path].within(waits).without(_sources_busy(path, busy)).time_in(windows)
@@ -43,8 +45,8 @@ def stages_waited_for(host: Host, waits: Spans, windows: Spans) -> list[tuple[st
         ]
     )
     names = _stage_names(list(busy))
-    longest = zip(blamed.argmax(axis=0).tolist(), blamed.max(axis=0).tolist(), strict=True)
-    return [(names[stage] if time else None, time) for stage, time in longest]
+    stages, times = blamed.argmax(axis=0).tolist(), blamed.max(axis=0).tolist()
+    return [names[s] if time else None for s, time in zip(stages, times, strict=True)], times
 
 
 def _busy_times(host: Host) -> dict[_Path, Spans]:

@@ -76,7 +76,7 @@ class Plane:
         start = bases[lines] + columns.offsets_ps // 1000
         end = start + columns.durations_ps // 1000
         name_ids = keys.searchsorted(columns.metadata_ids)
-        self._columns = (np.arange(len(lines)), start, end, name_ids, lines)
+        self._columns: tuple[Ints, ...] = (np.arange(len(lines)), start, end, name_ids, lines)
         if columns.is_aggregate.any():  # Those have no time of their own.
             self._columns = tuple(column[~columns.is_aggregate] for column in self._columns)
 

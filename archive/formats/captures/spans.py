@@ -87,14 +87,16 @@ class Spans:
 
         def covered_until(times: Ints) -> Ints:
             begun = own.start.searchsorted(times)
-            return before[begun] - np.where(begun, np.maximum(ends[begun] - times, 0), 0)
+            covered: Ints = before[begun] - np.where(begun, (ends[begun] - times).clip(0), 0)
+            return covered
 
-        return np.maximum(covered_until(windows.end) - covered_until(windows.start), 0)
+        return (covered_until(windows.end) - covered_until(windows.start)).clip(0)
 
     def starts_in(self, windows: "Spans") -> Ints:
         """How many of these start in each window."""
         starts = np.sort(self.start)
-        return np.maximum(starts.searchsorted(windows.end) - starts.searchsorted(windows.start), 0)
+        counts: Ints = starts.searchsorted(windows.end) - starts.searchsorted(windows.start)
+        return counts.clip(0)
 
     def holding(self, times: Ints) -> Ints:
         """For each time, the outermost span that holds it, or NOWHERE. Of two, the later."""
@@ -107,7 +109,8 @@ class Spans:
     def encloses(self, others: "Spans") -> Flags:
         """Tells for each of the others whether one of these encloses it."""
         holder = self.holding(others.start)
-        return (holder != NOWHERE) & (others.end <= np.append(self.end, 0)[holder])
+        ends_inside: Flags = others.end <= np.append(self.end, 0)[holder]
+        return ends_inside & np.not_equal(holder, NOWHERE)
 
     def outermost(self) -> Ints:
         """The rows that no other encloses, in order of time."""
@@ -137,8 +140,9 @@ class Spans:
     def offsets_apart(self, threads: Ints, count: int) -> Ints:
         """What to add to each thread's times, so that the threads lie one after another."""
         extents = self.extents(threads, count)
-        room = np.maximum(extents.length, 0) + 1
-        return room.cumsum() - room - extents.start
+        room = extents.length.clip(0) + 1
+        offsets: Ints = room.cumsum() - room - extents.start
+        return offsets
 
     def _outer_first(self) -> Ints:
         return np.lexsort((-self.end, self.start))

@@ -63,9 +63,8 @@ def split_windows(capture: Capture, windows: Spans, in_steps: Spans) -> list[Spl
         np.where(is_eager, uncalled.time_in(windows), in_eager_ops),
         eager_ops.starts_in(windows),
     ]
-    stages = stages_waited_for(host, waiting, windows)
-    rows = np.column_stack(columns).tolist()
-    return [Split(*row, *stage) for row, stage in zip(rows, stages, strict=True)]
+    stages, stage_times = stages_waited_for(host, waiting, windows)
+    return list(map(Split, *(column.tolist() for column in columns), stages, stage_times))
 
 
 def _does_work(node: Node) -> bool:
