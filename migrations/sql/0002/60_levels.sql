@@ -3,6 +3,7 @@
 DO $$
 DECLARE
     change text;
+    refusal text;
 BEGIN
     FOREACH change IN ARRAY ARRAY[
         'ALTER TYPE tfarchive.level_change ADD ATTRIBUTE kind text, ADD ATTRIBUTE previous_run_id integer',
@@ -15,9 +16,14 @@ BEGIN
             -- node makes the change by itself.
             SET LOCAL citus.enable_ddl_propagation = off;
             EXECUTE change;
-            PERFORM run_command_on_workers(format(
+            SELECT min(result) INTO refusal FROM run_command_on_workers(format(
                 'DO %L', 'BEGIN SET LOCAL citus.enable_ddl_propagation = off; ' || change || '; END'
-            ));
+            ))
+            -- A worker commits at once, so it may have the change from an upgrade that failed later.
+            WHERE NOT success AND result NOT LIKE '%already exists%';
+            IF refusal IS NOT NULL THEN
+                RAISE 'A Citus worker could not be upgraded: %', refusal USING ERRCODE = 'connection_failure';
+            END IF;
             SET LOCAL citus.enable_ddl_propagation = on;
         END;
     END LOOP;
