@@ -9,6 +9,7 @@ from google.protobuf import json_format, text_format
 from archive.formats.protobuf.messages import (
     AttrValue,
     Event,
+    HloProto,
     HParamsPluginData,
     RunMetadata,
     TensorProto,
@@ -86,10 +87,30 @@ def params_seeds() -> Iterator[bytes]:
     yield HParamsPluginData(session_start_info=started).SerializeToString()
 
 
+def hlo_seeds() -> Iterator[bytes]:
+    origins = [
+        {"op_name": b"jit(f)/jvp(a)/dot_general[n=(1, 2)]", "stack_frame_id": 2},
+        {"op_name": b"a/MatMul;b", "op_type": b"MatMul", "source_file": b"t.py", "source_line": 3},
+        {},
+    ]
+    instructions = [
+        {"name": b"fusion.%d" % number, "opcode": b"fusion", "metadata": origin}
+        for number, origin in enumerate(origins)
+    ]
+    stacks = {
+        "file_names": [b"train.py", b"/lib/python3.12/functools.py"],
+        "file_locations": [{"file_name_id": 1, "line": 7}, {"file_name_id": 2, "line": 9}],
+        "stack_frames": [{"file_location_id": 1}, {"file_location_id": 2, "parent_frame_id": 1}],
+    }
+    module = {"computations": [{"instructions": instructions}], "stack_frame_index": stacks}
+    yield HloProto(hlo_module=module).SerializeToString()
+
+
 SEEDS = {
     "framing": framing_seeds,
     "readers": readers_seeds,
     "tensors": tensors_seeds,
     "summaries": summaries_seeds,
     "params": params_seeds,
+    "hlo": hlo_seeds,
 }

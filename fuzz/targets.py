@@ -7,6 +7,8 @@ from contextlib import suppress
 
 from google.protobuf.message import DecodeError
 
+from archive.formats.captures.hlo import Program, Programs
+from archive.formats.captures.op_names import compiled_op
 from archive.formats.captures.planes import read_xspace
 from archive.formats.detection import FileFormat, detect
 from archive.formats.errors import FormatError
@@ -138,10 +140,27 @@ def params_target(data: bytes) -> None:
                 assert b"\0" not in (param.name + param.value).encode()
 
 
+def hlo_target(data: bytes) -> None:
+    """Only FormatError escapes, and every instruction comes to an op that can be stored."""
+    programs = Programs({"step(1)": data})
+    try:
+        program = Program(data)
+    except FormatError:
+        assert programs.find("step", 1) is None
+        return
+    for instruction in program:
+        stats = {"hlo_op": instruction.name, "hlo_module": "step", "program_id": 1}
+        op = compiled_op("kernel", stats, programs)
+        assert op.name
+        assert b"\0" not in f"{op.name} {op.type} {op.source and op.source.file}".encode()
+        assert op.source is None or op.source.line > 0
+
+
 TARGETS = {
     "framing": framing_target,
     "readers": readers_target,
     "tensors": tensors_target,
     "summaries": summaries_target,
     "params": params_target,
+    "hlo": hlo_target,
 }

@@ -9,7 +9,7 @@ from decimal import Decimal
 from archive.text.values import to_text
 
 UNKNOWN = "-"
-_LONGEST_NAME, _LONGEST_KERNEL = 100, 60
+_LONGEST_NAME, _LONGEST_KERNEL = 120, 60
 
 Number = float | Decimal
 
@@ -117,7 +117,7 @@ def shortened(name: str | None) -> str:
     """Leaves out the middle of a name that would make a table very wide."""
     if name is None or len(name) <= _LONGEST_NAME:
         return cell(name)
-    return f"{name[: _LONGEST_NAME // 2 - 3]}...{name[-_LONGEST_NAME // 2 :]}"
+    return f"{name[:17]}...{name[20 - _LONGEST_NAME :]}"  # Ops differ towards the end.
 
 
 def short_kernel(name: str) -> str:

@@ -112,29 +112,32 @@ DECLARE
         SELECT coalesce(sum(greatest(run_bytes - coalesce(baseline_bytes, 0), 0)), 0)
         FROM unnest(compared) WHERE op_name LIKE ANY (accepted)
     );
-    whole check_finding[];
 BEGIN
     IF (_pooled(ARRAY[id], 'allocated_memory')).runs + (_pooled(ARRAY[id], 'peak_memory')).runs = 0 THEN
         RETURN QUERY SELECT * FROM _finding('memory', 'not_judged', 'The run''s memory was not traced.');
         RETURN;
     END IF;
-    whole := ARRAY(
-        SELECT f
-        FROM unnest('{peak_memory, allocated_memory}'::text[]) AS figure,
-            _check_figure('memory', _baseline_for(ids, id, figure), id, figure, thresholds, accepted_bytes, NULL) AS f
-        ORDER BY figure DESC
-    );
-    RETURN QUERY SELECT * FROM unnest(whole);
+    RETURN QUERY SELECT f.*
+    FROM unnest('{peak_memory, allocated_memory}'::text[]) AS figure,
+        _check_figure('memory', _baseline_for(ids, id, figure), id, figure, thresholds, accepted_bytes, NULL) AS f
+    ORDER BY figure DESC;
+    -- A capture is too short for a leak to show in the peak, so it is judged by where 100 steps would lead.
+    RETURN QUERY SELECT f.*
+    FROM memory_peaks AS m, _finding('memory', 'fail', format(
+        '%s holds %s more bytes after each step, as it did not in the baseline.',
+        m.allocator, to_char(m.growth_bytes, 'FM9,999,999,999,999,999')
+    )) AS f
+    WHERE m.run_id = id AND m.growth_bytes * 100.0 > m.peak_bytes * thresholds.min_memory_change AND (
+        SELECT avg((b.growth_bytes > 0)::integer) < 0.5 FROM memory_peaks AS b
+        WHERE b.run_id = ANY (ids) AND b.allocator = m.allocator
+    )
+    ORDER BY m.growth_bytes DESC, m.allocator;
     RETURN QUERY SELECT f.*
     FROM unnest(compared) AS c, _finding(
         'memory', CASE WHEN c.op_name LIKE ANY (accepted) THEN 'accepted' ELSE 'fail' END, 'Grown.',
         'allocated_memory', c.op_name, c.graph, c.device, c.baseline_bytes, c.run_bytes, 'bytes'
     ) AS f
-    WHERE c.memory_verdict = 'grown' AND (
-        -- An op reuses its input's buffer if that is free in time, so which op allocates is partly chance.
-        c.baseline_bytes > 0 OR EXISTS (SELECT FROM unnest(whole) WHERE outcome IN ('fail', 'accepted'))
-        OR NOT EXISTS (SELECT FROM profiles WHERE run_id = id AND is_capture)
-    )
+    WHERE c.memory_verdict = 'grown'
     ORDER BY c.run_bytes - c.baseline_bytes DESC, c.rank;
 END
 $$;

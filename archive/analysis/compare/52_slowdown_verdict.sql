@@ -24,6 +24,25 @@ RETURN CASE
     ELSE 'unchanged'
 END;
 
+-- In a capture, the order in which threads happen to run decides which buffers are reused and which are
+-- held together. So a change counts only beyond the range that the steps of one run cover.
+CREATE OR REPLACE FUNCTION _captured_memory_verdict(
+    baseline_ids integer[], id integer, figure text, baseline double precision, run double precision, min_change double precision
+) RETURNS text LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    scatter double precision := (
+        SELECT greatest(
+            max(deciles[11] - deciles[1]) FILTER (WHERE run_id = id),
+            percentile_cont(0.5) WITHIN GROUP (ORDER BY deciles[11] - deciles[1]) FILTER (WHERE run_id <> id)
+        )
+        FROM run_figures WHERE run_id = ANY (baseline_ids || id) AND metric = figure
+    );
+    beyond double precision := run - sign(run - baseline) * least(scatter, abs(run - baseline));
+BEGIN
+    RETURN _memory_verdict(baseline, baseline, baseline, beyond, beyond, beyond, min_change, 0);
+END
+$$;
+
 -- The verdict on an op's time, beyond the shift. `samples` are those of the side with fewer, and
 -- `error` is the relative error of the difference.
 CREATE OR REPLACE FUNCTION _op_verdict(
@@ -79,6 +98,11 @@ BEGIN
             (SELECT min(basis) FROM run_figures WHERE run_id = ANY (baseline_ids) AND metric = figure),
             (SELECT basis FROM run_figures WHERE run_id = id AND metric = figure)
         );
+    ELSIF _metric_unit(figure) = 'bytes' AND EXISTS (SELECT FROM allocator_steps WHERE run_id = id) THEN
+        verdict := _captured_memory_verdict(comparable, id, figure, b.median, r.median - accepted_gain, thresholds.min_memory_change);
+        IF verdict = 'unchanged' AND abs(log_ratio) > ln(1 + thresholds.min_memory_change) THEN
+            note := 'The steps of one run differ by about as much.';
+        END IF;
     ELSIF _metric_unit(figure) = 'bytes' THEN
         verdict := _memory_verdict(
             b.median, least(b.p25, between_runs[1]), greatest(b.p75, between_runs[3]),

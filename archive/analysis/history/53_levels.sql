@@ -36,7 +36,7 @@ CREATE OR REPLACE FUNCTION _series_of(
 -- It is called for each op: change_points takes 6 ms against 8 for 50 runs.
 SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    SELECT array_agg(id), array_agg(value), array_agg(_scaled(figure, value)),
+    SELECT array_agg(id), array_agg(value), array_agg(_scaled(figure, value - leeway)),
         array_agg(CASE WHEN figure NOT LIKE '%time' THEN 0.01 ELSE greatest(
             sqrt(_median_error(value, p25, p75, samples) ^ 2 + (_run_noise(figure, run_noise) / 3) ^ 2), 0.001
         ) END),
@@ -46,9 +46,12 @@ BEGIN
         SELECT id, f.*
         FROM unnest(ids) WITH ORDINALITY AS i (id, place),
         LATERAL (
-            SELECT value, p25, p75, samples FROM run_figures WHERE key IS NULL AND run_id = id AND metric = figure
+            -- A capture's peak is placed by its floor, as chance only adds to it: see _captured_memory_verdict.
+            SELECT value, p25, p75, samples,
+                CASE WHEN figure = 'peak_memory' AND basis LIKE 'the profiler%' THEN deciles[11] - deciles[1] ELSE 0 END AS leeway
+            FROM run_figures WHERE key IS NULL AND run_id = id AND metric = figure
             UNION ALL
-            SELECT _op_figure(figure, time_us, allocated_bytes, nonfinite_share, zero_share), p25, p75, samples
+            SELECT _op_figure(figure, time_us, allocated_bytes, nonfinite_share, zero_share), p25, p75, samples, 0
             FROM op_figures WHERE run_id = id AND op_key = key
             LIMIT 1
         ) AS f

@@ -27,13 +27,16 @@ LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN strpos(op_name, 'replica_') = 0 THEN op_name ELSE regexp_replace(op_name, '(^|/)replica_\d+/', '\1') END;
 
 -- An op's name without its last part. JAX wraps the user's scopes in its transformations, and adds
--- the functions that it compiled: jit(step)/transpose(jvp(wide))/jit(relu)/max is in the scope wide.
+-- its own loops and calls: jit(step)/transpose(jvp(wide))/jit(relu)/max is in the scope wide.
 CREATE OR REPLACE FUNCTION _op_scope(op_name text) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN nullif(array_to_string(array_remove(trim_array(string_to_array(
     CASE
         WHEN strpos(op_name, '(') = 0 THEN _without_replica(op_name)
-        ELSE regexp_replace(op_name, '\m(p?jit|pmap|xla_computation)\([^()]*\)|\w*\(|\)', '', 'g')
+        ELSE regexp_replace(
+            regexp_replace(op_name, '\m(p?jit|pmap|xla_computation)\([^()]*\)|\w*\(|\)', '', 'g'),
+            '/(while/(body|cond)|cond/branch_\d+_fun|shard_map|closed_call|checkpoint|rematted_computation)(?=/)', '', 'g'
+        )
     END || ' ', '/'
 ), 1), ''), '/'), '');
 

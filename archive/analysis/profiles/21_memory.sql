@@ -126,7 +126,7 @@ SELECT DISTINCT ON (run_id, run, host, allocator)
     -- Levels wander as buffers are freed early or late, so growth must be the rule and not one jump.
     CASE
         WHEN count(growth_bytes) OVER own < 3 THEN NULL
-        WHEN count(*) FILTER (WHERE growth_bytes > 0) OVER own < 3 * greatest(count(*) FILTER (WHERE growth_bytes < 0) OVER own, 1) THEN 0
+        WHEN count(*) FILTER (WHERE growth_bytes > 0) OVER own < 3 + 3 * count(*) FILTER (WHERE growth_bytes < 0) OVER own THEN 0
         ELSE greatest(avg(growth_bytes) OVER own, 0)::bigint
     END AS growth_bytes,
     run_id,
@@ -139,7 +139,7 @@ COMMENT ON VIEW memory_peaks IS 'One row for each host and allocator of a run wi
 CALL _inherit_comments('memory_peaks', 'memory_by_step');
 COMMENT ON COLUMN memory_peaks.peak_bytes IS 'The most that it held at once while it was captured.';
 COMMENT ON COLUMN memory_peaks.step IS 'The step in which it first reached that; NULL if outside the steps.';
-COMMENT ON COLUMN memory_peaks.growth_bytes IS 'What it gained in a step on average, if it rose at least three times, and three times as often as it fell; else 0. NULL with under four steps.';
+COMMENT ON COLUMN memory_peaks.growth_bytes IS 'What it gained in a step on average, if it rose at least three times, and three more for each time that it fell; else 0. NULL with under four steps.';
 
 
 CREATE OR REPLACE VIEW memory_at_peak AS

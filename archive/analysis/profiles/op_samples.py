@@ -205,7 +205,9 @@ def _statistics(nodes: _Nodes, steps: Sequence[Profile]) -> dict[tuple[int, int]
     ):
         if time.samples:
             medians = [part.median if part.samples else None for part in parts]
-            allocated = (memory.median, memory.p25, memory.p75) if memory.samples else (None,) * 3
+            # Whether an op can reuse its input's buffer is partly chance, so 0 is no figure.
+            is_known = memory.samples and (memory.median or not steps[0].is_capture)
+            allocated = (memory.median, memory.p25, memory.p75) if is_known else (None,) * 3
             spread = (time.p25, time.p75, time.deciles)
             rows[placement] = (time.samples, time.median, *spread, *medians, *allocated)
     return rows

@@ -20,6 +20,12 @@ _STEP_METRICS = {
     "allocated_memory": "allocated_bytes",
 }
 
+# What must fit in memory is a capture's highest level, in whichever step or between steps.
+_PEAK_OF_CAPTURES = """
+    UPDATE run_figures
+    SET value = (SELECT max(peak_bytes) FROM profiles WHERE run_id = %(run)s AND is_capture)
+    WHERE run_id = %(run)s AND metric = 'peak_memory'
+"""
 # The sums come back as numeric, which cannot overflow.
 _HEALTH = """
     SELECT op_id, sum(checked_count), sum(nonfinite_count), sum(zero_total),
@@ -69,6 +75,8 @@ def _roll_up_profiles(connection: Connection, run_id: int) -> None:
         (run_id, *_figure(name, basis, values)) for name, values in samples.items() if values
     ]
     copy_rows(connection, run_figures, figures)
+    if main[0].is_capture:
+        connection.execute(_PEAK_OF_CAPTURES, {"run": run_id})
     copy_rows(connection, op_rollups, op_rollup_rows(connection, run_id, main, others))
 
 

@@ -57,6 +57,14 @@ class Program:
         found = self._instructions.get(_as_kernel(name.encode()))
         return None if found is None else self._describe(found)
 
+    @cached_property
+    def ops_with_kernels(self) -> set[str]:
+        return {
+            storable(instruction.metadata.op_name)
+            for instruction in self._instructions.values()
+            if instruction.opcode in (b"fusion", b"custom-call")
+        }
+
     def _describe(self, instruction: Any) -> Instruction:
         metadata = instruction.metadata
         texts = (instruction.name, instruction.opcode, metadata.op_name, metadata.op_type)

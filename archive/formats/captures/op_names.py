@@ -5,19 +5,18 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from archive.formats.captures.hlo import Instruction, Programs, SourceLine
+from archive.formats.captures.ops import function_name, op_of
 from archive.formats.source_paths import user_paths
 
 # What an event may say of its op. The levels are the parts of `annotation`, outermost first.
 _LEVELS = tuple(f"level {depth}" for depth in range(4))
 OP_STATS = ("hlo_op", "hlo_module", "program_id", "name", "tf_op", "annotation", *_LEVELS)
 
-XLA_LAUNCH = "XlaLaunch"
 # The ops that start a compiled program, and wait for it.
 LAUNCHING_TYPES = frozenset(
-    {XLA_LAUNCH, "XlaLaunchV2", "_XlaRun", "PartitionedCall", "StatefulPartitionedCall"}
+    {"XlaLaunch", "XlaLaunchV2", "_XlaRun", "PartitionedCall", "StatefulPartitionedCall"}
 )
 
-_FUNCTION = re.compile(r"__(?:inference|forward|backward)_(.*)_\d+")
 _ARGUMENTS = re.compile(r"#[^#]*#")
 _NAME_AND_TYPE = re.compile(r"([^\s:]+):([A-Z_][\w>]*)")
 _UNNAMED = frozenset({"", "XlaModule", "Thunk", "(null)", "dummy", "unknown"})
@@ -36,27 +35,14 @@ class UserOp(NamedTuple):
     source: SourceLine | None = None
 
 
-def function_name(recorded: str) -> str | None:
-    """Takes `train` from `__inference_train_812`, whose counter differs from run to run."""
-    match = _FUNCTION.fullmatch(recorded)
-    return match[1] if match else None
-
-
-def framework_op(name: str, op_type: str | None) -> UserOp:
-    """A function that XLA has compiled runs as one op, whose type is the function's name."""
-    if op_type in (name, None) and (function := function_name(name)):
-        return UserOp(function, XLA_LAUNCH)
-    return UserOp(name, op_type)
-
-
 def annotated_op(stats: Stats) -> UserOp | None:
     """Finds the innermost `name:Type` that TensorFlow noted, or else a name alone."""
     noted = "::".join(_text(stats, stat) for stat in (*_LEVELS, "annotation", "tf_op"))
     parts = [part.strip(":") for part in reversed(_ARGUMENTS.sub("", noted).split("::"))]
     if match := next(filter(None, map(_NAME_AND_TYPE.fullmatch, parts)), None):
-        return framework_op(match[1], match[2])
+        return UserOp(*op_of(match[1], match[2]))
     name = next((part for part in parts if part not in _UNNAMED), None)
-    return framework_op(name, None) if name else None
+    return UserOp(function_name(name) or name, None) if name else None
 
 
 def compiled_op(kernel: str, stats: Stats, programs: Programs) -> UserOp:
@@ -70,10 +56,13 @@ def compiled_op(kernel: str, stats: Stats, programs: Programs) -> UserOp:
     if found is None and is_buffered:
         return unattributed(kernel)
     found = found or Instruction(name, _COUNTER.sub("", name), "", "", _noted_source(stats))
-    op_name, op_type = found.op_name or _text(stats, "name"), found.op_type
+    op_name, op_type = found.op_name, found.op_type
+    # What XLA adds beside an op's own kernel counts apart from it, as it does in XProf.
+    if not op_name and not (program and _text(stats, "name") in program.ops_with_kernels):
+        op_name = _text(stats, "name")
     if not op_name:
         op_name, _, op_type = _text(stats, "tf_op").rpartition(":")
-        if op_name in _UNNAMED or framework_op(op_name, op_type).type in LAUNCHING_TYPES:
+        if op_name in _UNNAMED or op_of(op_name, op_type)[1] in LAUNCHING_TYPES:
             return UserOp(found.name, found.opcode or None, found.source)
     op_name = _lasting_name(op_name)
     return UserOp(op_name, op_type or _COUNTER.sub("", op_name.rpartition("/")[2]), found.source)
@@ -88,7 +77,7 @@ def unattributed(kernel: str) -> UserOp:
 def allocating_op(tf_op: object) -> str | None:
     """Names the op of an allocation, whose stat has no type."""
     name = tf_op if isinstance(tf_op, str) else ""
-    return None if name in _UNNAMED else framework_op(name, None).name
+    return None if name in _UNNAMED else function_name(name) or name
 
 
 def _lasting_name(op_name: str) -> str:

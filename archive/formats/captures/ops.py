@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from archive.formats.captures.hlo import SourceLine
 from archive.formats.captures.planes import Events
 from archive.formats.captures.spans import Flags, Spans
 from archive.formats.run_metadata.lanes import Lane, RowKind
@@ -35,6 +36,9 @@ class Node:
     op_name: str
     op_type: str | None
     label: str | None = None
+    # The XLA instruction that it ran, and the user's line that made that.
+    hlo_op: str | None = None
+    source: SourceLine | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,8 @@ class Ops:
     group_id: Ints
     # The time that it spent in the ops that it encloses.
     nested: Ints
+    # The bytes that it asked for, or UNKNOWN.
+    allocated: Ints
 
     @staticmethod
     def of(
@@ -68,7 +74,7 @@ class Ops:
             np.array([line.id for line in events.plane.lines], np.int64)[events.line],
             np.full(len(events), UNKNOWN) if launched is None else launched,
             events.numbers("group_id"),
-            np.zeros(len(events), np.int64),
+            *np.zeros((2, len(events)), np.int64),
         )
         return ops[ops.node >= 0] if -1 in indices else ops
 
@@ -98,6 +104,17 @@ class Ops:
 
     def where(self, is_wanted: Callable[[Node], object]) -> Flags:
         return np.array([bool(is_wanted(node)) for node in self.nodes], bool)[self.node]
+
+    def running_at(self, events: Events) -> Ints:
+        """For each event, the innermost of these host ops that its thread was in, or NOWHERE."""
+        line_ids = np.array([line.id for line in events.plane.lines], np.int64)[events.line]
+        ids, threads = np.unique(np.append(self.thread_id, line_ids), return_inverse=True)
+        spans = Spans.joined(self.spans, Spans(events.start, events.start))
+        parents = spans.shifted(spans.offsets_apart(threads, len(ids))[threads]).parents()
+        found = parents[len(self) :]
+        while (is_event := found >= len(self)).any():  # Another event at the same instant.
+            found[is_event] = found[found[is_event] - len(self)]
+        return found
 
     def moved(self, rows: Flags, context: Context) -> "Ops":
         """Gives these rows another context."""

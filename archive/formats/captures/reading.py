@@ -8,6 +8,7 @@ from archive.formats.captures.calls import Call, find_calls
 from archive.formats.captures.devices import with_device_ops
 from archive.formats.captures.host import Host, eager_op_type
 from archive.formats.captures.input_pipeline import NEXT_ELEMENT
+from archive.formats.captures.memory import allocated_by
 from archive.formats.captures.ops import Context, Ops
 from archive.formats.captures.planes import Plane, read_planes
 from archive.formats.captures.spans import NOWHERE, Flags, rows_by_group
@@ -37,6 +38,7 @@ def read_capture(space: XSpaceOutline) -> Capture:
     ops = _with_eager_ops_once(with_device_ops(host.ops(), planes))
     is_wait = ops.where(lambda node: NEXT_ELEMENT.fullmatch(node.op_type or ""))
     ops = ops.moved(is_wait, Context.INPUT)[np.lexsort((ops.end, ops.start))]
+    ops = replace(ops, allocated=allocated_by(ops, host.events.plane))
     return Capture(planes, host, _with_nesting(ops), find_calls(host))
 
 
@@ -63,6 +65,7 @@ def _with_nesting(ops: Ops) -> Ops:
     ids, threads = np.unique(ops.thread_id[rows], return_inverse=True)
     spans = ops.spans[rows]
     parents = spans.shifted(spans.offsets_apart(threads, len(ids))[threads]).parents()
-    nested = ops.nested.copy()
+    nested = np.zeros(len(ops), np.int64)
     np.add.at(nested, rows[parents[parents != NOWHERE]], spans.length[parents != NOWHERE])
+    nested = np.maximum(nested, ops.nested)  # What waits for XLA has its instructions' time.
     return replace(ops, nested=np.minimum(nested, np.maximum(ops.spans.length, 0)))

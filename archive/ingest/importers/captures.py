@@ -7,6 +7,7 @@ import numpy as np
 
 from archive.db.ids import content_id
 from archive.formats.captures.gaps import find_gaps
+from archive.formats.captures.memory import memory_by_step
 from archive.formats.captures.ops import Context, Node, Ops
 from archive.formats.captures.planes import EARLIEST_UNIX_NS, capture_start, read_xspace
 from archive.formats.captures.reading import read_capture
@@ -20,6 +21,7 @@ from archive.ingest.importers.message_files import MessageImporter
 from archive.ingest.importers.profiles.catalog import NodeCatalog
 from archive.ingest.importers.profiles.nodes import PROFILE_GRAPH, Op, TimedNode
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource, Thread, Timings
+from archive.ingest.importers.profiles.sizes import ProfileSizes
 
 _GRAPHS = {
     Context.GRAPH: PROFILE_GRAPH,
@@ -47,13 +49,16 @@ class CaptureImporter(MessageImporter):
         timed = [_timed_node(node) for node in capture.ops.nodes]
         thread_names = capture.thread_names()
         profiles = []
-        for index, step in enumerate(divide_into_steps(capture)):
+        steps = divide_into_steps(capture)
+        memory = memory_by_step(capture.host.events.plane, steps)
+        has_sizes = bool((capture.ops.allocated > 0).any())
+        for index, step in enumerate(steps):
             own = replace(source, seq=index, tag=step.name, event_step=step.number)
             places = _threads(step.ops)
             threads = sorted({(lane.name, thread_id) for lane, thread_id in places})
             profile = Profile(
                 replace(own, profile_id=content_id("captured step", source.profile_id, index)),
-                _timings(step.ops, timed),
+                _timings(step.ops, timed, has_sizes=has_sizes),
                 threads=[Thread(*thread, thread_names[thread]) for thread in threads],
                 devices=frozenset(lane.device for lane, _ in places),
                 start_ns=step.start_ns if (step.start_ns or 0) >= EARLIEST_UNIX_NS else None,
@@ -64,6 +69,9 @@ class CaptureImporter(MessageImporter):
                 period_ns=step.period_ns,
                 split=step.split,
                 gaps=gaps,
+                peak_bytes=memory[index].peak_bytes,
+                allocated_bytes=memory[index].allocated_bytes,
+                memory=memory[index],
             )
             profiles.append(profile)
         return profiles
@@ -71,7 +79,9 @@ class CaptureImporter(MessageImporter):
 
 def _timed_node(node: Node) -> TimedNode:
     op = Op(_GRAPHS[node.context], node.op_name, node.op_type)
-    return TimedNode(node.lane, node.kind, op, node.event_name, node.label)
+    return TimedNode(
+        node.lane, node.kind, op, node.event_name, node.label, node.hlo_op, node.source
+    )
 
 
 def _threads(ops: Ops) -> set[tuple[Lane, int]]:
@@ -79,7 +89,7 @@ def _threads(ops: Ops) -> set[tuple[Lane, int]]:
     return {(ops.nodes[node].lane, thread_id) for node, thread_id in ran}
 
 
-def _timings(ops: Ops, timed: list[TimedNode]) -> Timings:
+def _timings(ops: Ops, timed: list[TimedNode], *, has_sizes: bool) -> Timings:
     unknown = np.broadcast_to(UNKNOWN, len(ops))
     return Timings(
         list(map(timed.__getitem__, ops.node.tolist())),
@@ -94,4 +104,5 @@ def _timings(ops: Ops, timed: list[TimedNode]) -> Timings:
         thread_ids=ops.thread_id,
         readings=np.zeros(0, np.int64),
         reading_counts=np.broadcast_to(0, len(ops)),
+        sizes=ProfileSizes.of_allocations(ops.allocated) if has_sizes else None,
     )

@@ -66,17 +66,18 @@ def read_profile(serialised: bytes, source: ProfileSource, catalog: NodeCatalog)
     start_ns, span_ns = _step_span(columns.times, rows_in(LaneRole.EXECUTOR), on_gpu)
     columns.times.start[columns.times.start == 0] = UNKNOWN
     has_session = message.HasField("session_metadata")
+    timings = Timings(
+        nodes,
+        columns.times,
+        np.full(len(nodes), UNKNOWN),
+        columns.thread_ids,
+        columns.readings,
+        columns.reading_counts,
+        sizes,
+    )
     return Profile(
         source,
-        Timings(
-            nodes,
-            columns.times,
-            np.full(len(nodes), UNKNOWN),
-            columns.thread_ids,
-            columns.readings,
-            columns.reading_counts,
-            sizes,
-        ),
+        timings,
         threads=[
             Thread(lane.name, thread_id, storable(name))
             for device, lane in zip(devices, lanes, strict=True)
@@ -88,7 +89,7 @@ def read_profile(serialised: bytes, source: ProfileSource, catalog: NodeCatalog)
         has_gpu_trace=bool(on_gpu.any()),
         session_name=storable(message.session_metadata.name) if has_session else None,
         session_version=message.session_metadata.version if has_session else None,
-        has_memory_trace=len(columns.allocators.nodes) > 0,
+        allocated_bytes=timings.allocated_bytes() if len(columns.allocators.nodes) else None,
         peak_bytes=_peak_bytes(columns.allocators, sizes, lanes, row_lanes),
         message=message,
     )

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from archive.db.ids import content_id
 from archive.files.listing import InputFile
 from archive.formats.captures.gaps import Gaps
+from archive.formats.captures.memory import StepMemory
 from archive.formats.captures.phases import Phase
 from archive.formats.captures.split import Split
 from archive.formats.protobuf.messages import RunMetadata
@@ -66,7 +67,6 @@ class Timings:
     thread_ids: Ints
     readings: Ints
     reading_counts: Ints
-    # A capture has none.
     sizes: ProfileSizes | None = None
 
     @cached_property
@@ -112,7 +112,7 @@ class Profile:
     host: str | None = None
     session_name: str | None = None
     session_version: int | None = None
-    has_memory_trace: bool = False
+    allocated_bytes: int | None = None
     peak_bytes: int | None = None
     # Holds the graphs and the costs.
     message: RunMetadata | None = None
@@ -121,3 +121,4 @@ class Profile:
     split: Split | None = None
     # What the whole file lacks. Only a capture has it.
     gaps: Gaps | None = None
+    memory: StepMemory | None = None

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import mul
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,8 @@ from archive.formats.tfrecord.payloads import Ints
 from archive.ingest.importers.batch import RowBatch
 from archive.ingest.importers.profiles.nodes import fitting
 
+_NO_STATS = (None,) * 6
+
 
 @dataclass(slots=True, eq=False)
 class NodeSizes:
@@ -43,7 +46,9 @@ class NodeSizes:
     is_buffered: bool = field(init=False, default=False)
 
     def __post_init__(self) -> None:
-        facts = (self.label_prefix, self.stats, self.allocators, self.tensors)
+        # A capture's rows have nothing else to tell them apart.
+        total = (self.allocated_bytes,) if self.peak_bytes is None else ()
+        facts = (self.label_prefix, self.stats, self.allocators, self.tensors, *total)
         self.footprint_id = content_id(ascii(facts))
 
     def add_to(self, batch: RowBatch) -> None:
@@ -61,6 +66,13 @@ class ProfileSizes:
     distinct: Sequence[NodeSizes]
     # For each row, the index of its own.
     places: Ints
+
+    @classmethod
+    def of_allocations(cls, allocated: Ints) -> Self:
+        """For rows that have only the bytes that they allocated, or UNKNOWN."""
+        distinct, places = np.unique(allocated, return_inverse=True)
+        sizes = map(fitting, distinct.tolist())
+        return cls([NodeSizes(None, size, None, _NO_STATS, (), ()) for size in sizes], places)
 
     @cached_property
     def ids(self) -> Ints:
@@ -126,7 +138,7 @@ def describe_sizes(node: NodeExecStats) -> NodeSizes:
 
 def _memory_stats(node: NodeExecStats) -> Row:
     if not node.HasField("memory_stats"):
-        return (None,) * 6
+        return _NO_STATS
     stats = node.memory_stats
     return (
         stats.temp_memory_size,

@@ -12,6 +12,7 @@ from archive.db.copy import ColumnCopy, Row, copy_columns, like_rows
 from archive.db.database import Connection
 from archive.db.ids import device_id
 from archive.db.tables import profiles as tables
+from archive.db.tables.memory import allocator_steps, peak_holders
 from archive.db.tables.runs import devices
 from archive.formats.captures.split import Split
 from archive.formats.run_metadata.lanes import RowKind
@@ -102,6 +103,9 @@ class ProfileWriter:
         if profile.gaps is not None:
             self._capture_files.add(profile.source.file_id)
             self._batch.add(tables.captures, profile.source.file_id, [astuple(profile.gaps)])
+        if profile.memory is not None:
+            self._batch.add_numbered(allocator_steps, profile_id, profile.memory.usage)
+            self._batch.add_numbered(peak_holders, profile_id, profile.memory.held)
         if profile.message is not None:
             self._graphs.add(profile.message, profile_id, self._batch)
 
@@ -130,7 +134,7 @@ def _profile_row(profile: Profile) -> Row:
         _microseconds(profile.span_ns),
         timings.total_us(RowKind.HOST),
         *gpu_us,
-        timings.allocated_bytes() if profile.has_memory_trace else None,
+        profile.allocated_bytes,
         profile.peak_bytes,
         *(None, None, None),  # The analysis derives the step, the position and the role.
         profile.phase and profile.phase.value,
