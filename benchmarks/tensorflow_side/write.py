@@ -65,7 +65,7 @@ def capture_training(folder, *, steps, layers=24, width=16):
 
 
 WORKLOADS = {
-    "capture": lambda folder: capture_training(folder, steps=600),
+    "capture": lambda folder: capture_training(folder, steps=1030),
     "eager": lambda folder: dump_network(folder, steps=55, eager=True),
     "values": lambda folder: dump_network(folder, steps=90, width=128, mode="FULL_TENSOR"),
     "nightly": lambda folder: dump_network(folder, steps=63),
