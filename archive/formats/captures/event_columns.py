@@ -1,10 +1,10 @@
 """Decodes serialised XEvents into columns. A capture has millions, so none becomes an object."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import count, islice
+from itertools import chain, count, islice
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -45,8 +45,8 @@ class StatColumn:
 @dataclass(frozen=True, slots=True)
 class EventColumns:
     metadata_ids: Ints
-    offsets_ps: Ints
-    durations_ps: Ints
+    offsets_ns: Ints
+    durations_ns: Ints
     is_aggregate: Flags
     # By the id of the stat's metadata.
     stats: dict[int, StatColumn]
@@ -67,29 +67,29 @@ def normalise_events(line: XLineOutline) -> None:
             line.events[some] = XLineOutline.FromString(normal).events
 
 
-def decode_events(events: Iterable[bytes]) -> EventColumns:
-    """Takes events that are encoded as `normalise_events` leaves them."""
+def decode_events(lines: Sequence[XLineOutline]) -> EventColumns:
+    """Takes lines whose events are encoded as `normalise_events` leaves them."""
+    total = sum(len(line.events) for line in lines)
+    ids, offsets, durations = (np.empty(total, np.int64) for _ in range(3))
+    is_aggregate = np.zeros(total, bool)
     strings: defaultdict[bytes, int] = defaultdict(count().__next__)
-    batches = [np.zeros((4, 0), np.int64)]
     stats: defaultdict[int, list[StatColumn]] = defaultdict(list)
-    remaining = iter(events)
+    events = chain.from_iterable(line.events for line in lines)
     try:
-        for first in count(0, _EVENTS_AT_ONCE):
-            if not (batch := list(islice(remaining, _EVENTS_AT_ONCE))):
-                break
-            cursor = MessageColumns.of(batch)
-            numbers = [cursor.numbers(field) for field in (1, 2, 3)]
+        for first in range(0, total, _EVENTS_AT_ONCE):
+            rows = slice(first, first + _EVENTS_AT_ONCE)
+            cursor = MessageColumns.of(list(islice(events, _EVENTS_AT_ONCE)))
+            ids[rows], offsets[rows], durations[rows] = map(cursor.numbers, (1, 2, 3))
             for stat_id, column in _decode_stats(cursor.messages(4), first, strings):
                 stats[stat_id].append(column)
-            is_aggregate = np.zeros(len(batch), np.int64)
-            is_aggregate[cursor.present_numbers(5)[0]] = True
+            is_aggregate[rows][cursor.present_numbers(5)[0]] = True
             cursor.finish()
-            batches.append(np.array([*numbers, is_aggregate]))
     except UnusualEncodingError:
         raise FormatError(_DAMAGED) from None
-    ids, offsets, durations, aggregates = np.concatenate(batches, axis=1)
+    offsets //= 1000
+    durations //= 1000
     joined = {stat_id: _joined(stats.pop(stat_id)) for stat_id in list(stats)}
-    return EventColumns(ids, offsets, durations, aggregates.astype(bool), joined, list(strings))
+    return EventColumns(ids, offsets, durations, is_aggregate, joined, list(strings))
 
 
 def _decode_stats(

@@ -4,8 +4,6 @@ import re
 from dataclasses import dataclass
 
 from archive.formats.captures.reading import Capture
-from archive.formats.protobuf.messages import XSpaceOutline
-from archive.formats.text import storable
 
 _TRACER_FAILED = re.compile(r"cupti|roctracer|rocprof|privilege", re.IGNORECASE)
 _EVENTS_DROPPED = re.compile(r"drop|truncat|too many|overflow", re.IGNORECASE)
@@ -20,15 +18,14 @@ class Gaps:
     has_dropped_events: bool
 
 
-def find_gaps(space: XSpaceOutline, capture: Capture) -> Gaps:
-    errors, warnings = list(map(storable, space.errors)), list(map(storable, space.warnings))
-    messages = [*errors, *warnings]
+def find_gaps(capture: Capture) -> Gaps:
+    messages = [*capture.errors, *capture.warnings]
     # The tracer also fails to load on a machine without a GPU, where nothing is lost.
     has_gpu = any(plane.name.startswith("/device:GPU:") for plane in capture.planes)
     has_failed = has_gpu and any(map(_TRACER_FAILED.search, messages))
     return Gaps(
-        errors,
-        warnings,
+        capture.errors,
+        capture.warnings,
         lacks_device_trace=not capture.has_device_trace and (has_failed or _uses_gpu(capture)),
         has_dropped_events=any(map(_EVENTS_DROPPED.search, messages)),
     )

@@ -36,17 +36,19 @@ def stages_waited_for(
     A stage that is busy while one of its sources is busy is only waiting for that source.
     """
     busy = _busy_times(host)
-    if not busy:
+    # Prefetch does no work. It only looks busy where its source's event is cut off.
+    stages = [path for path in busy if path[-1] != "Prefetch"]
+    if not stages:
         return [None] * len(windows), [0] * len(windows)
     blamed = np.array(
         [
             busy[path].within(waits).without(_sources_busy(path, busy)).time_in(windows)
-            for path in busy
+            for path in stages
         ]
     )
-    names = _stage_names(list(busy))
-    stages, times = blamed.argmax(axis=0).tolist(), blamed.max(axis=0).tolist()
-    return [names[s] if time else None for s, time in zip(stages, times, strict=True)], times
+    names = _stage_names(stages, list(busy))
+    longest, times = blamed.argmax(axis=0).tolist(), blamed.max(axis=0).tolist()
+    return [names[s] if time else None for s, time in zip(longest, times, strict=True)], times
 
 
 def _busy_times(host: Host) -> dict[_Path, Spans]:
@@ -68,10 +70,10 @@ def _feeds(source: _Path, path: _Path) -> bool:
     return len(source) > len(path) and source[: len(path)] == path
 
 
-def _stage_names(paths: list[_Path]) -> list[str]:
+def _stage_names(paths: list[_Path], known: list[_Path]) -> list[str]:
     """Names a stage by its type and, where two have the same, by what comes before it."""
     counts = Counter(path[-1] for path in paths)
-    sources = {path[:-1]: path[-1] for path in paths}
+    sources = {path[:-1]: path[-1] for path in known}
     return [
         f"{path[-1]} after {sources[path]}"
         if counts[path[-1]] > 1 and path in sources

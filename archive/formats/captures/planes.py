@@ -5,10 +5,10 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import chain
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from archive.formats.captures.event_columns import ValueField, decode_events, normalise_events
 from archive.formats.captures.spans import Flags, Spans
@@ -60,23 +60,26 @@ class Plane:
         self._stat_names = {key: storable(m.name) for key, m in plane.stat_metadata.items()}
         self.stats = self._by_name(plane.stats)
 
-        columns = decode_events(chain.from_iterable(line.events for line in plane.lines))
+        columns = decode_events(plane.lines)
         self._strings = columns.strings
         self._stat_columns = defaultdict(list)
         for key, column in columns.stats.items():
             self._stat_columns[self._stat_names.get(key)].append(column)
 
-        keys = np.union1d(np.array(list(plane.event_metadata), np.int64), columns.metadata_ids)
-        self.metadata = [plane.event_metadata.get(key, XEventMetadata()) for key in keys.tolist()]
+        # Any part of a message keeps all of it in memory, and a copy does not.
+        known = XPlaneOutline(event_metadata=plane.event_metadata).event_metadata
+        keys = np.union1d(np.array(list(known), np.int64), np.unique(columns.metadata_ids))
+        self.metadata = [known.get(key, XEventMetadata()) for key in keys.tolist()]
         self.names = [storable(metadata.name) for metadata in self.metadata]
 
         counts = np.array([len(line.events) for line in plane.lines], np.int64)
         bases = np.array([_on_clock(x.timestamp_ns, origin_ns) for x in plane.lines], np.int64)
-        lines = np.arange(len(counts)).repeat(counts)
-        start = bases[lines] + columns.offsets_ps // 1000
-        end = start + columns.durations_ps // 1000
-        name_ids = keys.searchsorted(columns.metadata_ids)
-        self._columns: tuple[Ints, ...] = (np.arange(len(lines)), start, end, name_ids, lines)
+        lines = np.arange(len(counts), dtype=np.int32).repeat(counts)
+        start = np.add(columns.offsets_ns, bases[lines], out=columns.offsets_ns)
+        end = np.add(columns.durations_ns, start, out=columns.durations_ns)
+        name_ids = keys.searchsorted(columns.metadata_ids).astype(np.int32)
+        positions = np.arange(len(lines), dtype=np.int32)
+        self._columns: tuple[NDArray[Any], ...] = (positions, start, end, name_ids, lines)
         if columns.is_aggregate.any():  # Those have no time of their own.
             self._columns = tuple(column[~columns.is_aggregate] for column in self._columns)
 
@@ -88,11 +91,11 @@ class Plane:
         """The stats that all events of one name have."""
         return self._by_name(self.metadata[name_id].stats)
 
-    def look_up(self, stat: str, positions: Ints) -> tuple[Ints, Ints]:
+    def look_up(self, stat: str, positions: Ints) -> tuple[NDArray[np.uint8], Ints]:
         """Gives the field and the undecoded value of a stat, for the events at these positions."""
-        fields, values = np.zeros((2, len(positions)), np.int64)
+        fields, values = np.zeros(len(positions), np.uint8), np.zeros(len(positions), np.int64)
         for column in self._stat_columns.get(stat, ()):
-            rows = column.events.searchsorted(positions.astype(np.int32), "right") - 1
+            rows = column.events.searchsorted(positions, "right") - 1
             found = column.events[rows] == positions
             fields[found], values[found] = column.fields[rows[found]], column.values[rows[found]]
         return fields, values
@@ -176,7 +179,7 @@ class Events:
     def distinct(self, *stats: str) -> tuple[Ints, list[Sort]]:
         """Groups the events by line, name and these stats. Gives each event's group, and those."""
         plane = self.plane
-        keys = self.line * len(plane.names) + self.name_id
+        keys = self.line.astype(np.int64) * len(plane.names) + self.name_id
         for stat in stats:
             fields, values = plane.look_up(stat, self.position)
             if fields.any():

@@ -14,6 +14,7 @@ from archive.formats.captures.planes import Plane, read_planes
 from archive.formats.captures.spans import NOWHERE, Flags, rows_by_group
 from archive.formats.protobuf.messages import XSpaceOutline
 from archive.formats.run_metadata.lanes import RowKind
+from archive.formats.text import storable
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class Capture:
     # In order of time.
     ops: Ops
     calls: list[Call]
+    hostnames: list[str]
+    errors: list[str]
+    warnings: list[str]
 
     @property
     def has_device_trace(self) -> bool:
@@ -34,12 +38,14 @@ class Capture:
 
 def read_capture(space: XSpaceOutline) -> Capture:
     planes = read_planes(space)
+    texts = [list(map(storable, each)) for each in (space.hostnames, space.errors, space.warnings)]
+    del space  # It is twice the size of the file.
     host = Host(planes)
     ops = _with_eager_ops_once(with_device_ops(host.ops(), planes))
     is_wait = ops.where(lambda node: NEXT_ELEMENT.fullmatch(node.op_type or ""))
     ops = ops.moved(is_wait, Context.INPUT)[np.lexsort((ops.end, ops.start))]
     ops = replace(ops, allocated=allocated_by(ops, host.events.plane))
-    return Capture(planes, host, _with_nesting(ops), find_calls(host))
+    return Capture(planes, host, _with_nesting(ops), find_calls(host), *texts)
 
 
 def _with_eager_ops_once(ops: Ops) -> Ops:

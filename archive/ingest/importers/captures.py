@@ -42,10 +42,10 @@ class CaptureImporter(MessageImporter):
 
     def profiles(self, message: bytes, source: ProfileSource, nodes: NodeCatalog) -> list[Profile]:
         """Makes a profile of each step of one host's capture."""
-        space = XSpaceOutline.FromString(message)
-        capture = read_capture(space)
-        host = next(iter(space.hostnames), source.file_name.partition(".xplane.pb")[0])
-        gaps, has_device_trace = find_gaps(space, capture), capture.has_device_trace
+        capture = read_capture(XSpaceOutline.FromString(message))
+        del message
+        host = next(iter(capture.hostnames), source.file_name.partition(".xplane.pb")[0])
+        gaps, has_device_trace = find_gaps(capture), capture.has_device_trace
         timed = [_timed_node(node) for node in capture.ops.nodes]
         thread_names = capture.thread_names()
         profiles = []
@@ -85,8 +85,10 @@ def _timed_node(node: Node) -> TimedNode:
 
 
 def _threads(ops: Ops) -> set[tuple[Lane, int]]:
+    """Finds the threads that the ops ran on. Those of different lanes can share an id."""
     ran = set(zip(ops.node.tolist(), ops.thread_id.tolist(), strict=True))
-    return {(ops.nodes[node].lane, thread_id) for node, thread_id in ran}
+    lanes = {(ops.nodes[node].lane.name, thread): ops.nodes[node].lane for node, thread in ran}
+    return {(lane, thread) for (_, thread), lane in lanes.items()}
 
 
 def _timings(ops: Ops, timed: list[TimedNode], *, has_sizes: bool) -> Timings:
