@@ -74,7 +74,8 @@ _BREAKDOWN = """
             sum(host_us) AS host_us, sum(kernel_us) AS kernel_us, sum(copy_us) AS copy_us,
             sum(coalesce(host_us, 0) + coalesce(kernel_us, 0) + coalesce(copy_us, 0))
                 FILTER (WHERE num_nonnulls(host_us, kernel_us, copy_us) > 0) AS time_us,
-            sum(allocated_bytes) AS allocated_bytes, max(peak_bytes) AS peak_bytes
+            sum(allocated_bytes) FILTER (WHERE %(has_sizes)s) AS allocated_bytes,
+            max(peak_bytes) AS peak_bytes
         FROM timings
         GROUP BY profile_id, role, {keys}
     ), medians AS (

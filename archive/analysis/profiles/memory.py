@@ -6,7 +6,7 @@ from archive.db.client import Client
 from archive.db.rows import Row, Rows
 from archive.text.lines import Line, labelled
 
-_MOST_NAMED = 3
+MOST_NAMED = 3
 _HOLDERS = {
     "earlier": "(allocated before the capture)",
     "unnamed": "(no op named)",
@@ -44,8 +44,8 @@ def describe_memory(peaks: Rows, held: Rows) -> list[Line]:
     if not peaks:
         return []
     fullest = [f"{peak['allocator']} {text.size(peak['peak_bytes'])}" for peak in peaks]
-    if len(fullest) > _MOST_NAMED:
-        fullest[_MOST_NAMED:] = [f"{len(fullest) - _MOST_NAMED} more"]
+    if len(fullest) > MOST_NAMED:
+        fullest[MOST_NAMED:] = [f"{len(fullest) - MOST_NAMED} more"]
     holders = [
         f"{text.size(row['bytes'])} {text.shortened(holder_name(row))}"
         for row in held
@@ -58,6 +58,6 @@ def describe_memory(peaks: Rows, held: Rows) -> list[Line]:
     ]
     return [
         *labelled("peaks", [", ".join(fullest) if len(peaks) > 1 else None]),
-        *labelled("at the peak", holders[:_MOST_NAMED]),
-        *labelled("growing", growing[:_MOST_NAMED]),
+        *labelled("at the peak", holders[:MOST_NAMED]),
+        *labelled("growing", growing[:MOST_NAMED]),
     ]

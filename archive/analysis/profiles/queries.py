@@ -120,6 +120,8 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
         sample = _sample(profiles, wanted.steps)
         devices = db.query(_DEVICES, [run.run_id])
         is_device = filters.device_matcher(wanted.device)
+        # There, an op's row for the CPU has what it took from any device's allocator.
+        is_offloaded = any(each.is_capture and each.kernel_us for each in sample)
         params = {
             "id": run.run_id,
             "name": run.name,
@@ -129,6 +131,7 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
             "is_whole_run": _are_typical(profiles, wanted.steps, wanted.phase),
             "is_by_op": wanted.by == Grouping.OP,
             "ops": _ops_named(db, run.run_id, wanted.op),
+            "has_sizes": not (is_offloaded and wanted.by == Grouping.DEVICE),
             "is_by_time": wanted.sort == Ranking.TIME,
         }
         rows = db.query(breakdown_query(Grouping(wanted.by)), params, limit, offset)
@@ -153,7 +156,12 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
     if is_debugged:
         notices.append("The debugger was on: its Debug ops and its delays are in these times.")
     if wanted.sort == Ranking.MEMORY and rows and not offset and rows[0]["allocated_bytes"] is None:
-        notices.append("Memory was not traced for these ops, so this order means nothing.")
+        notices.append(
+            "The capture gives no memory for these rows, so this order means nothing."
+            " `--peaks` shows each allocator's."
+            if any(each.is_capture and each.peak_bytes for each in timed)
+            else "Memory was not traced, so this order means nothing."
+        )
     return rows.with_notices(*notices)
 
 

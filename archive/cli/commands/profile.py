@@ -6,7 +6,7 @@ import typer
 
 from archive import parsing, text
 from archive.analysis.filters import Grouping, Ranking
-from archive.analysis.profiles.memory import describe_memory, holder_name
+from archive.analysis.profiles.memory import MOST_NAMED, describe_memory, holder_name
 from archive.analysis.profiles.report import TIME_PARTS, describe_typical_step
 from archive.cli import options, output
 from archive.cli.output import Column, Format
@@ -71,8 +71,9 @@ def profile(
             return
         typical = archive.typical_step(found, step=steps, phase=phase)
         memory = []
-        if step is None:
-            memory = describe_memory(archive.memory_peaks(found), archive.memory_at_peak(found))
+        if step is None and phase is None:
+            held = archive.memory_at_peak(found, limit=MOST_NAMED)
+            memory = describe_memory(archive.memory_peaks(found), held)
     output.print_lines([*describe_typical_step(typical, is_whole_run=step is None), *memory])
     output.say()
     output.print_rows(rows, format, _columns(rows, by, typical["sampled_profiles"]))

@@ -107,3 +107,13 @@ def test_the_command_and_the_page_show_the_peak_its_holders_and_growth(runs, ope
     web = open_web(runs.url)
     assert web.get(f"/api/profile?run={run}&peaks=true").json() == held
     assert "(allocated before the capture)" in web.get(f"/runs/{run}/profile").text
+
+
+def test_a_gpus_memory_is_not_put_down_to_the_cpu_that_asked_for_it(runs):
+    host = [marker(0, 0, 50), ("mm:MatMul", 10, 9), Allocator().allocate(12, 1, MB, "mm")]
+    kernels = {"Stream #1": [("gemm", 20, 5, {"tf_op": "mm:MatMul"})]}
+    run = add_capture(runs, capture({"/host:CPU": {"python": host}, "/device:GPU:0": kernels}))
+    assert runs.archive.profile(run, by="type").column("allocated_bytes") == [MB]
+    by_device = runs.archive.profile(run, by="device", sort="memory")
+    assert by_device.column("allocated_bytes") == [None, None]
+    assert "--peaks" in by_device.notices[-1]
