@@ -27,13 +27,13 @@ def stop_server(db: Client) -> bool:
 
 def upgrade_archive(db: Client) -> SchemaState:
     """Brings the schema and then the runs up to date, and returns the schema's earlier state."""
-    from archive.analysis.reanalysis import reanalyse_runs  # Imports SQLAlchemy.
+    from archive.ingest.upgrading import upgrade_runs  # Imports SQLAlchemy.
 
     if db.is_read_only:
         raise UsageError("An archive that was opened read-only cannot be upgraded.")
     state = db.database.upgrade()
     with translated_errors(), db.database.connect() as connection:
-        reanalyse_runs(connection, db.notify)
+        upgrade_runs(connection, db.notify)
         if names := list(outdated_runs(connection).values()):
             cause = "" if may_write(connection) else ", because this role may not write"
             raise OutdatedRunsError(

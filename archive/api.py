@@ -12,7 +12,6 @@ from archive.administration import (
     stop_server,
     upgrade_archive,
 )
-from archive.analysis.catching_up import catch_up
 from archive.analysis.check.delivery import Deliveries, send_news
 from archive.analysis.check.destinations import destinations
 from archive.analysis.check.new_runs import NewChecks, check_new_runs, list_check_results
@@ -55,6 +54,7 @@ from archive.db.schema import SchemaState
 from archive.db.status import DatabaseStatus, client_url, database_status
 from archive.db.user_queries import run_user_query
 from archive.export.queries import dot_graph, perfetto_trace
+from archive.ingest.catching_up import catch_up
 from archive.ingest.entry_points import (
     IngestChoices,
     Location,

@@ -24,7 +24,7 @@ LAYERS = {
     ],
     "archive.analysis": [
         *("filters", "runs", "tensors", "profiles", "metrics", "faults", "compare", "history"),
-        *("check", "stages", "reanalysis", "catching_up"),
+        *("check", "stages", "reanalysis"),
     ],
 }
 

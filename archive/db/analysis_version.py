@@ -8,6 +8,12 @@ ANALYSIS_VERSION = 1
 # A condition on the table runs. A pruned run lacks the rows to analyse, and keeps what it has.
 IS_OUTDATED = f"(analysis_version < {ANALYSIS_VERSION} AND pruned_at IS NULL)"
 
+# Runs of release 0.1 whose parts have no facts yet.
+UNDESCRIBED_RUNS = """
+    SELECT DISTINCT run_id FROM run_identities
+    WHERE is_legacy AND role IS NULL AND run_id IS NOT NULL
+"""
+
 # Applied before the topics' .sql files, which use it.
 VERSION_DEFINITION = (
     "the analysis version",
@@ -21,6 +27,12 @@ def outdated_runs(connection: Connection) -> dict[int, str]:
     query = f"SELECT run_id, name FROM runs WHERE {IS_OUTDATED} ORDER BY run_id DESC"
     with connection.transaction():
         return dict(connection.execute(query, prepare=False).fetchall())
+
+
+def has_runs_to_upgrade(connection: Connection) -> bool:
+    with connection.transaction():
+        is_undescribed = connection.execute(UNDESCRIBED_RUNS, prepare=False).rowcount
+    return bool(is_undescribed or outdated_runs(connection))
 
 
 def may_write(connection: Connection) -> bool:

@@ -1,5 +1,6 @@
 """Ingests one log folder: identifies its files, loads them run by run, and analyses each run."""
 
+from collections import defaultdict
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,17 +14,20 @@ from archive.db.database import Connection
 from archive.db.locks import run_lock
 from archive.db.partitions import ensure_partitions
 from archive.db.statistics import refresh_statistics
+from archive.formats.text import storable
 from archive.ingest.archived_files import archived_files
 from archive.ingest.importer import OvertakenError
 from archive.ingest.importers import IMPORTERS, importer_of
+from archive.ingest.merging import merge_runs
 from archive.ingest.naming import give_to_newest, release_name
 from archive.ingest.options import IngestOptions
+from archive.ingest.parts import DELETED, look_up
 from archive.ingest.plan import Input, LogFolder, Plan
 from archive.ingest.problems import Problem, clear_moved_problems, clear_path_problems
 from archive.ingest.progress import Progress
-from archive.ingest.registry import DELETED, Registry, StoredRun, stored_runs
+from archive.ingest.registry import Registry, StoredRun, distribute_inputs, regroup, stored_runs
 from archive.ingest.report import FolderReport, Outcome, RunReport
-from archive.ingest.restoring import absorb_run, reread_run
+from archive.ingest.restoring import empty_for_regrouping, reread_run
 from archive.ingest.seen_files import ScannedFile, remember
 from archive.ingest.writer import RunWriter
 
@@ -38,35 +42,43 @@ def ingest_folder(
     connection: Connection, folder: LogFolder, options: IngestOptions, progress: Progress
 ) -> FolderReport:
     """Archives the new records of one log folder. Safe to repeat, and to run twice at once."""
+    registry = Registry()
     while True:
-        registry = Registry(connection, folder.run_name, options)
         with suppress(OvertakenError), SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as spool:
-            plan = identify(Plan(connection, folder, options, registry, spool))
-            return _FolderIngest(plan, progress).run()
+            plan = identify(Plan(connection, folder, options, spool))
+            return _FolderIngest(plan, registry, progress).run()
 
 
 def identify(plan: Plan) -> Plan:
-    """Has each importer find the runs of its files. It writes only through the registry."""
+    """Has each importer identify its files. It writes nothing."""
     for importer in IMPORTERS:
         if files := [each for each in plan.folder.files if each.kind == importer.kind]:
             for item in importer.identify(files, plan):
-                plan.inputs[item.run_id].append(item)
+                plan.found.append(replace(item, part=plan.folder.place(item.part, item.scanned)))
     return plan
 
 
 class _FolderIngest:
-    def __init__(self, plan: Plan, progress: Progress) -> None:
+    def __init__(self, plan: Plan, registry: Registry, progress: Progress) -> None:
         self._plan = plan
+        self._registry = registry
         self._connection = plan.connection
         self._progress = progress
         self._report = plan.folder.unread_report()
+        # Those whose rows have changed for another reason than that their files have.
+        self._merged: set[int] = set()
 
     def run(self) -> FolderReport:
         mended = {}
-        if not self._plan.folder.is_whole_run:
+        if self._plan.folder.is_whole_run:
+            self._plan.inputs = {item.part.run_id or DELETED: [item] for item in self._plan.found}
+        else:
+            self._split_runs()
+            self._assign_runs()
             mended = {run: files for run in self._plan.inputs if (files := self._mended(run))}
             if mended:
                 self._plan = _with_all_files_of(mended, self._plan)
+                self._assign_runs()
             self._give_name()
         plan = self._plan
         for run_id, inputs in plan.inputs.items():
@@ -77,6 +89,32 @@ class _FolderIngest:
             self._mark_as_seen(plan.passed_over, None)
         return replace(self._report, awaited=plan.awaited, renamed=plan.renamed)
 
+    def _split_runs(self) -> None:
+        """Empties each run that has proved to hold several, so that its files are read again."""
+        # A file that was read as a log folder of its own has another split within this one.
+        home, stored_at = storable(self._plan.folder.path), self._plan.stored_at
+        parts = (part for each in self._plan.folder.files for part in stored_at(each))
+        enclosed = {part.run_id for part in parts if len(part.log_folder) > len(home)}
+        if not (run_ids := {*enclosed, *_strays(self._plan)}):
+            return
+        self._plan = plan = _with_all_files_of(run_ids, self._plan)
+        for run_id, leaving in _strays(plan).items():
+            writer = RunWriter(self._connection, run_id, plan.options, self._progress, plan.failed)
+            if empty_for_regrouping(writer, plan.found, leaving):
+                plan.options = writer.options
+                self._registry.origins |= dict.fromkeys(leaving, run_id)
+
+    def _assign_runs(self) -> None:
+        plan, registry = self._plan, self._registry
+        for run_ids in registry.assign(plan):
+            if kept := merge_runs(self._connection, run_ids):
+                self._merged = self._merged - {*run_ids} | {kept}
+                if registry.joined.intersection(run_ids):
+                    registry.joined.add(kept)
+        distribute_inputs(plan)
+        for run_id in self._merged:
+            plan.inputs.setdefault(run_id, [])
+
     def _give_name(self) -> None:
         """Gives the name that was asked for to the newest run, or to none if that is unfinished."""
         plan, name = self._plan, self._plan.folder.run_name
@@ -84,8 +122,8 @@ class _FolderIngest:
             return
         if plan.inputs:
             run_ids = {*plan.inputs, *plan.folder.archived_run_ids}
-            renamed = give_to_newest(self._connection, name, run_ids, plan.registry.joined)
-            plan.renamed += (each for each in renamed if each.run_id not in plan.registry.created)
+            renamed = give_to_newest(self._connection, name, run_ids, self._registry.joined)
+            plan.renamed += (each for each in renamed if each.run_id not in self._registry.created)
         if plan.unfinished_starts and not plan.options.is_watch:
             plan.renamed += release_name(self._connection, name, max(plan.unfinished_starts))
 
@@ -104,6 +142,11 @@ class _FolderIngest:
 
     def _ingest_run(self, run_id: int, inputs: Inputs, mended: list[ScannedFile]) -> None:
         plan = self._plan
+        # Another ingest may have merged or split the run while this one waited for its lock.
+        identities = {item.identity for item in inputs if not plan.folder.is_whole_run}
+        now = look_up(self._connection, identities)
+        if any(now.get(each) not in (run_id, DELETED) for each in identities):
+            raise OvertakenError
         writer = RunWriter(self._connection, run_id, plan.options, self._progress, plan.failed)
         before = stored_runs(self._connection, [run_id]).get(run_id)
         if plan.folder.is_whole_run and run_id != DELETED:
@@ -120,10 +163,11 @@ class _FolderIngest:
         added = writer.added - writer.replaced_totals
         if before is not None and before.is_pruned:
             outcome, added = Outcome.PRUNED if after.is_pruned else Outcome.RESTORED, +writer.added
-        elif before is None or run_id in plan.registry.created:
+        elif before is None or run_id in self._registry.created:
             outcome = Outcome.NEW
         else:
-            outcome = Outcome.EXTENDED if writer.has_grown else Outcome.UNCHANGED
+            has_grown = writer.has_grown or run_id in self._merged
+            outcome = Outcome.EXTENDED if has_grown else Outcome.UNCHANGED
         self._report.run_ids.add(run_id)
         self._report.runs.append(RunReport(run_id, after.name, outcome, added))
         self._report.problems += writer.new_problems
@@ -133,7 +177,7 @@ class _FolderIngest:
     ) -> None:
         """Adds the inputs to a run, or reads it again if it was pruned or its damage is mended."""
         is_pruned = run.is_pruned
-        if not is_pruned or writer.options.restore:
+        if not is_pruned or (writer.options.restore and inputs):
             self._progress.reading(run.name)
             ensure_partitions(self._connection, writer.run_id)
             if is_pruned:
@@ -146,9 +190,6 @@ class _FolderIngest:
             _note_growth(inputs, writer)
         sound = [item.scanned for item in inputs if item.path not in writer.failed]
         if not is_pruned:
-            provisional = {item.provisional.run_id for item in inputs if item.provisional}
-            for other in sorted(provisional - {writer.run_id}):
-                absorb_run(writer, other, inputs)
             clear_moved_problems(self._connection, writer.run_id, {e.file.name for e in sound})
         self._mark_as_seen(sound, writer.run_id)
 
@@ -159,13 +200,22 @@ class _FolderIngest:
             remember(self._connection, files, run_id)
 
 
+def _strays(plan: Plan) -> dict[int, set[bytes]]:
+    """By run, the identities of its parts that belong to another."""
+    strays = defaultdict(set)
+    for group in regroup(plan):
+        for part in group.strays:
+            strays[part.run_id or DELETED].add(part.identity)
+    return strays
+
+
 def _with_all_files_of(run_ids: Container[int | None], plan: Plan) -> Plan:
     """A new plan, in which every file of these runs is read whether it has changed or not."""
     files = {f.file.path: f for f in plan.folder.archived_siblings if f.run_id in run_ids}
     files |= {f.file.path: f for f in plan.folder.files}
     wanted = (f.as_changed(f.kind) if f.run_id in run_ids else f for _, f in sorted(files.items()))
     folder = replace(plan.folder, files=tuple(wanted))
-    return identify(Plan(plan.connection, folder, plan.options, plan.registry, plan.spool))
+    return identify(Plan(plan.connection, folder, plan.options, plan.spool))
 
 
 def _load(inputs: Inputs, writer: RunWriter) -> None:

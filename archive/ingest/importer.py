@@ -63,10 +63,9 @@ class Importer(ABC, Generic[Content]):
 
     @abstractmethod
     def identify(self, files: Sequence[ScannedFile], plan: Plan) -> Iterator[Input[Content]]:
-        """Finds the run of each file that is to be read, through `plan.registry`.
+        """Gives the identity and the times of each file that is to be read, which decide its run.
 
-        `files` are all of this kind in one log folder, changed or not. It writes no rows, since
-        it is also called merely to learn which folders hold copies of one run.
+        `files` are all of this kind in one log folder, changed or not. It writes nothing.
         """
 
     @abstractmethod

@@ -95,6 +95,9 @@ def of_omissions(report: IngestReport) -> Iterator[Event]:
     for kind, folders in _grouped(report.packed.items()).items():
         message = f"compressed {kind} files in {_some(folders)}; unpack them first."
         yield Event(Level.WARNING, "skipped", message)
+    if report.without_data:
+        message = f"no summaries and no .xplane.pb capture in {_some(report.without_data)}."
+        yield Event(Level.INFO, "skipped", message)
     if report.copies:
         places = _some([f"{each.folder} (as {each.run})" for each in report.copies])
         yield Event(Level.INFO, "copy", f"archived already, from another path: {places}.")

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain, count
@@ -15,13 +15,14 @@ from archive.db.database import Connection
 from archive.db.locks import registry_transaction
 from archive.formats.text import storable
 
-# The folders that TensorFlow and Keras make inside the one that the user chose.
-_GENERIC_ENDING = re.compile(r"(/(events|train|validation|plugins/profile(/[^/]+)?))+$")
 # What a name that is taken gets appended, and the room that this needs.
-START_TIME = re.compile(r"-\d{8}T\d{6}(-\d+)?$")
+START_TIME = re.compile(r"-(\d{8}T\d{6}|undated)(-\d+)?$")
 _MAX_UNDATED_LENGTH = MAX_NAME_LENGTH - 30
 
-_RENAME = "UPDATE runs SET name = %s WHERE run_id = %s"
+# KerasTuner gives this name to a folder of every trial.
+_TUNER_FOLDER = re.compile(r"execution\d+")
+
+_RENAME = "UPDATE runs SET name = %s, named_after = NULL WHERE run_id = %s"
 _NEWEST = "ORDER BY coalesce(started_at, archived_at) DESC, run_id DESC"
 
 
@@ -32,16 +33,14 @@ class Renamed:
     run_id: int
     former_name: str
     name: str
-    # The run that has the name now. None if the input held no one run to take it.
+    # The run that answers to the name now. None if the input held no one run to take it.
     successor_id: int | None
 
     def __str__(self) -> str:
+        if self.successor_id == self.run_id:
+            return f"{self.former_name} is now {self.name}, and answers to both names."
         holder = "no run" if self.successor_id is None else "the new run"
         return f"{self.former_name} now names {holder}, and the earlier run is {self.name}."
-
-
-def log_folder(folder: str) -> str:
-    return _GENERIC_ENDING.sub("", folder) or folder
 
 
 def name_folders(folders: Collection[str], chosen: str | None) -> dict[str, str]:
@@ -52,10 +51,14 @@ def name_folders(folders: Collection[str], chosen: str | None) -> dict[str, str]
     uses = Counter(ending for each in endings.values() for ending in each)
     names = {}
     for folder, candidates in endings.items():
-        usable = (each for each in candidates if uses[each] == 1 and not is_reference(each))
+        usable = (each for each in candidates if uses[each] == 1 and _says_enough(each))
         name = next(usable, "/" + candidates[-1])
         names[folder] = (name if chosen is None else f"{chosen}/{name}")[-_MAX_UNDATED_LENGTH:]
     return names
+
+
+def _says_enough(name: str) -> bool:
+    return not is_reference(name) and not _TUNER_FOLDER.fullmatch(name)
 
 
 def _endings(folder: str) -> list[str]:
@@ -64,12 +67,31 @@ def _endings(folder: str) -> list[str]:
     return ["/".join(parts[start:]) for start in reversed(range(len(parts)))]
 
 
-def free_name(connection: Connection, name: str, started_at: datetime) -> str:
+def names_for(name: str, started_at: datetime | None) -> Iterator[str]:
+    """The name itself, and then what it becomes while that is taken."""
+    start = f"{started_at.astimezone(UTC):%Y%m%dT%H%M%S}" if started_at else "undated"
+    dated = f"{name[:_MAX_UNDATED_LENGTH]}-{start}"
+    return chain([name, dated], (f"{dated}-{number}" for number in count(2)))
+
+
+def undated(name: str) -> str:
+    return START_TIME.sub("", name)
+
+
+def free_name(connection: Connection, name: str, started_at: datetime | None) -> str:
     """The name itself if no run has it, else the name with the start time."""
-    dated = f"{name[:_MAX_UNDATED_LENGTH]}-{started_at.astimezone(UTC):%Y%m%dT%H%M%S}"
-    candidates = chain([name, dated], (f"{dated}-{number}" for number in count(2)))
     is_taken = "SELECT FROM runs WHERE name = %s"
+    candidates = names_for(name, started_at)
     return next(c for c in candidates if not connection.execute(is_taken, [c]).rowcount)
+
+
+def keep_answering(connection: Connection, run_ids: Mapping[str, int]) -> None:
+    """Lets each name, which its run has lost, go on meaning that run until another takes it."""
+    connection.execute(
+        "INSERT INTO former_names SELECT * FROM unnest(%b::text[], %b::int[])"
+        " ON CONFLICT (name) DO UPDATE SET run_id = excluded.run_id",
+        [list(run_ids), list(run_ids.values())],
+    )
 
 
 def give_to_newest(
@@ -87,7 +109,7 @@ def give_to_newest(
             [list(run_ids)],
         )
         for run_id, own_name, is_analysed in runs.fetchall():
-            wanted_it = START_TIME.sub("", own_name) == name[:_MAX_UNDATED_LENGTH]
+            wanted_it = undated(own_name) == name[:_MAX_UNDATED_LENGTH]
             if holder is None:
                 # It gave the name up for unfinished files, which have proved to be its own.
                 if wanted_it and run_id in joined:

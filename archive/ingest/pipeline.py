@@ -9,7 +9,6 @@ from typing import Any
 
 import psycopg
 
-from archive.analysis.reanalysis import reanalyse_runs
 from archive.db.client import Client
 from archive.db.statistics import refresh_statistics
 from archive.errors import ArchiveError, UsageError
@@ -25,6 +24,8 @@ from archive.ingest.scan import Scan, scan
 from archive.ingest.session import Session
 from archive.ingest.tag_sources import PathPattern
 from archive.ingest.tagging import apply_tags, read_tags
+from archive.ingest.tree_names import name_after_tree
+from archive.ingest.upgrading import merge_legacy_twins, upgrade_runs
 from archive.ingest.workers import Job, Workers, spread
 from archive.ingest.writer import read_totals
 
@@ -70,7 +71,7 @@ class Ingest:
 
     def _ingest(self) -> IngestReport:
         attempt, options = self._session.attempt, self._options
-        attempt(reanalyse_runs)
+        attempt(upgrade_runs)
         scanned = attempt(partial(scan, paths=self._paths, options=options))
         tags = [read_tags(folder, options) for folder in scanned.folders]
         changed = [each for each in tags if each.folder.has_changed]
@@ -87,7 +88,12 @@ class Ingest:
                 for run in result.runs:
                     if run.has_changed:
                         self._progress.ingested(run)
+        if any(each.is_whole_run for each in scanned.folders):
+            merged = attempt(merge_legacy_twins)
+            read = {path: each.after_merging(merged) for path, each in read.items()}
+        new = {r.run_id for each in read.values() for r in each.runs if r.outcome is Outcome.NEW}
         released = self._take_name(scanned, read)
+        released += attempt(partial(name_after_tree, new_run_ids=new))
         tag_problems = attempt(partial(apply_tags, wanted=tags, read=read))
         has_retried = self._session.has_retried
         work = Work(

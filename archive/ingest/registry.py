@@ -1,103 +1,202 @@
-"""Decides which run some content belongs to, and creates the run if it is new."""
+"""Brings the archive's runs into line with how the parts of a log folder group."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from archive.db.database import Connection
 from archive.db.locks import registry_transaction
 from archive.formats.text import storable
+from archive.ingest.grouping import group_parts
 from archive.ingest.naming import free_name
-from archive.ingest.options import IngestOptions
-
-# Stands for a run that the user deleted. Real ids start at 1.
-DELETED = 0
+from archive.ingest.parts import DELETED, Part, Role, store_parts
+from archive.ingest.plan import Plan
 
 _LATEST_PLAUSIBLE_TIME = 2e11
 
+# `record` notes an ending before its program starts.
+_REDATE = """
+    UPDATE runs AS r SET started_at = p.at FROM (
+        SELECT run_id, _moment(coalesce(
+            min(least(opened_at, started_at)) FILTER (WHERE role <> 'ending'), min(started_at)
+        )) AS at
+        FROM run_identities WHERE run_id = ANY(%b::int[]) GROUP BY run_id
+    ) AS p
+    WHERE r.run_id = p.run_id AND p.at IS NOT NULL AND r.started_at IS DISTINCT FROM p.at
+"""
 
-@dataclass(frozen=True, slots=True)
-class Claim:
-    """Asks for the run of some content, with what a new run would need to know."""
 
-    identities: Sequence[bytes]
-    folder: str
-    started_at: float | None = None
-    tensorflow_version: str | None = None
-    # The run to join if the content is not known, in place of a new one.
-    host_run: int | None = None
+@dataclass
+class Group:
+    """Parts that should be one run."""
+
+    parts: list[Part]
+    # The archived runs that are its own. Several are to be merged.
+    run_ids: list[int] = field(default_factory=list)
+
+    @property
+    def strays(self) -> list[Part]:
+        """Those that are archived in the run of another group."""
+        return [each for each in self.parts if each.run_id and each.run_id not in self.run_ids]
+
+
+def match_runs(groups: Iterable[list[Part]]) -> list[Group]:
+    """Gives each archived run to the group that has its chief part."""
+    matched = [Group(parts) for parts in groups]
+    ranks = {role: rank for rank, role in enumerate(Role)}
+    claims = sorted(
+        (ranks[part.role], index, part.run_id)
+        for index, group in enumerate(matched)
+        for part in group.parts
+        if part.run_id
+    )
+    owners = {run_id: index for _, index, run_id in reversed(claims)}
+    for run_id, index in sorted(owners.items()):
+        matched[index].run_ids.append(run_id)
+    return matched
+
+
+def regroup(plan: Plan) -> list[Group]:
+    """Groups what was found together with what is archived. It writes nothing."""
+    earlier = {item.replaces.identity: item.identity for item in plan.found if item.replaces}
+    identities = {*earlier, *(item.identity for item in plan.found)}
+    parts, known = plan.read_parts(identities), plan.look_up(identities)
+    if plan.options.restore:
+        parts = {key: part for key, part in parts.items() if part.run_id}
+    for key, part in parts.items():
+        if (enclosed := _enclosed(part, plan)) is not None:
+            parts[key] = enclosed
+    # Of the names that one message has, one with a number says the most.
+    found = sorted((e.part for e in plan.found), key=lambda e: any(map(str.isdecimal, e.name)))
+    for seen in (*plan.revised, *found):
+        old = parts.get(seen.identity)
+        parts[seen.identity] = (
+            old.updated(seen) if old else replace(seen, run_id=known.get(seen.identity))
+        )
+    groups = group_parts(part for key, part in parts.items() if key not in earlier)
+    homes = {part.identity: group for group in groups for part in group} if earlier else {}
+    for key, successor in earlier.items():
+        if known.get(key):
+            homes[successor].append(replace(parts[successor], identity=key, run_id=known[key]))
+    return match_runs(groups)
+
+
+def _enclosed(part: Part, plan: Plan) -> Part | None:
+    """The part anew, if the folder that it was read in has proved to be a side of this one."""
+    if part.log_folder != (folder := storable(plan.folder.path)):
+        paths = (storable(each.file.path) for each in plan.folder.files)
+        if part.log_folder.startswith(folder) and part.full_path in paths:
+            return part.at(folder, part.full_path)
+    return None
 
 
 @dataclass
 class Registry:
-    """Finds the runs of one log folder by the hashes of their content."""
+    """Gives each input of one log folder its run, and creates the runs that are new."""
 
-    _connection: Connection
-    _run_name: str
-    _options: IngestOptions
     created: set[int] = field(default_factory=set)
     # Runs that new content has joined.
     joined: set[int] = field(default_factory=set)
+    # By identity, the run that a part was taken out of. A new run inherits its tags and pin.
+    origins: dict[bytes, int] = field(default_factory=dict)
 
-    def look_up(self, identities: Sequence[bytes]) -> dict[bytes, int]:
-        """The run of each identity that has one, or DELETED."""
-        restore = self._options.restore
-        rows = self._connection.execute(
-            "SELECT identity, run_id FROM run_identities WHERE identity = ANY(%b)", [identities]
+    def assign(self, plan: Plan) -> list[list[int]]:
+        """Stores the parts, and returns the sets of runs that are to be merged."""
+        connection = plan.connection
+        with registry_transaction(connection):
+            groups, before = regroup(plan), plan.read_parts([e.identity for e in plan.found])
+            parts = [part for group in groups for part in self._settle(group, plan)]
+            changed = [each for each in parts if each != before.get(each.identity)]
+            store_parts(connection, changed)
+            redate(connection, {each.run_id for each in changed if each.run_id})
+            for part in changed:
+                old = before.get(part.identity)
+                if old and old.run_id and old.log_folder != part.log_folder:
+                    connection.execute(
+                        "UPDATE runs SET location = %(new)s, named_after = CASE"
+                        " WHEN named_after IS NOT NULL THEN %(new)s END WHERE run_id = %(run)s",
+                        {"new": part.log_folder, "run": old.run_id},
+                    )
+        return [group.run_ids for group in groups if len(group.run_ids) > 1]
+
+    def _settle(self, group: Group, plan: Plan) -> list[Part]:
+        """The group's parts, with a run for the new ones."""
+        if not (new := [each for each in group.parts if each.run_id is None]):
+            return group.parts
+        if group.run_ids:
+            stored = stored_runs(plan.connection, group.run_ids)
+            self.joined.add(run_id := min(stored, key=lambda key: (stored[key].is_pruned, key)))
+        elif any(each.run_id == DELETED for each in group.parts):
+            run_id = DELETED
+        else:
+            run_id = self._create(new, plan)
+        return [
+            replace(each, run_id=run_id) if each.run_id is None else each for each in group.parts
+        ]
+
+    def _create(self, parts: Sequence[Part], plan: Plan) -> int:
+        connection, options, folder = plan.connection, plan.options, storable(plan.folder.path)
+        starts = (e.opened_at or e.started_at for e in parts if e.role is not Role.ENDING)
+        started_at = as_moment(min(filter(None, starts), default=None))
+        name = free_name(connection, plan.folder.run_name, started_at)
+        [(run_id,)] = connection.execute(
+            "INSERT INTO runs (name, location, named_after) VALUES (%s, %s, %s) RETURNING run_id",
+            [name, folder, None if options.name or options.default_name else folder],
         )
-        return {key: run_id or DELETED for key, run_id in rows if run_id or not restore}
-
-    def claim(self, claim: Claim) -> list[int]:
-        """The run of each identity. Those that are new go where their known companions are."""
-        with registry_transaction(self._connection):
-            known = self.look_up(claim.identities)
-            if new := [each for each in dict.fromkeys(claim.identities) if each not in known]:
-                companions = [known[each] for each in claim.identities if each in known]
-                run_id = next(filter(None, companions), DELETED) if companions else claim.host_run
-                if run_id is None:
-                    run_id = self._create(claim)
-                elif self._complete(run_id, claim):
-                    self.joined.add(run_id)
-                else:
-                    run_id = DELETED
-                self._connection.execute(
-                    "INSERT INTO run_identities SELECT unnest(%b::bytea[]), %s"
-                    " ON CONFLICT (identity) DO UPDATE SET run_id = excluded.run_id",
-                    [new, run_id or None],
-                )
-                known |= dict.fromkeys(new, run_id)
-        return [known[each] for each in claim.identities]
-
-    def _complete(self, run_id: int, claim: Claim) -> bool:
-        """Adds what the claim knows of the run. Returns whether the run still exists."""
-        self._connection.execute(
-            "UPDATE runs SET started_at = %(at)s"
-            " WHERE run_id = %(run)s AND coalesce(started_at, 'infinity') > %(at)s",
-            {"at": as_moment(claim.started_at), "run": run_id},
-        )
-        if claim.tensorflow_version:  # Without its metadata, a dump's start was only a guess.
-            self._connection.execute(
-                "UPDATE runs SET tensorflow_version = %s, started_at = coalesce(%s, started_at)"
-                " WHERE run_id = %s AND tensorflow_version IS NULL",
-                [claim.tensorflow_version, as_moment(claim.started_at), run_id],
-            )
-        found = self._connection.execute("SELECT FROM runs WHERE run_id = %s", [run_id])
-        return bool(found.rowcount)
-
-    def _create(self, claim: Claim) -> int:
-        started_at = as_moment(claim.started_at)
-        [(run_id,)] = self._connection.execute(
-            "INSERT INTO runs (name, started_at, location, tensorflow_version)"
-            " VALUES (%s, %s, %s, %s) RETURNING run_id",
-            [
-                free_name(self._connection, self._run_name, started_at or datetime.now(UTC)),
-                *(started_at, storable(claim.folder), claim.tensorflow_version),
-            ],
-        )
-        self._connection.execute("INSERT INTO run_totals (run_id) VALUES (%s)", [run_id])
-        add_missing_tags(self._connection, {run_id: self._options.tags})
+        connection.execute("INSERT INTO run_totals (run_id) VALUES (%s)", [run_id])
+        origins = {self.origins[each.identity] for each in parts if each.identity in self.origins}
+        for origin in sorted(origins):
+            inherit_labels(connection, run_id, origin)
+        add_missing_tags(connection, {run_id: options.tags})
         self.created.add(run_id)
         return int(run_id)
+
+
+def distribute_inputs(plan: Plan) -> None:
+    """Sorts what was found by its run, and puts each failed file down to the likeliest one."""
+    parts = plan.read_parts([item.identity for item in plan.found])
+    runs = plan.look_up([item.replaces.identity for item in plan.found if item.replaces])
+    plan.inputs = defaultdict(list)
+    for item in plan.found:
+        part = parts[item.identity]
+        is_replacing = item.replaces and runs.get(item.replaces.identity) == part.run_id
+        settled = replace(item, part=part, replaces=item.replaces if is_replacing else None)
+        plan.inputs[part.run_id or DELETED].append(settled)
+    archived = [each for each in parts.values() if each.run_id]
+    for path, failed in plan.unidentified.items():
+        plan.failed.assign(path, _likeliest_run(failed, archived))
+
+
+def _likeliest_run(failed: Part, archived: Sequence[Part]) -> int | None:
+    """The run of the nearest part of its kind or, if it has no time, of the latest."""
+    alike = (
+        (abs((each.started_at or 0) - (failed.started_at or _LATEST_PLAUSIBLE_TIME)), each.run_id)
+        for each in archived
+        if failed.role is Role.ENDING or (each.role, each.folder) == (failed.role, failed.folder)
+    )
+    return min(alike, default=(math.inf, None))[1]
+
+
+def redate(connection: Connection, run_ids: Collection[int]) -> None:
+    """Lets each run start with its first part."""
+    connection.execute(_REDATE, [list(run_ids)], prepare=False)
+
+
+def inherit_labels(connection: Connection, run_id: int, origin_id: int) -> None:
+    """Gives the run another's pin, and those of its tags that it lacks."""
+    ids = {"run": run_id, "origin": origin_id}
+    connection.execute(
+        "INSERT INTO run_tags SELECT %(run)s, key, value FROM run_tags"
+        " WHERE run_id = %(origin)s ON CONFLICT DO NOTHING",
+        ids,
+    )
+    connection.execute(
+        "UPDATE runs SET is_pinned = true WHERE run_id = %(run)s"
+        " AND (SELECT is_pinned FROM runs WHERE run_id = %(origin)s)",
+        ids,
+    )
 
 
 @dataclass(frozen=True, slots=True)

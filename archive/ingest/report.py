@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from archive.ingest.naming import Renamed
@@ -63,6 +63,11 @@ class FolderReport:
     awaited: dict[str, str] = field(default_factory=dict)
     renamed: list[Renamed] = field(default_factory=list)
 
+    def after_merging(self, kept: Mapping[int, int]) -> "FolderReport":
+        """The same report, with each merged run's id replaced by that of the run it went into."""
+        runs = [replace(run, run_id=kept.get(run.run_id, run.run_id)) for run in self.runs]
+        return replace(self, run_ids={kept.get(each, each) for each in self.run_ids}, runs=runs)
+
 
 @dataclass(frozen=True)
 class IngestReport:
@@ -81,6 +86,8 @@ class IngestReport:
     copies: list[Copy] = field(default_factory=list)
     # Folders with newly met input that somebody compressed, each with its kind.
     packed: dict[str, str] = field(default_factory=dict)
+    # Newly met folders whose event files hold no data, or whose profile is not a capture.
+    without_data: list[str] = field(default_factory=list)
     # Given paths that held nothing to ingest, each with the reason.
     barren_paths: dict[str, str] = field(default_factory=dict)
     # Earlier runs that gave up the name that was asked for.

@@ -8,7 +8,8 @@ from datetime import datetime
 from archive.db.database import Connection
 from archive.formats.text import storable
 from archive.ingest.importers import IMPORTERS
-from archive.ingest.naming import Renamed, log_folder
+from archive.ingest.log_folders import log_folder
+from archive.ingest.naming import Renamed
 from archive.ingest.options import IngestOptions
 from archive.ingest.problems import Problem
 from archive.ingest.registry import StoredRun, stored_runs
@@ -80,6 +81,7 @@ def build_report(connection: Connection, work: Work) -> IngestReport:
             if log_folder(stored[run.run_id].location) != storable(folder.path)
         ],
         packed=work.scan.packed,
+        without_data=_without_data(work, met),
         barren_paths={
             given.as_typed: reason
             for given in work.scan.given
@@ -89,6 +91,18 @@ def build_report(connection: Connection, work: Work) -> IngestReport:
         unapplied=list(dict.fromkeys(_unapplied(connection, work, by_folder, renamed))),
         unmatched=[e.folder.path for e in work.tags if e.is_unmatched and e.folder.has_changed],
     )
+
+
+def _without_data(work: Work, problems: Sequence[Problem]) -> list[str]:
+    """The folders that look as if they held a run, and of which the report says nothing else."""
+    troubled = {log_folder(each.file.rpartition("/")[0]) for each in problems}
+    silent = (
+        folder.path
+        for folder in work.scan.folders
+        if folder.has_changed and not folder.is_whole_run and folder.path not in troubled
+        if not ((part := work.read[folder.path]).run_ids or part.has_deleted_run or part.awaited)
+    )
+    return sorted({*silent, *work.scan.other_profiles})
 
 
 def _current_runs(folder: FolderReport, stored: Mapping[int, StoredRun]) -> list[RunReport]:

@@ -1,20 +1,20 @@
 """Reads a run again from its files, after pruning or damage: whole, or not at all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from psycopg import Rollback
 
-from archive.db.locks import run_lock
-from archive.db.run_tables import RECORDED_TABLES, delete_rows, drop_run
+from archive.db.locks import registry_transaction, run_lock
+from archive.db.run_tables import RECORDED_TABLES, delete_rows
 from archive.files.listing import InputFile
 from archive.formats.text import storable
 from archive.ingest.archived_files import ArchivedFile, archived_files
 from archive.ingest.importers.profiles.older_captures import older_capture_totals
-from archive.ingest.naming import START_TIME
 from archive.ingest.plan import Input
+from archive.ingest.registry import redate, stored_runs
 from archive.ingest.writer import RunWriter, read_totals
 
 
@@ -41,18 +41,7 @@ def reread_run(
         known = connection.execute(
             "SELECT file, byte_offset, kind FROM problems WHERE run_id = %s", [run_id]
         ).fetchall()
-        [(largest_value,)] = connection.execute(
-            "SELECT coalesce(max(byte_size), 0) FROM tensor_values"
-            " WHERE run_id = %s AND content IS NOT NULL",
-            [run_id],
-        )
-        if largest_value > writer.options.max_value_bytes:
-            writer.options = replace(writer.options, max_value_bytes=largest_value)
-        delete_rows(connection, run_id, RECORDED_TABLES)
-        connection.execute("INSERT INTO run_totals (run_id) VALUES (%s)", [run_id])
-        connection.execute(
-            "UPDATE runs SET pruned_at = NULL, is_settled = false WHERE run_id = %s", [run_id]
-        )
+        _empty(writer)
         read()
         now = archived_files(connection, run_id)
         replaced = {each.file_id for each in superseded}
@@ -88,35 +77,55 @@ def reread_run(
     return lost[0]
 
 
-def absorb_run(writer: RunWriter, provisional_id: int, inputs: Sequence[Input[Any]]) -> None:
-    """Merges into the writer's run the one that some of its files got while they were damaged.
+def empty_for_regrouping(
+    writer: RunWriter, inputs: Sequence[Input[Any]], leaving: Collection[bytes]
+) -> bool:
+    """Empties a run that holds more than one training, and forgets the parts that are to leave.
 
-    That run stays if it holds anything else.
+    Returns False, and does nothing, unless the inputs hold everything that the run does.
     """
-    connection, ids = writer.connection, {"run": writer.run_id, "other": provisional_id}
-    given = _by_path(inputs)
-    now = [each for each in archived_files(connection, writer.run_id) if each.path in given]
-    with run_lock(connection, provisional_id), connection.transaction():
-        held = archived_files(connection, provisional_id)
-        if not held or not all(_is_back(old, now, given) for old in held if old.byte_offset):
-            return
-        connection.execute(
-            "INSERT INTO run_tags SELECT %(run)s, key, value FROM run_tags"
-            " WHERE run_id = %(other)s ON CONFLICT DO NOTHING",
-            ids,
-        )
-        [(own_name, name, is_pinned)] = connection.execute(
-            "SELECT r.name, o.name, r.is_pinned OR o.is_pinned FROM runs AS r, runs AS o"
-            " WHERE r.run_id = %(run)s AND o.run_id = %(other)s",
-            ids,
-        )
-        connection.execute("UPDATE runs SET is_pinned = false WHERE run_id = %(other)s", ids)
-        connection.execute("DELETE FROM run_identities WHERE run_id = %(other)s", ids)
-        drop_run(connection, provisional_id)
-        connection.execute(
-            "UPDATE runs SET name = %s, is_pinned = %s WHERE run_id = %s",
-            [name if START_TIME.sub("", own_name) == name else own_name, is_pinned, writer.run_id],
-        )
+    connection, run_id = writer.connection, writer.run_id
+    whole = {item.key.file_id for item in inputs}
+    whole |= {item.replaces.file_id for item in inputs if item.replaces and item.replaces.file_id}
+
+    def is_given(old: ArchivedFile) -> bool:
+        if old.fingerprint is None:
+            return old.file_id in whole
+        with suppress(OSError):
+            files = (item.scanned.file for item in inputs)
+            return any(old.is_at(file) and old.is_continued_by(file) for file in files)
+        return False
+
+    with run_lock(connection, run_id), connection.transaction():
+        run = stored_runs(connection, [run_id]).get(run_id)
+        needed = (each for each in archived_files(connection, run_id) if each.byte_offset)
+        if run is None or run.is_pruned or not all(map(is_given, needed)):
+            return False
+        _empty(writer)
+        connection.execute("DELETE FROM seen_files WHERE run_id = %s", [run_id])
+        with registry_transaction(connection):
+            connection.execute("DELETE FROM run_identities WHERE identity = ANY(%b)", [[*leaving]])
+            redate(connection, [run_id])
+    return True
+
+
+def _empty(writer: RunWriter) -> None:
+    """Deletes what the run's files gave, and lets the writer store values as large as it had."""
+    connection, run_id = writer.connection, writer.run_id
+    [(largest_value,)] = connection.execute(
+        "SELECT coalesce(max(byte_size), 0) FROM tensor_values"
+        " WHERE run_id = %s AND content IS NOT NULL",
+        [run_id],
+    )
+    if largest_value > writer.options.max_value_bytes:
+        writer.options = replace(writer.options, max_value_bytes=largest_value)
+    delete_rows(connection, run_id, RECORDED_TABLES)
+    connection.execute("INSERT INTO run_totals (run_id) VALUES (%s)", [run_id])
+    connection.execute(
+        "UPDATE runs SET pruned_at = NULL, is_settled = false, tensorflow_version = NULL"
+        " WHERE run_id = %s",
+        [run_id],
+    )
 
 
 def _by_path(inputs: Sequence[Input[Any]]) -> dict[str, InputFile]:

@@ -10,9 +10,11 @@ from archive.db.database import Connection
 from archive.files.listing import Folder, InputFile, UnlistableError, Unlisted, walk
 from archive.files.redaction import logged_path
 from archive.files.temporary_names import is_temporary
+from archive.formats.detection import FileFormat
 from archive.ingest.importer import Candidate, Importer
 from archive.ingest.importers import IMPORTERS
-from archive.ingest.naming import log_folder, name_folders
+from archive.ingest.log_folders import enclosing_folders, log_folder
+from archive.ingest.naming import name_folders
 from archive.ingest.options import IngestOptions
 from archive.ingest.plan import LogFolder
 from archive.ingest.problems import (
@@ -59,6 +61,8 @@ class Scan:
     new_problems: list[Problem]
     # Folders with newly met input that somebody compressed, each with its kind.
     packed: dict[str, str]
+    # Newly met folders of the profiler that hold no capture, as before TensorFlow 2.2.
+    other_profiles: set[str]
 
 
 def scan(connection: Connection, paths: Sequence[str], options: IngestOptions) -> Scan:
@@ -89,7 +93,9 @@ def scan(connection: Connection, paths: Sequence[str], options: IngestOptions) -
         for importer in (IMPORTERS if _is_packed(each.file) else ())
         if importer.name_prefix and each.file.name.startswith(importer.name_prefix)
     }
-    return Scan(given, sorter.folders(options), new_problems, packed)
+    other_profiles = {e.folder for e in sorter.foreign.values() if "/plugins/profile/" in e.folder}
+    other_profiles -= {*packed, *(each.folder for path in given for each in path.inputs)}
+    return Scan(given, sorter.folders(options), new_problems, packed, other_profiles)
 
 
 def _list(path: str) -> Listing | UnlistableError:
@@ -176,7 +182,20 @@ class _Sorter:
             elif scanned.has_changed:
                 self.foreign[scanned.file.path] = scanned
 
+    def _absorb_sides(self) -> None:
+        """Adds folders such as eval/ to the log folder around them."""
+        event_files = {
+            home: [each.file for each in inputs.values()]
+            for home, inputs in self._inputs.items()
+            if any(each.kind == FileFormat.EVENTS.value for each in inputs.values())
+        }
+        for side, home in enclosing_folders(event_files).items():
+            self._inputs[home] |= self._inputs.pop(side)
+            self._siblings[home] += self._siblings[side]
+            self._tag_files[home] |= self._tag_files[side]
+
     def folders(self, options: IngestOptions) -> list[LogFolder]:
+        self._absorb_sides()
         names = name_folders(self._inputs, options.name or options.default_name)
         log_folders = [
             LogFolder(

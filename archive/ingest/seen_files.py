@@ -15,16 +15,17 @@ from archive.files.listing import InputFile
 _RECALL = """
     SELECT path_digest, stamp, is_settled,
         pruned_at IS NOT NULL OR run_id IN (SELECT run_id FROM problems),
-        kind, run_id, searched_bytes, fingerprint, zero_ranges
+        kind, run_id, searched_bytes, zero_ranges
     FROM seen_files LEFT JOIN runs USING (run_id)
     WHERE path_digest = ANY(%b)
 """
 
-_REMEMBER = """
-    INSERT INTO seen_files SELECT * FROM {} ON CONFLICT (path_digest) DO UPDATE
-    SET (stamp, kind, run_id, searched_bytes, fingerprint, zero_ranges) = (
+_COLUMNS = ("path_digest", "stamp", "kind", "run_id", "searched_bytes", "zero_ranges")
+_REMEMBER = f"""
+    INSERT INTO seen_files ({", ".join(_COLUMNS)}) SELECT * FROM {{}}
+    ON CONFLICT (path_digest) DO UPDATE SET (stamp, kind, run_id, searched_bytes, zero_ranges) = (
         excluded.stamp, excluded.kind, excluded.run_id,
-        excluded.searched_bytes, excluded.fingerprint, excluded.zero_ranges
+        excluded.searched_bytes, excluded.zero_ranges
     )
 """
 
@@ -46,9 +47,8 @@ class FileState(Enum):
 class Hints:
     """What an importer notes of a file for its next look at it."""
 
-    # For a file without data: how much of it was searched, and a hash of that part.
+    # For a file without data: how much of it was searched.
     searched_bytes: int | None = None
-    fingerprint: bytes | None = None
     # Stretches of zeros, which a copy in progress may yet fill in.
     zero_ranges: bytes | None = None
 
@@ -107,5 +107,5 @@ def remember(
         for each in files
     )
     if rows:
-        given, values = unnest(seen_files, seen_files.columns.keys(), rows)
+        given, values = unnest(seen_files, _COLUMNS, rows)
         connection.execute(sql.SQL(_REMEMBER).format(given), values)

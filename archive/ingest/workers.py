@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from tempfile import TemporaryFile
 from typing import Generic, Protocol, TypeVar
@@ -15,7 +15,6 @@ from archive.ingest.naming import START_TIME
 from archive.ingest.options import IngestOptions
 from archive.ingest.plan import LogFolder, Plan
 from archive.ingest.progress import Progress
-from archive.ingest.registry import DELETED, Claim, Registry
 from archive.ingest.report import FolderReport
 from archive.ingest.session import Session
 
@@ -35,11 +34,10 @@ class Job:
         return ingest_folder(connection, self.folder, self.options, progress)
 
     def survey(self, connection: Connection, progress: Progress) -> set[bytes]:
-        """Finds all the identities that performing it would claim. It writes nothing."""
-        registry = _DryRunRegistry(connection, "", IngestOptions())
+        """Finds the identities of the files that performing it would read."""
         with TemporaryFile() as spool:
-            identify(Plan(connection, self.folder, self.options, registry, spool))
-        return registry.identities
+            plan = identify(Plan(connection, self.folder, self.options, spool))
+        return {item.identity for item in plan.found}
 
 
 # A result for each job of a task, and whether a step was retried.
@@ -101,14 +99,3 @@ def _group(jobs: Sequence[Job], claims: Sequence[set[bytes]]) -> list[list[Job]]
     for position, job in enumerate(jobs):
         groups[leader_of(position)].append(job)
     return list(groups.values())
-
-
-@dataclass
-class _DryRunRegistry(Registry):
-    """Notes what is claimed, and creates no run."""
-
-    identities: set[bytes] = field(default_factory=set)
-
-    def claim(self, claim: Claim) -> list[int]:
-        self.identities.update(claim.identities)
-        return [DELETED] * len(claim.identities)

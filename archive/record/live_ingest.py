@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from archive.analysis.catching_up import catch_up
 from archive.analysis.faults.diagnosis import Origin
 from archive.analysis.faults.queries import diagnose
 from archive.analysis.runs.references import Run, resolve
 from archive.db.client import Client
 from archive.db.database import Database
 from archive.errors import UnavailableError
+from archive.ingest.catching_up import catch_up
 from archive.ingest.entry_points import IngestChoices, caveats_of, ingest_paths
 from archive.ingest.report import IngestReport
 from archive.record.events import Event

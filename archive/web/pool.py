@@ -15,10 +15,10 @@ from fastapi.concurrency import run_in_threadpool
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from archive import Archive, UnavailableError
-from archive.analysis.catching_up import older_analysis_notice
 from archive.api import client_of
 from archive.db.connections import ArchiveConnection
 from archive.db.database import Database
+from archive.ingest.catching_up import older_analysis_notice
 from archive.web import links
 from archive.web.rendering import analysis_notice
 

@@ -20,12 +20,14 @@ from tests.support.fixtures_web import web_client
 from tests.support.queries import column_of, rows_of
 
 PRUNED = "varying_reordered"
+# Two of them, the bare files and the event file of rm_session, become one.
 WHOLE_RUNS = 8
 OUTDATED = "SELECT run FROM tfarchive.run_caveats WHERE kind = 'older_analysis'"
 # No analysis changes these.
-KEPT_TABLES = (
-    *("runs", "run_tags", "run_identities", "former_names", "problems", "files", "run_totals"),
-    *("source_texts", "stack_frames", "op_creations", "tensor_values", "node_stats", "ingests"),
+LABEL_TABLES = ("runs", "run_tags", "run_identities", "run_totals")
+RECORDED_TABLES = (
+    *("problems", "files", "source_texts", "stack_frames", "op_creations", "tensor_values"),
+    *("node_stats", "ingests"),
 )
 
 
@@ -112,9 +114,13 @@ def test_nothing_is_lost_and_a_pruned_run_keeps_what_it_has(old_url, upgraded_ur
     reproducible = [t.name for t in RUN_TABLES if t.info.get("is_reproducible", True)]
     of_runs = [name for name in reproducible if (name,) in old_tables]
     is_pruned = f"run_id = (SELECT run_id FROM tfarchive.runs WHERE name = '{PRUNED}')"
+    is_apart = "coalesce(run_id, 0) NOT IN (SELECT run_id FROM tfarchive.runs WHERE name ^@ 'rm_')"
 
-    for choice in ((KEPT_TABLES,), (of_runs, is_pruned)):
-        assert_same_rows(stored_rows(old_url, *choice), stored_rows(upgraded_url, *choice))
+    for choice in ((RECORDED_TABLES,), (LABEL_TABLES, is_apart), (of_runs, is_pruned)):
+        before, after = (stored_rows(url, *choice) for url in (old_url, upgraded_url))
+        for row in (row for table in RECORDED_TABLES for row in before.get(table, ())):
+            row.pop("run_id", None)
+        assert_same_rows(before, after)
 
 
 def test_the_users_views_still_work(old_url, upgraded_url):
@@ -125,7 +131,7 @@ def test_the_users_views_still_work(old_url, upgraded_url):
     assert query(upgraded_url, listing) == views
     with psycopg.connect(upgraded_url) as connection:
         found = {name: connection.execute(f"TABLE public.{name}").rowcount for (name,) in views}
-    assert found["my_run_summary"] == WHOLE_RUNS + 1
+    assert found["my_run_summary"] == WHOLE_RUNS
 
 
 def test_the_upgraded_archive_verifies(upgraded_url):
@@ -133,7 +139,7 @@ def test_the_upgraded_archive_verifies(upgraded_url):
         verdicts = {row["run"]: row["verdict"] for row in archive.verify()}
 
     assert verdicts.pop(PRUNED) == "partly_checked"
-    assert list(verdicts.values()) == ["ok"] * WHOLE_RUNS
+    assert list(verdicts.values()) == ["ok"] * (WHOLE_RUNS - 1)
 
 
 def test_the_runs_equal_a_fresh_ingest_once_their_files_have_added_the_scalars(
@@ -154,11 +160,16 @@ def test_the_runs_equal_a_fresh_ingest_once_their_files_have_added_the_scalars(
         "rename control_flow renamed",
     ):
         assert tfarchive(*words.split(), db=db_url).code == 0
-    assert tfarchive("delete", "--yes", "mode_shape", PRUNED, db=db_url).code == 0
-    assert tfarchive("delete", "--yes", PRUNED, db=url).code == 0
+    assert tfarchive("delete", "--yes", "mode_shape", db=db_url).code == 0
+    # An event file keeps the ids that it was given, which are not today's.
+    steps = "SELECT step, step_us FROM tfarchive.profile_summary WHERE run ^@ 'rm_' ORDER BY 1, 2"
+    assert query(url, steps) == query(db_url, steps) != []
+    for each in (url, db_url):
+        assert tfarchive("delete", "--yes", "rm_session", PRUNED, db=each).code == 0
 
     # A program is named after one of its runs, which can be a pruned one.
-    assert digest(url) | {"run_programs": None} == digest(db_url) | {"run_programs": None}
+    unequal = {"run_programs": None, "run_identities": None}
+    assert digest(url) | unequal == digest(db_url) | unequal
     programs = (
         "SELECT array_agg((name, sketch)::text ORDER BY name)"
         " FROM tfarchive.run_programs JOIN tfarchive.runs USING (run_id)"

@@ -22,6 +22,7 @@ from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.dumps import Dump, dump_file, record_offsets
 from tests.support.postgres import needs_one_snapshot
+from tests.support.queries import column_of
 from tests.support.samples import copy_of, sample
 
 
@@ -59,7 +60,7 @@ def test_another_archive_gets_the_runs_without_loss_and_only_once(
     first = archive.ingest(exports)
     assert (outcomes(first), first.problems) == ({"new"}, [])
     assert digest(db_url) == digest(stocked_url)
-    again = archive.ingest(exports, *stocked.runs().column("location"))
+    again = archive.ingest(exports, *column_of(stocked, "SELECT path FROM files"))
     assert (outcomes(again), again.problems) == ({"unchanged"}, [])
     assert digest(db_url) == digest(stocked_url)
     assert set(archive.verify().column("verdict")) == {"ok"}

@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from archive.formats.protobuf.messages import Event, RunMetadata
-from archive.ingest.naming import log_folder, name_folders
+from archive.ingest.log_folders import log_folder
+from archive.ingest.naming import name_folders
 from tests.support.digest import digest
 from tests.support.dumps import Dump, dump_file, framed, record_offsets
 from tests.support.queries import column_of, rows_of
@@ -196,18 +197,6 @@ def test_an_event_file_is_a_run_from_its_first_run_metadata_on(archive, tmp_path
 
     assert seen == [[], [("run", "new")], [("run", "extended")]]
     assert column_of(archive, "SELECT profiles FROM run_summary") == [2]
-
-
-def test_profiles_join_the_last_dump_that_started_before_them(archive, tmp_path):
-    folder = tmp_path / "logs"
-    for started in (1_700_000_000, 1_700_001_000):
-        small_dump(folder, started=started)
-    (folder / "early.pb").write_bytes(run_metadata(1_700_000_500))
-    write_events(folder / "train" / "events", 1_700_001_000, [1_700_001_500, 1_700_001_501])
-
-    archive.ingest(folder)
-
-    assert column_of(archive, "SELECT profiles FROM run_summary ORDER BY started_at") == [1, 2]
 
 
 def test_tonights_tags_do_not_relabel_an_older_run(archive):

@@ -15,8 +15,8 @@ from archive.ingest.importers.profiles.catalog import NodeCatalog
 from archive.ingest.importers.profiles.profile import ProfileSource
 from archive.ingest.importers.profiles.writer import ProfileWriter
 from archive.ingest.importers.run_metadata import read_profile
+from archive.ingest.parts import Part, Role
 from archive.ingest.plan import Input
-from archive.ingest.registry import Claim
 from tests.support.queries import rows_of
 
 
@@ -33,9 +33,7 @@ class OpTimesImporter(Importer[bytes]):
         for scanned in files:
             with plan.failed.trying(scanned.file.path):
                 text = scanned.file.head(scanned.file.size)
-                identity = content_digest(self.kind, text)
-                [run_id] = plan.registry.claim(Claim([identity], scanned.folder))
-                yield Input(scanned, run_id, identity, text)
+                yield Input(scanned, Part(content_digest(self.kind, text), Role.STEP), text)
 
     def load(self, inputs, writer):
         for item in inputs:

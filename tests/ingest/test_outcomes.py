@@ -20,7 +20,7 @@ from tests.support.operation import column, damage, eventually, held_mid_batch, 
 from tests.support.samples import copy_of
 
 
-def scalars_only(folder):
+def header_only(folder):
     folder.mkdir()
     first = Event(wall_time=1.7e9, file_version=b"brain.Event:2").SerializeToString()
     (folder / "events.out.tfevents.1.host").write_bytes(framed(first))
@@ -28,7 +28,7 @@ def scalars_only(folder):
 
 
 def test_each_path_without_input_is_named_with_its_reason(db_url, tmp_path):
-    good, events = small_dump(tmp_path / "good"), scalars_only(tmp_path / "events_only")
+    good, events = small_dump(tmp_path / "good"), header_only(tmp_path / "events_only")
     (empty := tmp_path / "empty").mkdir()
     (notes := good / "notes.txt").write_text("nothing of interest")
 
@@ -38,7 +38,7 @@ def test_each_path_without_input_is_named_with_its_reason(db_url, tmp_path):
         assert result.code == 2
         assert outcome in result.stdout
         assert result.stderr.count("Nothing to ingest") == 3
-        assert f"{events}: its event file holds no RunMetadata" in result.stderr
+        assert f"{events}: its event file holds no data yet" in result.stderr
         assert f"{empty}: it holds no files" in result.stderr
         assert f"{notes}: it is not a debugger dump" in result.stderr
     assert tfarchive("status", db=db_url).code == 1
@@ -227,7 +227,7 @@ def test_a_scan_of_unchanged_runs_opens_no_file(archive, tmp_path):
     (folder / "tfarchive-tags.txt").write_text("a=1")
     (folder / "notes.txt").write_text("a neighbour")
     shutil.copytree(folder, tmp_path / "copy")
-    scalars_only(tmp_path / "scalars")
+    header_only(tmp_path / "scalars")
     copy_of("rm_session", tmp_path / "profiles")
     opened = []
     prefix = f"{tmp_path}/"

@@ -23,7 +23,7 @@ def test_restoring_gives_the_whole_runs_back_under_their_ids_names_and_tags(stoc
     stocked.rename("train_broken", "the bad one")
     before, ids = digest(stocked_url), stocked.runs().column("run_id")
     stocked.prune(keep_last=0)
-    report = stocked.ingest(*stocked.runs().column("location"), restore=True)
+    report = stocked.ingest(*stocked.sql("SELECT path FROM files").column("path"), restore=True)
     assert ({run.outcome for run in report.runs}, report.problems) == ({"restored"}, [])
     assert (digest(stocked_url), stocked.runs().column("run_id")) == (before, ids)
 

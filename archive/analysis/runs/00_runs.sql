@@ -3,7 +3,9 @@
 CREATE OR REPLACE FUNCTION _run_id(run text) RETURNS integer
 LANGUAGE plpgsql STABLE STRICT SET search_path = tfarchive AS $$
 DECLARE
-    id integer := (SELECT run_id FROM runs WHERE name = run);
+    id integer := coalesce(
+        (SELECT run_id FROM runs WHERE name = run), (SELECT run_id FROM former_names WHERE name = run)
+    );
 BEGIN
     IF id IS NULL THEN
         RAISE no_data_found USING MESSAGE = format('There is no run named %L.', run);
@@ -112,6 +114,47 @@ COMMENT ON VIEW run_endings IS 'One row for each run that record made: how its p
 CALL _inherit_comments('run_endings', 'run_caveats', 'endings');
 COMMENT ON COLUMN run_endings.outcome IS 'finished; crashed, by an exception in any thread, a signal or an exit code other than 0; stopped, by --stop-on-fault; or unfinished, while it runs or if record was killed with it.';
 COMMENT ON COLUMN run_endings.detail IS 'What went wrong, as a sentence; NULL if it finished.';
+
+
+-- Whether each run has stopped growing. Few programs say so, so it mostly goes by silence: when an
+-- ingest last looked, the run had written nothing for three times its longest pause, and for as long
+-- as its writer may hold records back.
+CREATE OR REPLACE VIEW _run_progress AS
+WITH looks AS MATERIALIZED (
+    SELECT rtrim(path, '/') || '/' AS path, max(started_at) AS at
+    FROM ingests, unnest(paths) AS path
+    WHERE outcome IN ('ok', 'problems', 'nothing', 'waiting')
+    GROUP BY 1
+),
+written AS NOT MATERIALIZED (
+    SELECT run_id, max(coalesce(ended_at, started_at)) AS until,
+        max(ended_at) FILTER (WHERE is_closed) AS closed_at,
+        bool_and(role IN ('capture', 'step')) AS has_only_profiles,
+        3 * coalesce(max(pause), 0) + CASE
+            -- It is in its first epoch, whose length nothing tells.
+            WHEN bool_or(role IN ('training', 'notes')) AND count(first_step) = 0 AND NOT bool_or(is_legacy) THEN 3600
+            WHEN bool_or(role = 'training' AND path NOT LIKE '%.v2') THEN 120
+            ELSE 10
+        END AS patience
+    FROM run_identities
+    GROUP BY run_id
+)
+SELECT r.run_id, _moment(w.until) AS written_until,
+    r.is_settled AND CASE
+        WHEN e.outcome IS NOT NULL THEN e.outcome <> 'unfinished'
+        WHEN w.until IS NULL OR w.closed_at >= w.until - 1 THEN true
+        -- Beside event files, a capture may be of a training that has not caught up with it yet.
+        WHEN w.has_only_profiles AND NOT EXISTS (
+            SELECT FROM run_identities AS i WHERE i.log_folder = r.location AND i.role = 'training'
+        ) THEN true
+        ELSE extract(epoch FROM coalesce((
+            SELECT max(l.at) FROM looks AS l
+            WHERE EXISTS (SELECT FROM files AS f WHERE f.run_id = r.run_id AND (f.path || '/') ^@ l.path)
+        ), now())) > w.until + CASE WHEN w.has_only_profiles THEN 600 ELSE w.patience END
+    END AS is_finished
+FROM runs AS r
+LEFT JOIN written AS w USING (run_id)
+LEFT JOIN endings AS e USING (run_id);
 
 
 -- Each run's totals, and whether every inf or NaN of the run would have been recorded.

@@ -47,5 +47,7 @@ def rename_run(db: Client, run: RunRef, name: str) -> Run:
         if holder not in (None, found.run_id):
             raise UsageError(f"The name {name!r} is taken, by the run with the id {holder}.")
         retire_name(connection, found.name)
-        connection.execute("UPDATE runs SET name = %s WHERE run_id = %s", [name, found.run_id])
+        connection.execute(
+            "UPDATE runs SET name = %s, named_after = NULL WHERE run_id = %s", [name, found.run_id]
+        )
     return replace(found, name=name)

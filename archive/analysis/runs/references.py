@@ -23,6 +23,7 @@ _MOST_CHOICES = 8
 # A run's key is the beginning of one of its identities.
 KEY_BYTES = 6
 _KEY = re.compile(f"@([0-9a-f]{{{2 * KEY_BYTES}}})")
+_HAD_NAME = "WHERE run_id = (SELECT run_id FROM former_names WHERE name = %s)"
 _HAS_KEY = "WHERE run_id IN (SELECT run_id FROM run_identities WHERE identity BETWEEN %s AND %s)"
 
 
@@ -59,7 +60,7 @@ def resolve(db: Client, ref: RunRef, *, exact: bool = False) -> Run:
     elif is_id:
         found = find("WHERE run_id = %s", int(text))
     else:
-        found = find("WHERE name = %s", text)
+        found = find("WHERE name = %s", text) or find(_HAD_NAME, text)
     if not found and (key := _KEY.fullmatch(text)):
         start = bytes.fromhex(key[1])
         if not (found := find(_HAS_KEY, start, start + b"\xff" * 16)):
@@ -85,7 +86,10 @@ def resolve(db: Client, ref: RunRef, *, exact: bool = False) -> Run:
 
 def retire_name(connection: Connection, name: str) -> None:
     """Remembers a name that a run is about to lose, so that it is never taken for a prefix."""
-    connection.execute("INSERT INTO former_names VALUES (%s) ON CONFLICT DO NOTHING", [name])
+    connection.execute(
+        "INSERT INTO former_names VALUES (%s) ON CONFLICT (name) DO UPDATE SET run_id = NULL",
+        [name],
+    )
 
 
 def refuse_pinned(runs: Sequence[Run]) -> None:

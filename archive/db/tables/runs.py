@@ -25,7 +25,8 @@ runs = sa.Table(
     sa.Column("is_pinned", sa.Boolean, nullable=False, server_default=sa.false(), comment="A pinned run is neither pruned nor deleted."),
     sa.Column("pruned_at", sa.DateTime(timezone=True), comment="When the run's detail was dropped."),
     sa.Column("analysis_version", sa.Integer, comment="The analysis that derived its facts; NULL before any."),
-    comment="One execution of a program.",
+    sa.Column("named_after", sa.Text, comment="The log folder whose path gives its name; NULL if the name was chosen."),
+    comment="One training, or one execution of another program.",
 )
 
 run_tags = sa.Table(
@@ -71,8 +72,34 @@ run_identities = sa.Table(
         sa.ForeignKey("runs.run_id", ondelete="SET NULL"),
         comment="NULL once the run is deleted, which keeps it from coming back on the next scan.",
     ),
+    sa.Column(
+        "is_legacy",
+        sa.Boolean,
+        nullable=False,
+        server_default=sa.false(),
+        comment="Release 0.1 made it, which knew an event file by its first RunMetadata.",
+    ),
+    sa.Column("role", sa.Text, comment="dump, training, capture, step, notes, ending or lone_ending; NULL if unknown."),
+    sa.Column("log_folder", sa.Text, comment="The log folder in which it was first read."),
+    sa.Column("path", sa.Text, comment="Its path within that folder."),
+    sa.Column("link", sa.Text, comment="For a dump, the id that the workers of a cluster share."),
+    sa.Column("opened_at", sa.Double, comment="When an event file was made, in Unix seconds."),
+    sa.Column("started_at", sa.Double, comment="When its first record was made, in Unix seconds."),
+    sa.Column("ended_at", sa.Double, comment="When its last record was made, in Unix seconds; NULL if it does not say."),
+    sa.Column("pause", sa.Double, comment="The most seconds between two records near either end of an event file."),
+    sa.Column("first_step", sa.BigInteger, comment="The first step of an event file, or with Keras its first epoch."),
+    sa.Column("step_gap", sa.BigInteger, comment="The distance from that step to the next."),
+    sa.Column(
+        "is_closed",
+        sa.Boolean,
+        nullable=False,
+        server_default=sa.false(),
+        comment="The event file ends with the hparams plugin's note that the training is over.",
+    ),
     sa.Index("run_identities_by_run", "run_id"),
-    comment="Recognises a run wherever its files are moved or copied.",
+    sa.Index("run_identities_by_folder", "log_folder", postgresql_using="hash"),
+    sa.Index("run_identities_legacy", "role", "run_id", postgresql_where=sa.text("is_legacy")),
+    comment="Each file or dump of a run: how it is recognised wherever it is copied, and the facts that decide its run.",
 )
 
 files = sa.Table(
@@ -108,8 +135,8 @@ seen_files = sa.Table(
     sa.Column("stamp", sa.Text, nullable=False, comment="Size and modification time, or an object's size and version."),
     sa.Column("kind", sa.Text, comment="dump, events, run_metadata or xspace; NULL for any other file."),
     sa.Column("run_id", sa.Integer, sa.ForeignKey("runs.run_id", ondelete="CASCADE"), comment="NULL for a file that added nothing."),
-    sa.Column("searched_bytes", sa.BigInteger, comment="How much of an event file is known to hold no RunMetadata."),
-    sa.Column("fingerprint", sa.LargeBinary, comment="A hash of that part's two ends."),
+    sa.Column("searched_bytes", sa.BigInteger, comment="How much of a file is known to hold no data."),
+    sa.Column("fingerprint", sa.LargeBinary, comment="Only release 0.1 used it."),
     sa.Column("zero_ranges", sa.LargeBinary, comment="Where a file of one message held stretches of zeros, which may yet be filled in."),
     sa.Index("seen_files_by_run", "run_id"),
     comment="A cache that lets a scan pass over unchanged files without opening them.",
@@ -192,6 +219,12 @@ former_names = sa.Table(
     "former_names",
     metadata,
     sa.Column("name", sa.Text, primary_key=True, comment="The name, which a new run may take."),
+    sa.Column(
+        "run_id",
+        sa.Integer,
+        sa.ForeignKey("runs.run_id", ondelete="SET NULL"),
+        comment="The run that still answers to it, because an ingest merged or renamed that run.",
+    ),
     comment="The names of deleted and renamed runs. They are never read as a prefix of another.",
 )
 

@@ -11,7 +11,7 @@ from archive.db.database import Connection
 from archive.db.locks import source_text_lock
 from archive.db.run_tables import RECORDED_TABLES, USER_TABLES
 from archive.db.tables.dumps import source_files, source_texts
-from archive.db.tables.runs import problems, runs
+from archive.db.tables.runs import problems, run_identities, runs
 from archive.export.parquet.manifest import Manifest, file_name
 from archive.export.parquet.tables import EXPORTED_TABLES, read_table
 from archive.files.listing import InputFile
@@ -37,7 +37,7 @@ class ExportReader:
 
     def create_run(self, connection: Connection, run_id: int, name: str) -> None:
         """Creates the run as the user left it, with its tags and verdict and none of its rows."""
-        row = self.run_row() | {"run_id": run_id, "name": name}
+        row = self.run_row() | {"run_id": run_id, "name": name, "named_after": None}
         copy_rows(connection, runs, [list(row.values())], list(row))
         for table in USER_TABLES:
             self._load(connection, table, run_id)
@@ -60,6 +60,20 @@ class ExportReader:
         for columns in self._batches(problems):
             rows = [(run_id, *row) for row in zip(*columns.values(), strict=True)]
             insert_new(connection, problems, rows, ["run_id", *columns])
+
+    def claim_identities(self, connection: Connection, run_id: int) -> None:
+        """Gives the run its identities, with their facts. It takes none from another run."""
+        for columns in self._batches(run_identities):
+            keys = columns["identity"]
+            connection.execute(
+                "DELETE FROM run_identities"
+                " WHERE identity = ANY(%b) AND (run_id IS NULL OR run_id = %s)",
+                [keys, run_id],
+            )
+            # Release 0.1 exported no facts.
+            given = {"run_id": [run_id] * len(keys), "is_legacy": [True] * len(keys)} | columns
+            rows = list(zip(*given.values(), strict=True))
+            insert_new(connection, run_identities, rows, list(given))
 
     def _load_source_texts(self, connection: Connection) -> None:
         for columns in self._batches(source_texts):

@@ -236,17 +236,26 @@ def read_planes(space: XSpaceOutline) -> list[Plane]:
     return [Plane(plane, origin_ns) for plane in space.planes]
 
 
-def capture_start(space: XSpaceOutline) -> float | None:
-    """Finds when profiling began, in Unix seconds. Older versions put Unix times on the lines."""
+def capture_span(space: XSpaceOutline) -> tuple[float, float] | None:
+    """Finds when profiling began and ended, in Unix seconds. None if the capture has no clock.
+
+    Older versions put Unix times on the lines, and give no end.
+    """
     line_starts = (line.timestamp_ns for plane in space.planes for line in plane.lines)
     start = _recorded_start_ns(space) or min(filter(_is_unix_time, line_starts), default=None)
-    return None if start is None else start / 1e9
+    if start is None:
+        return None
+    return start / 1e9, max(start, _recorded_ns(space, "profile_stop_time") or 0) / 1e9
 
 
 def _recorded_start_ns(space: XSpaceOutline) -> int | None:
+    return _recorded_ns(space, "profile_start_time")
+
+
+def _recorded_ns(space: XSpaceOutline, stat: str) -> int | None:
     for plane in space.planes:
         if plane.name == b"Task Environment":
-            start = Plane(plane).stats.get("profile_start_time")
-            if isinstance(start, int) and _is_unix_time(start):
-                return start
+            time = Plane(plane).stats.get(stat)
+            if isinstance(time, int) and _is_unix_time(time):
+                return time
     return None

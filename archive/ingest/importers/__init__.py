@@ -10,7 +10,7 @@ from archive.ingest.importers.event_files import EventFileImporter
 from archive.ingest.importers.parquet import ParquetImporter
 from archive.ingest.importers.run_metadata import RunMetadataImporter
 
-# They are asked in this order, and an input can join only the run of one before it.
+# They are asked, and their files are loaded, in this order.
 IMPORTERS: list[Importer[Any]] = [
     ParquetImporter(),
     DumpImporter(),

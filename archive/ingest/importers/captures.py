@@ -1,5 +1,6 @@
 """Imports profiler captures (.xplane.pb). archive/formats/captures decodes their events."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO
 
@@ -9,7 +10,7 @@ from archive.db.ids import content_id
 from archive.formats.captures.gaps import find_gaps
 from archive.formats.captures.memory import memory_by_step
 from archive.formats.captures.ops import Context, Node, Ops
-from archive.formats.captures.planes import EARLIEST_UNIX_NS, capture_start, read_xspace
+from archive.formats.captures.planes import EARLIEST_UNIX_NS, capture_span, read_xspace
 from archive.formats.captures.reading import read_capture
 from archive.formats.captures.steps import divide_into_steps
 from archive.formats.detection import FileFormat
@@ -17,11 +18,15 @@ from archive.formats.protobuf.messages import XSpaceOutline
 from archive.formats.run_metadata.lanes import Lane
 from archive.formats.run_metadata.step_stats import UNKNOWN, Times
 from archive.formats.text import storable
-from archive.ingest.importers.message_files import MessageImporter
+from archive.ingest.importers.message_files import Message, MessageImporter
 from archive.ingest.importers.profiles.catalog import NodeCatalog
 from archive.ingest.importers.profiles.nodes import PROFILE_GRAPH, Op, TimedNode
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource, Thread, Timings
 from archive.ingest.importers.profiles.sizes import ProfileSizes
+from archive.ingest.log_folders import time_in_folder_name, time_zone_of
+from archive.ingest.parts import Role
+from archive.ingest.plan import Input, Plan
+from archive.ingest.seen_files import ScannedFile
 
 _GRAPHS = {
     Context.GRAPH: PROFILE_GRAPH,
@@ -33,12 +38,28 @@ _GRAPHS = {
 class CaptureImporter(MessageImporter):
     kind = FileFormat.XSPACE.value
     description = "profiler capture"
+    role = Role.CAPTURE
 
     def parse(self, stream: IO[bytes], size: int) -> XSpaceOutline | None:
         return read_xspace(stream, size)
 
-    def started_at(self, message: XSpaceOutline) -> float | None:
-        return capture_start(message)
+    def span(self, message: XSpaceOutline) -> tuple[float, float] | None:
+        return capture_span(message)
+
+    def identify(self, files: Sequence[ScannedFile], plan: Plan) -> Iterator[Input[Message]]:
+        """Dates a capture that has no clock by its folder's name. Its end stays unknown."""
+        zone = time_zone_of(each.file.path for each in plan.folder.files)
+        for item in super().identify(files, plan):
+            named_at = time_in_folder_name(item.scanned.folder, zone or 0)
+            part = replace(item.part, started_at=item.part.started_at or named_at)
+            yield replace(item, part=part)
+        # The file that tells the time zone may come after the capture.
+        plan.revised += (
+            replace(part, started_at=time_in_folder_name(each.folder, zone))
+            for each in files
+            for part in plan.stored_at(each)[:1]
+            if zone is not None and part.ended_at is None and not each.has_changed
+        )
 
     def profiles(self, message: bytes, source: ProfileSource, nodes: NodeCatalog) -> list[Profile]:
         """Makes a profile of each step of one host's capture."""

@@ -10,9 +10,11 @@ from archive.db.tables.runs import endings
 from archive.formats.detection import FileFormat
 from archive.formats.endings import MAX_ENDING_BYTES, EndingFile, ProgramOutcome
 from archive.formats.text import storable
+from archive.ingest.grouping import may_follow
 from archive.ingest.importer import Candidate, Importer
+from archive.ingest.parts import Part, Role
 from archive.ingest.plan import Input, Plan
-from archive.ingest.registry import DELETED, Claim, add_missing_tags, as_moment
+from archive.ingest.registry import add_missing_tags, as_moment
 from archive.ingest.seen_files import FileState, Hints, ScannedFile
 from archive.ingest.writer import FileKey, RunWriter
 
@@ -27,19 +29,16 @@ class EndingImporter(Importer[EndingFile]):
         for scanned in files:
             if scanned.state is FileState.ARCHIVED:
                 continue
-            archived = (each.run_id for each in plan.folder.archived_siblings if each.run_id)
-            beside = [*plan.inputs, *plan.folder.archived_run_ids, *archived]
-            with plan.failed.trying(scanned.file.path, run_id=max(beside, default=None) or None):
+            plan.unidentified[scanned.file.path] = Part(b"", Role.ENDING)
+            with plan.failed.trying(scanned.file.path):
                 ending = EndingFile.decode(scanned.file.head(MAX_ENDING_BYTES))
                 identity = content_digest(self.kind, storable(ending.recording_id))
-                claim = Claim([identity], scanned.folder, ending.started_at)
-                if ending.has_data and not plan.registry.look_up([identity]):
-                    if not beside:
-                        _wait_for_data(scanned, ending, plan)
-                        continue
-                    claim = replace(claim, started_at=None, host_run=_nearest(plan, beside, ending))
-                [run_id] = plan.registry.claim(claim)
-                yield Input(replace(scanned, hints=Hints()), run_id, identity, ending)
+                role = Role.ENDING if ending.has_data else Role.LONE_ENDING
+                part = Part(identity, role, ending.started_at, ending.ended_at)
+                if ending.has_data and not plan.look_up([identity]) and not _has_data(part, plan):
+                    _wait_for_data(scanned, ending, plan)
+                else:
+                    yield Input(replace(scanned, hints=Hints()), part, ending)
 
     def load(self, inputs: Sequence[Input[EndingFile]], writer: RunWriter) -> None:
         for item in inputs:
@@ -64,13 +63,9 @@ def _wait_for_data(scanned: ScannedFile, ending: EndingFile, plan: Plan) -> None
         plan.awaited[scanned.folder] = "a program's ending needs its dump or capture"
 
 
-def _nearest(plan: Plan, run_ids: Sequence[int], ending: EndingFile) -> int:
-    row = plan.connection.execute(
-        "SELECT run_id FROM runs WHERE run_id = ANY(%s)"
-        " ORDER BY abs(extract(epoch FROM started_at)::float8 - %s), run_id",
-        [run_ids, ending.started_at],
-    ).fetchone()
-    return int(row[0]) if row else DELETED
+def _has_data(ending: Part, plan: Plan) -> bool:
+    parts = (*plan.stored, *(item.part for item in plan.found))
+    return any(may_follow(ending, each) for each in parts)
 
 
 def _store(ending: EndingFile, writer: RunWriter) -> Mapping[str, int]:

@@ -1,11 +1,11 @@
 """What the importers share whose files are each one protobuf message of profiles."""
 
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from io import BytesIO
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
 from archive.db.ids import content_digest
 from archive.files.listing import InputFile
@@ -18,9 +18,9 @@ from archive.ingest.importers.profiles.catalog import NodeCatalog
 from archive.ingest.importers.profiles.older_captures import older_capture_files
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource
 from archive.ingest.importers.profiles.writer import ProfileWriter
-from archive.ingest.plan import Input, Plan, Provisional, file_id_of
+from archive.ingest.parts import Part, Role
+from archive.ingest.plan import EarlierSelf, Input, Plan, file_id_of
 from archive.ingest.problems import from_failure
-from archive.ingest.registry import DELETED, Claim
 from archive.ingest.seen_files import Hints, ScannedFile
 from archive.ingest.writer import FileKey, RunWriter
 
@@ -29,7 +29,6 @@ from archive.ingest.writer import FileKey, RunWriter
 class Message:
     """A parsed message that waits in the spool, so that slow text is parsed only once."""
 
-    started_at: float | None
     spool: IO[bytes]
     offset: int
     length: int
@@ -42,6 +41,7 @@ class Message:
 class MessageImporter(Importer[Message]):
     """Imports files that are known by a hash of their whole message."""
 
+    role: ClassVar[Role]
     missed_by_pruning = "these profiles came, and lacks them"
 
     def recognise(self, candidate: Candidate) -> bool:
@@ -52,52 +52,22 @@ class MessageImporter(Importer[Message]):
         """The file's message, or None if it is not of this kind after all."""
 
     @abstractmethod
-    def started_at(self, message: Any) -> float | None:
-        """When the message was recorded, in Unix seconds."""
+    def span(self, message: Any) -> tuple[float, float] | None:
+        """From when to when the message was recorded, in Unix seconds."""
 
     @abstractmethod
     def profiles(self, message: bytes, source: ProfileSource, nodes: NodeCatalog) -> list[Profile]:
         """Decodes the serialised message."""
 
     def identify(self, files: Sequence[ScannedFile], plan: Plan) -> Iterator[Input[Message]]:
-        if not plan.awaits_host:
-            by_folder = defaultdict(list)
-            for each in files:
-                by_folder[each.folder].append(each)
-            for folder, neighbours in by_folder.items():
-                yield from self._identify_together(folder, neighbours, plan)
-
-    def _identify_together(
-        self, folder: str, files: list[ScannedFile], plan: Plan
-    ) -> Iterator[Input[Message]]:
-        """Hashes all of a folder's messages first, since one that is known decides for the rest."""
-        by_host = defaultdict(list)
-        siblings = [
-            e for e in plan.folder.archived_siblings if (e.folder, e.kind) == (folder, self.kind)
-        ]
-        run_ids = [each.run_id or DELETED for each in [*files, *siblings] if not each.has_changed]
         for each in files:
-            with plan.failed.trying(each.file.path):
-                if each.has_changed and (item := self._read(each, plan)):
-                    host_run = plan.host_at(item.content.started_at)
-                    if item.provisional:
-                        host_run = item.provisional.run_id
-                        run_ids.append(host_run)
-                    by_host[host_run].append(item)
-        neighbours_run = max(run_ids, default=None)
-        for host_run, items in by_host.items():
-            times = filter(None, (item.content.started_at for item in items))
-            identities = [item.identity for item in items]
-            joins = neighbours_run if host_run is None else host_run
-            claim = Claim(identities, folder, min(times, default=None), host_run=joins)
-            for item, run_id in zip(items, plan.registry.claim(claim), strict=True):
-                run_ids.append(run_id)
-                yield replace(item, run_id=run_id)
-        for each in files:
-            plan.failed.assign(each.file.path, max(run_ids, default=None) or None)
+            if each.has_changed:
+                with plan.failed.trying(each.file.path):
+                    if item := self._read(each, plan):
+                        yield item
+                plan.unidentified[each.file.path] = plan.folder.place(Part(b"", self.role), each)
 
     def _read(self, scanned: ScannedFile, plan: Plan) -> Input[Message] | None:
-        """Parses and hashes a file. The input has no run yet."""
         file = scanned.file
         check_size("the file's size", file.size, MAX_UNFRAMED_BYTES)
         content = file.head(file.size)
@@ -106,31 +76,27 @@ class MessageImporter(Importer[Message]):
             plan.passed_over.append(scanned.as_changed(None))
             return None
         identity = self._identity(message)
-        provisional = self._provisional(scanned, content, identity, plan)
+        replaces = self._earlier_self(scanned, content, identity, plan)
         scanned = replace(scanned, hints=Hints(zero_ranges=zero_ranges(content) or None))
         offset = plan.spool.tell()
         length = plan.spool.write(message.SerializeToString())
-        spooled = Message(self.started_at(message), plan.spool, offset, length)
-        return Input(scanned, DELETED, identity, spooled, provisional)
+        part = Part(identity, self.role, *(self.span(message) or (None, None)))
+        return Input(scanned, part, Message(plan.spool, offset, length), replaces)
 
     def _identity(self, message: Any) -> bytes:
         return content_digest(self.kind, message_digest(message))
 
-    def _provisional(
+    def _earlier_self(
         self, scanned: ScannedFile, content: bytes, identity: bytes, plan: Plan
-    ) -> Provisional | None:
-        """Finds what the file was archived as while it had zeros in a string or a tensor."""
-        zeros = scanned.hints.zero_ranges
-        if not zeros or (earlier := with_zeros(content, zeros)) == content:
-            return None
-        try:
-            message = self.parse(BytesIO(earlier), len(earlier))
-        except FormatError:
-            return None
-        if message is None or (former := self._identity(message)) == identity:
-            return None
-        run_id = plan.registry.look_up([former]).get(former)
-        return Provisional(run_id, former, file_id_of(former)) if run_id else None
+    ) -> EarlierSelf | None:
+        """Finds what the file was archived as while it was unfinished, and yet could be parsed."""
+        for earlier in _earlier_contents(scanned, content, plan):
+            with suppress(FormatError):
+                message = self.parse(BytesIO(earlier), len(earlier))
+                former = identity if message is None else self._identity(message)
+                if former != identity and plan.look_up([former]).get(former):
+                    return EarlierSelf(former, file_id_of(former))
+        return None
 
     def load(self, inputs: Sequence[Input[Message]], writer: RunWriter) -> None:
         stored = writer.connection.execute(
@@ -160,3 +126,16 @@ class MessageImporter(Importer[Message]):
                 pending.clear()
         if pending:
             writer.add_whole_files(pending, profiles.flush)
+
+
+def _earlier_contents(scanned: ScannedFile, content: bytes, plan: Plan) -> Iterator[bytes]:
+    """The file as it may have been: with zeros in a string or a tensor, or cut after a field."""
+    zeros = scanned.hints.zero_ranges
+    if zeros and (earlier := with_zeros(content, zeros)) != content:
+        yield earlier
+    for part in plan.stored_at(scanned)[:1]:
+        sizes = plan.connection.execute(
+            "SELECT byte_offset FROM files WHERE run_id = %s AND file_id = %s AND byte_offset < %s",
+            [part.run_id, file_id_of(part.identity), len(content)],
+        )
+        yield from (content[:size] for (size,) in sizes.fetchall())

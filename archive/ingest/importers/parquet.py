@@ -23,10 +23,12 @@ from archive.export.parquet.manifest import (
 )
 from archive.formats.errors import FormatError
 from archive.ingest.importer import Candidate, Importer, OvertakenError
+from archive.ingest.importers.legacy import describe_legacy_run
 from archive.ingest.naming import free_name, hand_over
+from archive.ingest.parts import DELETED, Part, Role
 from archive.ingest.plan import Input, Plan
 from archive.ingest.problems import FILE_FAILURES, Problem, from_failure
-from archive.ingest.registry import DELETED, add_missing_tags
+from archive.ingest.registry import add_missing_tags
 from archive.ingest.seen_files import ScannedFile
 from archive.ingest.writer import RunWriter, read_totals
 
@@ -59,7 +61,7 @@ class ParquetImporter(Importer["_Export"]):
     def identify(self, files: Sequence[ScannedFile], plan: Plan) -> Iterator[Input["_Export"]]:
         with _reporting_failure(plan):
             export = _Export(files, plan)
-            yield Input(files[0], export.find_run(), b"", export)
+            yield Input(files[0], Part(b"", Role.TRAINING, run_id=export.find_run()), export)
 
     def load(self, inputs: Sequence[Input["_Export"]], writer: RunWriter) -> None:
         export = inputs[0].content
@@ -108,7 +110,7 @@ class _Export:
         return int(row[0])
 
     def _known_run(self) -> int | None:
-        known = set(self.plan.registry.look_up(self._identities).values())
+        known = set(self.plan.look_up(self._identities).values())
         if len(known - {DELETED}) > 1:
             raise _ConflictError("its files belong to several runs of this archive")
         return max(known, default=None)
@@ -128,7 +130,7 @@ class _Export:
                 row, wanted = reader.run_row(), self._wanted_name()
                 name = free_name(connection, wanted, row["started_at"] or row["archived_at"])
                 connection.execute("UPDATE runs SET name = %s WHERE run_id = %s", [name, run_id])
-                self._claim_identities(run_id)
+                reader.claim_identities(connection, run_id)
                 is_asked_for = writer.options.name is not None
                 renamed = hand_over(connection, wanted, run_id) if is_asked_for else []
             self._fit_in(run_id)
@@ -166,7 +168,7 @@ class _Export:
         connection.execute("DELETE FROM seen_files WHERE run_id = %s", [run_id])
         reader.load_rows(connection, run_id)
         with registry_transaction(connection):
-            self._claim_identities(run_id)
+            reader.claim_identities(connection, run_id)
             connection.execute(
                 "UPDATE runs SET pruned_at = NULL, is_settled = %(is_settled)s,"
                 " analysis_version = %(analysis_version)s,"
@@ -180,15 +182,9 @@ class _Export:
 
         return ExportReader(self._manifest, self._files)
 
-    def _claim_identities(self, run_id: int) -> None:
-        self._connection.execute(
-            "INSERT INTO run_identities SELECT unnest(%b::bytea[]), %s ON CONFLICT (identity)"
-            " DO UPDATE SET run_id = coalesce(run_identities.run_id, excluded.run_id)",
-            [self._identities, run_id],
-        )
-
     def _fit_in(self, run_id: int) -> None:
         """Redoes the run's series, which depends on the others, and its analysis if it is old."""
+        describe_legacy_run(self._connection, run_id)
         assign_series(self._connection, run_id)
         reanalyse(self._connection, run_id)
 

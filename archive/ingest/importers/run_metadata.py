@@ -19,6 +19,7 @@ from archive.ingest.importers.profiles.catalog import GPU_ROLES, NodeCatalog
 from archive.ingest.importers.profiles.nodes import fitting
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource, Thread, Timings
 from archive.ingest.importers.profiles.sizes import ProfileSizes
+from archive.ingest.parts import Role
 
 # A GPU row that starts further than this from the executors' rows is on another clock.
 _CLOCK_TOLERANCE_NS = 600 * 10**9
@@ -27,11 +28,12 @@ _CLOCK_TOLERANCE_NS = 600 * 10**9
 class RunMetadataImporter(MessageImporter):
     kind = FileFormat.RUN_METADATA.value
     description = "RunMetadata"
+    role = Role.STEP
 
     def parse(self, stream: IO[bytes], size: int) -> RunMetadata | None:
         return read_run_metadata(stream, size)
 
-    def started_at(self, message: RunMetadata) -> float | None:
+    def span(self, message: RunMetadata) -> tuple[float, float] | None:
         devices = message.step_stats.dev_stats
         starts = (
             node.all_start_nanos or node.all_start_micros * 1000
@@ -39,10 +41,8 @@ class RunMetadataImporter(MessageImporter):
             if lane.role is LaneRole.EXECUTOR
             for node in device.node_stats
         )
-        start = min(
-            (start for start in starts if EARLIEST_UNIX_NS <= start < 1 << 63), default=None
-        )
-        return None if start is None else start / 1e9
+        dated = [start for start in starts if EARLIEST_UNIX_NS <= start < 1 << 63]
+        return (min(dated) / 1e9, max(dated) / 1e9) if dated else None
 
     def profiles(self, message: bytes, source: ProfileSource, nodes: NodeCatalog) -> list[Profile]:
         return [read_profile(message, source, nodes)]

@@ -4,7 +4,7 @@ from statistics import median
 
 import pytest
 
-from archive.formats.captures.planes import capture_start
+from archive.formats.captures.planes import capture_span
 from archive.ingest.importers.run_metadata import RunMetadataImporter
 from tests.support.profiles import read_file
 from tests.support.samples import SAMPLES, expected, public, sample
@@ -107,7 +107,7 @@ def test_a_capture_has_a_profile_for_each_step(store, name, median_us):
     assert wide == (pytest.approx(median_us, abs=1),)
     assert run.rows("1", "op_timings", "AND (op_name ~ '::|Eager' OR allocated_bytes >= 0)") == []
     assert run.one("bool_and(host_us < step_us)", "profile_summary") == (True,)
-    assert 0 < run.one("min(start_ns) / 1e9::float8", "profiles")[0] - capture_start(space) < 1
+    assert 0 < run.one("min(start_ns) / 1e9::float8", "profiles")[0] - capture_span(space)[0] < 1
 
 
 def test_a_message_is_dated_by_its_first_row(store):

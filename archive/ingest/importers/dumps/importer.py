@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
@@ -19,13 +20,15 @@ from archive.formats.limits import HEAD_BYTES
 from archive.formats.protobuf.messages import DebugEvent
 from archive.formats.text import storable
 from archive.formats.tfrecord.framing import Damage, Records, first_record, read_records
+from archive.formats.tfrecord.tail import last_records
 from archive.ingest.importer import Candidate, Importer
 from archive.ingest.importers.dumps.executions import ExecutionLoader
 from archive.ingest.importers.dumps.program import ProgramRows
 from archive.ingest.importers.dumps.traces import TraceLoader
-from archive.ingest.plan import HostRun, Input, Plan, Provisional
+from archive.ingest.parts import Part, Role
+from archive.ingest.plan import EarlierSelf, Input, Plan
 from archive.ingest.problems import Problem
-from archive.ingest.registry import DELETED, Claim
+from archive.ingest.registry import as_moment
 from archive.ingest.seen_files import ScannedFile
 from archive.ingest.writer import FileKey, Loader, RunWriter, fingerprint
 
@@ -52,7 +55,7 @@ class _FileSet:
     metadata_digest: bytes
     # Empty if the metadata record is damaged.
     event: Any
-    provisional: Provisional | None = None
+    replaces: EarlierSelf | None = None
 
     @property
     def run_id(self) -> bytes:
@@ -60,14 +63,14 @@ class _FileSet:
 
     @property
     def identity(self) -> bytes:
-        return _identity(self.metadata_digest, self.run_id, self.prefix)
+        return dump_identity(self.metadata_digest, self.run_id, self.prefix)
 
     @property
     def started_at(self) -> float | None:
         return self.event.wall_time or _time_in(self.prefix)
 
 
-def _identity(metadata_digest: bytes, run_id: bytes, prefix: str) -> bytes:
+def dump_identity(metadata_digest: bytes, run_id: bytes, prefix: str) -> bytes:
     # The record's time is in whole seconds, so without the random run id it needs the host.
     return content_digest("dump", metadata_digest, "" if run_id else prefix)
 
@@ -105,19 +108,19 @@ class DumpImporter(Importer[_FileSet]):
         by_prefix: dict[tuple[str, str], dict[str, ScannedFile]] = defaultdict(dict)
         for each in files:
             by_prefix[each.folder, storable(self.set_of(each.file.name))][_suffix(each)] = each
-        by_run: dict[tuple[str, bytes | str], list[_FileSet]] = defaultdict(list)
-        for (folder, prefix), members in sorted(by_prefix.items()):
-            with plan.failed.trying(_lead_of(members).file.path):
+        for (_, prefix), members in sorted(by_prefix.items()):
+            lead = _lead_of(members)
+            if any(each.file.size for each in members.values()):
+                guess = Part(b"", Role.DUMP, _time_in(prefix))
+                plan.unidentified[lead.file.path] = plan.folder.place(guess, lead)
+            with plan.failed.trying(lead.file.path):
                 if file_set := _read_set(plan.connection, prefix, members):
-                    by_run[folder, file_set.run_id or prefix].append(file_set)
+                    part = _part_of(file_set)
+                    for each in (members[suffix] for suffix in _SUFFIXES if suffix in members):
+                        yield Input(each, part, file_set, file_set.replaces)
                 # If none has changed, it was archived before its metadata was removed.
                 elif any(each.has_changed for each in members.values()):
                     _note_unfinished(prefix, members, plan)
-        for (folder, _), file_sets in by_run.items():
-            yield from _claim(folder, file_sets, plan)
-        for (_, prefix), members in by_prefix.items():
-            if any(each.file.size for each in members.values()):
-                plan.failed.assign(_lead_of(members).file.path, _nearest_run(plan, prefix))
 
     def load(self, inputs: Sequence[Input[_FileSet]], writer: RunWriter) -> None:
         """Loads all the sets' graphs before any traces, since a worker's refer to the chief's."""
@@ -162,18 +165,19 @@ def _is_metadata(scanned: ScannedFile) -> bool:
     return payload is not None and looks_like_debug_metadata(payload)
 
 
-def _claim(folder: str, file_sets: list[_FileSet], plan: Plan) -> Iterator[Input[_FileSet]]:
-    """Finds the run of the sets that share a tfdbg run id."""
-    started_at = min(filter(None, (each.started_at for each in file_sets)), default=None)
-    version = storable(file_sets[0].event.debug_metadata.tensorflow_version) or None
-    host_run = min((e.provisional.run_id for e in file_sets if e.provisional), default=None)
-    identities = [each.identity for each in file_sets]
-    run_ids = plan.registry.claim(Claim(identities, folder, started_at, version, host_run))
-    plan.hosts.append(HostRun(started_at or 0, run_ids[0]))
-    for suffix in _SUFFIXES:
-        for each, identity, run_id in zip(file_sets, identities, run_ids, strict=True):
-            if suffix in each.files:
-                yield Input(each.files[suffix], run_id, identity, each, each.provisional)
+def _part_of(file_set: _FileSet) -> Part:
+    """Dates the set by the files that have changed. The archive knows when the others ended."""
+    times = [file_set.started_at]
+    for each in file_set.files.values():
+        # Loading reports what is wrong with a file.
+        with suppress(OSError, DecodeError):
+            if each.has_changed:
+                with each.file.open() as stream:
+                    last = last_records(stream, each.file.size, 1)
+                times += (DebugEvent.FromString(payload).wall_time for payload in last)
+    start = file_set.started_at if as_moment(file_set.started_at) else None
+    end = max((at for at in times if at and as_moment(at)), default=None)
+    return Part(file_set.identity, Role.DUMP, start, end, link=storable(file_set.run_id) or None)
 
 
 def _note_unfinished(prefix: str, files: dict[str, ScannedFile], plan: Plan) -> None:
@@ -185,7 +189,6 @@ def _note_unfinished(prefix: str, files: dict[str, ScannedFile], plan: Plan) -> 
         plan.failed.add(path, None, [Problem(path, None, "no_metadata", _NO_METADATA)])
     else:
         plan.awaited[f"{lead.folder}/{prefix}.metadata"] = "a dump needs its metadata record"
-        plan.awaits_host |= "metadata" in files and _has_zeros(lead.file.head(HEAD_BYTES))
 
 
 def _lead_of(files: dict[str, ScannedFile]) -> ScannedFile:
@@ -197,13 +200,6 @@ def _is_abandoned(prefix: str, files: dict[str, ScannedFile]) -> bool:
     """Whether the set has lain untouched for long. In an object store, it goes by its start."""
     times = [scanned.file.changed_at() or _time_in(prefix) for scanned in files.values()]
     return all(at is not None and time.time() - at > PATIENCE_SECONDS for at in times)
-
-
-def _nearest_run(plan: Plan, prefix: str) -> int | None:
-    """The run that an unreadable set may be a worker of, and that must not pass for whole."""
-    at = _time_in(prefix)
-    gaps = sorted((abs(host.started_at - at) if at else 0, host.run_id) for host in plan.hosts)
-    return next((run_id for _, run_id in gaps if run_id != DELETED), None)
 
 
 def _read_set(
@@ -220,7 +216,7 @@ def _read_set(
         except DecodeError:
             pass
         else:
-            return _FileSet(prefix, files, digest, event, _provisional(connection, prefix, files))
+            return _FileSet(prefix, files, digest, event, _earlier_self(connection, prefix, files))
     elif not isinstance(next(read_records(BytesIO(head), 0, len(head)), None), Damage):
         return None
     # The other files are worth having. If the record was archived before it was hit, it still
@@ -243,19 +239,19 @@ def _has_zeros(metadata: bytes) -> bool:
     return metadata.startswith(b"\0") or metadata.endswith(b"\0") or bytes(8) in metadata
 
 
-def _provisional(
+def _earlier_self(
     connection: Connection, prefix: str, files: dict[str, ScannedFile]
-) -> Provisional | None:
+) -> EarlierSelf | None:
     if not files["metadata"].has_changed:
         return None
     row = connection.execute(
-        "SELECT run_id, metadata_digest FROM file_sets JOIN files USING (run_id, set_id)"
+        "SELECT metadata_digest FROM file_sets JOIN files USING (run_id, set_id)"
         " WHERE prefix = %s AND wall_time IS NULL AND file_version IS NULL"
         " AND kind = 'metadata' AND byte_offset = 0 AND (path = %s OR %s) ORDER BY run_id DESC",
         # A prefix that has a time in it tells the set even in a folder that was moved.
         [prefix, storable(files["metadata"].file.path), _time_in(prefix) is not None],
     ).fetchone()
-    return Provisional(row[0], _identity(row[1], b"", prefix)) if row else None
+    return EarlierSelf(dump_identity(row[0], b"", prefix)) if row else None
 
 
 def _stored_set(writer: RunWriter, file_set: _FileSet) -> int | None:
@@ -301,5 +297,9 @@ def _store_set(writer: RunWriter, file_set: _FileSet) -> int:
             *(event.wall_time or None, event.step or None),
             *(storable(text) or None for text in texts),
         ],
+    )
+    writer.connection.execute(
+        "UPDATE runs SET tensorflow_version = %s WHERE run_id = %s AND tensorflow_version IS NULL",
+        [storable(metadata.tensorflow_version) or None, writer.run_id],
     )
     return set_id

@@ -3,19 +3,19 @@
 import warnings
 
 from archive.analysis.runs.references import some_of
-from archive.db.analysis_version import outdated_runs
+from archive.db.analysis_version import has_runs_to_upgrade, outdated_runs
 from archive.db.client import Client
 
 
 def catch_up(db: Client) -> None:
     """Analyses outdated runs again if this client may write. Any other client is told of them."""
     with db.connected() as connection:
-        if not outdated_runs(connection):
+        if not has_runs_to_upgrade(connection):
             return
         if not db.is_read_only:
-            from archive.analysis.reanalysis import reanalyse_runs  # Slow to import.
+            from archive.ingest.upgrading import upgrade_runs  # Slow to import.
 
-            reanalyse_runs(connection, db.notify)
+            upgrade_runs(connection, db.notify)
     if notice := older_analysis_notice(db):
         (db.notify or warnings.warn)(notice)
 
