@@ -14,7 +14,7 @@ from archive.analysis import filters
 from archive.analysis.compare import report as compare_wording
 from archive.analysis.compare import timing_report as timing_wording
 from archive.analysis.history import report as trend_wording
-from archive.analysis.profiles.memory import holder_name
+from archive.analysis.profiles.memory_report import holder_name
 from archive.analysis.profiles.report import split_step
 from archive.analysis.runs import report as run_wording
 from archive.analysis.tensors import descriptions

@@ -6,7 +6,7 @@ import typer
 
 from archive import parsing, text
 from archive.analysis.filters import Grouping, Ranking
-from archive.analysis.profiles.memory import MOST_NAMED, describe_memory, holder_name
+from archive.analysis.profiles.memory_report import MOST_NAMED, describe_memory, holder_name
 from archive.analysis.profiles.report import TIME_PARTS, describe_typical_step
 from archive.cli import options, output
 from archive.cli.output import Column, Format
