@@ -159,6 +159,11 @@ def test_a_host_that_runs_ahead_of_its_device_makes_no_step_quicker():
     assert periods(steps_of(gpu(stream1=kernels), python=python)) == [102, 100, 100, None]
 
 
+def test_a_checkpoint_that_is_saved_in_the_background_delays_no_step():
+    python = [marker(n, 10 * n, 8) for n in range(3)]
+    assert periods(steps_of(python=python, saver=[("save:SaveV2", 1, 900)])) == [10, 10, None]
+
+
 def test_jax_work_that_begins_after_the_call_returned_is_its_step():
     python = [
         ("PjitFunction(update)", 100 * n + inner, 4 - 2 * inner)
@@ -171,6 +176,17 @@ def test_jax_work_that_begins_after_the_call_returned_is_its_step():
         ("update", 1, traces) for traces in (1, 0, 0)
     ]
     assert split(steps[1]) == (0, 90, 0, 10)
+
+
+@pytest.mark.parametrize("is_marked", [False, True])
+def test_jax_calls_that_queue_up_take_as_long_as_their_work(is_marked):
+    python = [("PjitFunction(<lambda>)", 3 * n + 1, 1) for n in range(4)]
+    python += [marker(n, 3 * n, 2) for n in range(4) if is_marked]
+    stats = {"hlo_op": "dot", "hlo_module": "jit__lambda_"}
+    pool = [("dot", 20 + 100 * n, 100, {**stats, "run_id": 50 + n}) for n in range(4)]
+    steps = steps_of(python=python, pool=pool)
+    assert [len(step.ops) for step in steps] == [1] * 4
+    assert periods(steps)[1:] == [100, 100, None]
 
 
 def test_the_steps_lines_of_devices_whose_clocks_disagree():

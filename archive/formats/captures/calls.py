@@ -1,7 +1,7 @@
 """Finds a program's calls of compiled functions, and the time that it spent tracing them."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,8 @@ from archive.formats.captures.host import EAGER_EVENT, EAGER_KERNEL_EVENT, Host
 from archive.formats.captures.ops import function_name
 from archive.formats.captures.planes import Events
 from archive.formats.captures.spans import NOWHERE, Span, Spans
+from archive.formats.run_metadata.step_stats import UNKNOWN
+from archive.formats.tfrecord.payloads import Ints
 
 _SESSION_EVENT = "SessionRun"
 _JAX_CALL = re.compile(r"PjitFunction\((.*)\)")
@@ -117,3 +119,32 @@ def _jax_calls(host: Host) -> list[Call]:
             functions, events.spans.tolist(), compiled.tolist(), strict=True
         )
     ]
+
+
+def jax_launch_times(instructions: Events) -> Ints:
+    """Finds the call that queued each of XLA's instructions on a CPU. Gives its start, or UNKNOWN.
+
+    Nothing links the two, but a function's runs come in the order of its calls.
+    """
+    events = instructions.plane.events.named(_JAX_CALL.fullmatch)
+    events = events[events.spans.outermost()]
+    queues: defaultdict[str, deque[int]] = defaultdict(deque)
+    for name, start in zip(events.names, events.start.tolist(), strict=True):
+        queues[_letters(_JAX_CALL.sub(r"\1", name))].append(start)
+    ids, firsts, runs = np.unique(
+        instructions.numbers("run_id"), return_index=True, return_inverse=True
+    )
+    codes, sorts = instructions[firsts].distinct("hlo_module")
+    starts = instructions.spans.extents(runs, len(ids)).start
+    launched = np.full(len(ids), UNKNOWN)
+    for run in starts.argsort().tolist():
+        module = str(sorts[codes[run]].stats.get("hlo_module"))
+        queue = queues[_letters(module.removeprefix("jit"))]
+        if ids[run] != UNKNOWN and queue and queue[0] <= starts[run]:
+            launched[run] = queue.popleft()
+    return launched[runs]
+
+
+def _letters(name: str) -> str:
+    """XLA calls the module of `<lambda>` `jit__lambda_`."""
+    return "".join(filter(str.isalnum, name))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from archive.formats.captures.calls import jax_launch_times
 from archive.formats.captures.hlo import Programs
 from archive.formats.captures.op_names import (
     LAUNCHING_TYPES,
@@ -155,7 +156,7 @@ def _read_instructions(plane: Plane, programs: Programs) -> Ops:
         lane = Lane(plane.name, device, LaneRole.EXECUTOR)
         return _node(lane, RowKind.HOST, sort.name, op, None, sort.name)
 
-    return Ops.of(events, codes, list(map(describe, sorts)))
+    return Ops.of(events, codes, list(map(describe, sorts)), jax_launch_times(events))
 
 
 def _without_waiting(ops: Ops) -> Ops:

@@ -34,17 +34,20 @@ class Split:
     input_stage_time: int
 
 
-def split_windows(capture: Capture, windows: Spans, in_steps: Spans) -> list[Split]:
-    """A copy counts only while no kernel runs, and a wait for input only while no op does."""
+def split_windows(capture: Capture, windows: Spans, in_steps: Spans, own: Spans) -> list[Split]:
+    """A copy counts only while no kernel runs, and a wait for input only while no op does.
+
+    Windows can overlap. So a trace counts for the step in whose `own` span it begins.
+    """
     ops, host = capture.ops, capture.host
     kernels = ops.spans[ops.where(lambda node: node.kind is RowKind.KERNEL)]
     copying = ops.spans[ops.where(lambda node: node.kind is RowKind.COPY)].without(kernels)
     busy = Spans.union(ops.spans[ops.where(_does_work) & (ops.nested == 0)], copying)
     waiting = input_waits(host).without(busy)
-    computing = in_steps.without(Spans.union(waiting, copying))
+    traced = spans_of([call for call in capture.calls if call.is_traced])
+    computing = Spans.union(in_steps, traced).without(Spans.union(waiting, copying))
     parts = [part.time_in(windows) for part in (waiting, computing, copying)]
 
-    traced = spans_of([call for call in capture.calls if call.is_traced])
     tracing = tracing_times(host, capture.calls).within(computing)
 
     eager = host.events.named(computes_eagerly)
@@ -59,7 +62,7 @@ def split_windows(capture: Capture, windows: Spans, in_steps: Spans) -> list[Spl
         *parts,
         windows.length - sum(parts),
         tracing.time_in(windows),
-        traced.starts_in(windows),
+        traced.starts_in(own),
         np.where(is_eager, uncalled.time_in(windows), in_eager_ops),
         eager_ops.starts_in(windows),
     ]

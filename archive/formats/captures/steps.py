@@ -53,6 +53,11 @@ class _Step:
     def window(self) -> Span:
         return Span(self.turn.start, self.successor.turn.start) if self.successor else self.longest
 
+    @property
+    def own(self) -> Span:
+        """The time in which the host asked for the step, as far as that is known."""
+        return self.window if self.boundary.source is Source.DEVICE else self.boundary.span
+
 
 def divide_into_steps(capture: Capture) -> list[CapturedStep]:
     """Lists the steps in order, and then what ran outside them, if anything did."""
@@ -62,10 +67,11 @@ def divide_into_steps(capture: Capture) -> list[CapturedStep]:
         steps = [step for step in steps if _counts_beside_markers(step)]
     windows = Spans.listed([step.window for step in steps])
     working = Spans.listed([span for step in steps for span in (step.turn, step.longest)])
+    own = Spans.listed([step.own for step in steps])
     counts: Counter[object] = Counter()
     divided = []
     is_outside = np.ones(len(capture.ops), bool)
-    for step, split in zip(steps, split_windows(capture, windows, working), strict=True):
+    for step, split in zip(steps, split_windows(capture, windows, working, own), strict=True):
         boundary, is_timed = step.boundary, step.longest.length >= 0
         series = (boundary.label, step.phase if boundary.source is Source.EAGER_LOOP else None)
         divided.append(
@@ -129,6 +135,9 @@ def _measure(capture: Capture, boundaries: list[Boundary]) -> list[_Step]:
     lanes = np.unique([node.lane.name for node in ops.nodes], return_inverse=True)[1][ops.node]
     is_work = ~_is_input(ops) & ops.where(lambda node: node.kind is not RowKind.OTHER)
     signs[~is_work] = Sign.NONE
+    if not any(call.is_asynchronous for call in capture.calls):
+        # TensorFlow's calls wait for their work on the host. What outlasts one is not its work.
+        is_work &= ops.where(lambda node: node.kind is not RowKind.HOST)
     owners = _assign(capture, boundaries)
     steps: list[_Step] = []
     for boundary, rows in zip(boundaries, rows_by_group(owners, len(boundaries)), strict=True):
