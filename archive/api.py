@@ -19,7 +19,13 @@ from archive.analysis.check.queries import check_run
 from archive.analysis.check.result import CheckResult
 from archive.analysis.check.scope import Scope
 from archive.analysis.compare.comparison import Comparison, SourceDiff, TimeComparison
-from archive.analysis.compare.queries import compare_parts, compare_source, compare_time, pair_rows
+from archive.analysis.compare.queries import (
+    compare_metrics,
+    compare_parts,
+    compare_source,
+    compare_time,
+    pair_rows,
+)
 from archive.analysis.compare.thresholds import DEFAULTS, Thresholds
 from archive.analysis.faults.diagnosis import Diagnosis
 from archive.analysis.faults.queries import (
@@ -31,6 +37,7 @@ from archive.analysis.faults.queries import (
 from archive.analysis.filters import Filter, StepRange, Steps
 from archive.analysis.history.queries import series_history
 from archive.analysis.history.trends import HistoryReport
+from archive.analysis.metrics.overlays import Sweep, curves, sweep
 from archive.analysis.metrics.queries import list_params, list_points, list_series
 from archive.analysis.profiles.memory import memory_at_peak, memory_peaks
 from archive.analysis.profiles.queries import Breakdown, profile_run, step_times, typical_step
@@ -423,7 +430,7 @@ class Archive:
         thresholds: Thresholds = DEFAULTS,
         limit: int | None = None,
     ) -> Comparison:
-        """One report on `parts`: context, source, ops, tensors and time, or by default all.
+        """One report on `parts`: context, source, ops, tensors, time and metrics; by default all.
 
         `limit` caps the rows of each part, and changes no count or conclusion.
         """
@@ -442,8 +449,32 @@ class Archive:
         return pair_rows(self._db, "compare_ops", baseline, run, limit, offset)
 
     def compare_context(self, baseline: RunRef, run: RunRef) -> Rows:
-        """What differs in version, debug mode, tags, devices and source files."""
+        """What differs in parameters, version, debug mode, tags, devices and source files."""
         return pair_rows(self._db, "compare_context", baseline, run)
+
+    def compare_metrics(
+        self, baseline: RunRef, run: RunRef, thresholds: Thresholds = DEFAULTS
+    ) -> Rows:
+        """Each logged metric at the last step that both have, with a verdict; the worse first."""
+        return compare_metrics(self._db, baseline, run, thresholds)
+
+    def curves(
+        self, runs: Iterable[RunRef], metrics: Iterable[str] = (), *, most: int | None = None
+    ) -> Rows:
+        """A row for each run and metric, with its `steps` and `values`, thinned to about 250.
+
+        `metrics` are names, with `*` for any text. Of those that fit, the `most` telling count.
+        """
+        return curves(self._db, runs, metrics, most)
+
+    def sweep(
+        self, runs: Iterable[RunRef], metrics: Iterable[str] = (), *, sort: str | None = None
+    ) -> Sweep:
+        """The runs with the parameters that vary and the last values of `metrics`, the best first.
+
+        By default these are the four main metrics, and the first of them is the one to `sort` by.
+        """
+        return sweep(self._db, runs, metrics, sort)
 
     def compare_source(self, baseline: RunRef, run: RunRef) -> tuple[SourceDiff, ...]:
         """A diff for each of the user's files that differs, as the dumps recorded them."""
@@ -507,7 +538,8 @@ class Archive:
         """The whole step, or the op with this name or key, over the `last` runs of each series.
 
         `series`, or `run` for the series of that run, picks one. With `tags`, only runs that have
-        them count. `metrics` are time, memory, nonfinite and zeros, or those of change_points.
+        them count. `metrics` are time, memory, nonfinite and zeros, those of change_points, or
+        logged ones: val_loss, or metrics for all.
         `until` leaves out the runs that started after that one.
         """
         return series_history(self._db, op, tags or {}, series, run, metrics, last, until)
@@ -526,8 +558,9 @@ class Archive:
         """Against one run, or the `last` earlier ones with `baseline_tags`, or else of its series.
 
         Of several runs, the baseline of each figure is those that are at its present level.
-        Unasked, it judges the parts that it can. Each of `parts` (health, step, ops, memory) must
-        be judged for a pass. `accept` has names of ops, with `*` for any text, that may get worse.
+        Unasked, it judges the parts that it can. Each of `parts` (health, metrics, step, ops,
+        memory) must be judged for a pass. `accept` has names of ops or metrics, with `*` for any
+        text, that may get worse.
         """
         return check_run(self._db, run, baseline, baseline_tags, last, parts, accept, thresholds)
 

@@ -9,11 +9,12 @@ import argparse
 import struct
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from google.protobuf.message import Message
 from numpy.typing import NDArray
 
 from archive import Archive
@@ -60,7 +61,7 @@ def op_name(op: int) -> str:
 
 def write_run(folder: Path, started: int, nanos: NDArray[np.float64]) -> None:
     """An event file with a RunMetadata for each row of `nanos`. The ops run one after another."""
-    events = [Event(wall_time=started, file_version=b"brain.Event:2")]
+    events = []
     message = RunMetadata()
     nodes = message.step_stats.dev_stats.add(device=CPU).node_stats
     for op in range(nanos.shape[1]):
@@ -73,9 +74,13 @@ def write_run(folder: Path, started: int, nanos: NDArray[np.float64]) -> None:
             clock += duration
         tagged = {"tag": b"train", "run_metadata": message.SerializeToString()}
         events.append(Event(wall_time=started + step, step=step, tagged_run_metadata=tagged))
+    write_event_file(folder, started, events)
+
+
+def write_event_file(folder: Path, started: int, events: list[Message]) -> None:
     folder.mkdir(parents=True)
     with (folder / f"events.out.tfevents.{started}.simulation").open("wb") as file:
-        for event in events:
+        for event in [Event(wall_time=started, file_version=b"brain.Event:2"), *events]:
             payload = event.SerializeToString()
             for part in (struct.pack("<Q", len(payload)), payload):
                 file.write(part + struct.pack("<I", masked_crc(part)))
@@ -193,16 +198,17 @@ def _history_rates(archive: Archive, nights: int) -> Iterator[Rate]:
     yield Rate("slowdowns whose run history names, and no other", sum(right), len(right), 0.95)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description="How often the gate and history are wrong.")
-    parser.add_argument("--nights", type=int, default=200)
+def run_simulation(simulation: Callable[..., list[Rate]], description: str, nights: int) -> int:
+    """Prints a simulation's rates, and gives the exit code."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--nights", type=int, default=nights)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         server = PrivateServer(Path(folder) / "home", durable=False)
         try:
             with Archive(Database(server)) as archive:
-                rates = simulate(archive, Path(folder), arguments.nights, arguments.seed, jobs=2)
+                rates = simulation(archive, Path(folder), arguments.nights, arguments.seed, jobs=2)
         finally:
             server.stop()
     for rate in rates:
@@ -211,4 +217,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_simulation(simulate, "How often the gate and history are wrong.", nights=200))

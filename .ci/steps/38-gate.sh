@@ -1,4 +1,5 @@
-# The gate's rates of false alarms and of misses, on 200 simulated nights.
+# The gate's rates of false alarms and of misses, on simulated nights.
 
 make install
 .venv/bin/python -m benchmarks.gate_simulation
+.venv/bin/python -m benchmarks.metrics_simulation

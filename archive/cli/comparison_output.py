@@ -3,7 +3,7 @@
 from functools import partial
 
 from archive import text
-from archive.analysis.compare import report, timing_report
+from archive.analysis.compare import metric_report, report, timing_report
 from archive.analysis.compare.comparison import (
     MEMORY_CHANGES,
     Comparison,
@@ -15,7 +15,7 @@ from archive.analysis.compare.comparison import (
 from archive.cli import output
 from archive.cli.output import Column
 from archive.db.rows import Row, Rows
-from archive.text.figures import METRIC_LABELS, change, quantity
+from archive.text.figures import METRIC_LABELS, change, metric_value, quantity
 from archive.text.lines import Line
 
 ALIGNMENT_COLUMNS = (
@@ -31,6 +31,14 @@ _STEPS_AND_VERDICT = (
     Column("steps", timing_report.steps, minor=True),
     Column("verdict", render=text.words),
 )
+_METRIC_COLUMNS = (
+    Column("metric", "label"),
+    Column("step"),
+    Column("baseline", "baseline_value", metric_value),
+    Column("run", "run_value", metric_value),
+    Column("apart from", "parted_step", optional=True),
+    Column("verdict"),
+)
 _CONTEXT_COLUMNS = (
     "aspect",
     "name",
@@ -44,6 +52,11 @@ def print_comparison(found: Comparison, *, diff_limit: int | None) -> None:
     output.print_lines([*names, *(Line(each.part, [each.text]) for each in found.conclusions)])
     for conclusion in found.conclusions:
         match conclusion.part:
+            case Part.METRICS if found.metrics:
+                _heading("Metrics")
+                output.print_rows(found.metrics, columns=_METRIC_COLUMNS, noun="metric")
+                for note in metric_report.notes(found.metrics):
+                    output.paragraph(note)
             case Part.TENSORS if found.tensors and found.tensors.compared:
                 _heading("Tensors")
                 _print_tensors(found.tensors)

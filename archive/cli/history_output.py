@@ -2,11 +2,13 @@
 
 import sys
 from collections.abc import Sequence
+from math import isfinite, nan
 
 from archive import text
 from archive.analysis.history.report import Series, segments, values
 from archive.analysis.history.trends import HistoryReport
 from archive.cli import output
+from archive.text.figures import usual_range
 from archive.text.lines import Line
 
 _BARS, _PLAIN_BARS = "▁▂▃▄▅▆▇█", "_.-:=+*#"
@@ -43,10 +45,18 @@ def _print_series(series: Series) -> None:
 def _sparkline(cut: Sequence[Sequence[float]]) -> str:
     """Draws values, with a bar at each step. A cell of several runs shows the highest of them."""
     per_cell = -(-sum(map(len, cut)) // _SPARKLINE_CELLS)
-    cells = [[max(s[i : i + per_cell]) for i in range(0, len(s), per_cell)] for s in cut]
-    low, high = min(map(min, cells)), max(map(max, cells))
+    cells = [[_highest(s[i : i + per_cell]) for i in range(0, len(s), per_cell)] for s in cut]
+    low, high = usual_range([value for each in cells for value in each])
     # The scale spans a third of the highest value at least, or noise would look like drama.
-    span = max(high - low, high / 3) or 1
+    span = max(high - low, abs(high) / 3) or 1
     bars = _BARS if (sys.stdout.encoding or "utf").lower().startswith("utf") else _PLAIN_BARS
     top = len(bars) - 1
-    return "|".join("".join(bars[round((v - low) / span * top)] for v in s) for s in cells)
+
+    def bar(value: float) -> str:
+        return bars[round(min(max((value - low) / span, 0), 1) * top)] if isfinite(value) else "!"
+
+    return "|".join("".join(map(bar, each)) for each in cells)
+
+
+def _highest(values: Sequence[float]) -> float:
+    return max(values) if all(map(isfinite, values)) else nan

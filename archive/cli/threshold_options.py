@@ -1,4 +1,4 @@
-"""The options that say what a change in time or memory must exceed to count."""
+"""The options that say what a change must exceed to count."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -23,6 +23,11 @@ def _share(help: str) -> Any:
     return Annotated[float | None, typer.Option(metavar="SHARE", parser=_fraction, help=help)]
 
 
+def _direction(way: str) -> Any:
+    help = f"A metric that is better when {way}; * is any text. May be repeated."
+    return Annotated[list[str] | None, typer.Option(metavar="METRIC", help=help)]
+
+
 _SAMPLES_HELP = "The fewest steps a side, after warm-up, to judge a time by. Default: 4."
 _OPTIONS = {
     "min_change": _share("The least change in an op's time. Default: 17%."),
@@ -30,6 +35,11 @@ _OPTIONS = {
     "min_memory_change": _share("The least change in memory. Default: 10%."),
     "min_share": _share("The least part of the step that an op's change makes up. Default: 1%."),
     "min_samples": Annotated[int | None, typer.Option(metavar="N", min=1, help=_SAMPLES_HELP)],
+    "min_metric_change": _share(
+        "The least change in a metric. Default: 5%. With too few runs to show its scatter, 40%."
+    ),
+    "lower_is_better": _direction("lower"),
+    "higher_is_better": _direction("higher"),
 }
 
 

@@ -1,6 +1,11 @@
 """Measured figures, and changes in them."""
 
+import math
+from collections.abc import Iterable
+
 from archive import text
+
+_FAR_OUT = 20
 
 METRIC_LABELS = {
     "step_time": "step time",
@@ -28,7 +33,29 @@ def quantity(value: float | None, unit: str | None) -> str:
             return text.UNKNOWN if value is None else f"{text.number(100 * value, 3)}%"
         case "factor" if value is not None:
             return f"{value:.2f}x"
+        case None:  # A metric.
+            return metric_value(value)
     return text.number(value)
+
+
+def metric_value(value: float | None) -> str:
+    is_long = value is not None and 1e6 <= abs(value) < math.inf
+    return f"{value:.4g}" if is_long else text.number(value, 4)
+
+
+def metric_step(name: str, step: int) -> str:
+    """Keras's steps are epochs, and its names say so."""
+    return f"{'epoch' if name.startswith('epoch_') else 'step'} {step}"
+
+
+def usual_range(values: Iterable[float]) -> tuple[float, float]:
+    """The least and greatest finite value, without those that would flatten all the rest."""
+    finite = sorted((value for value in values if abs(value) < 1e300), key=abs)
+    if not finite:
+        return 0, 0
+    usual = abs(finite[(len(finite) - 1) * 3 // 4]) or math.inf
+    kept = [value for value in finite if abs(value) <= _FAR_OUT * usual]
+    return min(kept), max(kept)
 
 
 def change(fraction: float | None) -> str:
@@ -39,5 +66,7 @@ def change(fraction: float | None) -> str:
 
 def before_and_after(before: float, after: float, unit: str | None) -> str:
     """9.2 ms > 11 ms (+20%)"""
-    ratio = f" ({change(after / before - 1)})" if before else ""
+    # Across zero a ratio misleads, and that of a metric that blew up says nothing more.
+    has_ratio = 0 < before < math.inf and 0 <= after < 1e6 * before
+    ratio = f" ({change(after / before - 1)})" if has_ratio else ""
     return f"{quantity(before, unit)} > {quantity(after, unit)}{ratio}"

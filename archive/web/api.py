@@ -21,6 +21,7 @@ from archive.web.parameters import (
     Number,
     Offset,
     OpId,
+    RunChoice,
     RunFilter,
     SetId,
     Share,
@@ -42,6 +43,9 @@ DESCRIPTION = (
 
 RunName = Annotated[
     str, Query(description="A name, a unique prefix, an id, a key, latest or latest~N.")
+]
+Metrics = Annotated[
+    tuple[str, ...], Query(description="Such as val_loss; * is any text. May be repeated.")
 ]
 OpType = Annotated[str | None, Query(alias="type")]
 
@@ -157,6 +161,47 @@ def profile(
     return page.send(rows)
 
 
+@router.get("/metrics", **_LIST)
+def metrics(
+    archive: Borrowed,
+    run: RunName,
+    page: Paged,
+    metric: str | None = None,
+    points: bool = False,
+    step: StepRange = "",
+) -> Response:
+    """Rows of `metric_summary`; with `metric`, `step` or `points`, rows of `metrics`."""
+    if metric or step or points:
+        return page.send(archive.metrics(run, metric or None, step=steps_of(step), **page.window))
+    return page.send(archive.metric_summary(run, **page.window))
+
+
+@router.get("/params", **_LIST)
+def params(archive: Borrowed, run: RunName, page: Paged) -> Response:
+    """Rows of `run_params`: the hyperparameters, and then the model's configuration."""
+    return page.send(archive.params(run, **page.window))
+
+
+@router.get("/curves", **_LIST)
+def curves(
+    archive: Borrowed, chosen: Annotated[RunChoice, Depends()], page: Paged, metric: Metrics = ()
+) -> Response:
+    """A row for each run and metric, with `steps` and `values`: about 250 of a longer curve."""
+    return page.cut_and_send(archive.curves(chosen.runs(archive), metric))
+
+
+@router.get("/sweep", **_LIST)
+def sweep(
+    archive: Borrowed,
+    chosen: Annotated[RunChoice, Depends()],
+    page: Paged,
+    metric: Metrics = (),
+    sort: Annotated[str | None, Query(description="The metric to rank by.")] = None,
+) -> Response:
+    """A row for each run, the best first: the parameters that vary, and metrics' last values."""
+    return page.cut_and_send(archive.sweep(chosen.runs(archive), metric, sort=sort).to_rows())
+
+
 @router.get("/why", **_LIST)
 def why(archive: Borrowed, run: RunName, page: Paged, baseline: str | None = None) -> Response:
     """Rows of `nonfinite_origins`: where inf or NaN began, the likeliest cause first."""
@@ -182,6 +227,9 @@ def _thresholds(
     min_memory_change: Share = None,
     min_share: Share = None,
     min_samples: Annotated[int | None, Query(ge=1, lt=10**9)] = None,
+    min_metric_change: Share = None,
+    lower_is_better: Metrics = (),
+    higher_is_better: Metrics = (),
 ) -> Thresholds:
     return Thresholds(
         min_change=share_of(min_change),
@@ -189,6 +237,9 @@ def _thresholds(
         min_memory_change=share_of(min_memory_change),
         min_share=share_of(min_share),
         min_samples=min_samples,
+        min_metric_change=share_of(min_metric_change),
+        lower_is_better=lower_is_better or None,
+        higher_is_better=higher_is_better or None,
     )
 
 
@@ -199,7 +250,7 @@ def compare(
     run: RunName,
     page: Paged,
     thresholds: Annotated[Thresholds, Depends(_thresholds)],
-    part: Literal["tensors", "time", "ops", "source", "context", "matches", "figures"]
+    part: Literal["metrics", "tensors", "time", "ops", "source", "context", "matches", "figures"]
     | None = None,
     rtol: NonNegative = None,
     atol: NonNegative = None,
@@ -224,7 +275,9 @@ def history(
     series: str | None = None,
     run: str | None = None,
     tag: Tags = (),
-    metric: Annotated[tuple[str, ...], Query(description="time, memory, nonfinite or zeros.")] = (),
+    metric: Annotated[
+        tuple[str, ...], Query(description="time, memory, nonfinite, zeros, metrics, or a metric.")
+    ] = (),
     last: Annotated[
         int, Query(ge=0, le=10**9, description="Runs of each series; 0 for all.")
     ] = 250,

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 _TICKS = 4
 _OUTLIER_FACTOR = 3
+_LOG_SPAN = 50
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -17,11 +19,15 @@ class Scale:
     start: float
     end: float
     ticks: tuple[float, ...] = ()
+    is_log: bool = False
 
     def __call__(self, value: float) -> float:
         if self.high == self.low:
             return (self.start + self.end) / 2
-        share = (float(value) - self.low) / (self.high - self.low)
+        if self.is_log:
+            share = math.log(max(value / self.low, 1)) / math.log(self.high / self.low)
+        else:
+            share = (float(value) - self.low) / (self.high - self.low)
         return round(self.start + min(max(share, 0), 1) * (self.end - self.start), 1)
 
 
@@ -39,10 +45,31 @@ def axis(values: Iterable[float | None], start: float, end: float, outliers: int
     highest = next((value for value in ordered if value <= _OUTLIER_FACTOR * usual), 0)
     if highest <= 0:
         return Scale(0, 1, start, end, (0,))
-    power = 10.0 ** math.floor(math.log10(highest / _TICKS))
-    gap = next(power * n for n in (1, 2, 2.5, 5, 10, 20) if power * n * _TICKS >= highest)
-    count = math.ceil(highest / gap)
-    return Scale(0, gap * count, start, end, tuple(gap * n for n in range(count + 1)))
+    ticks = round_ticks(0, highest)
+    return Scale(0, ticks[-1], start, end, ticks)
+
+
+def fitted_axis(values: Iterable[float], start: float, end: float) -> Scale:
+    """Makes an axis around finite values: a logarithmic one, if they span powers of ten."""
+    kept = [value for value in values if abs(value) < _LARGEST] or [0]
+    low, high = min(kept), max(kept)
+    if low > 1 / _LARGEST and high > _LOG_SPAN * low:
+        first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+        every = math.ceil((last - first) / _TICKS)
+        ticks = tuple(10.0**power for power in range(first, last + every, every))
+        return Scale(ticks[0], ticks[-1], start, end, ticks, is_log=True)
+    ticks = round_ticks(low, high)
+    return Scale(ticks[0], ticks[-1], start, end, ticks)
+
+
+def round_ticks(low: float, high: float) -> tuple[float, ...]:
+    """A few round numbers, from at most `low` to at least `high`."""
+    span = high - low
+    if span <= max(abs(high) * 1e-9, 1 / _LARGEST):
+        return (low,)
+    power = 10.0 ** math.floor(math.log10(span / _TICKS))
+    gap = next(power * n for n in (1, 2, 2.5, 5, 10, 20) if power * n * _TICKS >= span)
+    return tuple(gap * n for n in range(math.floor(low / gap), math.ceil(high / gap) + 1))
 
 
 def spaced(count: int, most: int) -> list[int]:

@@ -15,6 +15,7 @@ _FORMS = {
     "/": ("runs", "Runs"),
     "/runs": ("runs", "Runs"),
     "/compare": ("compare", "Compare two runs"),
+    "/metrics": ("metrics", "Metrics"),
     "/history": ("history", "History"),
     "/runs/{run}": ("heat_map", "Ops by step"),
     "/runs/{run}/profile": ("profile", "Time and memory"),
@@ -39,6 +40,8 @@ def _answer_with_form(request: Request, status: int, title: str, message: str) -
     if form is None or (status == 404 and request.path_params):
         return answer(request, status, title, message)
     typed = {**request.query_params, "tag": request.query_params.getlist("tag")}
+    if form == "metrics":
+        typed["run"] = [] if status == 404 else request.query_params.getlist("run")
     return page("error.html", status, form=form, title=heading, query=typed, message=message)
 
 

@@ -56,12 +56,16 @@ def url(path: str, *base: Mapping[str, Any], **changes: Any) -> str:
     """Builds an address. Empty values are left out, lists repeat, and runs are given by key."""
     given = {key: value for each in (*base, changes) for key, value in each.items()}
     params = {
-        key: run_key(value) if key in _RUN_PARAMETERS else value
+        key: _keys(value) if key in _RUN_PARAMETERS else value
         for key, value in given.items()
         if value not in (None, "")
     }
     query = urlencode(params, doseq=True, safe="@")
     return f"{path}?{query}" if query else path
+
+
+def _keys(runs: int | str | tuple[str, ...]) -> list[str]:
+    return [run_key(run) for run in (runs if isinstance(runs, tuple) else [runs])]
 
 
 def run_url(run: int | str, view: str = "", /, *base: Mapping[str, Any], **changes: Any) -> str:

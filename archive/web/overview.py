@@ -21,6 +21,8 @@ _COMPARED_ROWS = 10
 _QUICKLY_COMPARED_TENSORS = 100_000
 _COSTLIEST = 10
 _PROBLEMS = 10
+_CURVES_OF_A_RUN = 12
+_COMPARED_CURVES = 4
 _LINES_AROUND = 5
 
 
@@ -39,6 +41,8 @@ class Overview:
     heat_map: HeatMap | None
     costs: Costs | None
     problems: Rows
+    curves: Rows
+    parameters: Rows
     map_rows: int = _MAP_ROWS
 
     @property
@@ -56,6 +60,7 @@ class Compared:
     result: Comparison
     baseline_steps: Rows
     run_steps: Rows
+    curves: Rows
     limit: int
     in_full: bool
 
@@ -85,7 +90,9 @@ def gather(archive: Archive, ref: RunRef, baseline: RunRef | None, **view: Any) 
             archive.profile(run_id, limit=_COSTLIEST),
             archive.profile(run_id, by="scope", limit=_COSTLIEST),
         )
-    return Overview(run, diagnosis, heat_map, costs, archive.problems(run_id, limit=_PROBLEMS))
+    problems = archive.problems(run_id, limit=_PROBLEMS)
+    curves = archive.curves([run_id], most=_CURVES_OF_A_RUN)
+    return Overview(run, diagnosis, heat_map, costs, problems, curves, archive.params(run_id))
 
 
 def compare(
@@ -101,7 +108,9 @@ def compare(
     parts = [part for part in Part if in_full or is_quick or part is not Part.TENSORS]
     result = archive.compare(baseline, run, parts, limit=limit)
     steps = archive.step_times(result.baseline), archive.step_times(result.run)
-    return Compared(result, *steps, limit, in_full)
+    drawn = [row["label"] for row in result.metrics or ()][:_COMPARED_CURVES]
+    curves = archive.curves([result.baseline, result.run], drawn, most=len(drawn))
+    return Compared(result, *steps, curves, limit, in_full)
 
 
 def excerpt(archive: Archive, found: Neighbourhood) -> dict[int, highlighting.Pieces]:

@@ -16,10 +16,12 @@ from archive.web.parameters import (
     Number,
     Offset,
     OpId,
+    RunChoice,
     RunFilter,
     SetId,
     StepRange,
     Tags,
+    page_of,
     steps_of,
     tags_of,
 )
@@ -35,6 +37,8 @@ _SOURCE_LINES = 2000
 _SUGGESTED_RUNS = 200
 _SERIES_PER_PAGE = 8
 _HISTORY_RUNS = 250
+_OVERLAID_RUNS = 100
+_OVERLAID_CURVES = 200
 
 
 @router.get("/")
@@ -239,6 +243,7 @@ def history(
     run: str = "",
     tag: Tags = (),
     last_run: str = "",
+    metric: str = "",
     offset: Offset = 0,
 ) -> Response:
     report = archive.history(
@@ -246,6 +251,7 @@ def history(
         tags=tags_of(tag),
         series=series or None,
         run=run or None,
+        metrics=metric or None,
         last=_HISTORY_RUNS,
         until=last_run or None,
     )
@@ -257,9 +263,38 @@ def history(
         last_run_name=archive.resolve(last_run).name if last_run else "",
         report=report,
         names=names,
-        query={"op": op, "series": series, "run": run, "tag": tag, "last_run": last_run},
+        query={"op": op, "series": series, "run": run, "tag": tag, "last_run": last_run}
+        | {"metric": metric},
         offset=offset,
         page_size=_SERIES_PER_PAGE,
+    )
+
+
+@router.get("/metrics")
+def metrics(
+    archive: Borrowed,
+    chosen: Annotated[RunChoice, Depends()],
+    metric: str = "",
+    sort: str = "",
+    offset: Offset = 0,
+) -> Response:
+    names = [metric] if metric else []
+    sweep = archive.sweep(chosen.runs(archive), names, sort=sort or None)
+    shown = page_of(sweep.to_rows(), _OVERLAID_RUNS, offset)
+    trials = sweep.trials[offset : offset + _OVERLAID_RUNS]
+    ids = [trial.run_id for trial in trials]
+    links.fetch_keys(ids)
+    drawn = [label for label in sweep.metrics if any(label in trial.metrics for trial in trials)]
+    most = max(_OVERLAID_CURVES // max(len(ids), 1), 1)
+    return page(
+        "metrics.html",
+        sweep=sweep,
+        trials=trials,
+        shown=shown,
+        curves=archive.curves(ids, drawn, most=most),
+        query={**asdict(chosen), "metric": metric, "sort": sort},
+        offset=offset,
+        page_size=_OVERLAID_RUNS,
     )
 
 

@@ -24,6 +24,14 @@ Moment = Annotated[str, Query(description="2025-06-12, 2025-06-12T08:00 (UTC) or
 Share = Annotated[str | None, Query(description="20%, 150% or 0.2.")]
 StepRange = Annotated[str, Query(description="A step or a range of them: 8, 5..9, 5.. or ..9.")]
 
+_MOST_RUNS = 10**6
+_WITH_METRICS = """
+    SELECT run_id FROM _series_members AS s
+    WHERE run_id = ANY(%(runs)s::integer[]) AND %(series)s IN ('', series)
+        AND EXISTS (SELECT FROM metric_rollups WHERE run_id = s.run_id)
+    ORDER BY ordered_at DESC, run_id DESC
+"""
+
 
 def steps_of(text: str) -> tuple[int | None, int | None]:
     return parsing.parse_steps(text or None)
@@ -75,6 +83,27 @@ class RunFilter:
         found = rows.where(lambda run: all(word in _searched_text(run) for word in words))
         notices = rows.notices or ([] if found else ["No run has those words in its name or tags."])
         return page_of(found.with_notices(*notices), limit, offset)
+
+
+@dataclass(frozen=True)
+class RunChoice:
+    """The parameters that choose runs to set side by side: by name, or else by a search."""
+
+    run: Annotated[tuple[str, ...], Query(description="A run. May be repeated.")] = ()
+    q: Annotated[str, Query(description="Words that must all be in the name or the tags.")] = ""
+    series: str = ""
+    tag: Tags = ()
+    since: Moment = ""
+
+    def runs(self, archive: Archive) -> list[int]:
+        """The ids of those of them that logged metrics."""
+        if self.run:
+            ids = [archive.resolve(name).run_id for name in self.run]
+        else:
+            search = RunFilter(self.q, tag=self.tag, since=self.since)
+            ids = search.runs(archive, _MOST_RUNS, 0).column("run_id")
+        logged = archive.sql(_WITH_METRICS, {"runs": ids, "series": self.series})
+        return logged.column("run_id")
 
 
 def _searched_text(run: Row) -> str:

@@ -19,7 +19,7 @@ from archive.analysis.profiles.report import split_step
 from archive.analysis.runs import report as run_wording
 from archive.analysis.tensors import descriptions
 from archive.text import figures
-from archive.web import charts, highlighting, links, phrases
+from archive.web import charts, curves, highlighting, links, phrases
 
 STATIC = Path(__file__).with_name("static")
 _LINKS = (
@@ -77,6 +77,11 @@ def environment(*, is_live: bool) -> Environment:
         METRICS=figures.METRIC_LABELS,
         Scale=charts.Scale,
         axis=charts.axis,
+        fitted_axis=charts.fitted_axis,
+        usual_range=figures.usual_range,
+        draw_curves=curves.draw,
+        looks_of=curves.looks_of,
+        metric_step=figures.metric_step,
         spaced=charts.spaced,
         code_place=text.code_place,
         describe_steps=filters.describe_steps,

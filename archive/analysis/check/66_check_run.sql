@@ -1,9 +1,5 @@
 -- The gate: chooses the baseline, gathers the parts' findings, and gives the verdict.
 
--- A name, with * for any text, as a pattern for LIKE.
-CREATE OR REPLACE FUNCTION _like_pattern(glob text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN replace(regexp_replace(glob, '[\\%_]', '\\\&', 'g'), '*', '%');
-
 CREATE OR REPLACE FUNCTION check_run(
     run text,
     baseline text DEFAULT NULL,
@@ -23,7 +19,8 @@ SET search_path = tfarchive
 -- 60 ms, against many seconds of compiling.
 SET jit = off AS $$
 DECLARE
-    all_parts CONSTANT text[] := '{health, step, ops, memory}';
+    timed_parts CONSTANT text[] := '{step, ops, memory}';
+    all_parts CONSTANT text[] := '{health, metrics}'::text[] || timed_parts;
     wanted text[] := coalesce(parts, all_parts);
     accepted text[] := ARRAY(SELECT _like_pattern(name) FROM unnest(accepted_ops) AS name WHERE name IS NOT NULL);
     id integer := _run_id(run);
@@ -38,7 +35,7 @@ BEGIN
     IF num_nonnulls(baseline, nullif(baseline_tags, '{}')) > 1 THEN
         RAISE 'A check takes either a baseline or baseline tags';
     ELSIF wanted = '{}' OR NOT wanted <@ all_parts THEN
-        RAISE 'The parts of a check are health, step, ops and memory';
+        RAISE 'The parts of a check are health, metrics, step, ops and memory';
     ELSIF (last >= 1) IS NOT TRUE THEN
         RAISE 'A check needs at least one earlier run';
     END IF;
@@ -58,12 +55,17 @@ BEGIN
     IF 'health' = ANY (wanted) THEN
         findings := findings || ARRAY(SELECT f FROM _check_health(ids, id, accepted) AS f);
     END IF;
+    IF 'metrics' = ANY (wanted) THEN
+        findings := findings || ARRAY(SELECT f FROM _check_metrics(ids, id, accepted_ops, parts IS NOT NULL) AS f);
+    ELSIF 'health' = ANY (wanted) THEN
+        findings := findings || ARRAY(SELECT f FROM _check_loss_as_health(id, accepted_ops) AS f);
+    END IF;
     IF ids = '{}' THEN
         findings := findings || ARRAY(
-            SELECT f FROM unnest(all_parts[2:]) AS part, _finding(part, 'not_judged', 'No earlier run can be the baseline.') AS f
+            SELECT f FROM unnest(timed_parts) AS part, _finding(part, 'not_judged', 'No earlier run can be the baseline.') AS f
             WHERE part.part = ANY (wanted)
         );
-    ELSIF wanted && all_parts[2:] THEN
+    ELSIF wanted && timed_parts THEN
         WITH every_op AS MATERIALIZED (
             SELECT c.verdict,
                 CASE WHEN c.verdict = 'slower' OR c.memory_verdict = 'grown' OR c.op_name LIKE ANY (accepted) THEN c END AS op
@@ -111,9 +113,9 @@ BEGIN
         f.part, f.outcome, f.metric, f.op_name, f.graph, f.device, f.baseline_value, f.run_value, f.unit, f.detail,
         ARRAY(SELECT name FROM runs WHERE run_id = ANY (ids) ORDER BY array_position(ids, run_id)),
         (SELECT outcome FROM by_part WHERE part = f.part),
-        _level_runs(ids, id, f)
+        CASE f.part WHEN 'metrics' THEN f.level_runs ELSE _level_runs(ids, id, f) END
     FROM unnest(findings) AS f;
 END
 $$;
 
-COMMENT ON FUNCTION check_run IS 'The gate: fails on a crash, a new fault, a slower step, a slower op or grown memory. Give a baseline, or baseline_tags such as {"branch": "main"} for the last earlier runs that have them, of which those at the present level count. With neither, it takes the last earlier runs of the run''s series. Without parts it judges what it can, and has too little evidence only if that is nothing; each part that is named (health, step, ops, memory) must be judged. accepted_ops are names, with * for any text, that do not fail it. The thresholds are those of compare_runs and compare_timings.';
+COMMENT ON FUNCTION check_run IS 'The gate: fails on a crash, a new fault, a metric that is worse or not finite, a slower step, a slower op or grown memory. Give a baseline, or baseline_tags such as {"branch": "main"} for the last earlier runs that have them, of which those at the present level count. With neither, it takes the last earlier runs of the run''s series. Without parts it judges what it can, and has too little evidence only if that is nothing; each part that is named (health, metrics, step, ops, memory) must be judged. accepted_ops are names of ops or metrics, with * for any text, that do not fail it. The thresholds are those of compare_runs and compare_timings, and the settings those of compare_metrics.';

@@ -1,12 +1,11 @@
 """Runs the gate. 66_check_run.sql decides."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 
 from psycopg.types.json import Jsonb
 
 from archive.analysis.check.result import CheckResult, Verdict
-from archive.analysis.compare.queries import select_from
+from archive.analysis.compare.queries import select_from, set_metric_thresholds
 from archive.analysis.compare.thresholds import Thresholds
 from archive.analysis.runs.references import RunRef, resolve
 from archive.db.client import Client
@@ -27,6 +26,7 @@ def check_run(
     if baseline is not None and last is not None:
         raise UsageError("A number of earlier runs goes with a baseline tag, not a baseline.")
     with db.snapshot():
+        set_metric_thresholds(db, thresholds)
         name = resolve(db, run).name
         tags = {key: str(value) for key, value in (baseline_tags or {}).items()}
         arguments = {
@@ -36,7 +36,7 @@ def check_run(
             "last": last,
             "parts": None if parts is None else listed(parts),
             "accepted_ops": listed(accept),
-            **asdict(thresholds),
+            **thresholds.for_check(),
         }
         findings = db.query(select_from("check_run", arguments), arguments)
     first = findings[0]

@@ -27,7 +27,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Section:
-    """A part's findings, failures first, and how many more about ops were left out."""
+    """A part's findings, failures first, and how many more about ops or metrics were left out."""
 
     part: str
     findings: list[Finding]
@@ -63,7 +63,8 @@ class Report:
         for part in self.result.outcomes:
             rows = [row for row in self.result.findings if row["part"] == part]
             rows.sort(key=lambda row: row["outcome"] != Outcome.FAIL)
-            of_ops = [index for index, row in enumerate(rows) if row["op_name"] is not None]
+            named = "metric" if part == Part.METRICS else "op_name"
+            of_ops = [index for index, row in enumerate(rows) if row[named] is not None]
             hidden = set(of_ops[_OPS_SHOWN:])
             shown = [self.finding(row) for index, row in enumerate(rows) if index not in hidden]
             yield Section(part, shown, len(hidden))
@@ -86,6 +87,8 @@ class Report:
         return Finding(outcome, self._what(row), values, detail)
 
     def _what(self, row: Row) -> str:
+        if row["part"] == Part.METRICS:
+            return self.quote(row["metric"]) if row["metric"] else ""
         if row["op_name"] is None:
             return METRIC_LABELS.get(row["metric"], "")
         if row["metric"] == "fault":

@@ -12,6 +12,7 @@ class Part(StrEnum):
     STEP = "step"
     OPS = "ops"
     MEMORY = "memory"
+    METRICS = "metrics"
 
 
 class Outcome(StrEnum):

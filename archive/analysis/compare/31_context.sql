@@ -1,4 +1,4 @@
--- What differs around two runs: versions, tags, devices and source files.
+-- What differs around two runs: parameters, versions, tags, devices and source files.
 
 CREATE OR REPLACE FUNCTION _path_parts(path text) RETURNS text[]
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -91,6 +91,29 @@ CREATE OR REPLACE FUNCTION _device_label(name text) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN regexp_replace(name, '^(/job:localhost/replica:0/task:0)?/device:', '');
 
+-- The parameters of two runs that differ. 32 and 32.0 do not, and neither do those of a source that
+-- only one run logged.
+CREATE OR REPLACE FUNCTION _changed_params(baseline_id integer, id integer) RETURNS TABLE (place integer, name text, old text, new text)
+LANGUAGE plpgsql STABLE ROWS 5 SET search_path = tfarchive AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    WITH b AS MATERIALIZED (SELECT * FROM run_params WHERE run_id = baseline_id),
+        r AS MATERIALIZED (SELECT * FROM run_params WHERE run_id = id)
+    -- The user's own names come first, then the model's, then its layers'.
+    SELECT CASE WHEN 'hparams' IN (b.source, r.source) THEN -3 WHEN name NOT LIKE '%.%' THEN -2 WHEN b.value <> r.value THEN -1 ELSE 0 END,
+        name, b.value, r.value
+    FROM b FULL JOIN r USING (name)
+    WHERE b.value IS DISTINCT FROM r.value AND (b.number = r.number) IS NOT TRUE
+        AND (b.source IS NOT NULL OR r.source IN (SELECT source FROM b))
+        AND (r.source IS NOT NULL OR b.source IN (SELECT source FROM r))
+        -- A layer that only one has is told by its class alone.
+        AND (name LIKE '%.class' OR split_part(name, '.', 1) || '.class' NOT IN (
+            SELECT name FROM b FULL JOIN r USING (name) WHERE b.source IS NULL OR r.source IS NULL
+        ));
+END
+$$;
+
 -- What a run did not record is unknown, so it is no change.
 CREATE OR REPLACE FUNCTION compare_context(baseline text, run text) RETURNS SETOF context_change
 LANGUAGE plpgsql STABLE STRICT ROWS 5 SET search_path = tfarchive SET jit = off AS $$
@@ -118,6 +141,8 @@ BEGIN
             SELECT aspect FROM facts WHERE value IS NOT NULL GROUP BY aspect HAVING count(DISTINCT run_id) = 2
         )
         GROUP BY place, aspect, name
+        UNION ALL
+        SELECT place, 'parameter', name, old, new FROM _changed_params(baseline_id, id)
     ), changes AS (
         SELECT place, aspect, name, old, new, CASE
                 WHEN aspect = 'device' THEN name || CASE WHEN old IS NULL THEN ' added' ELSE ' removed' END
@@ -144,9 +169,9 @@ BEGIN
 END
 $$;
 
-COMMENT ON FUNCTION compare_context IS 'What differs around two runs: the TensorFlow version, debug mode, tags, devices and the user''s source files. What one run did not record at all is left out. It works on pruned runs.';
+COMMENT ON FUNCTION compare_context IS 'What differs around two runs: hyperparameters, the TensorFlow version, debug mode, tags, devices and the user''s source files. What one run did not record at all is left out. It works on pruned runs.';
 COMMENT ON TYPE context_change IS 'A row of compare_context.';
-COMMENT ON COLUMN context_change.aspect IS 'version, mode, tag, device or source.';
+COMMENT ON COLUMN context_change.aspect IS 'parameter, version, mode, tag, device or source.';
 COMMENT ON COLUMN context_change.name IS 'What differs: for example a tag''s key, a device or a file''s name.';
 COMMENT ON COLUMN context_change.change IS 'added, removed or changed. A dump has only the source files that its stacks pass through.';
 COMMENT ON COLUMN context_change.baseline_value IS 'Its value in the baseline; for a file, its path.';

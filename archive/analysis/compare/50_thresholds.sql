@@ -12,6 +12,9 @@ RETURN CASE threshold
     WHEN 'min_score' THEN 3
     WHEN 'min_level_score' THEN 4
     WHEN 'run_noise' THEN 0.035
+    WHEN 'min_metric_change' THEN 0.05
+    -- Three standard errors, where seeds alone move a metric by 8%.
+    WHEN 'metric_noise' THEN 0.4
     WHEN 'rtol' THEN 1e-5
     WHEN 'atol' THEN 1e-8
 END;

@@ -16,15 +16,19 @@ class Part(StrEnum):
     OPS = "ops"
     TENSORS = "tensors"
     TIME = "time"
+    METRICS = "metrics"
 
 
 class Verdict(StrEnum):
-    """Those of the verdicts on time and memory that Python reads. SQL gives them all."""
+    """Those of the verdicts on time, memory and metrics that Python reads. SQL gives them all."""
 
     SLOWER = "slower"
     FASTER = "faster"
     GROWN = "grown"
     SHRUNK = "shrunk"
+    BETTER = "better"
+    WORSE = "worse"
+    CHANGED = "changed"
     UNCHANGED = "unchanged"
     TOO_FEW_SAMPLES = "too_few_samples"
     UNKNOWN = "unknown"
@@ -104,6 +108,7 @@ class Comparison:
     ops: OpChanges | None = None
     tensors: TensorDifferences | None = None
     time: TimeComparison | None = None
+    metrics: Rows | None = None
 
     def to_rows(self) -> Rows:
         """The rows of the only part or, where there are several, a row for each conclusion."""
@@ -124,6 +129,8 @@ class Comparison:
             return self.time.ops
         if self.ops:
             return self.ops.changes
+        if self.metrics is not None:
+            return self.metrics
         if self.context is not None:
             return self.context
         return Rows(

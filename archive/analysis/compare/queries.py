@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
-from archive.analysis.compare import report, timing_report
+from archive.analysis.compare import metric_report, report, timing_report
 from archive.analysis.compare.comparison import (
     MEMORY_CHANGES,
     Comparison,
@@ -71,6 +71,12 @@ def select_from(function: str, arguments: Mapping[str, object]) -> sql.Composed:
     return sql.SQL("SELECT * FROM {}({})").format(sql.Identifier(function), named)
 
 
+def set_metric_thresholds(db: Client, thresholds: Thresholds) -> None:
+    """Tells SQL how to judge metrics, until the open snapshot ends."""
+    for setting in thresholds.for_metrics().items():
+        db.query("SELECT set_config(%s, %s, true)", setting)
+
+
 def pair_rows(
     db: Client,
     function: str,
@@ -101,9 +107,18 @@ def compare_parts(
         raise UsageError(f"There is no part {unknown[0]!r}: choose from {', '.join(Part)}.")
     check_page(limit, 0)
     found: list[Conclusion] = []
-    tensors = time = ops = source = context = None
+    tensors = time = ops = source = context = metrics = None
     with db.snapshot():
         old, new = resolve(db, baseline), resolve(db, run)
+        if {Part.METRICS, Part.SOURCE, Part.CONTEXT}.intersection(wanted):
+            changes = pair_rows(db, "compare_context", old, new)
+        if Part.METRICS in wanted:
+            rows = compare_metrics(db, old, new, thresholds)
+            unsaid = [] if Part.CONTEXT in wanted else report.summaries(changes, "parameter")
+            if rows or len(wanted) == 1:
+                found.append(metric_report.on_metrics(rows, unsaid))
+                kept = rows.tuples[:limit]
+                metrics = Rows(rows.columns, kept, hidden=len(rows) - len(kept))
         if Part.TENSORS in wanted:
             tensors, conclusion = _tensor_differences(db, old, new, rtol, atol, limit)
             found.append(conclusion)
@@ -113,8 +128,6 @@ def compare_parts(
         if Part.OPS in wanted:
             ops = _op_changes(db, old, new, limit)
             found.append(report.on_ops(ops))
-        if Part.SOURCE in wanted or Part.CONTEXT in wanted:
-            changes = pair_rows(db, "compare_context", old, new)
         if Part.SOURCE in wanted:
             source = compare_source(db, old, new)
             has_source = "SELECT count(text_digest) > 0 FROM _user_files WHERE run_id = %s"
@@ -124,7 +137,13 @@ def compare_parts(
             context = changes
             found.append(report.on_context(changes))
     found.sort(key=lambda conclusion: not conclusion.is_finding)
-    return Comparison(old, new, tuple(found), context, source, ops, tensors, time)
+    return Comparison(old, new, tuple(found), context, source, ops, tensors, time, metrics)
+
+
+def compare_metrics(db: Client, baseline: RunRef, run: RunRef, thresholds: Thresholds) -> Rows:
+    with db.snapshot():
+        set_metric_thresholds(db, thresholds)
+        return pair_rows(db, "compare_metrics", baseline, run)
 
 
 def compare_source(db: Client, baseline: RunRef, run: RunRef) -> tuple[SourceDiff, ...]:

@@ -26,26 +26,34 @@ _UNSEEN_INPUTS = {
 }
 
 
+def summaries(changes: Rows, aspect: str) -> list[str]:
+    """The summaries of one aspect's rows of compare_context."""
+    return [row["summary"] for row in changes if row["aspect"] == aspect]
+
+
 def on_context(changes: Rows) -> Conclusion:
-    summaries = [row["summary"] for row in changes if row["aspect"] != "source"]
-    if not summaries:
-        return Conclusion(Part.CONTEXT, "No recorded version, tag or device differs.", False)
-    return Conclusion(Part.CONTEXT, f"Changed: {listed(summaries)}.", True)
+    changed = [row["summary"] for row in changes if row["aspect"] != "source"]
+    if not changed:
+        text = "No recorded version, tag or device differs."
+        return Conclusion(Part.CONTEXT, text, False)
+    return Conclusion(Part.CONTEXT, f"Changed: {listed(changed)}.", True)
 
 
 def on_source(changes: Rows, *, is_recorded: bool) -> Conclusion:
     if not is_recorded:
         return Conclusion(Part.SOURCE, "Not compared: it takes two dumps that hold source.", False)
-    summaries = [row["summary"] for row in changes if row["aspect"] == "source"]
-    if not summaries:
+    if not (changed := summaries(changes, "source")):
         return Conclusion(Part.SOURCE, "The recorded source is the same.", False)
-    return Conclusion(Part.SOURCE, f"Changed: {listed(summaries)}.", True)
+    return Conclusion(Part.SOURCE, f"Changed: {listed(changed)}.", True)
 
 
 def on_ops(ops: OpChanges) -> Conclusion:
     counts = {"added": ops.added, "removed": ops.removed}
     counts["changed in dtype, shape or device"] = ops.changed
     changes = [f"{count:,} {what}" for what, count in counts.items() if count]
+    if not ops.matched and bool(ops.added) != bool(ops.removed):
+        side = "run" if ops.added else "baseline"
+        return Conclusion(Part.OPS, f"Not compared: only the {side} recorded its ops.", False)
     if not ops.matched:
         text = "No op could be matched: the programs are unrelated, or were recorded differently."
         return Conclusion(Part.OPS, text if changes else "Neither run has ops.", bool(changes))

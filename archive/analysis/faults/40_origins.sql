@@ -23,7 +23,7 @@ CREATE OR REPLACE VIEW run_faults AS
 SELECT
     r.name AS run,
     CASE
-        WHEN found.faults > 0 THEN 'fault'
+        WHEN found.faults > 0 OR EXISTS (SELECT FROM _nonfinite_losses AS l WHERE l.run_id = r.run_id) THEN 'fault'
         WHEN EXISTS (SELECT FROM run_endings AS e WHERE e.run_id = r.run_id AND e.outcome = 'crashed') THEN 'crashed'
         WHEN NOT t.is_health_known THEN 'unknown'
         WHEN found.harmless > 0 THEN 'harmless'
@@ -42,7 +42,7 @@ CROSS JOIN LATERAL (
 
 COMMENT ON VIEW run_faults IS 'One row for each run: whether inf or NaN did harm in it.';
 CALL _inherit_comments('run_faults', 'run_caveats');
-COMMENT ON COLUMN run_faults.verdict IS 'fault; else crashed if the program did (see run_endings); else unknown if one could have gone unrecorded (see run_caveats); else harmless if all inf and NaN was absorbed; else finite.';
+COMMENT ON COLUMN run_faults.verdict IS 'fault, also if only a logged loss shows inf or NaN; else crashed if the program did (see run_endings); else unknown if one could have gone unrecorded (see run_caveats); else harmless if all inf and NaN was absorbed; else finite.';
 COMMENT ON COLUMN run_faults.faults IS 'Origins that are faults; NULL if none was seen and one could have gone unrecorded.';
 COMMENT ON COLUMN run_faults.harmless IS 'Origins that are harmless; NULL likewise.';
 

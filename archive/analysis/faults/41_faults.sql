@@ -51,7 +51,8 @@ SELECT
     (array_agg(f.run ORDER BY f.seen, f.run_id))[1] AS first_run,
     (array_agg(f.run ORDER BY f.seen DESC, f.run_id DESC))[1] AS last_run,
     bool_or(f.is_certain) AS is_certain,
-    array_agg(f.run ORDER BY f.seen, f.run_id) AS run_names
+    array_agg(f.run ORDER BY f.seen, f.run_id) AS run_names,
+    f.metric
 FROM (
     SELECT
         o.run_id, r.name AS run, coalesce(r.started_at, r.archived_at) AS seen,
@@ -60,15 +61,22 @@ FROM (
         substring(o.file FROM '[^/\\]*$') AS file_name, o.code,
         CASE WHEN o.code IS NULL THEN o.line END AS line_without_code,
         CASE WHEN o.op_type IS NULL THEN o.op_name END AS name_without_type,
-        min(o.file) AS file, min(o.line) AS line, bool_or(o.is_certain) AS is_certain
+        min(o.file) AS file, min(o.line) AS line, bool_or(o.is_certain) AS is_certain, NULL::text AS metric
     FROM _placed_origins AS o
     JOIN runs AS r USING (run_id)
     WHERE o.is_fault
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
+    UNION ALL
+    SELECT run_id, r.name, coalesce(r.started_at, r.archived_at), NULL, NULL, NULL, NULL, NULL, NULL, NULL, false,
+        (array_agg(l.label ORDER BY l.first_nonfinite_step, l.rank DESC, l.label))[1]
+    FROM _nonfinite_losses AS l
+    JOIN runs AS r USING (run_id)
+    WHERE NOT EXISTS (SELECT FROM origins AS o WHERE o.run_id = l.run_id AND o.is_fault)
+    GROUP BY 1, 2, 3
 ) AS f
-GROUP BY f.op_type, f.file_name, f.code, f.line_without_code, f.name_without_type;
+GROUP BY f.op_type, f.file_name, f.code, f.line_without_code, f.name_without_type, f.metric;
 
-COMMENT ON VIEW recurring_faults IS 'One row for each op type and line of code at which a fault began in any run, pruned runs included.';
+COMMENT ON VIEW recurring_faults IS 'One row for each op type and line of code at which a fault began in any run, pruned runs included, and for each loss that held inf or NaN where no op is known.';
 COMMENT ON COLUMN recurring_faults.op_type IS 'The type of the op at which it began.';
 COMMENT ON COLUMN recurring_faults.file IS 'The user''s file, as in the latest run. Files of one name in different folders count as one.';
 COMMENT ON COLUMN recurring_faults.code IS 'The text of the line, which stays the same when the line moves.';
@@ -80,3 +88,4 @@ COMMENT ON COLUMN recurring_faults.first_run IS 'The first run that had it.';
 COMMENT ON COLUMN recurring_faults.last_run IS 'The latest run that had it.';
 COMMENT ON COLUMN recurring_faults.is_certain IS 'False if in every run it is only the earliest seen.';
 COMMENT ON COLUMN recurring_faults.run_names IS 'All the runs that had it, oldest first.';
+COMMENT ON COLUMN recurring_faults.metric IS 'Where no op is known, the logged loss that first held inf or NaN.';

@@ -1,9 +1,10 @@
 """What `Archive.why` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
+from archive.analysis.faults.losses import LoggedHealth
 from archive.analysis.runs.references import Run
 
 
@@ -164,6 +165,8 @@ class Diagnosis:
     device_count: int
     # Set if the program crashed, also where the verdict is a fault.
     crash: Crash | None = None
+    # A loss that held inf or NaN makes the verdict a fault, even without an origin.
+    logged: LoggedHealth = field(default_factory=LoggedHealth)
 
     @property
     def faults(self) -> tuple[Origin, ...]:

@@ -15,6 +15,7 @@ from archive.analysis.faults.diagnosis import (
     Reading,
     Verdict,
 )
+from archive.analysis.faults.losses import logged_health
 from archive.analysis.faults.report import no_fault_seen
 from archive.analysis.runs.queries import caveat_notices
 from archive.analysis.runs.references import Run, RunRef, resolve
@@ -39,7 +40,7 @@ _RECURRING = """
     WHERE runs >= %(min_runs)s
         AND (%(op_type)s::text IS NULL OR lower(op_type) = lower(%(op_type)s))
         AND (%(run)s::text IS NULL OR %(run)s = ANY(run_names))
-    ORDER BY runs DESC, last_seen DESC, op_type, file, code, line
+    ORDER BY runs DESC, last_seen DESC, op_type, file, code, line, metric
 """
 _OUTPUT_OF_ORIGIN = """
     SELECT o.output_id FROM origins AS g JOIN outputs AS o USING (run_id, set_id, op_id)
@@ -48,7 +49,7 @@ _OUTPUT_OF_ORIGIN = """
     ORDER BY o.first_nonfinite_seq = g.seq DESC NULLS LAST, o.nonfinite_count = 0, o.position
 """
 _NO_DUMP = (
-    "The run has no debugger dump, and profiles say nothing of inf or NaN. Record one with"
+    "The run has no debugger dump, and only a dump shows every inf or NaN. Record one with"
     " `tfarchive record`, or with"
     ' enable_dump_debug_info(tensor_debug_mode="FULL_HEALTH", circular_buffer_size=-1).'
 )
@@ -75,6 +76,7 @@ def diagnose(db: Client, run: RunRef, baseline: RunRef | None, limit: int | None
             nonfinite_tensors=nonfinite_tensors,
             device_count=device_count,
             crash=_crash(db, found),
+            logged=logged_health(db, found, other),
         )
 
 
@@ -84,6 +86,8 @@ def nonfinite_origins(db: Client, run: RunRef, baseline: RunRef | None, limit: i
         found = resolve(db, run)
         other = None if baseline is None else resolve(db, baseline).name
         rows = db.query("SELECT * FROM nonfinite_origins(%s, %s)", [found.name, other], limit)
+        if Verdict.FAULT not in rows.column("verdict") and limit != 0:
+            rows = rows.with_notices(*logged_health(db, found).notices())
         if crash := _crash(db, found):
             rows = rows.with_notices(crash.detail)
         return rows.with_notices(*_not_seen(db, found, _verdict(db, found)))

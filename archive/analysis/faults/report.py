@@ -40,12 +40,16 @@ def why_report(diagnosis: Diagnosis) -> list[Line]:
     """Words a diagnosis: the conclusion, its evidence, the other origins, and what went unseen."""
     faults = diagnosis.faults
     lines = list(_of_first_fault(faults[0], diagnosis)) if faults else []
+    is_only_logged = diagnosis.logged.bad_loss and not faults
+    if is_only_logged:
+        lines += diagnosis.logged.as_fault()
     if diagnosis.crash:
         lines += _of_crash(diagnosis.crash)
     others = [_other_fault(each, diagnosis) for each in faults[1:][:_OTHERS_SHOWN]]
     harmless = [_harmless(each, diagnosis) for each in diagnosis.harmless[:_OTHERS_SHOWN]]
     return [
         *(lines or [_without_fault(diagnosis)]),
+        *(() if is_only_logged else diagnosis.logged.as_evidence()),
         *labelled("also", [*others, and_more(diagnosis.fault_count - 1 - len(others))]),
         *labelled("harmless", [*harmless, and_more(diagnosis.harmless_count - len(harmless))]),
         *labelled("not seen", ([Part(each, Style.PROSE)] for each in diagnosis.blind_spots)),

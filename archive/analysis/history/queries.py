@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from psycopg.types.json import Jsonb
 
 from archive.analysis.filters import without_slot
+from archive.analysis.history.metrics import metric_trends
 from archive.analysis.history.trends import (
     Change,
     ChangeKind,
@@ -20,6 +21,7 @@ from archive.analysis.history.trends import (
     Point,
     Trend,
 )
+from archive.analysis.metrics.overlays import EVERY_METRIC
 from archive.analysis.runs.references import RunRef, resolve
 from archive.db.client import Client
 from archive.db.rows import Row, Rows
@@ -38,6 +40,7 @@ _GROUPS: dict[str, tuple[str, ...]] = {
     MetricGroup.MEMORY: ("peak_memory", "allocated_memory"),
     MetricGroup.NONFINITE: ("nonfinite_share",),
     MetricGroup.ZEROS: ("zero_share",),
+    MetricGroup.METRICS: (EVERY_METRIC,),
 }
 # Searching every op for changes takes about 4 microseconds for each op, run and metric.
 _OPS_SEARCHED = 40_000
@@ -103,6 +106,10 @@ _OPS_OF_RUNS = """
     FROM run_figures JOIN run_totals USING (run_id)
     WHERE run_id = ANY(%s) AND metric = ANY(%s) GROUP BY run_id
 """
+_BOTH_HAVE_OPS = """
+    SELECT bool_and(EXISTS (SELECT FROM ops WHERE ops.run_id = runs.run_id))
+    FROM runs WHERE name IN (%s, %s)
+"""
 _OP_CHANGES = """
     SELECT concat(ops, CASE ops WHEN 1 THEN ' op ' ELSE ' ops ' END,
         CASE WHEN change NOT IN ('added', 'removed') THEN 'changed in ' END, change) AS summary
@@ -125,11 +132,10 @@ def series_history(
     until: RunRef | None,
 ) -> HistoryReport:
     """Gathers the trends and changes of the whole step, or of one op."""
-    wanted: list[str] = []
-    for name in [metrics] if isinstance(metrics, str) else metrics or _METRICS:
-        if name not in _GROUPS and name not in _METRICS:
-            raise UsageError(f"{name!r} is not a metric; there are {', '.join(_GROUPS)}.")
-        wanted += _GROUPS.get(name, [name])
+    asked = [metrics] if isinstance(metrics, str) else list(metrics or ())
+    names = [each for name in asked or _METRICS for each in _GROUPS.get(name, [name])]
+    wanted = [name for name in names if name in _METRICS]
+    logged = [name for name in names if name not in _METRICS]
     if last is not None and last < 1:
         raise UsageError("A history needs at least one run.")
     if run is not None and series is not None:
@@ -146,13 +152,16 @@ def series_history(
         earlier = {row["series"]: row["run"] for row in runs if last and row["age"] > last}
         notices = [f"Only the last {last:,} runs of a series; --last 0 has all."] if earlier else []
         scope = _Scope(db, tagged, runs.where(lambda row: not last or row["age"] <= last))
-        trends = tuple(scope.trends(wanted, _WHOLE_STEP if op is None else scope.keys_named(op)))
+        trends = list(scope.trends(wanted, _WHOLE_STEP if op is None else scope.keys_named(op)))
+        if logged or not (asked or op):
+            trends += metric_trends(db, scope.runs, logged, scope.changed_between, notices)
+            trends.sort(key=lambda trend: scope.series.index(trend.series))
         # Inf and NaN spread to hundreds of ops, so their shares are searched on request.
-        searched = wanted if metrics else ["op_time", "allocated_memory"]
-        op_changes = scope.op_changes(searched, notices) if op is None else []
+        searched = wanted if asked else ["op_time", "allocated_memory"]
+        op_changes = scope.op_changes(searched, notices) if op is None and searched else []
     if not trends:
         notices.append("None of these runs measured that.")
-    return HistoryReport(trends, tuple(op_changes), tuple(notices), earlier)
+    return HistoryReport(tuple(trends), tuple(op_changes), tuple(notices), earlier)
 
 
 class _Scope:
@@ -162,7 +171,7 @@ class _Scope:
         self.db, self.tags = db, tags
         self.runs = {run["run_id"]: run for run in runs}
         self.series = list(dict.fromkeys(runs.column("series")))
-        self._changed_between = cache(partial(_changed_between, db))
+        self.changed_between = cache(partial(_changed_between, db))
 
     def trends(self, metrics: list[str], keys: list[str]) -> Iterator[Trend]:
         """Groups figures into trends. Those measured in different ways go into different ones."""
@@ -239,6 +248,7 @@ class _Scope:
             like = sorted(name for name in names if op.lower() in name.lower())[:3]
             like = like or get_close_matches(op, names)
             hint = f" Did you mean {', '.join(map(repr, like))}?" if like else ""
+            hint = hint or " For a logged metric, use --metric."
             raise UsageError(f"None of these runs measured an op named {op!r}.{hint}")
         having = set(found.column("run_id"))
         latest = {run["series"]: id for id, run in reversed(self.runs.items()) if id in having}
@@ -252,7 +262,7 @@ class _Scope:
         return self.db.query(_CHANGES, {**params, "among": among, "of_ops": keys != _WHOLE_STEP})
 
     def _change(self, row: Row) -> Change:
-        context = self._changed_between(row["previous_run"], row["run"])
+        context = self.changed_between(row["previous_run"], row["run"])
         return _record(Change, row, changed_there=context, kind=ChangeKind(row["kind"]))
 
 
@@ -266,4 +276,6 @@ def _changed_between(db: Client, previous_run: str, run: str) -> tuple[str, ...]
     """What differs between two runs. Ops cost more, so they count only if nothing else does."""
     pair = [previous_run, run]
     found = db.query("SELECT summary FROM compare_context(%s, %s)", pair)
-    return tuple(found.column("summary") or db.query(_OP_CHANGES, pair).column("summary"))
+    if not found and db.value(_BOTH_HAVE_OPS, pair):
+        found = db.query(_OP_CHANGES, pair)
+    return tuple(found.column("summary"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from math import isfinite
 from statistics import median
 
 from archive import text
@@ -47,15 +48,16 @@ class Series:
     def paragraphs(self) -> Iterator[list[Line]]:
         """A paragraph for each of the latest places where figures changed, then the doubts."""
         order = {run: index for index, run in enumerate(self.runs)}
-        by_place: dict[str, list[Change]] = {}
+        by_place: dict[tuple[str, bool], list[Change]] = {}
         for change in sorted(self.changes, key=lambda change: -order.get(change.run, -1)):
             start = f"{change.previous_run} to " if change.kind is ChangeKind.DRIFT else ""
-            by_place.setdefault(start + change.run, []).append(change)
+            place = (start + change.run, change.kind is ChangeKind.ODD)
+            by_place.setdefault(place, []).append(change)
         places = list(by_place)
         for place in places[:_RUNS_SHOWN]:
-            yield self._changes_at(place, by_place[place])
+            yield self._changes_at(place[0], by_place[place])
         if earlier := places[_RUNS_SHOWN:]:
-            yield [Line("earlier changes", [", ".join(earlier)])]
+            yield [Line("earlier changes", [", ".join(dict.fromkeys(name for name, _ in earlier))])]
         if doubts := [
             f"{self.label(trend)} {reason(doubt, trend.unit)}"
             for trend in self.trends
@@ -72,7 +74,7 @@ class Series:
 
     def _name(self, of: Trend | Change) -> str:
         if of.op_name is None:
-            return METRIC_LABELS[of.metric]
+            return figure_name(of)
         graphs = {t.op_key: t.graph for t in self.trends if t.op_name == of.op_name}
         name = of.op_name
         if len(graphs) > 1:
@@ -87,7 +89,7 @@ class Series:
             f"{self._name(change)} {before_and_after(change.before, change.after, change.unit)}"
             for change in changes[:_CHANGES_SHOWN]
         ]
-        label = "drifted" if first.kind is ChangeKind.DRIFT else "since"
+        label = {ChangeKind.DRIFT: "drifted", ChangeKind.ODD: "only in"}.get(first.kind, "since")
         lines = labelled(label, [place, *described, and_more(len(changes) - _CHANGES_SHOWN)])
         return [*lines, Line("changed there", [context(first)])]
 
@@ -95,10 +97,12 @@ class Series:
         if self.is_level:
             return "no change of level"
         steps = {change.run for change in self.changes if change.kind is ChangeKind.STEP}
+        odd = {change.run for change in self.changes if change.kind is ChangeKind.ODD}
         doubts = {doubt.kind for trend in self.trends for doubt in trend.doubts}
         said = {
             f"changed level at {text.plural(len(steps), 'run')}": bool(steps),
             "drifted": any(change.kind is ChangeKind.DRIFT for change in self.changes),
+            f"had {text.plural(len(odd), 'odd run')}": bool(odd),
             "may have changed level slightly": DoubtKind.SLIGHT in doubts and not self.changes,
         }
         parts = [phrase for phrase, applies in said.items() if applies]
@@ -106,6 +110,11 @@ class Series:
             is_all = not parts and all(t.doubts for t in self.trends if len(t.points) > 1)
             parts.append("could not be judged" if is_all else "could not be judged in every figure")
         return ", and ".join(parts)
+
+
+def figure_name(of: Trend | Change) -> str:
+    """The name of a figure in words, or that of a logged metric as it is."""
+    return of.metric if of.unit is None else METRIC_LABELS[of.metric]
 
 
 def segments(trend: Trend) -> list[list[float]]:
@@ -125,24 +134,27 @@ def values(trend: Trend) -> str:
     # A figure that drifted or is in doubt has no one level since its last step.
     if trend.doubts or any(change.kind is ChangeKind.DRIFT for change in trend.changes[-1:]):
         return latest
-    return f"{latest}, level {quantity(median(cut[-1]), trend.unit)}"
+    level = [value for value in cut[-1] if isfinite(value)]
+    return f"{latest}, level {quantity(median(level), trend.unit)}" if level else latest
 
 
 def context(change: Change) -> str:
     """What else differs between the runs on either side of a change."""
-    return ", ".join(change.changed_there) or "nothing that was recorded"
+    named = change.changed_there[:_CHANGES_SHOWN]
+    more = and_more(len(change.changed_there) - len(named))
+    return ", ".join(filter(None, [*named, more])) or "nothing that was recorded"
 
 
 def duration(found: Change) -> str | None:
     """Says how long a new level held, if that is only a run or two."""
-    if found.is_confirmed or found.kind is ChangeKind.DRIFT:
+    if found.is_confirmed or found.kind is not ChangeKind.STEP:
         return None
     if found.has_ended:
         return f"for {text.plural(found.runs_after, 'run')}"
     return "too few runs to be sure it lasts"
 
 
-def reason(doubt: Doubt, unit: str) -> str:
+def reason(doubt: Doubt, unit: str | None) -> str:
     """Says why a figure is in doubt, in words that follow its name."""
     if doubt.before is None or doubt.after is None:
         return (

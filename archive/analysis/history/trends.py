@@ -21,11 +21,14 @@ class MetricGroup(StrEnum):
     MEMORY = "memory"
     NONFINITE = "nonfinite"
     ZEROS = "zeros"
+    METRICS = "metrics"
 
 
 class ChangeKind(StrEnum):
     STEP = "step"
     DRIFT = "drift"
+    ODD = "odd"
+    """One run whose logged metric stands out from those around it."""
 
 
 class DoubtKind(StrEnum):
@@ -56,7 +59,7 @@ class Change:
     graph: str | None
     op_key: str | None
     metric: str
-    unit: str
+    unit: str | None
     before: float
     after: float
     runs_after: int
@@ -89,12 +92,13 @@ class Trend:
     """One metric of one op, or of the whole step, over a series. The oldest run comes first.
 
     `basis` says how it was measured. Figures of different bases make separate trends.
+    A logged metric, such as validation/epoch_loss, has no `unit`, and its points are last values.
     Only a trend with neither `changes` nor `doubts` is known to have kept its level.
     """
 
     series: str
     metric: str
-    unit: str
+    unit: str | None
     op_name: str | None
     graph: str | None
     op_key: str | None

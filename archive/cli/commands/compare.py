@@ -31,11 +31,12 @@ def _tolerance(kind: str, default: str) -> Any:
 def compare(
     baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="The run to compare with.")],
     run: options.RunArgument,
+    metrics: Annotated[bool, _part("metrics", "the loss and other logged metrics")] = False,
     tensors: Annotated[bool, _part("tensors", "the tensors that differ")] = False,
     time: Annotated[bool, _part("time", "time and memory")] = False,
     ops: Annotated[bool, _part("ops", "the ops that were added, removed or changed")] = False,
     source: Annotated[bool, _part("source", "the diff of your source")] = False,
-    context: Annotated[bool, _part("context", "versions, tags and devices")] = False,
+    context: Annotated[bool, _part("context", "parameters, versions, tags and devices")] = False,
     matches: Annotated[
         bool, typer.Option("--matches", help="List how each op was matched, and nothing else.")
     ] = False,
@@ -51,11 +52,12 @@ def compare(
 ) -> None:
     """Show what differs between two runs.
 
-    One report on tensors, time and memory, ops, source and context, with the conclusions first.
+    One report on metrics, tensors, time and memory, ops, source and context, conclusions first.
     With one part chosen, --format gives that part's rows; otherwise it gives the conclusions.
     It exits 0 whatever differs: `check` is the gate.
     """
     chosen = {"tensors": tensors, "time": time, "ops": ops, "source": source, "context": context}
+    chosen["metrics"] = metrics
     parts = [part for part, is_chosen in chosen.items() if is_chosen]
     lists = [name for name, is_chosen in (("matches", matches), ("figures", figures)) if is_chosen]
     if lists and (others := lists[1:] + parts):

@@ -88,9 +88,13 @@ def faults(
         Column("last run", "last_run"),
         Column("last seen (UTC)", "last_seen", minor=True),
         Column("code"),
+        Column("loss", "metric", optional=True),
     ]
-    if untyped := [row["last_run"] for row in rows if row["op_type"] is None]:
+    if untyped := [row["last_run"] for row in rows if not (row["op_type"] or row["metric"])]:
         command = f"`tfarchive why {shlex.quote(untyped[0])}`"
         rows = rows.with_notices(f"Where the dump lacks an op's type, {command} has its name.")
+    if logged := [row["last_run"] for row in rows if row["metric"]]:
+        command = f"`tfarchive why {shlex.quote(logged[0])}`"
+        rows = rows.with_notices(f"Where only a loss shows it, {command} says how to find the op.")
     empty = "No such fault was seen. The view run_faults says which runs could not show one."
     output.print_rows(rows, format, columns, empty=empty)

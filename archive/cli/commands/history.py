@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from archive import parsing
-from archive.analysis.history.trends import MetricGroup
 from archive.cli import history_output, options, output
 from archive.cli.output import Format
 
@@ -23,7 +22,12 @@ def history(
         str | None, typer.Option("--run", metavar="RUN", help="Only the series of this run.")
     ] = None,
     metric: Annotated[
-        list[MetricGroup] | None, typer.Option(help="Only this figure. May be repeated.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Only time, memory, nonfinite, zeros, metrics (all that were logged), or one such"
+            " as val_loss; * is any text. May be repeated.",
+        ),
     ] = None,
     last: Annotated[
         int, typer.Option(metavar="N", min=0, max=10**9, help="Runs of each series; 0 for all.")

@@ -1,0 +1,113 @@
+-- The gate's part `metrics`. 57_judging.sql has the rules.
+
+CREATE OR REPLACE FUNCTION _metric_text(value double precision) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN abs(value) < 1e300 THEN to_char(value, '9.999EEEE')::float8::text ELSE replace(value::text, 'Infinity', 'inf') END;
+
+-- Keras's steps are epochs.
+CREATE OR REPLACE FUNCTION _step_text(name text, step bigint) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN name LIKE 'epoch\_%' THEN 'epoch ' ELSE 'step ' END || step;
+
+CREATE OR REPLACE FUNCTION _nonfinite_detail(metric _ranked_metrics) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN format(
+    'Not finite: %s first at %s%s.', _metric_text(metric.first_nonfinite_value), _step_text(metric.name, metric.first_nonfinite_step),
+    CASE WHEN _is_finite(metric.last_value) THEN ', though it ends finite' END
+);
+
+-- A loss that is not finite is a fault, so it fails health when that is asked for without metrics.
+CREATE OR REPLACE FUNCTION _check_loss_as_health(id integer, accepted text[]) RETURNS SETOF check_finding
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    loss _ranked_metrics;
+BEGIN
+    IF EXISTS (SELECT FROM origins WHERE run_id = id AND is_fault) THEN
+        RETURN;  -- Its ops are judged.
+    END IF;
+    FOR loss IN SELECT * FROM _nonfinite_losses WHERE run_id = id ORDER BY rank, label LOOP
+        CONTINUE WHEN EXISTS (SELECT FROM unnest(accepted) AS glob WHERE _fits_metric(loss.split, loss.name, glob));
+        RETURN QUERY SELECT * FROM _finding('health', 'fail', loss.label || ': ' || _nonfinite_detail(loss), 'fault');
+    END LOOP;
+END
+$$;
+
+-- A row for each metric that is worse or not finite, or else one for the main metric.
+CREATE OR REPLACE FUNCTION _check_metrics(ids integer[], id integer, accepted text[], is_asked_for boolean)
+RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    metrics CONSTANT _ranked_metrics[] := ARRAY(SELECT m FROM _ranked_metrics AS m WHERE run_id = id ORDER BY rank, label COLLATE "C");
+    directed CONSTANT integer := (SELECT count(_metric_direction(split, name)) FROM unnest(metrics));
+    metric _ranked_metrics;
+    direction text;
+    judged record;
+    finding check_finding;
+    main check_finding;
+    baseline_end bigint;
+    compared integer := 0;
+    outcomes text[] := '{}';
+BEGIN
+    FOREACH metric IN ARRAY metrics LOOP
+        direction := _metric_direction(metric.split, metric.name);
+        finding := _finding('metrics', 'fail', NULL, metric.label, run_value => metric.last_value);
+        -- Some metrics pass through inf or NaN in every run, as a gradient's norm does under loss scaling.
+        IF metric.nonfinite_points > 0 AND (
+            _is_loss(metric.name) OR direction IS NOT NULL AND NOT _is_finite(metric.last_value) OR NOT EXISTS (
+                SELECT FROM metric_rollups AS b
+                WHERE run_id = ANY (ids) AND series_id = metric.series_id AND nonfinite_points > 0
+                    AND NOT EXISTS (SELECT FROM _nonfinite_losses AS l WHERE l.run_id = b.run_id)
+            )
+        ) THEN
+            finding.detail := _nonfinite_detail(metric);
+        ELSE
+            CONTINUE WHEN direction IS NULL;
+            judged := _judge_metric(ids, id, metric.series_id, metric.name, direction, metric.last_step, directed);
+            CONTINUE WHEN judged.verdict = 'unknown';
+            compared := compared + 1;
+            CONTINUE WHEN judged.verdict <> 'worse' AND main.part IS NOT NULL;
+            baseline_end := (SELECT min(last_step) FROM metric_rollups WHERE run_id = ANY (judged.level) AND series_id = metric.series_id);
+            finding.baseline_value := judged.baseline_value;
+            finding.run_value := judged.run_value;
+            finding.level_runs := ARRAY(SELECT name FROM runs WHERE run_id = ANY (judged.level) ORDER BY array_position(ids, run_id));
+            finding.detail := concat(
+                CASE
+                    WHEN judged.verdict <> 'worse' THEN initcap(replace(judged.verdict, 'unchanged', 'alike'))
+                    WHEN direction = 'lower' AND _clamped(judged.run_value) > 1000 * abs(_clamped(judged.baseline_value)) AND judged.baseline_value > 0 THEN 'Diverged'
+                    ELSE 'Worse'
+                END,
+                CASE WHEN judged.averaged > 1 THEN format(', by the median of its last %s points', judged.averaged) END,
+                CASE WHEN metric.last_step < baseline_end AND metric.points > 1
+                    THEN format(' at %s, where it ends (the baseline goes on to %s)', _step_text(metric.name, metric.last_step), baseline_end)
+                END,
+                CASE WHEN judged.verdict <> 'better' THEN '; the limit is ' || _metric_text(judged.bound) END, '.'
+            );
+            IF judged.verdict <> 'worse' THEN
+                main := finding;
+                CONTINUE;
+            END IF;
+        END IF;
+        IF EXISTS (SELECT FROM unnest(accepted) AS glob WHERE _fits_metric(metric.split, metric.name, glob)) THEN
+            finding.outcome := 'accepted';
+        END IF;
+        outcomes := outcomes || finding.outcome;
+        RETURN NEXT finding;
+    END LOOP;
+
+    IF main.part IS NOT NULL AND 'fail' <> ALL (outcomes) THEN
+        main.outcome := 'pass';
+        main.detail := concat(main.detail, CASE WHEN compared > 1 THEN format(
+            ' No %smetric is worse, of %s compared.', CASE WHEN outcomes <> '{}' THEN 'other ' END, compared
+        ) END);
+        RETURN NEXT main;
+    ELSIF outcomes = '{}' AND (is_asked_for OR EXISTS (SELECT FROM metric_rollups WHERE run_id = ANY (ids || id))) THEN
+        RETURN QUERY SELECT * FROM _finding('metrics', 'not_judged', CASE
+            WHEN metrics = '{}' THEN 'The run logged no metrics.'
+            WHEN ids = '{}' THEN 'No earlier run can be the baseline.'
+            WHEN directed = 0 THEN 'No metric has a known direction: give one with --lower-is-better or --higher-is-better.'
+            ELSE 'No baseline has a finite value of the same metrics to compare with.'
+        END);
+    END IF;
+
+    -- A mistyped name must not pass unnoticed.
+    RETURN QUERY SELECT f.*
+    FROM _given_directions() AS given, _finding('metrics', 'not_judged', 'The run has no such metric.', glob) AS f
+    WHERE NOT EXISTS (SELECT FROM unnest(metrics) AS m WHERE _fits_metric(m.split, m.name, glob));
+END
+$$;
