@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import captures, ingestion, questions
+from benchmarks import captures, ingestion, questions, scalars
 from benchmarks.harness import Bench
 from benchmarks.workloads import Workloads
 
@@ -11,6 +11,8 @@ PARTS = {
     "traces": ingestion.traces,
     "other-inputs": ingestion.other_inputs,
     "capture": captures.large_capture,
+    "scalars": scalars.sweep,
+    "curves": scalars.curves,
     "archive": questions.archive_of_runs,
     "start-up": questions.start_up,
 }

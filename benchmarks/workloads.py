@@ -27,19 +27,19 @@ class Workloads:
     tensorflow_python: str
 
     def big_dump(self) -> Path:
-        return self._kept("big", lambda to: self._tensorflow(BIG_DUMP, to, "3000"))
+        return self.kept("big", lambda to: self._tensorflow(BIG_DUMP, to, "3000"))
 
     def recorded(self, name: str) -> Path:
         """One of the workloads of tensorflow_side/write.py."""
-        return self._kept(name, lambda to: self._tensorflow(TENSORFLOW_SIDE / "write.py", name, to))
+        return self.kept(name, lambda to: self._tensorflow(TENSORFLOW_SIDE / "write.py", name, to))
 
     def repeated(self, original: Path, times: int) -> Path:
-        return self._kept(f"{original.name}_x{times}", lambda to: _repeat(original, to, times))
+        return self.kept(f"{original.name}_x{times}", lambda to: _repeat(original, to, times))
 
     def wide_healthy(self) -> Path:
         """A baseline for wide_graph, whose last two steps are NaN."""
         original = self.recorded("wide_graph")
-        return self._kept("wide_healthy", lambda to: _heal(original, to, steps=12, broken=2))
+        return self.kept("wide_healthy", lambda to: _heal(original, to, steps=12, broken=2))
 
     def nights(self, count: int) -> Path:
         """A run for each night, with a dump of 20,000 tensors and 20 profiled steps."""
@@ -49,9 +49,10 @@ class Workloads:
             for night in range(count):
                 _one_night(originals, to / f"night-{night:04}", night)
 
-        return self._kept(f"nights_{count}", write)
+        return self.kept(f"nights_{count}", write)
 
-    def _kept(self, name: str, write: Callable[[Path], None]) -> Path:
+    def kept(self, name: str, write: Callable[[Path], None]) -> Path:
+        """A folder that `write` fills the first time that it is asked for."""
         path, unfinished = self.folder / name, self.folder / f"{name}.unfinished"
         if not path.exists():
             shutil.rmtree(unfinished, ignore_errors=True)

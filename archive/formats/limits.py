@@ -35,9 +35,15 @@ MAX_PADDED_STRING_BYTES = 1024 * _MIB
 # The hyperparameters of one record, or the model's configuration that Keras logs.
 MAX_PARAMS_BYTES = 16 * _MIB
 MAX_PARAMS = 100_000
+MAX_LAYERS = 10_000
 # The names of one event file's scalars, images and so on. Each is kept in memory.
 MAX_SUMMARY_TAGS = 100_000
-MAX_NAME_BYTES = 4 << 10
+MAX_NAME_LENGTH = 4096
+
+
+def check_name(name: str | bytes) -> None:
+    if len(name) > MAX_NAME_LENGTH:
+        raise LimitError(f"a name is past the limit of {MAX_NAME_LENGTH:,} characters")
 
 
 def check_size(what: str, size: int, limit: int) -> None:

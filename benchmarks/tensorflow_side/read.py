@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import tensorflow as tf
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorflow.python.debug.lib.debug_events_reader import DebugDataReader
 
 
@@ -53,7 +54,15 @@ def read_fields(message):
                 read_fields(each)
 
 
-WORK = {work.__name__: work for work in (index_dump, read_dump, read_timings, read_nodes)}
+def read_scalars(folder):
+    folders = sorted({path.parent for path in Path(folder).rglob("events.out.tfevents.*")})
+    keep_all = {"scalars": 0, "tensors": 0}
+    return [EventAccumulator(str(each), size_guidance=keep_all).Reload() for each in folders]
+
+
+WORK = {
+    work.__name__: work for work in (index_dump, read_dump, read_timings, read_nodes, read_scalars)
+}
 
 if __name__ == "__main__":
     started = time.perf_counter()

@@ -125,10 +125,11 @@ def test_text_that_postgresql_cannot_hold_is_escaped():
         (b"\xff\xff", "not JSON"),
         (b"[" * 100_000, "nested too deeply"),
         (b" " * (limits.MAX_PARAMS_BYTES + 1), "past the limit of 16 MiB"),
-        (json.dumps({"config": {"x" * 5000: 1}}).encode(), "past the limit of 4,096 bytes"),
+        (json.dumps({"config": {"x" * 5000: 1}}).encode(), "past the limit of 4,096 characters"),
+        (json.dumps({"config": [{}] * 10_001}).encode(), "limit of 10,000 layers"),
         (json.dumps({"config": dict.fromkeys(range(11), 1)}).encode(), "limit of 10 hyperparam"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_configuration_that_cannot_be_read_is_refused_with_the_cause(text, reason, monkeypatch):
     monkeypatch.setattr(limits, "MAX_PARAMS", 10)

@@ -143,12 +143,12 @@ def test_bulk_decoding_gives_what_protobuf_gives(seed):
 
 def test_records_past_a_limit_are_refused_and_the_others_read(monkeypatch):
     monkeypatch.setattr(limits, "MAX_SUMMARY_TAGS", 2)
-    names = ["a", "x" * (limits.MAX_NAME_BYTES + 1), "b", "c", "a"]
+    names = ["a", "x" * (limits.MAX_NAME_LENGTH + 1), "b", "c", "a"]
     payloads = [*(simple_scalar(name, 1, 1, 1.0) for name in names), b"\xff"]
     found = SummaryDecoder().decode(Payloads.of(payloads))
     assert found.values["record"].tolist() == [0, 2, 4]
     assert found.rejected == {
-        1: "a tag is past the limit of 4,096 bytes",
+        1: "a name is past the limit of 4,096 characters",
         3: "the file is past the limit of 2 tags",
         5: "the record is not an Event",
     }

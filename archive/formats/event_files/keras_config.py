@@ -9,9 +9,13 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
+
+from archive.formats import limits
+from archive.formats.errors import LimitError
 
 Settings = Iterator[tuple[str, Any]]
 
@@ -35,7 +39,9 @@ def model_params(model: Any) -> Settings:
         yield "model", _NUMBERED.sub("", name)
     yield from _of_compilation(_mapping(model.get("compile_config")))
     yield from _of_fields("model.", config)
-    layers = list(_named_layers("", model))
+    layers = list(islice(_named_layers("", model), limits.MAX_LAYERS + 1))
+    if len(layers) > limits.MAX_LAYERS:
+        raise LimitError(f"the model is past the limit of {limits.MAX_LAYERS:,} layers")
     if not layers:
         return
     yield "layers", sum(layer.get("class_name") != "InputLayer" for _, layer in layers)
@@ -73,6 +79,7 @@ def _named_layers(prefix: str, model: dict[str, Any]) -> Iterator[tuple[str, dic
         if stem := _automatic_stem(name, str(layer.get("class_name"))):
             name = f"{stem}_{used[stem]}" if used[stem] else stem
             used[stem] += 1
+        limits.check_name(prefix + name)
         yield prefix + name, layer
         yield from _named_layers(f"{prefix}{name}.", layer)
 
@@ -112,10 +119,10 @@ def _is_code(key: str, value: Any) -> bool:
 
 def _flatten(name: str, value: Any) -> Settings:
     """Gives an object its class as its value, and its fields as settings of their own."""
-    plain = _plain(value)
-    if isinstance(plain, dict):
-        yield from _of_fields(f"{name}.", _mapping(value))
-    elif plain is not None:
+    limits.check_name(name)
+    if isinstance(value, dict) and not isinstance(value.get("class_name"), str):
+        yield from _of_fields(f"{name}.", value)
+    elif (plain := _plain(value)) is not None:
         yield name, _shortened(plain) if isinstance(plain, list) else plain
         if _mapping(value).get("class_name") not in _PLAIN_WRAPPERS:
             yield from _of_fields(f"{name}.", _config_of(value))

@@ -86,8 +86,7 @@ def _of_model(text: bytes) -> Iterator[tuple[str, Any]]:
 
 
 def _param(source: Source, name: str, value: Any) -> Param:
-    if len(_storable(name).encode()) > limits.MAX_NAME_BYTES:
-        raise LimitError(f"a name is past the limit of {limits.MAX_NAME_BYTES:,} bytes")
+    limits.check_name(name)
     if isinstance(value, float):
         return Param(source, _storable(name), json.dumps(_whole(value)), value)
     text = (

@@ -104,8 +104,8 @@ class SummaryDecoder:
         except DecodeError:
             raise FormatError("the record is not an Event") from None
         values = event.summary.value[:]
-        if any(len(value.tag or value.node_name) > limits.MAX_NAME_BYTES for value in values):
-            raise LimitError(f"a tag is past the limit of {limits.MAX_NAME_BYTES:,} bytes")
+        for value in values:
+            limits.check_name(value.tag or value.node_name)
         return event, [self._read(value) for value in values]
 
     def _read(self, value: Any) -> tuple[int, float]:
@@ -113,7 +113,7 @@ class SummaryDecoder:
         name = storable(value.tag or value.node_name)
         kind, number = _KIND_OF_FIELD.get(value.WhichOneof("value")), value.simple_value
         if kind is None:
-            plugin = value.metadata.plugin_data.plugin_name[: limits.MAX_NAME_BYTES]
+            plugin = value.metadata.plugin_data.plugin_name[: limits.MAX_NAME_LENGTH]
             kind = storable(plugin) or self._first_kinds.get(name, TENSORS)
             if kind == SCALARS and (number := _only_number(value.tensor)) is None:
                 kind, number = TENSORS, 0.0
