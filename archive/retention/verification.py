@@ -21,7 +21,7 @@ from archive.db.rows import Rows
 from archive.db.run_tables import DETAIL_TABLES, RECORDED_TABLES, for_each_table
 from archive.db.tables import is_large
 from archive.db.tables.dumps import op_creations
-from archive.db.tables.metrics import scalars
+from archive.db.tables.metrics import scalar_blocks
 from archive.db.tables.ops import ops
 from archive.db.tables.profiles import footprints, node_stats, timed_nodes
 from archive.db.tables.tensors import executions, outputs, tensor_values, tensors
@@ -114,8 +114,8 @@ _STORED_TAGS = """
     WHERE run_id = {run} AND kind = 'scalars'
 """
 _RECOUNTED_TAGS = """
-    SELECT ARRAY[file_id, name_id]::text AS key, count(*) AS value_count, min(seq) AS first_seq
-    FROM scalars WHERE run_id = {run} GROUP BY file_id, name_id
+    SELECT ARRAY[file_id, name_id]::text AS key, sum(cardinality(steps)) AS value_count
+    FROM scalar_blocks WHERE run_id = {run} GROUP BY file_id, name_id
 """
 
 # Whether these were measured at all is known from the input alone, so a 0 may be stored as NULL.
@@ -280,8 +280,8 @@ class _RunChecks:
     def _table_hashes(self) -> dict[str, int]:
         hashed = "sum(hashtextextended(ROW(t.*)::text, 0))"
         hashes = for_each_table(self.connection, self.run_id, _REPRODUCIBLE_TABLES, hashed)
-        replaced = f"{hashed} FILTER (WHERE is_replaced)"
-        return hashes | for_each_table(self.connection, self.run_id, [scalars], replaced)
+        replaced = "sum(hashtextextended(ROW(name_id, file_id, block, replaced)::text, 0))"
+        return hashes | for_each_table(self.connection, self.run_id, [scalar_blocks], replaced)
 
     def _figures(self, query: str, **values: object) -> Figures:
         with self.connection.cursor(row_factory=dict_row) as cursor:

@@ -16,8 +16,9 @@ CREATE OR REPLACE VIEW metrics AS
 SELECT r.name AS run, m.split, m.name, p.step, _moment(p.wall_time) AS wall_time, p.value, m.run_id, m.series_id
 FROM runs AS r
 JOIN metric_rollups AS m USING (run_id)
-JOIN scalars AS p ON p.run_id = m.run_id AND p.name_id = m.name_id AND p.file_id = ANY(m.file_ids)
-WHERE NOT p.is_replaced AND r.pruned_at IS NULL
+JOIN scalar_blocks AS b ON b.run_id = m.run_id AND b.name_id = m.name_id AND b.file_id = ANY(m.file_ids)
+CROSS JOIN unnest(b.steps, b.numbers, b.wall_times) WITH ORDINALITY AS p (step, value, wall_time, n)
+WHERE (b.replaced >> (p.n::integer - 1)) & 1 = 0 AND r.pruned_at IS NULL
 UNION ALL
 SELECT r.name, m.split, m.name, p.step, _moment(p.wall_time), p.value, m.run_id, m.series_id
 FROM runs AS r
@@ -26,7 +27,9 @@ CROSS JOIN unnest(m.curve_steps, m.curve_values, m.curve_times) AS p (step, valu
 WHERE r.pruned_at IS NOT NULL;
 
 COMMENT ON VIEW metrics IS 'One row for each point of a scalar series, without those that a resumed training replaced. A pruned run keeps about 256 points of a longer series.';
-CALL _inherit_comments('metrics', 'metric_summary', 'scalars');
+CALL _inherit_comments('metrics', 'metric_summary');
+COMMENT ON COLUMN metrics.step IS 'The step that the program gave. For Keras''s epoch_ series, the epoch from 0.';
+COMMENT ON COLUMN metrics.value IS 'The value. NaN and infinity are kept as they are.';
 COMMENT ON COLUMN metrics.wall_time IS 'When it was written.';
 
 
@@ -58,6 +61,7 @@ RETURNS TABLE (step bigint, value double precision)
 LANGUAGE plpgsql STABLE ROWS 30 SET search_path = tfarchive AS $$
 DECLARE
     m metric_rollups;
+    since bigint;
 BEGIN
     SELECT * INTO m FROM metric_rollups WHERE run_id = of_run AND series_id = of_series;
     IF m.points = cardinality(m.curve_steps) OR (SELECT pruned_at IS NOT NULL FROM runs WHERE run_id = of_run) THEN
@@ -65,11 +69,18 @@ BEGIN
         SELECT p.step, p.value FROM unnest(m.curve_steps, m.curve_values) WITH ORDINALITY AS p (step, value, n)
         WHERE p.step <= up_to_step ORDER BY p.n DESC LIMIT how_many;
     ELSE
+        -- A step from which full blocks alone hold enough points, so that earlier ones stay packed.
+        SELECT b.min_step INTO since FROM scalar_blocks AS b
+        WHERE b.run_id = of_run AND b.name_id = m.name_id AND b.file_id = ANY(m.file_ids)
+            AND b.max_step <= up_to_step AND b.replaced = 0 AND cardinality(b.steps) = 64
+        ORDER BY b.min_step DESC OFFSET how_many / 64 LIMIT 1;
         RETURN QUERY
-        SELECT p.step, p.value FROM scalars AS p
-        WHERE p.run_id = of_run AND p.name_id = m.name_id AND p.file_id = ANY(m.file_ids)
-            AND p.step <= up_to_step AND NOT p.is_replaced
-        ORDER BY p.step DESC, p.wall_time DESC, p.file_id DESC, p.seq DESC LIMIT how_many;
+        SELECT p.step, p.value
+        FROM scalar_blocks AS b, unnest(b.steps, b.numbers, b.wall_times) WITH ORDINALITY AS p (step, value, wall_time, n)
+        WHERE b.run_id = of_run AND b.name_id = m.name_id AND b.file_id = ANY(m.file_ids)
+            AND b.min_step <= up_to_step AND (since IS NULL OR b.max_step >= since)
+            AND p.step <= up_to_step AND (b.replaced >> (p.n::integer - 1)) & 1 = 0
+        ORDER BY p.step DESC, p.wall_time DESC, b.file_id DESC, b.block DESC, p.n DESC LIMIT how_many;
     END IF;
 END
 $$;

@@ -30,23 +30,31 @@ summary_tags = sa.Table(
     info={"retention": Retention.KEPT},
 )
 
-scalars = sa.Table(
-    "scalars",
+# A block stays under 2 kB, from where PostgreSQL would compress it. With a row and an index entry
+# for each point, the server took ten times as long to load them, and five times the room.
+BLOCK_POINTS = 64
+
+scalar_blocks = sa.Table(
+    "scalar_blocks",
     metadata,
     sa.Column("run_id", sa.Integer, nullable=False, comment="The run."),
-    sa.Column("seq", sa.Integer, nullable=False, comment="The record's position in its file, from 0."),
+    sa.Column("block", sa.Integer, nullable=False, comment="Its position among the file's blocks of this name, from 0."),
     sa.Column("file_id", sa.BigInteger, nullable=False, comment="The file."),
-    sa.Column("name_id", sa.BigInteger, nullable=False, comment="Its name, in summary_tags."),
+    sa.Column("name_id", sa.BigInteger, nullable=False, comment="The name, in summary_tags."),
+    sa.Column("min_step", sa.BigInteger, nullable=False, comment="The least of its steps."),
+    sa.Column("max_step", sa.BigInteger, nullable=False, comment="The greatest of its steps."),
     sa.Column(
-        "step", sa.BigInteger, nullable=False, comment="The step that the program gave. For Keras's epoch_ series, the epoch from 0."
+        "replaced",
+        sa.BigInteger,
+        nullable=False,
+        server_default=sa.text("0"),
+        comment="A bit for each point, from the lowest: set if a resumed training wrote its step again. Derived.",
     ),
-    sa.Column("wall_time", sa.Double, nullable=False, comment="When it was written, in Unix seconds."),
-    sa.Column("value", sa.Double, nullable=False, comment="The value. NaN and infinity are kept as they are."),
-    sa.Column(
-        "is_replaced", sa.Boolean, nullable=False, server_default=sa.false(), comment="Whether a resumed training wrote this step again."
-    ),
-    sa.Index("scalars_by_step", "run_id", "name_id", "step"),
-    comment="Each logged scalar. The view metrics resolves its names.",
+    sa.Column("steps", sa.ARRAY(sa.BigInteger), nullable=False, comment="The step of each point, in the order of writing."),
+    sa.Column("wall_times", sa.ARRAY(sa.Double), nullable=False, comment="When each was written, in Unix seconds."),
+    sa.Column("numbers", sa.ARRAY(sa.Double), nullable=False, comment="The value of each."),
+    sa.PrimaryKeyConstraint("run_id", "name_id", "file_id", "block"),
+    comment="The logged scalars, up to 64 points of one name a row. The view metrics has a row for each point.",
     info={"retention": Retention.PRUNED},
     postgresql_partition_by=BY_RUN,
 )
@@ -74,7 +82,7 @@ metric_rollups = sa.Table(
     sa.Column("split", sa.Text, comment="The folder, such as train or validation; NULL at the top."),
     sa.Column("name", sa.Text, nullable=False, comment="The name that the program logged it under."),
     sa.Column("label", sa.Text, nullable=False, comment="Split and name together, such as validation/epoch_loss."),
-    sa.Column("name_id", sa.BigInteger, nullable=False, comment="Its name, as the table scalars has it."),
+    sa.Column("name_id", sa.BigInteger, nullable=False, comment="Its name, as scalar_blocks has it."),
     sa.Column("file_ids", sa.ARRAY(sa.BigInteger), nullable=False, comment="The files that have its points."),
     sa.Column("is_main_loss", sa.Boolean, nullable=False, comment="Whether it is the loss that stands for the run."),
     sa.Column("points", sa.BigInteger, nullable=False, comment="How many points it has, without replaced ones."),

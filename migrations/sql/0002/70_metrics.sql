@@ -36,26 +36,30 @@ COMMENT ON COLUMN summary_tags.value_count IS 'How many values the file has of i
 COMMENT ON COLUMN summary_tags.first_wall_time IS 'The earliest of their times, in Unix seconds.';
 COMMENT ON COLUMN summary_tags.last_wall_time IS 'The latest of their times.';
 
-CREATE TABLE scalars (
+CREATE TABLE scalar_blocks (
     run_id INTEGER NOT NULL,
-    seq INTEGER NOT NULL,
+    block INTEGER NOT NULL,
     file_id BIGINT NOT NULL,
     name_id BIGINT NOT NULL,
-    step BIGINT NOT NULL,
-    wall_time DOUBLE PRECISION NOT NULL,
-    value DOUBLE PRECISION NOT NULL,
-    is_replaced BOOLEAN DEFAULT false NOT NULL
+    min_step BIGINT NOT NULL,
+    max_step BIGINT NOT NULL,
+    replaced BIGINT DEFAULT 0 NOT NULL,
+    steps BIGINT[] NOT NULL,
+    wall_times DOUBLE PRECISION[] NOT NULL,
+    numbers DOUBLE PRECISION[] NOT NULL,
+    CONSTRAINT scalar_blocks_pkey PRIMARY KEY (run_id, name_id, file_id, block)
 ) PARTITION BY RANGE (run_id);
-CREATE INDEX scalars_by_step ON scalars (run_id, name_id, step);
-COMMENT ON TABLE scalars IS 'Each logged scalar. The view metrics resolves its names.';
-COMMENT ON COLUMN scalars.run_id IS 'The run.';
-COMMENT ON COLUMN scalars.seq IS 'The record''s position in its file, from 0.';
-COMMENT ON COLUMN scalars.file_id IS 'The file.';
-COMMENT ON COLUMN scalars.name_id IS 'Its name, in summary_tags.';
-COMMENT ON COLUMN scalars.step IS 'The step that the program gave. For Keras''s epoch_ series, the epoch from 0.';
-COMMENT ON COLUMN scalars.wall_time IS 'When it was written, in Unix seconds.';
-COMMENT ON COLUMN scalars.value IS 'The value. NaN and infinity are kept as they are.';
-COMMENT ON COLUMN scalars.is_replaced IS 'Whether a resumed training wrote this step again.';
+COMMENT ON TABLE scalar_blocks IS 'The logged scalars, up to 64 points of one name a row. The view metrics has a row for each point.';
+COMMENT ON COLUMN scalar_blocks.run_id IS 'The run.';
+COMMENT ON COLUMN scalar_blocks.block IS 'Its position among the file''s blocks of this name, from 0.';
+COMMENT ON COLUMN scalar_blocks.file_id IS 'The file.';
+COMMENT ON COLUMN scalar_blocks.name_id IS 'The name, in summary_tags.';
+COMMENT ON COLUMN scalar_blocks.min_step IS 'The least of its steps.';
+COMMENT ON COLUMN scalar_blocks.max_step IS 'The greatest of its steps.';
+COMMENT ON COLUMN scalar_blocks.replaced IS 'A bit for each point, from the lowest: set if a resumed training wrote its step again. Derived.';
+COMMENT ON COLUMN scalar_blocks.steps IS 'The step of each point, in the order of writing.';
+COMMENT ON COLUMN scalar_blocks.wall_times IS 'When each was written, in Unix seconds.';
+COMMENT ON COLUMN scalar_blocks.numbers IS 'The value of each.';
 
 CREATE TABLE logged_params (
     run_id INTEGER NOT NULL,
@@ -114,7 +118,7 @@ COMMENT ON COLUMN metric_rollups.series_id IS 'Derived from split and name, so i
 COMMENT ON COLUMN metric_rollups.split IS 'The folder, such as train or validation; NULL at the top.';
 COMMENT ON COLUMN metric_rollups.name IS 'The name that the program logged it under.';
 COMMENT ON COLUMN metric_rollups.label IS 'Split and name together, such as validation/epoch_loss.';
-COMMENT ON COLUMN metric_rollups.name_id IS 'Its name, as the table scalars has it.';
+COMMENT ON COLUMN metric_rollups.name_id IS 'Its name, as scalar_blocks has it.';
 COMMENT ON COLUMN metric_rollups.file_ids IS 'The files that have its points.';
 COMMENT ON COLUMN metric_rollups.is_main_loss IS 'Whether it is the loss that stands for the run.';
 COMMENT ON COLUMN metric_rollups.points IS 'How many points it has, without replaced ones.';

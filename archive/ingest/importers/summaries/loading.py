@@ -61,6 +61,7 @@ def _read_passed_over(item: Input[Any], writer: RunWriter) -> Counter[str]:
                 if isinstance(piece, Records):
                     counts["scalars"] += summaries.write(piece.payloads, seq)[1]
                 seq += len(piece.payloads) if isinstance(piece, Records) else 1
+        summaries.flush()
         writer.has_grown |= summaries.has_written
     return +counts
 
@@ -99,6 +100,7 @@ class _EventLoader:
                 counts += self._profiles.stream(self._profiles_in(chunk, found))
             for index, reason in found.rejected.items():
                 batch.reject(chunk, index, reason)
+        self._summaries.flush()
         return +counts
 
     def _profiles_in(self, chunk: Chunk, found: Summaries) -> Iterator[Profile]:

@@ -8,14 +8,15 @@ import sqlalchemy as sa
 from numpy.typing import NDArray
 from psycopg import sql
 
-from archive.db.copy import Row, copy_columns, unnest
+from archive.db.copy import Row, unnest
 from archive.db.database import Connection
 from archive.db.ids import content_id
-from archive.db.tables.metrics import logged_params, scalars, summary_tags
+from archive.db.tables.metrics import logged_params, summary_tags
 from archive.formats.errors import FormatError
 from archive.formats.event_files.params import SOURCE_OF_PLUGIN, Param, read_params
 from archive.formats.event_files.summaries import Summaries, SummaryDecoder, Tag
 from archive.formats.tfrecord.payloads import Payloads
+from archive.ingest.importers.summaries.blocks import BlockWriter
 
 _ADD_TO_TAGS = """
     INSERT INTO summary_tags AS t SELECT * FROM {} ON CONFLICT (run_id, file_id, name_id) DO UPDATE
@@ -45,6 +46,7 @@ class SummaryWriter:
         self._run_id, self._file_id = run_id, file_id
         self._decoder = resumed_decoder(connection, run_id, file_id)
         self._name_ids: list[int] = []
+        self._blocks = BlockWriter(connection, run_id, file_id)
 
     @property
     def has_written(self) -> bool:
@@ -55,25 +57,14 @@ class SummaryWriter:
         found = self._decoder.decode(payloads)
         self._name_ids += (content_id(*tag) for tag in self._decoder.tags[len(self._name_ids) :])
         points = found.values[self._decoder.are_scalars(found.values["tag"])]
-        self._write_points(points, first_seq)
+        self._blocks.add(np.array(self._name_ids, np.int64)[points["tag"]], points)
         self._upsert(_ADD_TO_TAGS, summary_tags, list(self._tag_rows(found.values, first_seq)))
         self._upsert(_SET_PARAMS, logged_params, self._param_rows(found))
         return found, len(points)
 
-    def _write_points(self, points: NDArray[np.void], first_seq: int) -> None:
-        if not len(points):
-            return
-        columns = {
-            "run_id": self._run_id,
-            "seq": points["record"] + first_seq,
-            "file_id": self._file_id,
-            "name_id": np.array(self._name_ids)[points["tag"]],
-            "step": points["step"],
-            "wall_time": points["wall_time"],
-            "value": points["number"],
-        }
-        with copy_columns(self._connection, scalars, list(columns), run_id=self._run_id) as copy:
-            copy.write(len(points), columns)
+    def flush(self) -> None:
+        """Call it before the transaction ends."""
+        self._blocks.flush()
 
     def _tag_rows(self, values: NDArray[np.void], first_seq: int) -> Iterable[Row]:
         order = np.argsort(values["tag"], kind="stable")

@@ -1,0 +1,148 @@
+"""Reads a run's scalar series from their blocks, each in order of step, a stretch at a time."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from psycopg.rows import args_row
+
+from archive.db.database import Connection
+
+POINT = np.dtype(
+    [
+        *(("step", "i8"), ("wall_time", "f8"), ("number", "f8")),
+        *(("file_id", "i8"), ("block", "i4"), ("place", "u1"), ("attempt", "i4")),
+    ]
+)
+Points = NDArray[np.void]
+
+# Bounds the memory that a long series takes, unless its steps go back and forth.
+_STRETCH_BLOCKS = 1000
+# What array_send puts before the elements of an array, each of which has its length in front.
+_ARRAY_HEADER_BYTES = 20
+
+_FILES = """
+    SELECT split, file_id, min(first_wall_time), max(last_wall_time),
+        array_agg(name), array_agg(name_id), array_agg(value_count)
+    FROM summary_tags JOIN event_files USING (run_id, file_id)
+    WHERE run_id = %s AND kind = 'scalars'
+    GROUP BY split, file_id ORDER BY split, 3, 4, file_id
+"""
+_BLOCKS = """
+    SELECT file_id, block, min_step, replaced,
+        array_send(steps), array_send(wall_times), array_send(numbers)
+    FROM scalar_blocks WHERE run_id = %s AND name_id = %s AND file_id = ANY(%s::bigint[])
+    ORDER BY min_step
+"""
+
+
+@dataclass(slots=True)
+class Series:
+    split: str | None
+    name: str
+    name_id: int
+    # How many points were logged, with those that were replaced.
+    logged: int = 0
+    # By file id, how often the training had been started when that file was written.
+    attempts: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"{self.split}/{self.name}" if self.split else self.name
+
+
+class Block(NamedTuple):
+    file_id: int
+    block: int
+    min_step: int
+    replaced: int
+    steps: bytes
+    wall_times: bytes
+    numbers: bytes
+
+
+def find_series(connection: Connection, run_id: int) -> list[Series]:
+    """Lists the series. A file resumes those of its folder that had ended when it began."""
+    found: dict[tuple[str | None, int], Series] = {}
+    for split, files in groupby(connection.execute(_FILES, [run_id]), lambda file: file[0]):
+        attempt, began, ended = 0, -math.inf, -math.inf
+        for _, file_id, first, last, *tags in files:
+            if first >= ended and last > began:
+                attempt, began = attempt + 1, first
+            ended = max(ended, last)
+            for name, name_id, count in zip(*tags, strict=True):
+                series = found.setdefault((split, name_id), Series(split, name, name_id))
+                series.logged += count
+                series.attempts[file_id] = attempt
+    return list(found.values())
+
+
+class SeriesReader:
+    """Yields a series' points without the replaced ones, and notes which those are."""
+
+    def __init__(self, connection: Connection, run_id: int, series: Series) -> None:
+        self._connection = connection
+        self._run_id = run_id
+        self._series = series
+        # As the column `replaced`, by file id and block: what is stored, and what should be.
+        self._stored: dict[tuple[int, int], int] = {}
+        self._replaced: dict[tuple[int, int], int] = defaultdict(int)
+
+    def __iter__(self) -> Iterator[Points]:
+        """The connection can do nothing else meanwhile."""
+        series = self._series
+        with self._connection.cursor(row_factory=args_row(Block), binary=True) as cursor:
+            blocks = cursor.stream(_BLOCKS, [self._run_id, series.name_id, list(series.attempts)])
+            yield from map(self._without_replaced, self._stretches(blocks))
+
+    def corrections(self) -> list[tuple[int, int, int]]:
+        """Once all is read: file id, block and `replaced` for each block where that has changed."""
+        wanted = dict.fromkeys(self._stored, 0) | self._replaced
+        return [(*key, bits) for key, bits in wanted.items() if bits != self._stored.get(key, 0)]
+
+    def _stretches(self, blocks: Iterable[Block]) -> Iterator[Points]:
+        """Each stretch has all the points of its steps."""
+        held: list[Points] = []
+        waiting: list[Block] = []
+        for block in blocks:
+            if block.replaced:
+                self._stored[block.file_id, block.block] = block.replaced
+            if len(waiting) >= _STRETCH_BLOCKS and block.min_step > waiting[0].min_step:
+                points = np.concatenate([*held, self._unpack(waiting)])
+                is_due = points["step"] < block.min_step
+                yield points[is_due]
+                held, waiting = [points[~is_due]], []
+            waiting.append(block)
+        if waiting:
+            yield np.concatenate([*held, self._unpack(waiting)])
+
+    def _unpack(self, blocks: list[Block]) -> Points:
+        file_ids, numbers_in_file, _, _, steps, times, numbers = zip(*blocks, strict=True)
+        lengths = np.array([(len(each) - _ARRAY_HEADER_BYTES) // 12 for each in steps])
+        points = np.empty(lengths.sum(), POINT)
+        for name, arrays in (("step", steps), ("wall_time", times), ("number", numbers)):
+            elements = b"".join(each[_ARRAY_HEADER_BYTES:] for each in arrays)
+            layout = [("length", ">i4"), ("element", POINT[name].newbyteorder(">"))]
+            points[name] = np.frombuffer(elements, layout)["element"]
+        points["file_id"] = np.repeat(file_ids, lengths)
+        points["block"] = np.repeat(numbers_in_file, lengths)
+        points["place"] = np.arange(len(points)) - np.repeat(lengths.cumsum() - lengths, lengths)
+        points["attempt"] = np.repeat([self._series.attempts[each] for each in file_ids], lengths)
+        return points
+
+    def _without_replaced(self, points: Points) -> Points:
+        if (points["step"][1:] > points["step"][:-1]).all():
+            return points
+        keys = ("place", "block", "file_id", "wall_time", "step")
+        points = points[np.lexsort([points[key] for key in keys])]
+        _, firsts, of_step = np.unique(points["step"], return_index=True, return_inverse=True)
+        is_replaced = points["attempt"] < np.maximum.reduceat(points["attempt"], firsts)[of_step]
+        for file_id, block, place in points[is_replaced][["file_id", "block", "place"]].tolist():
+            # The last place is the bigint's sign.
+            self._replaced[file_id, block] |= 1 << place if place < 63 else -(1 << 63)
+        return points[~is_replaced]
