@@ -1,5 +1,6 @@
 """The peaks of a captured run's allocators, and what was held at them."""
 
+from archive.analysis.runs.queries import timing_notices
 from archive.analysis.runs.references import RunRef, resolve
 from archive.db.client import Client
 from archive.db.rows import Rows
@@ -20,6 +21,7 @@ def memory_at_peak(db: Client, ref: RunRef, limit: int | None, offset: int) -> R
     """Lists what each allocator held at its peak, in the order of `memory_peaks`."""
     run = resolve(db, ref)
     rows = db.query(_HELD, [run.run_id], limit, offset)
+    rows = rows.with_notices(*timing_notices(db, [run.run_id]))
     if rows or rows.hidden or offset:
         return rows
     return rows.with_notices(f"{run.name} has no profiler capture that recorded allocations.")

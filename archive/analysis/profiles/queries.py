@@ -69,11 +69,15 @@ _PART = "_typical_part(array_agg(period_us), array_agg(span_us), array_agg({0}))
 # As the view typical_steps, for any steps.
 _SPLIT = f"""
     SELECT min(phase) AS phase, count(period_us) AS periods, {", ".join(map(_PART.format, _PARTS))},
-        sum(traces) AS traces, percentile_disc(0.5) WITHIN GROUP (ORDER BY eager_ops) AS eager_ops,
+        (
+            SELECT sum(traces) FROM profiles
+            WHERE run_id = %(id)s AND (%(is_typical)s OR profile_id = ANY(%(ids)s::bigint[]))
+        ) AS traces,
+        percentile_disc(0.5) WITHIN GROUP (ORDER BY eager_ops) AS eager_ops,
         mode() WITHIN GROUP (ORDER BY input_stage)
             FILTER (WHERE 2 * input_stage_us >= input_us) AS input_stage
     FROM profiles
-    WHERE run_id = %s AND profile_id = ANY(%s::bigint[])
+    WHERE run_id = %(id)s AND profile_id = ANY(%(ids)s::bigint[])
 """
 # Periods and the steps' own times do not belong in one chart, and nor do two phases.
 _STEP_TIMES = """
@@ -174,7 +178,9 @@ def typical_step(db: Client, ref: RunRef, steps: StepRange, phase: str | None) -
         params = {"id": run.run_id, "profiles": ids, "sampled": len(_sample(profiles, steps))}
         stored = db.query(_TYPICAL_STEP, params) if _are_typical(profiles, steps, phase) else None
         typical = [p.profile_id for p in profiles if stored and p.role == Role.TYPICAL]
-        split = db.query(_SPLIT, [run.run_id, typical or ids])
+        split = db.query(
+            _SPLIT, {"id": run.run_id, "ids": typical or ids, "is_typical": bool(typical)}
+        )
         figures = stored or db.query(_CHOSEN_STEPS, params)
     return Rows([*figures.columns, *split.columns], [figures.tuples[0] + split.tuples[0]])[0]
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, replace
 from enum import StrEnum, auto
-from textwrap import shorten
 from typing import Any
 
+from archive.analysis.runs.capture_gaps import CaptureGap, capture_gaps
 from archive.db.copy import copy_rows
 from archive.db.database import Connection
 from archive.db.tables.runs import caveats
@@ -52,14 +52,10 @@ class CaveatKind(StrEnum):
     UNCERTAIN_STEPS = auto()
     EMPTY_PROFILES = auto()
     NO_TIMINGS = auto()
-    NO_DEVICE_TRACE = auto()
-    DROPPED_EVENTS = auto()
-    CAPTURE_MESSAGE = auto()
-    EMPTY_CAPTURE = auto()
 
 
 # What is left to say of a dump that breaks off, where its ending gives the cause.
-_CUT_SHORT = {
+_CUT_SHORT: dict[str, str] = {
     CaveatKind.UNFINISHED_FILE: "The last record is cut off.",
     CaveatKind.NO_RECORDS: "No op had been recorded.",
     CaveatKind.MISSING_TRACES: "Traces are missing for some calls.",
@@ -67,28 +63,10 @@ _CUT_SHORT = {
     CaveatKind.UNFINISHED_CALL: "The last call did not return, so its later ops are missing.",
 }
 
-# What a capture lacks, and the remedy.
-_CAPTURE_GAPS = {
-    CaveatKind.NO_DEVICE_TRACE: (
-        "The profiler recorded none of the GPU's work, so what is left is no profile of the model.",
-        "Put CUPTI on the library path, allow it to read the GPU's counters, and capture again.",
-    ),
-    CaveatKind.DROPPED_EVENTS: (
-        "The profiler dropped events, so some ops and steps are missing or too short.",
-        "Capture fewer steps.",
-    ),
-    CaveatKind.CAPTURE_MESSAGE: ("The profiler reported a problem.", None),
-    CaveatKind.EMPTY_CAPTURE: (
-        "A capture holds no op.",
-        "Start the profiler before the steps that it should see, and stop it after them.",
-    ),
-}
-_MOST_QUOTES, _LONGEST_QUOTE = 3, 300
-
 
 @dataclass(frozen=True)
 class Caveat:
-    kind: CaveatKind
+    kind: CaveatKind | CaptureGap
     detail: str
     remedy: str | None
     hides_faults: bool
@@ -97,7 +75,8 @@ class Caveat:
 def find_caveats(connection: Connection, run_id: int) -> None:
     """Replaces the run's rows in `caveats`."""
     run = _Run(connection, run_id)
-    found = [*_of_files(run), *_of_run_metadata(run), *_of_captures(run)]
+    found = [*_of_files(run), *_of_run_metadata(run)]
+    found += (Caveat(*gap, hides_faults=False) for gap in capture_gaps(connection, run_id))
     if run.value("SELECT count(*) FROM file_sets WHERE run_id = %(run)s"):
         found += [*_of_health(run), *_of_lost_records(run), *_of_calls(run)]
     for outcome, failure in run.rows(
@@ -282,13 +261,15 @@ def _of_calls(run: _Run) -> Iterator[Caveat]:
 
 
 def _of_run_metadata(run: _Run) -> Iterator[Caveat]:
+    if run.rows("SELECT FROM profiles WHERE run_id = %(run)s AND is_capture LIMIT 1"):
+        return  # The capture has the timings that its RunMetadata may lack.
     [(profiles, empty, timed)] = run.rows(
         """
         SELECT count(*), count(*) FILTER (WHERE node_stats = 0 AND profile_id NOT IN (
                 SELECT profile_id FROM graph_uses WHERE run_id = %(run)s
                 UNION SELECT profile_id FROM profile_costs WHERE run_id = %(run)s)),
             count(*) FILTER (WHERE node_stats > 0)
-        FROM profiles WHERE run_id = %(run)s AND NOT is_capture
+        FROM profiles WHERE run_id = %(run)s
         """
     )
     if empty:
@@ -302,33 +283,3 @@ def _of_run_metadata(run: _Run) -> Iterator[Caveat]:
         detail = "The RunMetadata holds no timings, which TensorFlow 2 never puts there."
         remedy = "Take a capture with tf.profiler, or with `tfarchive record --mode profile`."
         yield Caveat(CaveatKind.NO_TIMINGS, detail, remedy, hides_faults=False)
-
-
-def _of_captures(run: _Run) -> Iterator[Caveat]:
-    said: dict[CaveatKind, list[str]] = {}
-    for messages, lacks_device_trace, has_dropped_events in run.rows(
-        "SELECT errors || warnings, lacks_device_trace, has_dropped_events FROM captures"
-        " WHERE run_id = %(run)s ORDER BY file_id"
-    ):
-        if lacks_device_trace:
-            said.setdefault(CaveatKind.NO_DEVICE_TRACE, []).extend(messages)
-        elif has_dropped_events:
-            said.setdefault(CaveatKind.DROPPED_EVENTS, []).extend(messages)
-        elif messages:
-            said.setdefault(CaveatKind.CAPTURE_MESSAGE, []).extend(messages)
-    if not said and run.rows(
-        "SELECT FROM profiles JOIN captures USING (run_id, file_id) WHERE run_id = %(run)s"
-        " GROUP BY file_id HAVING sum(node_stats) = 0"
-    ):
-        said[CaveatKind.EMPTY_CAPTURE] = []
-    for kind, messages in said.items():
-        detail, remedy = _CAPTURE_GAPS[kind]
-        yield Caveat(kind, detail + _quoted(messages), remedy, hides_faults=False)
-
-
-def _quoted(messages: list[str]) -> str:
-    distinct = list(dict.fromkeys(messages))
-    quotes = [f'"{shorten(message, _LONGEST_QUOTE)}"' for message in distinct[:_MOST_QUOTES]]
-    if len(distinct) > _MOST_QUOTES:
-        quotes.append(f"and {len(distinct) - _MOST_QUOTES:,} more")
-    return f" It says: {', '.join(quotes)}." if quotes else ""

@@ -3,7 +3,10 @@
 import pytest
 
 from archive import Archive
+from archive.analysis.runs.caveats import find_caveats
+from archive.formats.protobuf.messages import RunMetadata
 from tests.support.cli import tfarchive
+from tests.support.manual import DOCS, assert_shows, blocks, parse, transcript
 from tests.support.profiles import call, capture, eager, marker, read_file
 from tests.support.samples import public
 
@@ -111,6 +114,14 @@ def test_what_a_capture_lacks_is_its_only_caveat(archive, run, kind, hides_timin
     assert words in " ".join(archive.profile(run).notices)
 
 
+def test_a_run_with_a_capture_is_not_told_to_take_one(store):
+    run = store(
+        complaining(), RunMetadata(), RunMetadata(partition_graphs=[{"node": [{"name": b"a"}]}])
+    )
+    find_caveats(run.connection, run.run_id)
+    assert run.rows("kind", "caveats") == []
+
+
 NIGHT = "../samples/keras_logs/nightly/ranker/2026-12-"
 EXPERIMENT = "../samples/keras_logs/experiments/"
 
@@ -144,6 +155,14 @@ def test_the_periods_of_real_captures(store, folder, least_ms, most_ms):
         f"period_us, {', '.join(PARTS)}", "profiles", "AND period_us > 0"
     ):
         assert sum(parts) == pytest.approx(period)
+
+
+def test_the_manual_shows_what_is_printed(url):
+    tfarchive("ingest", public(NIGHT + "09").resolve(), db=url)
+    [block] = [b for b in blocks(parse(DOCS / "profiling.md")) if "2026-12-09" in b.text]
+    command, shown = transcript(block)
+    assert_shows(shown, tfarchive(*command.split()[1:], db=url).stdout)
+    assert tfarchive("show", "2026-12-09", "--format", "json", db=url).json["caveats"] == []
 
 
 def test_where_the_time_of_real_captures_goes(store):

@@ -74,9 +74,7 @@ def test_compiled_ops_match_across_runs_under_the_users_scopes(runs, narrow, wid
 def test_of_the_nights_only_the_wider_model_fails_on_memory(db_url):
     nights = [f"2026-12-{night:02}" for night in range(1, 10)]
     with Archive(db_url) as archive:
-        for night in nights:
-            first = min(public(NIGHT + night[-2:]).rglob("*.xplane.pb"))
-            archive.ingest(first, name=night, tags={"of": "ranker"})
+        archive.ingest(*(public(NIGHT + night[-2:]) for night in nights), tags={"of": "ranker"})
 
     def fails(night, *baseline):
         return tfarchive("check", night, *baseline, "--only", "memory", db=db_url).code
