@@ -162,7 +162,7 @@ def test_the_manual_shows_what_is_printed(url):
     [block] = [b for b in blocks(parse(DOCS / "profiling.md")) if "2026-12-09" in b.text]
     command, shown = transcript(block)
     assert_shows(shown, tfarchive(*command.split()[1:], db=url).stdout)
-    assert tfarchive("show", "2026-12-09", "--format", "json", db=url).json["caveats"] == []
+    assert tfarchive("show", "2026-12-09", "--format", "json", db=url).json[0]["caveats"] == []
 
 
 def test_where_the_time_of_real_captures_goes(store):

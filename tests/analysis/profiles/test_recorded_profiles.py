@@ -113,7 +113,7 @@ def test_a_capture_has_a_profile_for_each_step(store, name, median_us):
 def test_a_message_is_dated_by_its_first_row(store):
     ((message, place),) = read_file(sample("rm_session") / "run_metadata.pb")
     (start_ns,) = store((message, place)).one("min(start_ns)", "node_timings")
-    assert RunMetadataImporter().started_at(message) == start_ns / 1e9
+    assert RunMetadataImporter().span(message)[0] == start_ns / 1e9
 
 
 @pytest.mark.parametrize("folder", ["alexnet_gpu", "alexnet_gpu_step_stats"])
