@@ -56,7 +56,7 @@ WINDOW in_order AS (PARTITION BY series ORDER BY ordered_at, run_id);
 
 COMMENT ON VIEW run_series IS 'One row for each run, with its place in its series.';
 CALL _inherit_comments('run_series', 'run_summary');
-COMMENT ON COLUMN run_series.series IS 'The tag series. Without it, a label shared by the runs of the same program, which can change as runs arrive; for a run without ops, its name.';
+COMMENT ON COLUMN run_series.series IS 'The tag series. Without it, a label shared by the runs of one model in one place, which can change as runs arrive; for a run that nothing links, its name.';
 COMMENT ON COLUMN run_series.is_tagged IS 'Whether the series comes from the tag.';
 COMMENT ON COLUMN run_series.position IS 'The run''s place in the series, from 1: by start time, or without one by when it was archived.';
 COMMENT ON COLUMN run_series.previous_run IS 'The run before it in the series.';

@@ -1,84 +1,156 @@
-"""Which runs are runs of one program: the series of those that have no tag `series`.
+"""The series of the runs that have no tag `series`: the runs of one model, in one place.
 
-Two runs are linked if they share most of their ops, and a program is all that such links reach.
-That follows a model as it is edited, and does not depend on the order of ingestion.
+Runs with like models are linked, and a series is all that such links reach. That follows a model
+as it is edited, and does not depend on the order of ingestion. Trainings, and runs in dated
+folders, are linked only within their place, which keeps experiments apart from the nights.
 """
 
-import re
-from collections import Counter
+from bisect import bisect
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
+from archive.analysis.history.models import LINKED, Model, overlap
+from archive.analysis.history.places import is_dated, place_of
 from archive.db.database import Connection
 from archive.db.ids import content_digest, content_id
 
-# The share of the two runs' ops that both have. The sketches estimate it to within about 0.04.
-_LINKED = 0.6
-_HASHES = 128
-_COUNTER = re.compile(r"_\d+")
+_T = TypeVar("_T")
+
+# The place of dumps and profiles, which lie wherever they were written.
+_ANYWHERE = ""
+
+# `record` writes into a folder of its own each time.
+_FACTS = """
+    SELECT location, EXISTS (SELECT FROM endings WHERE run_id = r.run_id),
+        EXISTS (SELECT FROM logged_params WHERE run_id = r.run_id),
+        ARRAY(SELECT label FROM metric_rollups WHERE run_id = r.run_id ORDER BY label COLLATE "C")
+    FROM runs AS r WHERE run_id = %s
+"""
+_MEMBERS = """
+    SELECT run_id, program, sketch, model, layers, metrics,
+        (SELECT identity FROM run_identities WHERE run_id = p.run_id ORDER BY 1 LIMIT 1) AS identity
+    FROM run_programs AS p JOIN runs USING (run_id)
+    WHERE place = %s
+    ORDER BY started_at, identity, run_id
+"""
+
+
+@dataclass(frozen=True)
+class _Member:
+    run_id: int
+    # Its position among the runs of its place, the oldest first.
+    position: int
+    series: str
+    model: Model
+    metrics: tuple[str, ...]
+    identity: bytes
 
 
 def assign_series(connection: Connection, run_id: int) -> None:
-    """Labels the run with its program, and relabels the runs that it links or no longer links."""
-    sketch = _sketch(connection, run_id)
-    if sketch is None:
-        return
+    """Labels the run with its series, and relabels the runs that it links or no longer links."""
     # Held to the end of the transaction, so that runs analysed at the same time see each other.
     connection.execute("SELECT pg_advisory_xact_lock(%s)", [content_id("tfarchive programs")])
-    (former,) = connection.execute(
-        "INSERT INTO run_programs VALUES (%s, %s, '')"
-        " ON CONFLICT (run_id) DO UPDATE SET sketch = excluded.sketch RETURNING program",
-        [run_id, sketch],
-    ).fetchall()[0]
-    known = connection.execute(
-        "SELECT sketch, bool_or(program = %s) FROM run_programs GROUP BY sketch ORDER BY sketch",
-        [former],
-        binary=True,
+    # Release 0.1 stored no place, and its pruned runs are not analysed again.
+    older = connection.execute("SELECT run_id FROM run_programs WHERE place IS NULL")
+    changed = {run_id, *(each for (each,) in older)}
+    former = connection.execute(
+        "DELETE FROM run_programs WHERE run_id = ANY(%s) RETURNING place, program", [list(changed)]
     ).fetchall()
-    matrix = np.frombuffer(b"".join(row[0] for row in known), "<u4").reshape(-1, _HASHES)
-    pending = {index for index, (_, is_affected) in enumerate(known) if is_affected}
-    while pending:
-        members = _reached(matrix, pending.pop())
-        pending.difference_update(members)
-        sketches = [known[index][0] for index in members]
-        connection.execute(
-            "UPDATE run_programs SET program = %(name)s"
-            " WHERE sketch = ANY(%(sketches)b) AND program <> %(name)s",
-            {"name": f"program-{content_digest(min(sketches))[:4].hex()}", "sketches": sketches},
-        )
+    places = {_describe(connection, each) for each in changed} | {place for place, _ in former}
+    for place in places - {None}:
+        rows = connection.execute(_MEMBERS, [place], binary=True)
+        members = [
+            _Member(id, position, series, Model(sketch, name, (*layers,)), (*metrics,), key or b"")
+            for position, (id, series, sketch, name, layers, metrics, key) in enumerate(rows)
+        ]
+        for group in _groups(members, {"", *(series for _, series in former)}):
+            label = _label(group)
+            if stale := [each.run_id for each in group if each.series != label]:
+                connection.execute(
+                    "UPDATE run_programs SET program = %s WHERE run_id = ANY(%s)", [label, stale]
+                )
 
 
-def _reached(matrix: NDArray[np.uint32], start: int) -> list[int]:
-    members = [start]
-    rest = np.delete(np.arange(len(matrix)), start)
-    for member in members:  # It grows as links are found.
-        linked = np.count_nonzero(matrix[rest] == matrix[member], axis=1) >= _LINKED * _HASHES
-        members += rest[linked].tolist()
-        rest = rest[~linked]
-    return members
-
-
-def _sketch(connection: Connection, run_id: int) -> bytes | None:
-    """A MinHash of the run's ops; None if it has none.
-
-    An op counts by its type, its name without counters, and the user's function that made it.
-    This is looser than op_key on purpose: editing the line that starts training changes every key.
-    """
-    functions: dict[int, str | None] = dict(
-        connection.execute("SELECT stack_id, function FROM stacks WHERE run_id = %s", [run_id])
-    )
-    ops = Counter(
-        _COUNTER.sub("", f"{op_type} {name} {functions.get(stack_id)}")
-        for op_type, name, stack_id in connection.execute(
-            "SELECT op_type, op_name, stack_id FROM ops WHERE run_id = %s", [run_id]
-        )
-    )
-    if not ops:
+def _describe(connection: Connection, run_id: int) -> str | None:
+    """Stores the run's model and place, and gives the place; None if nothing can link the run."""
+    [(location, is_recorded, has_params, metrics)] = connection.execute(_FACTS, [run_id])
+    model = Model.read(connection, run_id)
+    has_place = not is_recorded and (has_params or metrics or is_dated(location))
+    if not (has_place or model.is_known or metrics):
         return None
-    ids = [content_id(op, copy) for op, count in ops.items() for copy in range(count)]
-    hashes = np.array(ids, np.int64).view(np.uint64)
-    multipliers = np.array([content_id("minhash", n) | 1 for n in range(_HASHES)], np.int64)
-    least = [(hashes * multiplier).min() for multiplier in multipliers.view(np.uint64)]
-    # The high bits chose the minimum and are nearly all zero, so the low ones are kept.
-    return np.array(least, np.uint64).astype("<u4").tobytes()
+    place = place_of(location) if has_place else _ANYWHERE
+    connection.execute(
+        "INSERT INTO run_programs VALUES (%s, %s, '', %s, %s, %s, %s)",
+        [run_id, model.sketch, place, model.name, list(model.layers), metrics],
+    )
+    return place
+
+
+def _groups(members: Sequence[_Member], touched: set[str]) -> Iterable[list[_Member]]:
+    """Divides the runs of one place into series. Only the `touched` series can have changed."""
+    by_model: defaultdict[Model, list[_Member]] = defaultdict(list)
+    for member in members:
+        by_model[member.model].append(member)
+    known = [model for model in by_model if model.is_known]
+    unknown = [member for member in members if not member.model.is_known]
+    starts = [m for m in known if unknown or any(each.series in touched for each in by_model[m])]
+    groups = [
+        [member for model in models for member in by_model[model]]
+        for models in _linked(known, starts, Model.is_like)
+    ]
+    by_metrics: defaultdict[tuple[str, ...], list[_Member]] = defaultdict(list)
+    for member in _join_nearest(unknown, groups):
+        by_metrics[member.metrics].append(member)
+    for sets in _linked(list(by_metrics), list(by_metrics), _log_alike):
+        groups.append([member for metrics in sets for member in by_metrics[metrics]])
+    return groups
+
+
+def _linked(
+    items: Sequence[_T], starts: Iterable[_T], is_like: Callable[[_T, _T], bool]
+) -> Iterator[list[_T]]:
+    """Yields each set of items that links reach from one of the `starts`."""
+    rest = dict.fromkeys(items)
+    for start in starts:
+        if start in rest:
+            del rest[start]
+            reached = [start]
+            for item in reached:  # It grows as links are found.
+                for other in [each for each in rest if is_like(item, each)]:
+                    del rest[other]
+                    reached.append(other)
+            yield reached
+
+
+def _join_nearest(unknown: Sequence[_Member], groups: list[list[_Member]]) -> Iterator[_Member]:
+    """Adds each run that shows no model to the group of the last run before it that logs alike.
+
+    Such a run links nothing, or it would tie two models together. Yields those that fit nowhere.
+    """
+    group_of = {member.position: (member, group) for group in groups for member in group}
+    positions = sorted(group_of)
+    for member in unknown:
+        at = bisect(positions, member.position)
+        for position in (*reversed(positions[:at]), *positions[at:]):
+            neighbour, group = group_of[position]
+            if not (member.metrics and neighbour.metrics) or _log_alike(
+                member.metrics, neighbour.metrics
+            ):
+                group.append(member)
+                break
+        else:
+            yield member
+
+
+def _log_alike(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
+    """Whether the metrics of one run are mostly those of the other, or are among them."""
+    is_part = bool(one and other) and (set(one) <= set(other) or set(other) <= set(one))
+    return is_part or overlap(Counter(one), Counter(other)) >= LINKED
+
+
+def _label(group: Sequence[_Member]) -> str:
+    """Names a series after its first run's content, so that later runs leave the label alone."""
+    first = min(group, key=lambda member: member.position)
+    return f"{first.model.name[:40] or 'program'}-{content_digest(first.identity)[:4].hex()}"

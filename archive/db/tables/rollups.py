@@ -75,9 +75,14 @@ run_programs = sa.Table(
     "run_programs",
     metadata,
     run_id_key(),
-    sa.Column("sketch", sa.LargeBinary, nullable=False, comment="A MinHash of its ops, from which the share in common is estimated."),
-    sa.Column("program", sa.Text, nullable=False, comment="Equal for runs that are linked by sharing most of their ops."),
-    comment="Which program each run that has ops is a run of. Derived.",
+    sa.Column("sketch", sa.LargeBinary, nullable=False, comment="A MinHash of its model's ops; empty without ops."),
+    sa.Column("program", sa.Text, nullable=False, comment="Equal for the runs of one model in one place."),
+    sa.Column("place", sa.Text, comment="What the paths of its job's runs share; empty if its path says nothing."),
+    sa.Column("model", sa.Text, comment="The name that the user gave its Keras model; else empty."),
+    sa.Column("layers", sa.ARRAY(sa.Text), comment="The class and name of each of that model's main layers."),
+    sa.Column("metrics", sa.ARRAY(sa.Text), comment="The metrics that it logged."),
+    sa.Index("run_programs_by_place", "place"),
+    comment="What each run's series is inferred from. Derived.",
     info={"retention": Retention.KEPT, "is_reproducible": False},
 )
 
