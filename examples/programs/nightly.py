@@ -3,6 +3,7 @@
 Night 4 has too high a learning rate. From night 6 on, the input is slower. Night 8 diverges, and
 has no capture. The experiment is the same model, and is no night.
 """
+import os
 import sys
 import time
 from pathlib import Path
@@ -11,7 +12,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.hparams import api as hp
-from tensorflow.core.util.event_pb2 import Event
 from tensorflow.tsl.profiler.protobuf.xplane_pb2 import XSpace
 
 BATCH, STEPS, HOST = 128, 12, "trainer"
@@ -43,13 +43,13 @@ def train(folder, seed, learning_rate=0.01, read_seconds=0.05, profile_batch=(3,
 
 
 def slim_events(path):
-    """Leaves out the graph, which is most of the file, and the machine's name."""
+    """Leaves out the graphs, which are most of the file, and the machine's name."""
     records = [record.numpy() for record in tf.data.TFRecordDataset(str(path))]
     words = path.name.split(".")
     path.unlink()
     with tf.io.TFRecordWriter(str(path.with_name(".".join([*words[:4], HOST, *words[-3:]])))) as writer:
         for record in records:
-            if not Event.FromString(record).graph_def:
+            if len(record) < 10_000:
                 writer.write(record)
 
 
@@ -61,7 +61,9 @@ def slim_capture(path):
     path.with_name(f"{HOST}.xplane.pb").write_bytes(space.SerializeToString())
 
 
-root = Path(sys.argv[1])
+os.makedirs(sys.argv[1])
+os.chdir(sys.argv[1])  # A capture records the path that it was given.
+root = Path()
 for night in range(1, 8):
     train(root / f"nightly/ranker/2026-06-0{night}", night, 2.0 if night == 4 else 0.01, 0.15 if night >= 6 else 0.05)
 train(root / "nightly/ranker/2026-06-08", 8, learning_rate=1e9, profile_batch=0)

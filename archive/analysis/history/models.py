@@ -55,7 +55,7 @@ class Model:
             for layer, kind in settings.items()
             if not _INCIDENTAL.search(kind)
         )
-        return cls(_sketch(connection, run_id), "" if name in _UNNAMED else name, tuple(layers))
+        return cls(_sketch(connection, run_id), "" if name.lower() in _UNNAMED else name, tuple(layers))
 
     @property
     def is_known(self) -> bool:

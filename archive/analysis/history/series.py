@@ -78,7 +78,7 @@ def _describe(connection: Connection, run_id: int) -> str | None:
     [(location, is_recorded, has_params, metrics)] = connection.execute(_FACTS, [run_id])
     model = Model.read(connection, run_id)
     has_place = not is_recorded and (has_params or metrics or is_dated(location))
-    if not (has_place or model.is_known or metrics):
+    if not (has_place or model.is_known):
         return None
     place = place_of(location) if has_place else _ANYWHERE
     connection.execute(
