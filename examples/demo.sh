@@ -8,6 +8,8 @@ show() {
     tfarchive "$@"
 }
 
+show ingest logs/nightly
+show check --new || [ $? = 1 ]  # It exits with 1, since there is news.
 show ingest runs
 show runs
 show compare rm_fast rm_slow
