@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from archive.analysis.history.series import assign_series
 from archive.db.database import Connection
 from archive.db.locks import registry_transaction
 from archive.formats.text import storable
@@ -119,6 +120,7 @@ class Registry:
                         " WHEN named_after IS NOT NULL THEN %(new)s END WHERE run_id = %(run)s",
                         {"new": part.log_folder, "run": old.run_id},
                     )
+                    assign_series(connection, old.run_id)
         return [group.run_ids for group in groups if len(group.run_ids) > 1]
 
     def _settle(self, group: Group, plan: Plan) -> list[Part]:

@@ -19,7 +19,9 @@ HASHES = 128
 _SHARED_LAYERS = 0.3
 
 _COUNTER = re.compile(r"_\d+")
-_GRADIENT = re.compile(r"^(?:.*/)?(?:gradient_tape|gradients(?:_\d+)?)/(?:replica_\d+/)?|^replica_\d+/")
+_GRADIENT = re.compile(
+    r"^(?:.*/)?(?:gradient_tape|gradients(?:_\d+)?)/(?:replica_\d+/)?|^replica_\d+/"
+)
 _LOSS = re.compile(r"(?i)loss|crossentropy|_error")
 _OPTIMISER = re.compile(
     r"(?i)(^|/)(n?adam(w|ax)?|sgd|rmsprop|ada(grad|delta|factor)|ftrl|lion|lamb|momentum"
@@ -55,7 +57,9 @@ class Model:
             for layer, kind in settings.items()
             if not _INCIDENTAL.search(kind)
         )
-        return cls(_sketch(connection, run_id), "" if name.lower() in _UNNAMED else name, tuple(layers))
+        return cls(
+            _sketch(connection, run_id), "" if name.lower() in _UNNAMED else name, tuple(layers)
+        )
 
     @property
     def is_known(self) -> bool:

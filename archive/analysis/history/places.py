@@ -21,10 +21,10 @@ def is_dated(location: str) -> bool:
 def place_of(location: str) -> str:
     """Gives a pattern that the log folders of one job share.
 
-        nightly/ranker-2026-12-01   nightly/ranker-*
-        nightly/2026-12-01/ranker   nightly/*/ranker
-        build-17/logs               build*/logs
-        experiments/wider           experiments/
+    nightly/ranker-2026-12-01   nightly/ranker-*
+    nightly/2026-12-01/ranker   nightly/*/ranker
+    build-17/logs               build*/logs
+    experiments/wider           experiments/
     """
     *above, parent, name = ["", *map(_masked, location.split("/"))]
     if not re.search(r"[\d*]", name):

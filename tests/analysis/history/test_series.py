@@ -90,3 +90,12 @@ def test_runs_with_scalars_alone_are_grouped_by_what_they_log(runs):
 )
 def test_a_place_is_what_stays_the_same_from_night_to_night(one, other, is_same):
     assert (place_of(one) == place_of(other)) == is_same
+
+
+def test_a_series_moves_with_its_folder(runs):
+    write_training(runs.folder / "old" / "a1")
+    runs.archive.ingest(runs.folder)
+    (runs.folder / "old").rename(runs.folder / "new")
+    write_training(runs.folder / "new" / "a2", START + 1000)
+    runs.archive.ingest(runs.folder)
+    assert series_of(runs.archive) == ["a1 a2"]
