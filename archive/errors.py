@@ -1,5 +1,7 @@
 """The failures a caller is expected to handle. Each message is one sentence fit for a user."""
 
+import shlex
+import sys
 from enum import IntEnum
 
 
@@ -32,5 +34,6 @@ class UnavailableError(ArchiveError):
 
 
 def missing_package(purpose: str, package: str) -> UsageError:
-    """Names the package itself: an extra of tfarchive can only be installed from a clone."""
-    return UsageError(f"{purpose} needs the package {package}: run `pip install {package}`.")
+    """Names the package, as an extra needs the clone, and our Python, which need not be on PATH."""
+    command = shlex.join([sys.executable, "-m", "pip", "install", package])
+    return UsageError(f"{purpose} needs the package {package}: run `{command}`.")

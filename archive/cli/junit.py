@@ -20,6 +20,7 @@ def junit(results: Iterable[CheckResult], known: Collection[str] = ()) -> str:
         for count, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
             element.set(count, str(len(element.findall(f".//{tag}"))))
         element.set("errors", "0")
+    del root.attrib["skipped"]  # Jenkins's schema allows it on a suite alone.
     indent(root)
     document: bytes = tostring(root, encoding="us-ascii", xml_declaration=True)
     return document.decode()

@@ -123,6 +123,15 @@ def test_nothing_is_lost_and_a_pruned_run_keeps_what_it_has(old_url, upgraded_ur
         assert_same_rows(before, after)
 
 
+def test_each_stored_run_gets_one_verdict_even_if_pruned(waiting_url):
+    first, second = (tfarchive("check", "--new", "--format=json", db=waiting_url) for _ in range(2))
+
+    names = [name for (name,) in query(waiting_url, "SELECT name FROM tfarchive.runs")]
+    assert PRUNED in names
+    assert sorted(row["run"] for row in first.json) == sorted(names)
+    assert (second.code, second.json) == (0, [])
+
+
 def test_the_users_views_still_work(old_url, upgraded_url):
     listing = "SELECT viewname FROM pg_views WHERE schemaname = 'public' ORDER BY 1"
     views = query(old_url, listing)

@@ -133,4 +133,5 @@ def test_a_missing_extra_is_named(db_url, monkeypatch, scheme, package):
     monkeypatch.setitem(sys.modules, package, None)
     result = ingest(f"{scheme}://bucket/run", db_url)
     assert result.code == 2
-    assert f"{scheme}:// needs the package {package}: run `pip install {package}`." in result.stderr
+    assert f"{scheme}:// needs the package {package}: run `" in result.stderr
+    assert f" -m pip install {package}`." in result.stderr

@@ -8,6 +8,10 @@ from archive.analysis.check.news import Message
 from archive.analysis.check.scope import IN_SCOPE, Scope
 from archive.db.client import Client
 
+# With more news than this, as of a whole history, only the latest gets a message of its own.
+_MOST_MESSAGES = 10
+_LATEST = 3
+
 _IS_DUE = "verdict = 'fail' AND NOT is_repeat AND notified_at IS NULL"
 _DUE = f"""
     SELECT run_id FROM checks JOIN ({IN_SCOPE}) AS members USING (run_id)
@@ -44,19 +48,29 @@ class Deliveries:
 def send_news(db: Client, scope: Scope, destinations: Sequence[Destination]) -> Deliveries:
     """Sends the news that is due, oldest first. A failing destination holds up no other."""
     done = Deliveries()
-    for run_id in db.query(_DUE, scope.params).column("run_id"):
-        with db.connected() as connection, connection.transaction():
-            if (stored := db.row(_CLAIM, [run_id])) is None:
-                continue
-            reached = list(stored["delivered_to"])
-            for each in destinations:
-                if each.label in reached or each.label in done.failures:
-                    continue
-                if reason := each.send(Message.of(stored)):
-                    done.failures[each.label] = reason
-                else:
-                    reached.append(each.label)
-            is_sent = all(each.label in reached for each in destinations)
-            connection.execute(_RECORD, [reached, is_sent, run_id])
-        (done.sent if is_sent else done.due).append(stored["run"])
+    due = db.query(_DUE, scope.params).column("run_id")
+    earlier = due[:-_LATEST] if len(due) > _MOST_MESSAGES else []
+    for run_ids in (earlier, *([each] for each in due[len(earlier) :])):
+        _send_together(db, run_ids, destinations, done)
     return done
+
+
+def _send_together(
+    db: Client, run_ids: Sequence[int], destinations: Sequence[Destination], done: Deliveries
+) -> None:
+    """Sends each destination one message, with the news of these runs that it lacks."""
+    with db.connected() as connection, connection.transaction():
+        claimed = [row for run_id in run_ids if (row := db.row(_CLAIM, [run_id]))]
+        for each in destinations:
+            lacking = [row for row in claimed if each.label not in row["delivered_to"]]
+            if not lacking or each.label in done.failures:
+                continue
+            if reason := each.send(Message.of(lacking)):
+                done.failures[each.label] = reason
+            else:
+                for row in lacking:
+                    row["delivered_to"].append(each.label)
+        for row in claimed:
+            is_sent = all(each.label in row["delivered_to"] for each in destinations)
+            connection.execute(_RECORD, [row["delivered_to"], is_sent, row["run_id"]])
+            (done.sent if is_sent else done.due).append(row["run"])

@@ -17,7 +17,12 @@ from archive.text.lines import and_more
 
 _FAILURES_SHOWN = 5
 _CHANGES_SHOWN = 6
+_RUNS_SHOWN = 15
 _LONGEST_LINE = 400
+_ALL_NEWS = (
+    'tfarchive sql "SELECT run, summary, next_command FROM check_results'
+    " WHERE verdict = 'fail' AND NOT is_repeat ORDER BY checked_at DESC\""
+)
 # A name that neither a shell nor a chat gives any meaning to.
 _PLAIN_NAME = re.compile(r"[^\W_](?:[\w./-]*[^\W_])?")
 
@@ -85,23 +90,36 @@ def _argument(db: Client, run: str) -> str | int:
 
 @dataclass(frozen=True)
 class Message:
-    """A piece of news as plain text."""
+    """News as plain text. Some services always read a title as markup, so it has plain words."""
 
     title: str
     body: str
 
     @classmethod
-    def of(cls, stored: Row) -> Self:
-        """Some services always read a title as markup, so it has plain words only."""
-        run, summary = stored["run"], stored["summary"]
-        title = f"{run}: {summary}"
-        if not all(map(_PLAIN_NAME.fullmatch, [run, *summary.replace(",", "").split()])):
-            title = f"Run {stored['run_id']} failed its check"
-        lines = [
-            text.inert(f"{run} failed its check: {summary}."),
-            stored["detail"],
-            text.inert(f"Its files: {stored['location']}"),
-            f"Look further: {stored['next_command']}",
-        ]
+    def of(cls, news: Sequence[Row]) -> Self:
+        """Takes stored verdicts, the oldest first."""
+        title, lines = _in_full(news[0]) if len(news) == 1 else _digest(news)
         # Chats find @everyone even in plain text.
         return cls(title, "\n".join(lines).replace("@", "\N{FULLWIDTH COMMERCIAL AT}"))
+
+
+def _in_full(stored: Row) -> tuple[str, list[str]]:
+    run, summary = stored["run"], stored["summary"]
+    title = f"{run}: {summary}"
+    if not all(map(_PLAIN_NAME.fullmatch, [run, *summary.replace(",", "").split()])):
+        title = f"Run {stored['run_id']} failed its check"
+    return title, [
+        text.inert(f"{run} failed its check: {summary}."),
+        stored["detail"],
+        text.inert(f"Its files: {stored['location']}"),
+        f"Look further: {stored['next_command']}",
+    ]
+
+
+def _digest(news: Sequence[Row]) -> tuple[str, list[str]]:
+    lines = [
+        text.inert(f"{each['run']}: {each['summary']}. Look further: {each['next_command']}")
+        for each in reversed(news[-_RUNS_SHOWN:])
+    ]
+    lines += filter(None, [and_more(len(news) - len(lines)), f"To list all news: {_ALL_NEWS}"])
+    return f"{len(news):,} earlier runs failed their checks", lines

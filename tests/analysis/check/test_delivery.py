@@ -1,6 +1,8 @@
 """`--notify`: each piece of news arrives once, and the URL's secret goes nowhere else."""
 
 import json
+import math
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +12,7 @@ import pytest
 
 from archive import Archive
 from tests.support.cli import tfarchive
+from tests.support.event_logs import START, write_training
 from tests.support.timed_runs import changed
 from tests.support.webhook import SECRET, webhook
 
@@ -53,6 +56,26 @@ def test_a_failed_delivery_is_repeated_to_that_url_alone_and_tells_no_secret(slo
     assert SECRET not in f"{failed}{mended}{slower.archive.sql('TABLE checks').tuples}"
 
 
+def test_the_news_of_a_long_history_is_one_message_but_for_the_latest(runs, hook):
+    for night in range(22):
+        loss = math.nan if night % 2 else 0.5
+        write_training(runs.folder / f"n{night}", START + 1000 * night, losses=[loss])
+    runs.archive.ingest(runs.folder)
+    with webhook() as other:
+        other.status = 500
+        codes = [check_new(runs, hook.url, other.url).code]
+        other.status = 200
+        codes += [check_new(runs, hook.url, other.url).code for _ in range(2)]
+
+    assert (codes, hook.posts) == ([1, 0, 0], other.posts)
+    latest = [f"n{night}: diverged" for night in (17, 19, 21)]
+    assert hook.titles == ["8 earlier runs failed their checks", *latest]
+    *lines, last = hook.posts[0]["message"].split("\n")
+    assert lines == [f"n{n}: diverged. Look further: tfarchive why n{n}" for n in range(15, 0, -2)]
+    listed = tfarchive(*shlex.split(last.partition(": tfarchive ")[2]), db=runs.url)
+    assert listed.stdout.count("tfarchive why") == 11
+
+
 def test_two_jobs_at_once_send_once(slower, hook):
     def job(_):
         with Archive(slower.url) as archive:
@@ -78,7 +101,8 @@ def test_a_wrong_url_is_refused_before_anything_is_judged(runs, url):
 def test_a_missing_extra_is_named(runs, monkeypatch):
     monkeypatch.setitem(sys.modules, "apprise", None)
     result = check_new(runs, "json://127.0.0.1")
-    assert (result.code, "`pip install apprise`" in result.stderr) == (2, True)
+    command = shlex.split(result.stderr.split("`")[1])
+    assert (result.code, command) == (2, [sys.executable, "-m", "pip", "install", "apprise"])
 
 
 def test_a_web_address_is_a_webhook_and_names_stay_text(slower, hook):

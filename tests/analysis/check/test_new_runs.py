@@ -125,8 +125,12 @@ def test_junit_has_a_case_for_each_part_and_keeps_names_as_text(runs):
 def test_junit_fails_on_news_alone(runs):
     add(runs, 1, 1, 2, 2)
     result = tfarchive("check", "--new", "--format", "junit", db=runs.url)
-    suites = ElementTree.fromstring(result.stdout)
-    assert [suite.get("failures") != "0" for suite in suites] == [False, False, True, False]
+    junitparser = pytest.importorskip("junitparser")
+    suites = list(junitparser.JUnitXml.fromstring(result.stdout.encode()))
+    failed = [[case.name for case in suite if case.is_failure] for suite in suites]
+    assert failed == [[], [], ["step"], []]
+    assert [suite.failures for suite in suites] == [0, 0, 1, 0]
+    assert "skipped" not in ElementTree.fromstring(result.stdout).attrib
 
 
 @pytest.mark.parametrize(

@@ -92,10 +92,10 @@ def test_a_place_is_what_stays_the_same_from_night_to_night(one, other, is_same)
     assert (place_of(one) == place_of(other)) == is_same
 
 
-def test_a_series_moves_with_its_folder(runs):
-    write_training(runs.folder / "old" / "a1")
-    runs.archive.ingest(runs.folder)
-    (runs.folder / "old").rename(runs.folder / "new")
-    write_training(runs.folder / "new" / "a2", START + 1000)
+def test_a_run_first_met_in_a_subfolder_joins_the_series_of_its_log_folder(runs):
+    first = write_training(runs.folder / "a1", val_losses=[1.0])
+    (first / "validation").rename(first / "eval_dev")
+    runs.archive.ingest(first / "eval_dev")
+    write_training(runs.folder / "a2", START + 1000)
     runs.archive.ingest(runs.folder)
     assert series_of(runs.archive) == ["a1 a2"]
