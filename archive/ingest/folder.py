@@ -9,6 +9,7 @@ from itertools import groupby
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
+from archive.analysis.reanalysis import reanalyse_runs
 from archive.analysis.stages import analyse
 from archive.db.database import Connection
 from archive.db.locks import run_lock
@@ -27,8 +28,9 @@ from archive.ingest.problems import Problem, clear_moved_problems, clear_path_pr
 from archive.ingest.progress import Progress
 from archive.ingest.registry import Registry, StoredRun, distribute_inputs, regroup, stored_runs
 from archive.ingest.report import FolderReport, Outcome, RunReport
-from archive.ingest.restoring import empty_for_regrouping, reread_run
+from archive.ingest.restoring import reread_run
 from archive.ingest.seen_files import ScannedFile, remember
+from archive.ingest.splitting import take_out
 from archive.ingest.writer import RunWriter
 
 _SPOOL_MEMORY_BYTES = 32 << 20
@@ -67,6 +69,8 @@ class _FolderIngest:
         self._report = plan.folder.unread_report()
         # Those whose rows have changed for another reason than that their files have.
         self._merged: set[int] = set()
+        # Runs of one training that could not be merged, because some of them are pruned.
+        self._left_apart: list[list[int]] = []
 
     def run(self) -> FolderReport:
         mended = {}
@@ -87,10 +91,14 @@ class _FolderIngest:
         with self._connection.transaction():
             self._report.problems += plan.failed.record(self._connection)
             self._mark_as_seen(plan.passed_over, None)
+        for run_ids in self._left_apart if plan.options.restore else ():
+            if kept := merge_runs(self._connection, run_ids):
+                self._report = self._report.after_merging(dict.fromkeys(run_ids, kept))
+                reanalyse_runs(self._connection)
         return replace(self._report, awaited=plan.awaited, renamed=plan.renamed)
 
     def _split_runs(self) -> None:
-        """Empties each run that has proved to hold several, so that its files are read again."""
+        """Takes each part out of a run that it has proved not to belong to."""
         # A file that was read as a log folder of its own has another split within this one.
         home, stored_at = storable(self._plan.folder.path), self._plan.stored_at
         parts = (part for each in self._plan.folder.files for part in stored_at(each))
@@ -100,17 +108,20 @@ class _FolderIngest:
         self._plan = plan = _with_all_files_of(run_ids, self._plan)
         for run_id, leaving in _strays(plan).items():
             writer = RunWriter(self._connection, run_id, plan.options, self._progress, plan.failed)
-            if empty_for_regrouping(writer, plan.found, leaving):
+            if take_out(writer, plan.found, leaving):
                 plan.options = writer.options
                 self._registry.origins |= dict.fromkeys(leaving, run_id)
 
     def _assign_runs(self) -> None:
         plan, registry = self._plan, self._registry
+        self._left_apart = []
         for run_ids in registry.assign(plan):
             if kept := merge_runs(self._connection, run_ids):
                 self._merged = self._merged - {*run_ids} | {kept}
                 if registry.joined.intersection(run_ids):
                     registry.joined.add(kept)
+            else:
+                self._left_apart.append(run_ids)
         distribute_inputs(plan)
         for run_id in self._merged:
             plan.inputs.setdefault(run_id, [])

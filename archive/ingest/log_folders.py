@@ -12,8 +12,8 @@ from archive.files.listing import InputFile
 _GENERIC_ENDING = re.compile(r"(/(events|train|validation|plugins/profile(/[^/]+)?))+$")
 _EVALUATION = re.compile(r"eval.*|validation.*|val|valid|dev|test|testing", re.IGNORECASE)
 _WRITER = re.compile(r"tfevents\.\d+\.(.+\.\d+)\.\d+(\.v2)?$")
-# A file of this size has only its header.
-_HEADER_BYTES = 100
+# A file of the first size has only its header, and one from add_hparams is below the second.
+_HEADER_BYTES, _TRIAL_BYTES = 100, 1 << 14
 
 _CAPTURE_FOLDER = re.compile(r"(\d{4})[-_](\d\d)[-_](\d\d)[-_](\d\d)[-_](\d\d)[-_](\d\d)")
 _CAPTURE_MARKER = re.compile(r"tfevents\.(\d{1,11})\..*profile-empty$")
@@ -44,14 +44,14 @@ def enclosing_folders(event_files: Mapping[str, Sequence[InputFile]]) -> dict[st
         parent, _, name = folder.rpartition("/")
         outer = event_files.get(log_folder(parent), ())
         is_flat = all(each.path == f"{folder}/{each.name}" for each in files)
-        if outer and is_flat and (is_evaluation(name) or _is_side(name, files, outer)):
+        if outer and is_flat and (is_evaluation(name) or _is_side(files, outer)):
             enclosing[folder] = log_folder(parent)
     for folder in sorted(enclosing):
         enclosing[folder] = enclosing.get(enclosing[folder], enclosing[folder])
     return enclosing
 
 
-def _is_side(name: str, files: Sequence[InputFile], outer: Sequence[InputFile]) -> bool:
+def _is_side(files: Sequence[InputFile], outer: Sequence[InputFile]) -> bool:
     """Whether the process of a training wrote this folder too, and not as a trial of a sweep."""
     by_writer = defaultdict(list)
     for each in outer:
@@ -60,11 +60,16 @@ def _is_side(name: str, files: Sequence[InputFile], outer: Sequence[InputFile]) 
         for each in by_writer[writer] if (writer := writer_of(file.name)) else ():
             if each.path.endswith(f"/train/{each.name}"):
                 return True
-            # PyTorch makes a folder for each curve of add_scalars, and one that is named by the
-            # time for add_hparams. Where nothing else was logged, each of the latter is a trial.
-            is_trial = each.size <= _HEADER_BYTES and name[:1].isdecimal()
-            if not each.name.endswith(".v2") and not is_trial:
+            # PyTorch makes a folder for each curve of add_scalars, and for each add_hparams.
+            # Where nothing else was logged, each of the latter is a trial.
+            if not each.name.endswith(".v2") and (each.size > _HEADER_BYTES or not _is_trial(file)):
                 return True
+    return False
+
+
+def _is_trial(file: InputFile) -> bool:
+    with suppress(OSError):  # Reading the file reports that.
+        return file.size <= _TRIAL_BYTES and b"_hparams_/" in file.head(_TRIAL_BYTES)
     return False
 
 
@@ -85,8 +90,13 @@ def time_zone_of(paths: Iterable[str]) -> float | None:
     paths = list(paths)
     markers = [int(match[1]) for path in paths if (match := _CAPTURE_MARKER.search(path))]
     saved = {time_in_folder_name(path.rpartition("/")[0]) for path in paths}
-    for offset in sorted(at - marker for at in saved if at for marker in markers):
-        zone = round(offset / _ZONE_SECONDS) * _ZONE_SECONDS
-        if abs(offset - zone) <= _MARKER_SLACK_SECONDS and abs(zone) <= _MOST_ZONE_SECONDS:
-            return zone
-    return None
+    zones = (zone_between(at, marker) for at in sorted(filter(None, saved)) for marker in markers)
+    return next((zone for zone in zones if zone is not None), None)
+
+
+def zone_between(local_time: float, unix_time: float) -> float | None:
+    """The time zone, in seconds ahead of UTC, in which the two are one moment, if there is one."""
+    offset = local_time - unix_time
+    zone = round(offset / _ZONE_SECONDS) * _ZONE_SECONDS
+    is_zone = abs(offset - zone) <= _MARKER_SLACK_SECONDS and abs(zone) <= _MOST_ZONE_SECONDS
+    return zone if is_zone else None

@@ -45,6 +45,12 @@ _COMBINE = """
         tensorflow_version = coalesce(r.tensorflow_version, o.tensorflow_version)
     FROM runs AS o WHERE r.run_id = %s AND o.run_id = %s
 """
+_PARTLY_PRUNED = """
+    INSERT INTO caveats (run_id, kind, detail, remedy, hides_faults) VALUES (
+        %s, 'partly_pruned', 'It was merged from a pruned run and one whose graphs are still kept.',
+        'Ingest its files again with --restore.', false
+    ) ON CONFLICT DO NOTHING
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +94,8 @@ def merge_runs(connection: Connection, run_ids: Collection[int]) -> int | None:
         with connection.transaction():
             for other in others:
                 _move_rows(connection, other, kept.run_id)
+            if kept.is_pruned and not all(run.is_pruned for run in others):
+                connection.execute(_PARTLY_PRUNED, [kept.run_id])
             with registry_transaction(connection):
                 _replace_runs(connection, runs, kept)
         return kept.run_id

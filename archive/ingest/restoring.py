@@ -1,20 +1,18 @@
 """Reads a run again from its files, after pruning or damage: whole, or not at all."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from psycopg import Rollback
 
-from archive.db.locks import registry_transaction, run_lock
 from archive.db.run_tables import RECORDED_TABLES, delete_rows
 from archive.files.listing import InputFile
 from archive.formats.text import storable
 from archive.ingest.archived_files import ArchivedFile, archived_files
 from archive.ingest.importers.profiles.older_captures import older_capture_totals
 from archive.ingest.plan import Input
-from archive.ingest.registry import redate, stored_runs
 from archive.ingest.writer import RunWriter, read_totals
 
 
@@ -41,7 +39,7 @@ def reread_run(
         known = connection.execute(
             "SELECT file, byte_offset, kind FROM problems WHERE run_id = %s", [run_id]
         ).fetchall()
-        _empty(writer)
+        empty_run(writer)
         read()
         now = archived_files(connection, run_id)
         replaced = {each.file_id for each in superseded}
@@ -77,39 +75,7 @@ def reread_run(
     return lost[0]
 
 
-def empty_for_regrouping(
-    writer: RunWriter, inputs: Sequence[Input[Any]], leaving: Collection[bytes]
-) -> bool:
-    """Empties a run that holds more than one training, and forgets the parts that are to leave.
-
-    Returns False, and does nothing, unless the inputs hold everything that the run does.
-    """
-    connection, run_id = writer.connection, writer.run_id
-    whole = {item.key.file_id for item in inputs}
-    whole |= {item.replaces.file_id for item in inputs if item.replaces and item.replaces.file_id}
-
-    def is_given(old: ArchivedFile) -> bool:
-        if old.fingerprint is None:
-            return old.file_id in whole
-        with suppress(OSError):
-            files = (item.scanned.file for item in inputs)
-            return any(old.is_at(file) and old.is_continued_by(file) for file in files)
-        return False
-
-    with run_lock(connection, run_id), connection.transaction():
-        run = stored_runs(connection, [run_id]).get(run_id)
-        needed = (each for each in archived_files(connection, run_id) if each.byte_offset)
-        if run is None or run.is_pruned or not all(map(is_given, needed)):
-            return False
-        _empty(writer)
-        connection.execute("DELETE FROM seen_files WHERE run_id = %s", [run_id])
-        with registry_transaction(connection):
-            connection.execute("DELETE FROM run_identities WHERE identity = ANY(%b)", [[*leaving]])
-            redate(connection, [run_id])
-    return True
-
-
-def _empty(writer: RunWriter) -> None:
+def empty_run(writer: RunWriter) -> None:
     """Deletes what the run's files gave, and lets the writer store values as large as it had."""
     connection, run_id = writer.connection, writer.run_id
     [(largest_value,)] = connection.execute(

@@ -235,6 +235,9 @@ class _RunChecks:
         return _differences("run_totals", stored, self._figures(_TOTALS_OF_SUMMARIES))
 
     def check_pruned(self) -> Iterator[str]:
+        is_merged = "SELECT FROM caveats WHERE run_id = %s AND kind = 'partly_pruned'"
+        if self.connection.execute(is_merged, [self.run_id]).rowcount:
+            return iter(())
         counts = for_each_table(self.connection, self.run_id, DETAIL_TABLES, "count(*)")
         return (f"{name} has {n:,} rows of a pruned run" for name, n in counts.items() if n)
 

@@ -5,17 +5,19 @@ from dataclasses import replace
 
 from archive.db.database import Connection
 from archive.ingest.importers.dumps.importer import dump_identity
-from archive.ingest.log_folders import log_folder, time_in_folder_name
+from archive.ingest.log_folders import log_folder, time_in_folder_name, zone_between
 from archive.ingest.parts import Part, Role, store_parts
 from archive.ingest.plan import file_id_of
 from archive.ingest.registry import redate
 
 _ROLES = {"events": Role.TRAINING, "xspace": Role.CAPTURE, "run_metadata": Role.STEP}
 
-# The last call stands for a dump's end. The next ingest of its folder reads the true one.
+# The last call or trace stands for a dump's end. The next ingest may read the true one.
 _DUMPS = """
-    SELECT metadata_digest, tfdbg_run_id, prefix, path, wall_time,
-        (SELECT max(wall_time) FROM executions WHERE run_id = %(run)s AND set_id = s.set_id)
+    SELECT metadata_digest, tfdbg_run_id, prefix, path, wall_time, coalesce(
+        (SELECT max(wall_time) FROM executions WHERE run_id = %(run)s),
+        (SELECT max(wall_time) FROM tensors WHERE run_id = %(run)s)
+    )
     FROM file_sets AS s JOIN files USING (run_id, set_id)
     WHERE run_id = %(run)s AND kind = 'metadata'
 """
@@ -25,6 +27,10 @@ _PROFILE_FILES = """
         max(greatest(start_ns / 1e9::float8 + span_us / 1e6, nullif(wall_time, 0)))
     FROM files LEFT JOIN profiles USING (run_id, file_id)
     WHERE run_id = %s AND set_id IS NULL GROUP BY file_id, kind, path
+"""
+_KERAS_TRACES = """
+    SELECT wall_time FROM files JOIN profiles USING (run_id, file_id)
+    WHERE path ^@ %s AND tag ~ '^batch_[0-9]+$' AND _moment(wall_time) IS NOT NULL ORDER BY 1
 """
 
 
@@ -63,8 +69,16 @@ def _profile_files(
 ) -> Iterator[Part]:
     for file_id, kind, path, start, end in connection.execute(_PROFILE_FILES, [run_id]):
         if file_id in identities and kind in _ROLES:
-            start = start or time_in_folder_name(path.rpartition("/")[0])
+            start = start or _time_without_clock(connection, path.rpartition("/")[0])
             yield _placed(Part(identities[file_id], _ROLES[kind], start, end), path)
+
+
+def _time_without_clock(connection: Connection, folder: str) -> float | None:
+    """Keras writes a trace as it ends a capture, which tells the zone of the folder's name."""
+    if (named_at := time_in_folder_name(folder)) is None:
+        return None
+    traces = connection.execute(_KERAS_TRACES, [f"{log_folder(folder)}/"])
+    return next((at for (at,) in traces if zone_between(named_at, at) is not None), named_at)
 
 
 def _placed(part: Part, path: str) -> Part:

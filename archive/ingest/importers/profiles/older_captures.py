@@ -51,6 +51,13 @@ def delete_older_captures(
     ).fetchall()
     if not found:
         return Counter()
-    for statement in [*_DELETIONS, *_ORPHAN_DELETIONS]:
+    for statement in _DELETIONS:
         connection.execute(statement, {"run": run_id, "ids": [each for each, _ in found]})
+    delete_unused_ops(connection, run_id)
     return Counter(profiles=len(found), node_stats=sum(rows for _, rows in found))
+
+
+def delete_unused_ops(connection: Connection, run_id: int) -> None:
+    """Deletes the profiled ops that no profile has any more."""
+    for statement in _ORPHAN_DELETIONS:
+        connection.execute(statement, {"run": run_id})
