@@ -33,6 +33,8 @@ class EndingFile:
     outcome: ProgramOutcome = ProgramOutcome.UNFINISHED
     # Whether there is a dump or capture that this belongs with.
     has_data: bool = True
+    # HOST.PID, as the names of the program's own event files have it.
+    process: str | None = None
     ended_at: float | None = None
     exit_code: int | None = None
     signal: str | None = None

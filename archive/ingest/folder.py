@@ -68,7 +68,7 @@ class _FolderIngest:
         self._progress = progress
         self._report = plan.folder.unread_report()
         # Those whose rows have changed for another reason than that their files have.
-        self._merged: set[int] = set()
+        self._regrouped: set[int] = set()
         # Runs of one training that could not be merged, because some of them are pruned.
         self._left_apart: list[list[int]] = []
 
@@ -110,6 +110,7 @@ class _FolderIngest:
             writer = RunWriter(self._connection, run_id, plan.options, self._progress, plan.failed)
             if take_out(writer, plan.found, leaving):
                 plan.options = writer.options
+                self._regrouped.add(run_id)
                 self._registry.origins |= dict.fromkeys(leaving, run_id)
 
     def _assign_runs(self) -> None:
@@ -117,13 +118,13 @@ class _FolderIngest:
         self._left_apart = []
         for run_ids in registry.assign(plan):
             if kept := merge_runs(self._connection, run_ids):
-                self._merged = self._merged - {*run_ids} | {kept}
+                self._regrouped = self._regrouped - {*run_ids} | {kept}
                 if registry.joined.intersection(run_ids):
                     registry.joined.add(kept)
             else:
                 self._left_apart.append(run_ids)
         distribute_inputs(plan)
-        for run_id in self._merged:
+        for run_id in self._regrouped:
             plan.inputs.setdefault(run_id, [])
 
     def _give_name(self) -> None:
@@ -177,7 +178,7 @@ class _FolderIngest:
         elif before is None or run_id in self._registry.created:
             outcome = Outcome.NEW
         else:
-            has_grown = writer.has_grown or run_id in self._merged
+            has_grown = writer.has_grown or run_id in self._regrouped
             outcome = Outcome.EXTENDED if has_grown else Outcome.UNCHANGED
         self._report.run_ids.add(run_id)
         self._report.runs.append(RunReport(run_id, after.name, outcome, added))

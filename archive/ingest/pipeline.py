@@ -18,6 +18,7 @@ from archive.ingest.naming import Renamed, release_name, take_from_earlier
 from archive.ingest.options import IngestOptions
 from archive.ingest.processes import Processes
 from archive.ingest.progress import Progress
+from archive.ingest.recordings import join_recordings
 from archive.ingest.report import FolderReport, IngestReport, Outcome
 from archive.ingest.reporting import Work, build_report
 from archive.ingest.scan import Scan, scan
@@ -91,8 +92,10 @@ class Ingest:
         if any(each.is_whole_run for each in scanned.folders):
             merged = attempt(merge_legacy_twins)
             read = {path: each.after_merging(merged) for path, each in read.items()}
+        joined, released = attempt(join_recordings)
+        read = {path: each.after_merging(joined) for path, each in read.items()}
         new = {r.run_id for each in read.values() for r in each.runs if r.outcome is Outcome.NEW}
-        released = self._take_name(scanned, read)
+        released += self._take_name(scanned, read)
         released += attempt(partial(name_after_tree, new_run_ids=new))
         tag_problems = attempt(partial(apply_tags, wanted=tags, read=read))
         has_retried = self._session.has_retried

@@ -66,6 +66,7 @@ def regroup(plan: Plan) -> list[Group]:
     parts, known = plan.read_parts(identities), plan.look_up(identities)
     if plan.options.restore:
         parts = {key: part for key, part in parts.items() if part.run_id}
+    parts = _without_recordings(parts, storable(plan.folder.path))
     for key, part in parts.items():
         if (enclosed := _enclosed(part, plan)) is not None:
             parts[key] = enclosed
@@ -82,6 +83,17 @@ def regroup(plan: Plan) -> list[Group]:
         if known.get(key):
             homes[successor].append(replace(parts[successor], identity=key, run_id=known[key]))
     return match_runs(groups)
+
+
+def _without_recordings(parts: Mapping[bytes, Part], log_folder: str) -> dict[bytes, Part]:
+    """Leaves out what `record` wrote elsewhere for this folder's runs. It goes where they go."""
+    here = {each.run_id for each in parts.values() if each.log_folder == log_folder}
+    recordings = {
+        each.log_folder
+        for each in parts.values()
+        if each.role in (Role.ENDING, Role.LONE_ENDING) and each.run_id in here
+    } - {log_folder}
+    return {key: each for key, each in parts.items() if each.log_folder not in recordings}
 
 
 def _enclosed(part: Part, plan: Plan) -> Part | None:

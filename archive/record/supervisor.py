@@ -1,6 +1,7 @@
 """Runs the program, and stays beside it until it ends."""
 
 import json
+import socket
 import subprocess
 import tempfile
 import threading
@@ -57,6 +58,7 @@ class Supervisor:
         """Runs the program and notes its `ending`. Gives its exit code, or minus a fatal signal."""
         with self._control as control:
             program = self._start(Path(control))
+            self.ending = replace(self.ending, process=f"{socket.gethostname()}.{program.pid}")
             try:
                 returncode = self._watch(program, relay)
             finally:

@@ -82,7 +82,11 @@ run_identities = sa.Table(
     sa.Column("role", sa.Text, comment="dump, training, capture, step, notes, ending or lone_ending; NULL if unknown."),
     sa.Column("log_folder", sa.Text, comment="The log folder in which it was first read."),
     sa.Column("path", sa.Text, comment="Its path within that folder."),
-    sa.Column("link", sa.Text, comment="For a dump, the id that the workers of a cluster share."),
+    sa.Column(
+        "link",
+        sa.Text,
+        comment="For a dump, the id that the workers of a cluster share. For an event file or an ending, the host and process.",
+    ),
     sa.Column("opened_at", sa.Double, comment="When an event file was made, in Unix seconds."),
     sa.Column("started_at", sa.Double, comment="When its first record was made, in Unix seconds."),
     sa.Column("ended_at", sa.Double, comment="When its last record was made, in Unix seconds; NULL if it does not say."),

@@ -34,7 +34,8 @@ class EndingImporter(Importer[EndingFile]):
                 ending = EndingFile.decode(scanned.file.head(MAX_ENDING_BYTES))
                 identity = content_digest(self.kind, storable(ending.recording_id))
                 role = Role.ENDING if ending.has_data else Role.LONE_ENDING
-                part = Part(identity, role, ending.started_at, ending.ended_at)
+                link = ending.process and storable(ending.process)
+                part = Part(identity, role, ending.started_at, ending.ended_at, link=link)
                 if ending.has_data and not plan.look_up([identity]) and not _has_data(part, plan):
                     _wait_for_data(scanned, ending, plan)
                 else:

@@ -9,8 +9,10 @@ from archive.formats.detection import FileFormat
 from archive.formats.errors import FormatError
 from archive.formats.event_files.events import EventDecoder
 from archive.formats.event_files.outline import Outline, read_outline
+from archive.formats.text import storable
 from archive.formats.tfrecord.framing import Records, read_records
 from archive.ingest.archived_files import archived_files
+from archive.ingest.log_folders import writer_of
 from archive.ingest.parts import Part, Role
 from archive.ingest.plan import EarlierSelf, Input, Plan, file_id_of
 from archive.ingest.problems import from_damage
@@ -46,10 +48,11 @@ def identify_event_file(scanned: ScannedFile, stream: IO[bytes], plan: Plan) -> 
                 replaces = EarlierSelf(earlier.identity, file_id)
             elif old.file_id == file_id and outline.damage and not is_known:
                 identity = earlier.identity  # It has become worse, and is no new run for that.
-    return Input(replace(scanned, hints=Hints()), _part(identity, outline), None, replaces)
+    part = _part(identity, outline, storable(file.name))
+    return Input(replace(scanned, hints=Hints()), part, None, replaces)
 
 
-def _part(identity: bytes, outline: Outline) -> Part:
+def _part(identity: bytes, outline: Outline, name: str) -> Part:
     return Part(
         identity,
         Role.TRAINING if outline.is_training else Role.NOTES,
@@ -60,6 +63,7 @@ def _part(identity: bytes, outline: Outline) -> Part:
         step_gap=outline.step_gap,
         pause=outline.pause,
         is_closed=outline.is_closed,
+        link=writer_of(name),
     )
 
 

@@ -20,7 +20,7 @@ COMMENT ON COLUMN run_identities.is_legacy IS 'Release 0.1 made it, which knew a
 COMMENT ON COLUMN run_identities.role IS 'dump, training, capture, step, notes, ending or lone_ending; NULL if unknown.';
 COMMENT ON COLUMN run_identities.log_folder IS 'The log folder in which it was first read.';
 COMMENT ON COLUMN run_identities.path IS 'Its path within that folder.';
-COMMENT ON COLUMN run_identities.link IS 'For a dump, the id that the workers of a cluster share.';
+COMMENT ON COLUMN run_identities.link IS 'For a dump, the id that the workers of a cluster share. For an event file or an ending, the host and process.';
 COMMENT ON COLUMN run_identities.opened_at IS 'When an event file was made, in Unix seconds.';
 COMMENT ON COLUMN run_identities.started_at IS 'When its first record was made, in Unix seconds.';
 COMMENT ON COLUMN run_identities.ended_at IS 'When its last record was made, in Unix seconds; NULL if it does not say.';

@@ -38,7 +38,7 @@ def register(item: Input[Any], split: str | None, writer: RunWriter) -> bool:
     known = connection.execute(
         "SELECT split FROM event_files WHERE run_id = %s AND file_id = %s", ids
     ).fetchone()
-    if known == (split,):
+    if known and split in (None, *known):
         return True
     if known is None and writer.refuses(item.key, item.scanned.file):
         return False
