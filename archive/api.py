@@ -513,6 +513,12 @@ class Archive:
         given = thresholds.for_ops()
         return pair_rows(self._db, "compare_timings", baseline, run, limit, offset, **given)
 
+    def slowdown_causes(
+        self, baseline: RunRef, run: RunRef, thresholds: Thresholds = DEFAULTS
+    ) -> Rows:
+        """What the step's time went to, the largest cause first, each with what to try."""
+        return pair_rows(self._db, "slowdown_causes", baseline, run, **thresholds.for_causes())
+
     def compare_time(
         self,
         baseline: RunRef,
@@ -521,7 +527,7 @@ class Archive:
         *,
         limit: int | None = None,
     ) -> TimeComparison:
-        """compare_runs and compare_timings with a conclusion. `limit` hides no change of memory."""
+        """The step, causes and ops, with a conclusion. `limit` hides no change of memory."""
         return compare_time(self._db, baseline, run, thresholds, limit)
 
     def history(

@@ -45,6 +45,7 @@ def _print_report(result: CheckResult) -> None:
         if more := and_more(section.hidden):
             lines.append(Line("", [f"{more}; --format csv has them all"]))
     output.print_lines(lines)
+    output.print_notices(result.findings)
 
 
 def markdown(result: CheckResult) -> str:

@@ -39,6 +39,11 @@ _METRIC_COLUMNS = (
     Column("apart from", "parted_step", optional=True),
     Column("verdict"),
 )
+_CAUSE_COLUMNS = (
+    Column("cause", render=text.words),
+    Column("gained", "gained_us", text.duration),
+    Column("share", render=text.percent),
+)
 _CONTEXT_COLUMNS = (
     "aspect",
     "name",
@@ -60,7 +65,7 @@ def print_comparison(found: Comparison, *, diff_limit: int | None) -> None:
             case Part.TENSORS if found.tensors and found.tensors.compared:
                 _heading("Tensors")
                 _print_tensors(found.tensors)
-            case Part.TIME if found.time and found.time.figures:
+            case Part.TIME if found.time and (found.time.figures or found.time.ops.notices):
                 _heading("Time and memory")
                 _print_time(found.time)
             case Part.OPS if found.ops and found.ops.matched and found.ops.changes:
@@ -136,7 +141,7 @@ def _place(row: Row) -> str | None:
 
 
 def _print_time(comparison: TimeComparison) -> None:
-    """Prints the step and its parts, then the ops by time gained, then memory."""
+    """Prints the step and its parts, then the causes and the ops by time gained, then memory."""
     figures, ops = comparison.figures, comparison.ops
     times = figures.where(lambda row: row["unit"] in ("us", "factor"))
     memory = figures.where(lambda row: row["unit"] == "bytes")
@@ -146,6 +151,7 @@ def _print_time(comparison: TimeComparison) -> None:
     rest = [f"{text.plural(hidden, 'more op')} not shown."] if hidden else []
     tables = [
         (times, figure_columns("time"), list(timing_report.notes(times))),
+        (comparison.causes, _CAUSE_COLUMNS, []),
         (notable, _time_columns(notable), rest),
         (memory, figure_columns("memory"), list(timing_report.notes(memory))),
         (resized, _memory_columns(resized), []),
@@ -161,6 +167,8 @@ def _print_time(comparison: TimeComparison) -> None:
         output.say(f"{timing_report.MEDIANS}; +- spans their middle half.")
     if explanation := timing_report.why_unchanged([*times, *notable, *memory]):
         output.paragraph(explanation)
+    for caveat in ops.notices:
+        output.notice(caveat)
 
 
 def _sides(median: str, suffix: str = "") -> list[Column]:

@@ -250,7 +250,9 @@ def compare(
     run: RunName,
     page: Paged,
     thresholds: Annotated[Thresholds, Depends(_thresholds)],
-    part: Literal["metrics", "tensors", "time", "ops", "source", "context", "matches", "figures"]
+    part: Literal[
+        "metrics", "tensors", "time", "ops", "source", "context", "matches", "figures", "causes"
+    ]
     | None = None,
     rtol: NonNegative = None,
     atol: NonNegative = None,
@@ -260,6 +262,8 @@ def compare(
         return page.send(archive.align_ops(baseline, run, **page.window))
     if part == "figures":
         return page.cut_and_send(archive.compare_runs(baseline, run, thresholds))
+    if part == "causes":
+        return page.cut_and_send(archive.slowdown_causes(baseline, run, thresholds))
     limit = None if part else 0  # The conclusions need none of the parts' rows.
     report = archive.compare(
         baseline, run, part, rtol=rtol, atol=atol, thresholds=thresholds, limit=limit

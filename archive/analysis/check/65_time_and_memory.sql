@@ -2,7 +2,7 @@
 
 -- A whole-run figure, judged as it is and again without what the accepted ops gained.
 CREATE OR REPLACE FUNCTION _check_figure(
-    part text, level integer[], id integer, figure text, thresholds _thresholds, accepted_gain double precision, cause text
+    part text, level integer[], id integer, figure text, thresholds _thresholds, accepted_gain double precision
 ) RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 BEGIN
     RETURN QUERY SELECT f.*
@@ -18,12 +18,31 @@ BEGIN
         CASE
             WHEN whole.verdict IN ('slower', 'grown') AND rest.verdict <> whole.verdict
                 THEN 'The accepted ops account for it.'
-            WHEN whole.verdict = 'slower' THEN concat('Slower', cause, '.')
+            WHEN whole.verdict = 'slower' THEN 'Slower.'
             WHEN whole.note IS NOT NULL THEN whole.note
             ELSE initcap(whole.verdict) || '.'
         END,
         whole.metric, NULL, NULL, NULL, whole.baseline_value, whole.run_value, whole.unit
     ) AS f;
+END
+$$;
+
+-- Whether the run's slowdown is a busy machine's: that accounts for most of it, and no wait has come
+-- that would nearly double the step by itself.
+CREATE OR REPLACE FUNCTION _is_machine_alone(baseline_id integer, id integer, contention double precision)
+RETURNS boolean LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    b record := _step_parts(baseline_id);
+    r record := _step_parts(id);
+BEGIN
+    RETURN (
+        SELECT bool_and(CASE cause
+            WHEN 'machine' THEN gained_us > (r.step_us - b.step_us) / 2
+            WHEN 'ops' THEN true
+            ELSE gained_us < 0.75 * b.step_us
+        END)
+        FROM _gains(b, r, contention)
+    );
 END
 $$;
 
@@ -37,32 +56,47 @@ DECLARE
         THEN 'dump_step_time' ELSE 'step_time'
     END;
     level integer[] := _baseline_for(ids, id, figure);
-    shift run_comparison;
+    contention double precision := _contention(_comparable(level, id, 'step_time'), id);
     step check_finding;
-    cause text;
+    typical_id integer;
 BEGIN
     IF (_pooled(ARRAY[id], figure)).runs = 0 OR figure = 'dump_step_time' AND NOT is_asked_for THEN
         RETURN QUERY SELECT * FROM _finding('step', 'not_judged', CASE figure
-            WHEN 'step_time' THEN 'The run has no step times.'
+            WHEN 'step_time' THEN concat_ws(' ', 'The run has no step times.', _why_untimed(id))
             ELSE 'Step times from dumps are noisy, and count only when the part is asked for.'
         END);
         RETURN;
     END IF;
 
-    SELECT * INTO shift FROM _compare_shift(level, id, thresholds.min_samples) WHERE verdict = 'slower';
-    cause := coalesce(
-        ', by a run-wide shift: the ops alike take ' || round(shift.run_value::numeric, 2) || ' times as long',
-        _step_cause(ARRAY(
-            SELECT c FROM unnest('{host_time, kernel_time, copy_time}'::text[]) AS name, _compare_figure(level, id, name, thresholds) AS c
-        ), 'slower')
-    );
-    SELECT * INTO step FROM _check_figure('step', level, id, figure, thresholds, accepted_us, cause);
+    SELECT * INTO step FROM _check_figure('step', level, id, figure, thresholds, accepted_us);
+    -- Causes are found between two runs, so the middle one stands for the baseline.
+    SELECT run_id INTO typical_id FROM run_figures WHERE run_id = ANY (level) AND metric = figure
+    ORDER BY abs(value - step.baseline_value), run_id LIMIT 1;
+
+    IF contention < 1 THEN
+        step.outcome := 'not_judged';
+        step.detail := 'The baseline ran on a busy machine, which could hide a slowdown.';
+    ELSIF step.outcome IN ('pass', 'accepted') THEN
+        NULL;
+    ELSIF contention > 1 AND _is_machine_alone(typical_id, id, contention) THEN
+        step.outcome := 'not_judged';
+        step.detail := format(
+            'It took %s as long, but the machine was busy: the ops'' times jump from step to step. Run it again.',
+            _factor_text(step.run_value / step.baseline_value)
+        );
     -- The ops are judged beyond a shift, so one that a noisy step time hides must fail here.
-    IF step.outcome = 'not_judged' AND shift.change > thresholds.min_step_change
-        AND step.run_value - accepted_us > step.baseline_value * (1 + thresholds.min_step_change)
+    ELSIF step.outcome = 'fail' OR step.run_value - accepted_us > step.baseline_value * (1 + thresholds.min_step_change)
+        AND EXISTS (
+            SELECT FROM _compare_shift(level, id, thresholds.min_samples)
+            WHERE verdict = 'slower' AND change > thresholds.min_step_change
+        )
     THEN
         step.outcome := 'fail';
-        step.detail := concat('Slower', cause, '.');
+        step.detail := concat('Slower', _changed_parts(ARRAY(
+            SELECT c FROM unnest('{host_time, kernel_time, copy_time}'::text[]) AS name, _compare_figure(level, id, name, thresholds) AS c
+        ), 'slower'), '.', ' ' || _first_cause(
+            typical_id, id, thresholds.min_samples, CASE WHEN contention > 1 THEN 'machine' ELSE '' END
+        ));
     END IF;
     RETURN NEXT step;
 END
@@ -77,8 +111,11 @@ DECLARE
     judged bigint := (
         SELECT coalesce(sum(value::bigint), 0) FROM jsonb_each(verdicts) WHERE key IN ('slower', 'faster', 'unchanged')
     );
+    is_busy boolean := _contention(_baseline_for(ids, id, 'step_time'), id) <> 1;
     unjudged bigint := (SELECT sum(value::bigint) FROM jsonb_each(verdicts) WHERE key IN ('added', 'too_few_samples'));
 BEGIN
+    -- The input pipeline runs beside the step. What it delays, the part `step` judges.
+    compared := ARRAY(SELECT c FROM unnest(compared) AS c WHERE c.graph <> '(profile: input)');
     RETURN QUERY SELECT f.*
     FROM unnest(compared) AS c, _finding(
         'ops', CASE WHEN c.op_name LIKE ANY (accepted) THEN 'accepted' ELSE 'fail' END, 'Slower.',
@@ -87,11 +124,12 @@ BEGIN
     WHERE c.verdict = 'slower'
     ORDER BY c.rank;
 
-    IF judged = 0 THEN
+    IF judged = 0 OR is_busy THEN
         RETURN QUERY SELECT * FROM _finding('ops', 'not_judged', CASE
-            WHEN NOT EXISTS (SELECT FROM op_rollups WHERE run_id = id) THEN 'The run has no op timings.'
+            WHEN NOT EXISTS (SELECT FROM op_rollups WHERE run_id = id) THEN concat_ws(' ', 'The run has no op timings.', _why_untimed(id))
             WHEN verdicts IS NULL THEN 'The baseline has no op timings.'
             WHEN _comparable(ids, id, 'step_time') = '{}' THEN 'The baseline was timed in another way.'
+            WHEN is_busy THEN 'The machine was busy, in the run or in its baseline.'
             WHEN NOT verdicts ? 'too_few_samples' THEN 'The runs have no op in common.'
             ELSE format('A verdict needs %s steps a side after warm-up.', min_samples)
         END);
@@ -119,7 +157,7 @@ BEGIN
     END IF;
     RETURN QUERY SELECT f.*
     FROM unnest('{peak_memory, allocated_memory}'::text[]) AS figure,
-        _check_figure('memory', _baseline_for(ids, id, figure), id, figure, thresholds, accepted_bytes, NULL) AS f
+        _check_figure('memory', _baseline_for(ids, id, figure), id, figure, thresholds, accepted_bytes) AS f
     ORDER BY figure DESC;
     -- A capture is too short for a leak to show in the peak, so it is judged by where 100 steps would lead.
     RETURN QUERY SELECT f.*

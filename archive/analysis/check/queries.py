@@ -7,6 +7,7 @@ from psycopg.types.json import Jsonb
 from archive.analysis.check.result import CheckResult, Verdict
 from archive.analysis.compare.queries import select_from, set_metric_thresholds
 from archive.analysis.compare.thresholds import Thresholds
+from archive.analysis.runs.queries import timing_notices
 from archive.analysis.runs.references import RunRef, resolve
 from archive.db.client import Client
 from archive.errors import UsageError
@@ -39,7 +40,9 @@ def check_run(
             **thresholds.for_check(),
         }
         findings = db.query(select_from("check_run", arguments), arguments)
-    first = findings[0]
+        first = findings[0]
+        ids = [resolve(db, each).run_id for each in (name, *first["baselines"][:1])]
+        findings = findings.with_notices(*timing_notices(db, ids))
     return CheckResult(name, tuple(first["baselines"]), Verdict(first["verdict"]), findings)
 
 

@@ -1,6 +1,20 @@
 -- Medians, their errors and the run-wide shift, on which 52_slowdown_verdict.sql rests.
 -- Times are compared as logarithms of ratios, so that errors are relative and slower mirrors faster.
 
+CREATE OR REPLACE VIEW _timed_ops AS
+SELECT t.*, o.op_key, o.graph, o.op_name, o.op_type
+FROM op_rollups AS t
+JOIN ops AS o USING (run_id, op_id);
+
+-- What a run's ops take in a typical step. The input pipeline's work overlaps the step, and is left out.
+CREATE OR REPLACE VIEW _step_ops AS
+SELECT
+    run_id, op_id, op_name, graph = '(profile: eager)' AS is_eager, samples, deciles,
+    (time_us - coalesce(copy_us, 0)) * coalesce(frequency, 1) AS work_us,
+    coalesce(copy_us, 0) * coalesce(frequency, 1) AS copy_us
+FROM _timed_ops
+WHERE graph <> '(profile: input)' AND frequency IS DISTINCT FROM 0;
+
 -- By how much equal runs are taken to differ in a figure. The debugger makes them differ more.
 CREATE OR REPLACE FUNCTION _run_noise(figure text, run_noise double precision) RETURNS double precision
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -68,21 +82,81 @@ BEGIN
 END
 $$;
 
+-- Whether the run allocates what the baselines do, as far as is known. No machine changes that.
+CREATE OR REPLACE FUNCTION _allocates_alike(baseline_ids integer[], id integer) RETURNS boolean LANGUAGE sql STABLE
+RETURN coalesce(
+    abs(_log_ratio((_pooled(baseline_ids, 'allocated_memory')).median, (_pooled(ARRAY[id], 'allocated_memory')).median))
+        < ln(1 + _default('min_memory_change')),
+    true
+);
+
+-- By what factor a busier machine can have slowed the run: 1 if it shows no sign of that, and less
+-- if the baselines' machine was the busier.
+--
+-- Other work takes a core away now from one op and now from another, so it raises op_jitter, the ratio
+-- of the ops' slow executions to their fast ones. More work of an op's own raises both alike. Quiet
+-- repeats of a model differed in it by up to 1.25 times, and busy ones were slower by up to its square.
+CREATE OR REPLACE FUNCTION _contention(baseline_ids integer[], id integer) RETURNS double precision
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    jitter CONSTANT double precision := ln(
+        (SELECT value FROM run_figures WHERE run_id = id AND metric = 'op_jitter')
+        / (SELECT _median(array_agg(value)) FROM run_figures WHERE run_id = ANY (baseline_ids) AND metric = 'op_jitter')
+    );
+BEGIN
+    IF (abs(jitter) > ln(1.25)) IS NOT TRUE THEN
+        RETURN 1;
+    END IF;
+    RETURN CASE
+        WHEN sign(jitter) * _log_ratio((_pooled(baseline_ids, 'step_time')).median, (_pooled(ARRAY[id], 'step_time')).median)
+                > ln(1 + _default('min_step_change'))
+            AND _allocates_alike(baseline_ids, id)
+        THEN exp(2 * jitter) ELSE 1
+    END;
+END
+$$;
+
+-- The runs without those whose machine was busy, in the given order.
+CREATE OR REPLACE FUNCTION _quiet_runs(ids integer[]) RETURNS integer[]
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    quietest CONSTANT integer[] := ARRAY(
+        SELECT run_id FROM run_figures WHERE run_id = ANY (ids) AND metric = 'op_jitter'
+        ORDER BY value, run_id LIMIT (cardinality(ids) + 3) / 4
+    );
+BEGIN
+    RETURN ARRAY(SELECT id FROM unnest(ids) AS id WHERE id = ANY (quietest) OR _contention(quietest, id) <= 1);
+END
+$$;
+
 -- What the ops' changes in time have in common, and how widely they scatter around that.
 --
 -- The shift is the median change by time, else the median change by op, else none. One of under 10%
 -- is any machine's ordinary noise. A larger one counts only if most of the ops followed it, to within
 -- a factor of two, and little of the time stayed as it was: otherwise some of the ops changed, and
--- they are to be named.
+-- they are to be named. Contention falls on any op at random, so under it the scatter is infinite.
 CREATE OR REPLACE FUNCTION _shift_between(baseline_ids integer[], id integer, min_samples integer)
 RETURNS _shift LANGUAGE plpgsql STABLE SET search_path = tfarchive SET jit = off AS $$
 BEGIN
+    IF _contention(baseline_ids, id) <> 1 THEN
+        RETURN (
+            SELECT ROW(
+                _log_ratio(_median(array_agg(total) FILTER (WHERE run_id <> id)), max(total) FILTER (WHERE run_id = id)),
+                true, 'Infinity', max(ops) FILTER (WHERE run_id = id)
+            )::_shift
+            FROM (
+                SELECT run_id, sum(work_us) AS total, count(*) AS ops FROM _step_ops
+                WHERE run_id = ANY (baseline_ids || id) GROUP BY run_id
+            ) AS totals
+        );
+    END IF;
     RETURN (
         -- The heaviest ops and a fair sample of the rest, at a cost that does not grow with the graph.
-        WITH chosen AS (
-            (SELECT * FROM op_figures WHERE run_id = id AND time_us >= 10 ORDER BY time_us DESC, op_key LIMIT 100)
-            UNION
-            (SELECT * FROM op_figures WHERE run_id = id AND time_us >= 10 ORDER BY op_key LIMIT 200)
+        WITH timed AS NOT MATERIALIZED (
+            SELECT * FROM op_figures WHERE run_id = id AND time_us >= 10 AND graph <> '(profile: input)'
+        ),
+        chosen AS (
+            (TABLE timed ORDER BY time_us DESC, op_key LIMIT 100) UNION (TABLE timed ORDER BY op_key LIMIT 200)
         ),
         changes AS (
             SELECT _log_ratio(b.time_us, r.time_us) AS change, least(b.time_us, r.time_us) AS weight,

@@ -52,11 +52,19 @@ CREATE OR REPLACE FUNCTION _op_verdict(
 RETURN CASE
     WHEN samples < (thresholds).min_samples THEN 'too_few_samples'
     WHEN abs(run_us - baseline_us * _shift_factor(shift)) < min_us THEN 'unchanged'
+    WHEN (shift).scatter = 'Infinity' THEN 'too_few_samples'
     ELSE _time_verdict(
         _beyond_shift(_log_ratio(baseline_us, run_us), shift),
         greatest(ln(1 + (thresholds).min_change), (thresholds).min_score * greatest(error, (shift).scatter))
     )
 END;
+
+-- Says so if the run has no figures because its capture lacks something.
+CREATE OR REPLACE FUNCTION _why_untimed(id integer) RETURNS text LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    RETURN (SELECT min(concat_ws(' ', 'Its capture is incomplete.', remedy)) FROM _timing_caveats WHERE run_id = id AND hides_timings);
+END
+$$;
 
 -- The verdict on a figure of the whole step; no row if neither side has it. `accepted_gain`, which the
 -- gate's accepted ops account for, is taken off the run's figure first.
@@ -90,7 +98,10 @@ BEGIN
         RETURN;
     ELSIF b.runs = 0 OR r.runs = 0 THEN
         verdict := 'unknown';
-        note := format('It was not measured in the %s.', CASE r.runs WHEN 0 THEN 'run' ELSE 'baseline' END);
+        note := concat_ws(
+            ' ', format('It was not measured in the %s.', CASE r.runs WHEN 0 THEN 'run' ELSE 'baseline' END),
+            _why_untimed(CASE r.runs WHEN 0 THEN id ELSE baseline_ids[1] END)
+        );
     ELSIF comparable = '{}' THEN
         verdict := 'not_comparable';
         note := format(

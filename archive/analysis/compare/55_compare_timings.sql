@@ -1,10 +1,5 @@
 -- Time and memory, op by op.
 
-CREATE OR REPLACE VIEW _timed_ops AS
-SELECT t.*, o.op_key, o.graph, o.op_name, o.op_type
-FROM op_rollups AS t
-JOIN ops AS o USING (run_id, op_id);
-
 -- The rows of compare_timings. Against several baselines, an op is matched with the first, and followed
 -- from there by its key. Its time is that of the runs in which both the step and the op itself are at
 -- their present level.
@@ -20,7 +15,10 @@ DECLARE
     comparable integer[] := _present_level(measured_alike, 'step_time');
     ids integer[] := coalesce(nullif(comparable, '{}'), baseline_ids[1:1]);
     shift _shift := _shift_between(comparable, id, thresholds.min_samples);
-    min_us double precision := thresholds.min_share * (_pooled(ids, 'step_time')).median;
+    -- Beside a long wait for input or between steps, an op's change must be the larger to matter.
+    min_us double precision := thresholds.min_share * greatest(
+        (_pooled(ids, 'step_time')).median, (SELECT input_us + coalesce(between_us, 0) + tracing_us FROM typical_steps WHERE run_id = id)
+    );
     min_bytes double precision := thresholds.min_share
         * (_pooled(_baseline_for(baseline_ids, id, 'allocated_memory'), 'allocated_memory')).median;
 BEGIN
@@ -91,6 +89,15 @@ BEGIN
         LEFT JOIN _align_ops(ids[1], id, 'profiled') AS m ON m.baseline_op_id = t.op_id
         LEFT JOIN pooled AS p ON (p.op_key, p.device_id) = (t.op_key, t.device_id)
         WHERE t.run_id = ids[1]
+    ),
+    -- Among hundreds of ops some small one is always off by chance, so a gain must also stand out from
+    -- the noise of the large ones. The two noisiest may be restless in themselves.
+    noise AS (
+        SELECT max(us) AS us
+        FROM (
+            SELECT time_us * greatest(sqrt(2) * error, run_to_run_error) AS us
+            FROM baseline WHERE graph <> '(profile: input)' ORDER BY 1 DESC OFFSET 2
+        ) AS rest
     )
     SELECT
         row_number() OVER (ORDER BY
@@ -118,7 +125,11 @@ BEGIN
                 ELSE _op_verdict(
                     b.time_us, r.time_us, least(b.samples, r.samples),
                     greatest(sqrt(b.error ^ 2 + _median_error(r.time_us, r.p25, r.p75, r.samples) ^ 2), b.run_to_run_error),
-                    shift, min_us, thresholds
+                    -- Where the series shows the op's own scatter, that of the other ops is not needed.
+                    CASE WHEN b.run_to_run_error IS NULL OR shift.is_run_wide THEN shift
+                        ELSE ROW(shift.log_ratio, false, 0, shift.ops)::_shift
+                    END,
+                    greatest(min_us, thresholds.min_score * (TABLE noise)), thresholds
                 )
             END AS verdict,
             CASE WHEN comparable <> '{}' THEN coalesce(r.time_us, 0) - coalesce(b.time_us, 0) * _shift_factor(shift) END

@@ -16,8 +16,10 @@ BEGIN
         result.change := result.run_value - 1;
         result.baseline_samples := shift.ops;
         result.run_samples := shift.ops;
-        result.note := CASE WHEN shift.is_run_wide THEN
-            'The ops changed alike, as on a busy or different machine. Each is judged beyond that.'
+        result.note := CASE
+            WHEN shift.scatter = 'Infinity'
+                THEN 'In the slower run the ops'' times jump from step to step, as on a busy machine. None can be judged.'
+            WHEN shift.is_run_wide THEN 'The ops changed alike. Each is judged beyond that.'
         END;
         RETURN NEXT result;
     END IF;
@@ -25,7 +27,7 @@ END
 $$;
 
 -- Names the parts of the step that have its verdict. Only a traced GPU makes several parts.
-CREATE OR REPLACE FUNCTION _step_cause(figures run_comparison[], step_verdict text) RETURNS text LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION _changed_parts(figures run_comparison[], step_verdict text) RETURNS text LANGUAGE sql STABLE
 RETURN (
     SELECT ', through ' || string_agg(label, ' and ' ORDER BY abs(run_value - baseline_value) DESC)
         FILTER (WHERE verdict = step_verdict)

@@ -88,12 +88,16 @@ class TensorDifferences:
 
 @dataclass(frozen=True)
 class TimeComparison:
-    """The rows of compare_runs as `figures`, those of compare_timings as `ops`, and their gist."""
+    """The rows of compare_runs, compare_timings and slowdown_causes, and their gist.
+
+    `causes` is empty unless the step is slower or faster.
+    """
 
     conclusion: str
     is_finding: bool
     figures: Rows
     ops: Rows
+    causes: Rows
 
 
 @dataclass(frozen=True)

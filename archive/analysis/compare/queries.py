@@ -9,6 +9,7 @@ from psycopg.types.json import Jsonb
 from archive.analysis.compare import metric_report, report, timing_report
 from archive.analysis.compare.comparison import (
     MEMORY_CHANGES,
+    TIME_CHANGES,
     Comparison,
     Conclusion,
     FileChange,
@@ -20,6 +21,7 @@ from archive.analysis.compare.comparison import (
     Verdict,
 )
 from archive.analysis.compare.thresholds import Thresholds
+from archive.analysis.runs.queries import timing_notices
 from archive.analysis.runs.references import Run, RunRef, resolve
 from archive.db.client import Client, check_page
 from archive.db.rows import Rows
@@ -55,8 +57,8 @@ _NOTABLE_TIMINGS = """
         OR memory_verdict IN ('grown', 'shrunk')
     ORDER BY rank
 """
-_STEP_CAUSE = """
-    SELECT coalesce(_step_cause(array_agg(f), min(verdict) FILTER (WHERE metric = 'step_time')), '')
+_CHANGED_PARTS = """
+    SELECT _changed_parts(array_agg(f), min(verdict) FILTER (WHERE metric = 'step_time'))
     FROM jsonb_populate_recordset(NULL::run_comparison, %s) AS f
 """
 
@@ -161,10 +163,14 @@ def compare_time(
     """The verdicts on the whole step and on the ops, with a conclusion."""
     with db.snapshot():
         figures = pair_rows(db, "compare_runs", baseline, run, **thresholds.for_whole_step())
-        cause = db.value(_STEP_CAUSE, [Jsonb(figures.to_jsonable())])
+        parts = db.value(_CHANGED_PARTS, [Jsonb(figures.to_jsonable())])
+        causes = pair_rows(db, "slowdown_causes", baseline, run, **thresholds.for_causes())
         arguments = _run_pair(db, baseline, run) | thresholds.for_ops()
         query = sql.SQL(_NOTABLE_TIMINGS).format(select_from("compare_timings", arguments))
         found = db.query(query, {**arguments, "limit": limit})
+        notices = timing_notices(db, [resolve(db, each).run_id for each in (baseline, run)])
+    if not any(f["metric"] == "step_time" and f["verdict"] in TIME_CHANGES for f in figures):
+        causes = Rows(causes.columns, [])
     total, is_any_unchanged = found.tuples[0][:2] if found else (0, False)
     ops = Rows(found.columns[2:], (row[2:] for row in found.tuples))
     verdicts = {*figures.column("verdict"), *ops.column("verdict"), *ops.column("memory_verdict")}
@@ -172,10 +178,13 @@ def compare_time(
         lambda op: limit is None or op["rank"] <= limit or op["memory_verdict"] in MEMORY_CHANGES
     )
     return TimeComparison(
-        conclusion=timing_report.conclusion(figures, ops, cause, is_any_unchanged=is_any_unchanged),
+        conclusion=timing_report.conclusion(
+            figures, ops, causes, parts or "", is_any_unchanged=is_any_unchanged
+        ),
         is_finding=bool(verdicts & {Verdict.SLOWER, Verdict.GROWN}),
         figures=figures,
-        ops=Rows(ops.columns, kept.tuples, hidden=total - len(kept)),
+        ops=Rows(ops.columns, kept.tuples, hidden=total - len(kept), notices=notices),
+        causes=causes,
     )
 
 

@@ -50,6 +50,10 @@ class Thresholds:
         """The arguments of compare_runs."""
         return self.for_check() | {"min_change": None}
 
+    def for_causes(self) -> dict[str, Any]:
+        """The arguments of slowdown_causes."""
+        return self.for_whole_step() | {"min_memory_change": None}
+
     def for_ops(self) -> dict[str, Any]:
         """The arguments of compare_timings."""
         return self.for_check() | {"min_step_change": None, "run_noise": None}

@@ -9,21 +9,28 @@ from archive.db.rows import Row, Rows
 from archive.text.figures import METRIC_LABELS
 
 _MEMORY = ("peak_memory", "allocated_memory")
+_INPUT_GRAPH = "(profile: input)"
 _OPS_NAMED = 3
 # With no op to name, these many of the largest movers show that the ops were looked at.
 _UNCHANGED_OPS_SHOWN = 3
 # From this size on, a difference beside the word "unchanged" looks like a mistake.
 _STRIKING_CHANGE = 0.1
+# A further cause, or an op, is named in the conclusion if it has this share of the step's change.
+_NOTABLE_CAUSE = 0.25
+_NOTABLE_OP = 0.1
 
 MEDIANS = "Figures are medians of steps without warm-up"
 
 
-def conclusion(figures: Rows, ops: Rows, cause: str, *, is_any_unchanged: bool) -> str:
-    """Sums up the rows of compare_runs, and those of compare_timings that show a change."""
+def conclusion(
+    figures: Rows, ops: Rows, causes: Rows, parts: str, *, is_any_unchanged: bool
+) -> str:
+    """Sums up the figures, the causes of a change in the step, and the ops that changed."""
     by_metric = {row["metric"]: row for row in figures}
     sentences = [
-        _on_whole_step(by_metric, cause, has_ops=bool(ops)),
-        *_on_ops(figures, ops, is_any_unchanged=is_any_unchanged),
+        _on_whole_step(by_metric, parts, has_ops=bool(ops)),
+        *_on_causes(causes),
+        *_on_ops(ops, causes, is_any_unchanged=is_any_unchanged),
         *_on_memory(by_metric, ops),
     ]
     return " ".join(sentences)
@@ -74,7 +81,7 @@ def _run_wide_shift(figures: Rows) -> Row | None:
     return next((row for row in shifts if row["verdict"] in TIME_CHANGES), None)
 
 
-def _on_whole_step(figures: Mapping[str, Row], cause: str, *, has_ops: bool) -> str:
+def _on_whole_step(figures: Mapping[str, Row], parts: str, *, has_ops: bool) -> str:
     profiled, dumped = figures.get("step_time"), figures.get("dump_step_time")
     if dumped and dumped["verdict"] != Verdict.UNKNOWN and not has_ops:
         return _on_step("Under the debugger, whose times are noisy, the step", dumped, "")
@@ -83,29 +90,40 @@ def _on_whole_step(figures: Mapping[str, Row], cause: str, *, has_ops: bool) -> 
             "Times cannot be compared: one run was profiled and the other ran under the debugger."
         )
     if step := profiled or dumped:
-        return _on_step("The step", step, cause)
+        return _on_step("The step", step, parts)
     return "Neither run has timings; `tfarchive record --mode profile` captures them."
 
 
-def _on_ops(figures: Rows, ops: Rows, *, is_any_unchanged: bool) -> Iterator[str]:
-    if shift := _run_wide_shift(figures):
-        yield (
-            f"There is a run-wide shift: all ops alike are about {_speed_change(shift)},"
-            " which points to the machine or its load."
-        )
-    changed = {v: [op for op in ops if op["verdict"] == v] for v in TIME_CHANGES}
-    for verdict, found in changed.items():
+def _on_causes(causes: Rows) -> Iterator[str]:
+    for cause in causes:
+        if cause["rank"] == 1:
+            yield from filter(None, [cause["detail"], cause["advice"]])
+        elif cause["share"] >= _NOTABLE_CAUSE:
+            yield cause["detail"]
+
+
+def _on_ops(ops: Rows, causes: Rows, *, is_any_unchanged: bool) -> Iterator[str]:
+    """Names the ops that changed, unless their layers are named or they hardly bear on the step."""
+    leading = causes[0]["cause"] if causes else None
+    least = _NOTABLE_OP * abs(sum(causes.column("gained_us")))
+    changed = [op for op in ops if op["verdict"] in TIME_CHANGES]
+    # The wait for input is a cause of its own.
+    notable = [
+        op for op in changed if abs(op["gained_us"]) >= least and op["graph"] != _INPUT_GRAPH
+    ]
+    for verdict in TIME_CHANGES:
+        found = [op for op in notable if op["verdict"] == verdict]
         if len(found) == 1:
             yield f"{found[0]['op_name']} is {_speed_change(found[0])}."
-        elif found:
+        elif found and leading != "ops":
             yield f"{len(found):,} ops are {verdict}: {_names(found)}."
-    if not any(changed.values()) and is_any_unchanged:
-        yield "No op stands out from it." if shift else "No op is slower or faster."
+    if not changed and not causes and is_any_unchanged:
+        yield "No op is slower or faster."
 
 
-def _on_step(subject: str, step: Row, cause: str) -> str:
+def _on_step(subject: str, step: Row, parts: str) -> str:
     if step["verdict"] in TIME_CHANGES:
-        return f"{subject} is {_speed_change(step)}{cause}."
+        return f"{subject} is {_speed_change(step)}{parts}."
     if step["verdict"] == Verdict.UNCHANGED and step["note"]:
         return f"{subject} measures {_speed_change(step)}, but that is within the noise."
     if step["verdict"] == Verdict.UNCHANGED:

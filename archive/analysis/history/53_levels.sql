@@ -213,7 +213,7 @@ $$;
 
 -- Those of the runs that are at the present level of a figure, of the step or of the op with the key.
 -- Both lists have the latest run first. One last run that is like no other may be an outlier, so it
--- is the present level only if the run before it is alone too.
+-- is the present level only if the run before it is alone too. Runs on a busy machine are no level.
 CREATE OR REPLACE FUNCTION _present_level(ids integer[], figure text, key text DEFAULT NULL) RETURNS integer[]
 LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE
@@ -222,6 +222,9 @@ DECLARE
     );
     series record;
 BEGIN
+    IF key IS NULL AND figure = 'step_time' THEN
+        ids := _quiet_runs(ids);
+    END IF;
     IF cardinality(ids) < 2 THEN
         RETURN ids;
     END IF;

@@ -38,7 +38,7 @@ BEGIN ATOMIC
     SELECT s.series, f.metric, array_agg(s.run_id ORDER BY s.ordered_at, s.run_id)
     FROM _tagged_members(tags) AS s
     JOIN run_figures AS f USING (run_id)
-    WHERE f.metric NOT IN ('host_time', 'kernel_time', 'copy_time') AND (among IS NULL OR s.run_id = ANY (among))
+    WHERE f.metric NOT IN ('host_time', 'kernel_time', 'copy_time', 'op_jitter') AND (among IS NULL OR s.run_id = ANY (among))
     GROUP BY s.series, f.metric, f.basis
     HAVING count(*) > 1;
 END;

@@ -22,6 +22,7 @@ from archive.analysis.history.trends import (
     Trend,
 )
 from archive.analysis.metrics.overlays import EVERY_METRIC
+from archive.analysis.runs.queries import timing_notices
 from archive.analysis.runs.references import RunRef, resolve
 from archive.db.client import Client
 from archive.db.rows import Row, Rows
@@ -45,6 +46,7 @@ _GROUPS: dict[str, tuple[str, ...]] = {
 # Searching every op for changes takes about 4 microseconds for each op, run and metric.
 _OPS_SEARCHED = 40_000
 _FEWEST_RUNS_SEARCHED = 5
+_CAVEATS_SHOWN = 5
 # The runs on either side that give the levels around those that are searched.
 _RUNS_AROUND = 8
 # As the keys of the ops to search.
@@ -110,6 +112,9 @@ _BOTH_HAVE_OPS = """
     SELECT bool_and(EXISTS (SELECT FROM ops WHERE ops.run_id = runs.run_id))
     FROM runs WHERE name IN (%s, %s)
 """
+_FIRST_CAUSE = """
+    SELECT _first_cause(%(previous_run_id)s, %(run_id)s, _default('min_samples')::integer)
+"""
 _OP_CHANGES = """
     SELECT concat(ops, CASE ops WHEN 1 THEN ' op ' ELSE ' ops ' END,
         CASE WHEN change NOT IN ('added', 'removed') THEN 'changed in ' END, change) AS summary
@@ -159,6 +164,8 @@ def series_history(
         # Inf and NaN spread to hundreds of ops, so their shares are searched on request.
         searched = wanted if asked else ["op_time", "allocated_memory"]
         op_changes = scope.op_changes(searched, notices) if op is None and searched else []
+        if set(wanted) & set(_GROUPS[MetricGroup.TIME]):
+            notices += timing_notices(db, scope.runs)[-_CAVEATS_SHOWN:]
     if not trends:
         notices.append("None of these runs measured that.")
     return HistoryReport(tuple(trends), tuple(op_changes), tuple(notices), earlier)
@@ -263,7 +270,9 @@ class _Scope:
 
     def _change(self, row: Row) -> Change:
         context = self.changed_between(row["previous_run"], row["run"])
-        return _record(Change, row, changed_there=context, kind=ChangeKind(row["kind"]))
+        cause = self.db.value(_FIRST_CAUSE, dict(row)) if row["metric"] == "step_time" else None
+        kind = ChangeKind(row["kind"])
+        return _record(Change, row, changed_there=context, kind=kind, cause=cause)
 
 
 def _record(of_class: type[_T], row: Mapping[str, Any], **others: object) -> _T:

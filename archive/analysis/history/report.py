@@ -91,7 +91,8 @@ class Series:
         ]
         label = {ChangeKind.DRIFT: "drifted", ChangeKind.ODD: "only in"}.get(first.kind, "since")
         lines = labelled(label, [place, *described, and_more(len(changes) - _CHANGES_SHOWN)])
-        return [*lines, Line("changed there", [context(first)])]
+        causes = labelled("cause", [change.cause for change in changes])
+        return [*lines, *causes, Line("changed there", [context(first)])]
 
     def _conclusion(self) -> str:
         if self.is_level:

@@ -10,7 +10,7 @@ from archive.db.rows import Rows
 _CONFIRMING_RUNS = 3
 _COLUMNS = (
     *("series", "run", "started_at", "op_name", "graph", "op_key", "metric", "value", "unit"),
-    *("is_change_point", "before", "after", "changed_there", "kind", "previous_run"),
+    *("is_change_point", "before", "after", "changed_there", "kind", "previous_run", "cause"),
 )
 
 
@@ -69,6 +69,8 @@ class Change:
     previous_run_id: int
     has_ended: bool
     """Whether the figure has changed again since."""
+    cause: str | None = None
+    """For the step's time, the first of slowdown_causes, with what to try."""
 
     @property
     def is_confirmed(self) -> bool:
@@ -139,6 +141,7 @@ def _row(
     place = (of.series, at.run, at.started_at, of.op_name, of.graph, of.op_key)
     figure = (*place, of.metric, value, of.unit, isinstance(found, Change))
     if found is None:
-        return *figure, None, None, None, None, None
+        return *figure, None, None, None, None, None, None
     context = list(found.changed_there) if isinstance(found, Change) else None
-    return *figure, found.before, found.after, context, found.kind.value, found.previous_run
+    cause = found.cause if isinstance(found, Change) else None
+    return *figure, found.before, found.after, context, found.kind.value, found.previous_run, cause

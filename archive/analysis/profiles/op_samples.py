@@ -8,7 +8,7 @@ from itertools import zip_longest
 import numpy as np
 from numpy.typing import NDArray
 
-from archive.analysis.profiles.timed import Profile, Role, timed_profiles
+from archive.analysis.profiles.timed import Profile, Role, step_times, timed_profiles
 from archive.db.copy import Row, update_rows
 from archive.db.database import Connection
 from archive.db.tables.profiles import profiles
@@ -127,7 +127,7 @@ def _find(ids: Ints, ordered: Ints) -> tuple[Ints, NDArray[np.bool_]]:
 def classify_steps(connection: Connection, run_id: int) -> tuple[list[Profile], list[Profile]]:
     """Stores each step's role, and gives the typical steps and the others, without warm-up.
 
-    The typical steps are those of the kind that took the most time.
+    The typical steps are the training steps, or else those of the kind that took the most time.
     Training and evaluation steps run different ops, and a median over both would be of neither.
     """
     steps = [each for each in timed_profiles(connection, run_id) if each.step is not None]
@@ -145,34 +145,38 @@ def classify_steps(connection: Connection, run_id: int) -> tuple[list[Profile], 
 
 
 def _kinds(connection: Connection, run_id: int, steps: Sequence[Profile]) -> list[list[Profile]]:
-    """Groups the steps that ran much the same ops."""
-    examples = {(step.is_capture, step.op_set_id): step for step in steps}
+    """Groups the steps of one tracer and phase that ran much the same ops."""
+    examples = {(_setting(step), step.op_set_id): step for step in steps}
     if len(examples) == 1:
         return [list(steps)]
-    leaders: list[tuple[bool, NDArray[np.bool_]]] = []
+    leaders: list[tuple[object, NDArray[np.bool_]]] = []
     kind_of = {}
     measured = _Nodes(connection, run_id).measure(list(examples.values()))
-    for (is_capture, op_set_id), totals in zip(examples, measured, strict=True):
+    for (setting, op_set_id), totals in zip(examples, measured, strict=True):
         ops = np.asarray(~np.isnan(totals).all(axis=0))
         alike = (
             number
-            for number, (tracer, theirs) in enumerate(leaders)
-            if tracer == is_capture
+            for number, (their_setting, theirs) in enumerate(leaders)
+            if their_setting == setting
             and np.count_nonzero(ops & theirs) >= _ALIKE * np.count_nonzero(ops | theirs)
         )
-        kind_of[is_capture, op_set_id] = kind = next(alike, len(leaders))
+        kind_of[setting, op_set_id] = kind = next(alike, len(leaders))
         if kind == len(leaders):
-            leaders.append((is_capture, ops))
+            leaders.append((setting, ops))
     kinds: defaultdict[int, list[Profile]] = defaultdict(list)
     for step in steps:
-        kinds[kind_of[step.is_capture, step.op_set_id]].append(step)
+        kinds[kind_of[_setting(step), step.op_set_id]].append(step)
     return list(kinds.values())
 
 
-def _weight(kind: Sequence[Profile]) -> tuple[float, float]:
-    """Ranks a kind of step by its time. One that ran once, such as initialisation, comes last."""
-    typical = float(np.median([step.span_us or 0 for step in _without_warm_up(kind)]))
-    return (len(kind) - 1) * typical, typical
+def _setting(step: Profile) -> tuple[bool, str | None]:
+    return step.is_capture, step.phase
+
+
+def _weight(kind: Sequence[Profile]) -> tuple[bool, float, float]:
+    """Ranks training first, then kinds by time. One that ran once, such as set-up, is last."""
+    typical = float(np.median(step_times(_without_warm_up(kind)) or [0]))
+    return kind[0].phase == "train", (len(kind) - 1) * typical, typical
 
 
 def _without_warm_up(kind: Sequence[Profile]) -> list[Profile]:
@@ -188,13 +192,16 @@ def op_rollup_rows(
     nodes = _Nodes(connection, run_id)
     spaced = np.linspace(0, len(main) - 1, min(len(main), _MOST_STEPS)).round().astype(int)
     rows: dict[tuple[int, int], Row] = {}
-    for steps in (others[:_MOST_STEPS], [main[index] for index in spaced]):
+    typical = [main[index] for index in spaced]
+    for steps in (others[:_MOST_STEPS], typical):
         if steps and nodes.placements:
-            rows |= _statistics(nodes, steps)
+            rows |= _statistics(nodes, steps, are_typical=steps is typical)
     return [(run_id, *placement, *row) for placement, row in rows.items()]
 
 
-def _statistics(nodes: _Nodes, steps: Sequence[Profile]) -> dict[tuple[int, int], Row]:
+def _statistics(
+    nodes: _Nodes, steps: Sequence[Profile], *, are_typical: bool
+) -> dict[tuple[int, int], Row]:
     totals = np.empty((len(_PARTS) + 1, len(nodes.placements), len(steps)))
     for index, measured in enumerate(nodes.measure(steps)):
         totals[:, :, index] = measured
@@ -209,5 +216,6 @@ def _statistics(nodes: _Nodes, steps: Sequence[Profile]) -> dict[tuple[int, int]
             is_known = memory.samples and (memory.median or not steps[0].is_capture)
             allocated = (memory.median, memory.p25, memory.p75) if is_known else (None,) * 3
             spread = (time.p25, time.p75, time.deciles)
-            rows[placement] = (time.samples, time.median, *spread, *medians, *allocated)
+            frequency = time.samples / len(steps) if are_typical else 0.0
+            rows[placement] = (time.samples, time.median, *spread, *medians, *allocated, frequency)
     return rows

@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from archive.analysis.profiles.op_samples import classify_steps, op_rollup_rows, quantiles
-from archive.analysis.profiles.timed import step_times, was_debugged
+from archive.analysis.profiles.timed import Profile, step_times, was_debugged
 from archive.db.copy import Row, copy_rows
 from archive.db.database import Connection
 from archive.db.tables.rollups import op_figures, op_rollups, run_figures
 
 _STEP_METRICS = {
-    "step_time": "span_us",
     "host_time": "host_us",
     "kernel_time": "kernel_us",
     "copy_time": "copy_us",
@@ -37,6 +36,17 @@ _TIMES = """
         sum(p75 ORDER BY device_id), sum(allocated_bytes ORDER BY device_id)
     FROM op_rollups WHERE run_id = %s GROUP BY op_id
 """
+# The ops' slow executions over their fast ones. One op that waits now and then says nothing of the
+# machine, so the most erratic counts for no more than twice the next.
+_JITTER = """
+    WITH ops AS (
+        SELECT deciles[2] AS fast, deciles[10] - deciles[2] AS spread FROM _step_ops
+        WHERE run_id = %s AND samples >= 4
+    )
+    SELECT 1 + sum(least(spread, most) ORDER BY spread) / nullif(sum(fast ORDER BY fast), 0)
+    FROM ops, (SELECT 2 * spread AS most FROM ops ORDER BY 1 DESC LIMIT 1 OFFSET 1) AS next
+"""
+_LACKS_TIMINGS = "SELECT FROM _timing_caveats WHERE run_id = %s AND hides_timings"
 
 
 def roll_up_timings(connection: Connection, run_id: int) -> None:
@@ -49,7 +59,7 @@ def roll_up_timings(connection: Connection, run_id: int) -> None:
     health = {op_id: counts for op_id, *counts in connection.execute(_HEALTH, [run_id])}
     connection.execute(
         "DELETE FROM run_figures WHERE run_id = %s AND metric <> ALL(%s)",
-        [run_id, list(_STEP_METRICS)],
+        [run_id, ["step_time", "op_jitter", *_STEP_METRICS]],
     )
     figures = [*_dump_step_time(connection, run_id), *_health_figures(list(health.values()))]
     copy_rows(connection, run_figures, [(run_id, *figure) for figure in figures])
@@ -61,28 +71,41 @@ def _roll_up_profiles(connection: Connection, run_id: int) -> None:
     connection.execute("DELETE FROM op_rollups WHERE run_id = %s", [run_id])
     connection.execute("DELETE FROM run_figures WHERE run_id = %s", [run_id])
     main, others = classify_steps(connection, run_id)
-    if not main:
+    # With a device's work or some events missing, any figure would pass for a speed-up.
+    if not main or connection.execute(_LACKS_TIMINGS, [run_id]).rowcount:
         return
     basis = "the profiler" if main[0].is_capture else "RunMetadata"
     if was_debugged(connection, run_id):
         basis += " with the debugger on"
-    samples = {
-        metric: [value for step in main if (value := getattr(step, field)) is not None]
-        for metric, field in _STEP_METRICS.items()
-    }
-    samples["step_time"] = step_times(main)
+    if main[0].phase == "validation":
+        basis += ", in validation"
     figures = [
-        (run_id, *_figure(name, basis, values)) for name, values in samples.items() if values
+        (run_id, *_figure(metric, basis, values))
+        for metric, field in _STEP_METRICS.items()
+        if (values := [value for step in main if (value := getattr(step, field)) is not None])
     ]
+    figures += [(run_id, *figure) for figure in _step_time(basis, main)]
+    copy_rows(connection, op_rollups, op_rollup_rows(connection, run_id, main, others))
+    [(jitter,)] = connection.execute(_JITTER, [run_id])
+    if jitter:
+        figures.append((run_id, *_figure("op_jitter", basis, [jitter], len(main))))
     copy_rows(connection, run_figures, figures)
     if main[0].is_capture:
         connection.execute(_PEAK_OF_CAPTURES, {"run": run_id})
-    copy_rows(connection, op_rollups, op_rollup_rows(connection, run_id, main, others))
 
 
-def _figure(metric: str, basis: str, values: Sequence[float]) -> Row:
+def _figure(metric: str, basis: str, values: Sequence[float], samples: int = 0) -> Row:
     (found,) = quantiles(np.array([values], np.float64))
-    return metric, basis, found.median, len(values), found.p25, found.p75, found.deciles
+    return metric, basis, found.median, samples or len(values), found.p25, found.p75, found.deciles
+
+
+def _step_time(basis: str, steps: Sequence[Profile]) -> Iterator[Row]:
+    """Gives the period where it is known, and else the time of the step itself."""
+    if times := step_times(steps):
+        if any(step.period_us is not None for step in steps):
+            basis += ", from step to step"
+        # The last step has no period of its own, but ends the one before it.
+        yield _figure("step_time", basis, times, min(len(steps), len(times) + 1))
 
 
 def _dump_step_time(connection: Connection, run_id: int) -> Iterator[Row]:

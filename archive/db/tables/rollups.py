@@ -43,6 +43,9 @@ op_rollups = sa.Table(
     sa.Column("allocated_bytes", sa.Double, comment="What it allocated; NULL if memory was not traced."),
     sa.Column("allocated_p25", sa.Double, comment="The lower quartile of that."),
     sa.Column("allocated_p75", sa.Double, comment="The upper quartile of that."),
+    sa.Column(
+        "frequency", sa.Double, comment="The share of the typical steps that ran it, from 0 to 1; NULL in a run that release 0.1 pruned."
+    ),
     comment="Each profiled op on each device: medians of the steps that ran it, without warm-up. Derived.",
     info={"retention": Retention.KEPT},
 )

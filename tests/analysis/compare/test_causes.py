@@ -1,0 +1,233 @@
+"""What a slowdown is put down to, on small captures whose truth is known and on real ones."""
+
+import random
+
+import pytest
+
+from archive import Archive
+from tests.support.cli import tfarchive
+from tests.support.profiles import call, capture, eager, marker
+from tests.support.samples import public
+from tests.support.timed_runs import OPS, changed
+
+MODEL = {
+    "net/embed/MatMul": 1000,
+    "net/wide/MatMul": 2000,
+    "gradient_tape/net/wide/MatMul/MatMul_1": 2000,
+    "net/head/MatMul": 1000,
+    **{f"adam/Mul_{number}": 100 for number in range(10)},
+}
+SERIES = {"series": "nightly"}
+
+
+def scaled(factor, part=""):
+    return {name: time * (factor if part in name else 1) for name, time in MODEL.items()}
+
+
+def training(ops=MODEL, *, wait=100, pause=100, tracing=0, is_eager=False, validation=0):
+    """Eight steps that wait, trace, run the ops and pause. An epoch ends after the fourth."""
+    python, compute, producer, clock = [], [], [], 0
+    for number in range(8):
+        start, clock = clock, clock + wait + tracing
+        python += eager("IteratorGetNext", start, wait)
+        producer += [("Iterator::Root::Prefetch::Map", start, wait), ("read:PyFunc", start, wait)]
+        for name, time in ops.items():
+            if is_eager:
+                python += eager("MatMul", clock, time)
+            compute.append(("MatMul:MatMul" if is_eager else f"{name}:MatMul", clock, time))
+            clock += time + 1000 * is_eager
+        if not is_eager:
+            traces = {"count": number + 1, "tracing": tracing} if tracing else {}
+            python += call("train_step", start + wait, clock - start - wait, **traces)
+        python.append(marker(number, start, clock - start))
+        clock += pause + 500_000 * (number == 3)
+    for _ in range(validation):
+        python += call("test_function", clock, 50_000)
+        compute += [(f"{name}:MatMul", clock + n, 1) for n, name in enumerate(ops)]
+        clock += 50_000
+    return capture({"/host:CPU": {"python": python, "compute": compute, "tf_data": producer}})
+
+
+def incomplete():
+    space = training()
+    space.warnings.append(b"Detected GPU events dropped on worker: 12 dropped.")
+    return space
+
+
+@pytest.fixture(scope="module")
+def url(make_database, tmp_path_factory):
+    logs, url = tmp_path_factory.mktemp("logs"), make_database()
+    captures = {
+        "base": training(),
+        "input": training(wait=20_100),
+        "callback": training(pause=20_100),
+        "retracing": training(tracing=20_000),
+        "eager": training(is_eager=True),
+        "wide": training(scaled(4, "wide") | {f"adam/Mul_{n}": 400 for n in range(10)}),
+        "machine": training(scaled(2), wait=200, pause=200),
+        "waiting_and_slower": training(scaled(2), wait=50_100),
+        "validating": training(validation=20),
+        "incomplete": incomplete(),
+    }
+    for name, space in captures.items():
+        (logs / name).mkdir()
+        (logs / name / "worker.xplane.pb").write_bytes(space.SerializeToString())
+    with Archive(url) as archive:
+        archive.ingest(logs)
+        for name in ("base", "input"):
+            archive.tag(name, SERIES)
+    return url
+
+
+@pytest.fixture(scope="module")
+def archive(url):
+    with Archive(url) as archive:
+        yield archive
+
+
+def gains(archive, baseline, run):
+    """Each cause's time, which must add up to the step's."""
+    causes = archive.slowdown_causes(baseline, run)
+    step = archive.compare_runs(baseline, run)[0]
+    assert sum(causes.column("gained_us")) == pytest.approx(
+        step["run_value"] - step["baseline_value"]
+    )
+    return {row["cause"]: round(row["gained_us"]) for row in causes}
+
+
+@pytest.mark.parametrize(
+    ("run", "cause", "gained_us", "said"),
+    [
+        ("input", "input", 20_000, "20 ms more a step, and the slowest stage of the tf.data"),
+        ("callback", "between_steps", 20_000, "between steps takes 20 ms more a step."),
+        ("retracing", "retracing", 20_000, "traced 8 times, against 0"),
+        ("eager", "eager", 14_000, "ops run one by one, against 0"),
+        ("wide", "ops", 15_000, "`wide` (4.0 times) and the updates by `adam` (4.0 times)."),
+        ("machine", "machine", 7200, "the ops alike take 2.0 times as long"),
+    ],
+)
+def test_one_cause_takes_all_and_leads_every_answer(archive, run, cause, gained_us, said):
+    assert gains(archive, "base", run) == {cause: gained_us}
+    assert gains(archive, run, "base") == {cause: -gained_us}
+    [first] = archive.slowdown_causes("base", run)
+    assert said in first["detail"]
+    sentences = f" {first['detail']} {first['advice']}"
+    assert f"slower.{sentences}" in archive.compare_time("base", run).conclusion
+    [step] = archive.check(run, "base", parts=["step"]).findings
+    assert (step["outcome"], step["detail"]) == ("fail", f"Slower.{sentences}")
+
+
+def test_the_machine_is_not_blamed_for_what_the_ops_do_not_cover(archive):
+    pair = ("base", "waiting_and_slower")
+    assert gains(archive, *pair) == {"input": 49_900, "unexplained": 7100}
+    assert "machine" not in archive.compare_time(*pair).conclusion
+
+
+def test_the_input_pipeline_fails_the_step_and_no_op(archive):
+    assert archive.check("input", "base", parts=["step", "ops"]).outcomes == {
+        "step": "fail",
+        "ops": "pass",
+    }
+
+
+def test_history_leads_with_the_cause(url):
+    lines = tfarchive("history", "--series", "nightly", db=url).stdout.splitlines()
+    [place] = [n for n, line in enumerate(lines) if line.split()[:1] == ["cause"]]
+    assert "Waiting for input takes 20 ms more" in lines[place]
+    assert "`Map`" in " ".join(lines[place:])
+
+
+def test_validation_and_an_epochs_end_are_no_slowdown(archive):
+    step = archive.compare_runs("base", "validating")[0]
+    assert (step["baseline_value"], step["run_value"]) == (7200, 7200)
+    assert gains(archive, "base", "validating") == {"unexplained": 0}
+
+
+def test_an_incomplete_capture_gets_no_verdict_and_says_why(archive, url):
+    assert not archive.slowdown_causes("base", "incomplete")
+    for command in ("check incomplete --baseline base", "compare base incomplete"):
+        result = tfarchive(*command.split(), db=url)
+        assert "12 dropped" in result.stderr
+        assert "capture is incomplete" in " ".join(result.stdout.split())
+    assert archive.check("incomplete", "base").verdict == "too_little_evidence"
+    assert "12 dropped" in archive.history(run="incomplete").notices[0]
+
+
+@pytest.mark.parametrize(
+    ("op_name", "layer"),
+    [
+        ("gradient_tape/net/dense/MatMul", "net/dense"),
+        ("net/norm/batchnorm/mul_1", "net/norm"),
+        ("StatefulPartitionedCall/net/dense/Tensordot/MatMul", "net/dense"),
+        ("training/Adam/gradients/conv1/Conv2D_grad/Conv2DBackpropFilter", "conv1"),
+        ("gradients/MatMul_grad/MatMul", None),
+        ("jit(step)/transpose(jvp(proj))/dot_general", "proj"),
+    ],
+)
+def test_an_ops_layer(archive, op_name, layer):
+    assert archive.sql("SELECT _layer_scope(%s)", [op_name]).tuples == [(layer,)]
+
+
+def test_many_slower_layers_are_named_by_their_block(runs):
+    ops = {f"net/block{b}/layer{n}/MatMul": 1000 for b in range(3) for n in range(12)}
+    slower = {name: time * (3 if "block1" in name else 1) for name, time in ops.items()}
+    [first, *_] = runs.archive.slowdown_causes(*runs.add_all([ops, slower], noise=0))
+    assert first["detail"] == "Ops take 24 ms more a step, above all `block1` (3.0 times)."
+
+
+def test_a_larger_batch_is_no_slower_machine(runs):
+    baseline, run = (runs.add(changed(n), memory={"conv": n * 10**6}) for n in (1, 2))
+    assert runs.archive.slowdown_causes(baseline, run)[0]["cause"] == "ops"
+
+
+def test_a_layers_name_stays_text_in_markdown(runs):
+    baseline, run = runs.add_all([{**OPS, "a`<b>|c/op": time} for time in (1000, 20_000)])
+    written = tfarchive("check", run, "--baseline", baseline, "--markdown", "-", db=runs.url).stdout
+    assert r"above all `a?<b>\|c` (" in written
+
+
+def busy(ops=OPS):
+    """In each step, other work takes the core from two of the ops for a while."""
+    draw = random.Random(0)
+    stalls = [dict.fromkeys(draw.sample(list(ops), 2), 6000) for _ in range(12)]
+    return [{name: time + stall.get(name, 0) for name, time in ops.items()} for stall in stalls]
+
+
+def test_a_busy_machine_is_named_fails_nothing_and_is_no_baseline(runs):
+    *_, quiet, _, last_busy = runs.add_all([OPS, OPS, OPS, busy(), busy()], tags=SERIES)
+    assert runs.archive.slowdown_causes(quiet, last_busy)[0]["cause"] == "machine"
+    assert runs.archive.check(last_busy, baseline_tags=SERIES).verdict == "too_little_evidence"
+    slower = runs.add(changed(conv=2))
+    assert runs.archive.check(slower, baseline_tags=SERIES).outcomes["step"] == "fail"
+    assert runs.archive.check(slower, last_busy).verdict == "too_little_evidence"
+
+
+def test_one_op_that_stalls_is_no_busy_machine(runs):
+    stalling = [changed(conv=factor) for factor in (1, 1, 6, 6, 7, 1, 6, 7, 6, 6, 7)]
+    baseline, run = runs.add_all([OPS, stalling])
+    assert runs.archive.slowdown_causes(baseline, run)[0]["cause"] == "ops"
+    assert runs.archive.check(run, baseline).verdict == "fail"
+
+
+def test_a_small_op_must_stand_out_from_the_noise_of_the_large_ones(runs):
+    small = {"small": 120, **{f"large_{n}": 2000 for n in range(4)}}
+    baseline, run = runs.add_all([small, {**small, "small": 240}], noise=0.15)
+    assert runs.archive.check(run, baseline).outcomes["ops"] == "pass"
+    baseline, run = runs.add_all([small, {**small, "small": 240}])
+    assert runs.archive.check(run, baseline).outcomes["ops"] == "fail"
+
+
+@pytest.mark.parametrize(
+    ("baseline", "run", "cause", "names"),
+    [
+        ("nightly/ranker/2026-12-04", "nightly/ranker/2026-12-05", "ops", ["wide", "proj", "adam"]),
+        ("nightly/ranker/2026-12-08", "nightly/ranker/2026-12-09", "input", ["Map"]),
+        ("nightly/ranker/2026-12-01", "experiments/slow_callback", "between_steps", []),
+    ],
+)
+def test_the_causes_of_real_slowdowns(runs, baseline, run, cause, names):
+    for name, folder in {"baseline": baseline, "run": run}.items():
+        runs.archive.ingest(*public(f"../samples/keras_logs/{folder}").rglob("*.pb"), name=name)
+    first = runs.archive.slowdown_causes("baseline", "run")[0]
+    assert (first["cause"], first["share"]) == (cause, pytest.approx(1, abs=0.1))
+    assert sorted(first["detail"].split("`")[1::2]) == sorted(names)
