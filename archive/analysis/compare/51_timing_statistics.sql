@@ -2,7 +2,9 @@
 -- Times are compared as logarithms of ratios, so that errors are relative and slower mirrors faster.
 
 CREATE OR REPLACE VIEW _timed_ops AS
-SELECT t.*, o.op_key, o.graph, o.op_name, o.op_type
+SELECT
+    t.run_id, t.op_id, t.device_id, t.samples, t.time_us, t.p25, t.p75, t.deciles, t.host_us, t.kernel_us, t.copy_us,
+    t.allocated_bytes, t.allocated_p25, t.allocated_p75, o.op_key, o.graph, o.op_name, o.op_type, t.frequency
 FROM op_rollups AS t
 JOIN ops AS o USING (run_id, op_id);
 
