@@ -100,7 +100,7 @@ RETURN CASE cause
     WHEN 'between_steps' THEN 'Look at callbacks, logging and the other Python between calls. In a loop, call the model rather than `predict()`.'
     WHEN 'retracing' THEN 'Pass tensors rather than Python numbers, and keep their shapes fixed.'
     WHEN 'eager' THEN 'Turn `run_eagerly` off, or put the step in a `tf.function`.'
-    WHEN 'ops' THEN 'Look for a change in their sizes, dtypes or devices, or in the batch size.'
+    WHEN 'ops' THEN 'Look for a changed size, dtype or device.'
     WHEN 'copies' THEN 'Keep tensors on one device, and pin the host memory that feeds it.'
     WHEN 'machine' THEN 'Run it again on a quiet machine of the same kind, with the same libraries and threads.'
     ELSE 'Compare the versions and the numbers of threads, or look for gaps in the trace from `tfarchive export`.'
