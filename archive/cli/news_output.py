@@ -36,7 +36,10 @@ def _lines_of(judged: Judged) -> list[Line]:
         return labelled("FAIL", [f"{stored['run']}: {stored['summary']}", *lines])
     if judged.result.verdict is Verdict.FAIL:
         return [Line("repeat", [f"{stored['run']}: {stored['summary']}"])]
-    return [Line("pass" if stored["verdict"] == Verdict.PASS else "not judged", [stored["run"]])]
+    if judged.result.verdict is Verdict.PASS:
+        return [Line("pass", [stored["run"]])]
+    why = "too little evidence" if judged.result.baselines else "the first of its series"
+    return [Line("not judged", [f"{stored['run']}: {why}"])]
 
 
 def print_deliveries(deliveries: Deliveries) -> None:

@@ -9,9 +9,11 @@ from typing import Any
 
 import psycopg
 
+from archive.analysis.history.series import follow_moves
 from archive.db.client import Client
 from archive.db.statistics import refresh_statistics
 from archive.errors import ArchiveError, UsageError
+from archive.formats.text import storable
 from archive.ingest.cluster import Cluster
 from archive.ingest.log_entry import LogEntry
 from archive.ingest.naming import Renamed, release_name, take_from_earlier
@@ -94,6 +96,9 @@ class Ingest:
             read = {path: each.after_merging(merged) for path, each in read.items()}
         joined, released = attempt(join_recordings)
         read = {path: each.after_merging(joined) for path, each in read.items()}
+        paths = [each.folder.path for each in changed if not each.folder.is_whole_run]
+        if met := [(run_id, storable(path)) for path in paths for run_id in read[path].run_ids]:
+            attempt(partial(follow_moves, met=met))
         new = {r.run_id for each in read.values() for r in each.runs if r.outcome is Outcome.NEW}
         released += self._take_name(scanned, read)
         released += attempt(partial(name_after_tree, new_run_ids=new))

@@ -21,6 +21,7 @@ ANSWERS = (
     "SELECT run, split, name, step, value FROM metrics ORDER BY 1, 2, 3, 4",
     "SELECT run, step, step_us FROM profile_summary ORDER BY 1, 2, 3",
     "SELECT run, kind FROM run_caveats ORDER BY 1, 2",
+    "SELECT run, previous_run FROM run_series ORDER BY 1",
 )
 
 

@@ -11,7 +11,7 @@ SKIPPED_COLUMNS = {
     "runs": ["archived_at", "location", "named_after"],
     "run_identities": ["log_folder", "path", "is_legacy"],
     "files": ["path"],
-    "run_programs": ["place"],
+    "run_programs": ["place", "moved_to"],
     "problems": ["found_at", "file", "gone_at"],
 }
 

@@ -18,7 +18,7 @@ from archive.text.lines import and_more
 _FAILURES_SHOWN = 5
 _CHANGES_SHOWN = 6
 _RUNS_SHOWN = 15
-_LONGEST_LINE = 400
+_LONGEST_LINE = 800
 _ALL_NEWS = (
     'tfarchive sql "SELECT run, summary, next_command FROM check_results'
     " WHERE verdict = 'fail' AND NOT is_repeat ORDER BY checked_at DESC\""

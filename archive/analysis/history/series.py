@@ -21,9 +21,10 @@ _T = TypeVar("_T")
 # The place of dumps and profiles, which lie wherever they were written.
 _ANYWHERE = ""
 
-# `record` writes into a folder of its own each time.
+# The location that release 0.1 stored may lie deep inside the log folder.
 _FACTS = """
-    SELECT location, EXISTS (SELECT FROM endings WHERE run_id = r.run_id),
+    SELECT coalesce((SELECT min(log_folder) FROM run_identities WHERE run_id = r.run_id), location),
+        EXISTS (SELECT FROM endings WHERE run_id = r.run_id),
         EXISTS (SELECT FROM logged_params WHERE run_id = r.run_id),
         ARRAY(SELECT label FROM metric_rollups WHERE run_id = r.run_id ORDER BY label COLLATE "C")
     FROM runs AS r WHERE run_id = %s
@@ -34,6 +35,13 @@ _MEMBERS = """
     FROM run_programs AS p JOIN runs USING (run_id)
     WHERE place = %s
     ORDER BY started_at, identity, run_id
+"""
+_IS_MOVE = """
+    SELECT max(started_at) = max(started_at) FILTER (WHERE run_id = ANY(%(run_ids)s))
+    FROM run_programs JOIN runs USING (run_id) WHERE place = %(old)s
+    HAVING max(started_at) < ALL (
+        SELECT started_at FROM run_programs JOIN runs USING (run_id) WHERE place = %(new)s
+    )
 """
 
 
@@ -50,8 +58,7 @@ class _Member:
 
 def assign_series(connection: Connection, run_id: int) -> None:
     """Labels the run with its series, and relabels the runs that it links or no longer links."""
-    # Held to the end of the transaction, so that runs analysed at the same time see each other.
-    connection.execute("SELECT pg_advisory_xact_lock(%s)", [content_id("tfarchive programs")])
+    _lock(connection)
     # Release 0.1 stored no place, and its pruned runs are not analysed again.
     older = connection.execute("SELECT run_id FROM run_programs WHERE place IS NULL")
     changed = {run_id, *(each for (each,) in older)}
@@ -59,31 +66,74 @@ def assign_series(connection: Connection, run_id: int) -> None:
         "DELETE FROM run_programs WHERE run_id = ANY(%s) RETURNING place, program", [list(changed)]
     ).fetchall()
     places = {_describe(connection, each) for each in changed} | {place for place, _ in former}
-    for place in places - {None}:
-        rows = connection.execute(_MEMBERS, [place], binary=True)
-        members = [
-            _Member(id, position, series, Model(sketch, name, (*layers,)), (*metrics,), key or b"")
-            for position, (id, series, sketch, name, layers, metrics, key) in enumerate(rows)
-        ]
-        for group in _groups(members, {"", *(series for _, series in former)}):
-            label = _label(group)
-            if stale := [each.run_id for each in group if each.series != label]:
+    for place in places:
+        if place is not None:
+            _relabel(connection, place, {series for _, series in former})
+
+
+def follow_moves(connection: Connection, met: Sequence[tuple[int, str]]) -> None:
+    """Lets a job's series go on in the place that its tree has moved to.
+
+    `met` has each run's id with the log folder in which it was just met. A tree has moved if
+    several of its runs, the latest among them, turn up where there are only later ones.
+    """
+    query = "SELECT run_id, place FROM run_programs WHERE run_id = ANY(%s) AND place <> %s"
+    places: dict[int, str] = dict(connection.execute(query, [[id for id, _ in met], _ANYWHERE]))
+    moves = defaultdict(set)
+    for run_id, folder in met:
+        if places.get(run_id) not in (None, place := place_of(folder)):
+            moves[places[run_id], place].add(run_id)
+    for (old, new), run_ids in moves.items():
+        move = {"old": old, "new": new, "run_ids": list(run_ids)}
+        if len(run_ids) > 1 and connection.execute(_IS_MOVE, move).fetchone() == (True,):
+            with connection.transaction():
+                _lock(connection)
                 connection.execute(
-                    "UPDATE run_programs SET program = %s WHERE run_id = ANY(%s)", [label, stale]
+                    "UPDATE run_programs SET place = %(old)s, moved_to = %(new)s, program = ''"
+                    " WHERE place IN (%(old)s, %(new)s)",
+                    move,
                 )
+                _relabel(connection, old, set())
+
+
+def _lock(connection: Connection) -> None:
+    """Held to the end of the transaction, so that runs analysed at the same time see each other."""
+    connection.execute("SELECT pg_advisory_xact_lock(%s)", [content_id("tfarchive programs")])
+
+
+def _relabel(connection: Connection, place: str, touched: set[str]) -> None:
+    """Labels the place's runs that have no series, and those of the `touched` series anew."""
+    rows = connection.execute(_MEMBERS, [place], binary=True)
+    members = [
+        _Member(id, position, series, Model(sketch, name, (*layers,)), (*metrics,), key or b"")
+        for position, (id, series, sketch, name, layers, metrics, key) in enumerate(rows)
+    ]
+    for group in _groups(members, {"", *touched}):
+        label = _label(group)
+        if stale := [each.run_id for each in group if each.series != label]:
+            connection.execute(
+                "UPDATE run_programs SET program = %s WHERE run_id = ANY(%s)", [label, stale]
+            )
 
 
 def _describe(connection: Connection, run_id: int) -> str | None:
     """Stores the run's model and place, and gives the place; None if nothing can link the run."""
     [(location, is_recorded, has_params, metrics)] = connection.execute(_FACTS, [run_id])
     model = Model.read(connection, run_id)
+    # `record` writes into a folder of its own each time.
     has_place = not is_recorded and (has_params or metrics or is_dated(location))
     if not (has_place or model.is_known):
         return None
     place = place_of(location) if has_place else _ANYWHERE
+    move: tuple[str, str] | None = connection.execute(
+        "SELECT place, moved_to FROM run_programs"
+        " WHERE moved_to IS NOT NULL AND %s IN (place, moved_to) ORDER BY place LIMIT 1",
+        [place],
+    ).fetchone()
+    place, moved_to = move or (place, None)
     connection.execute(
-        "INSERT INTO run_programs VALUES (%s, %s, '', %s, %s, %s, %s)",
-        [run_id, model.sketch, place, model.name, list(model.layers), metrics],
+        "INSERT INTO run_programs VALUES (%s, %s, '', %s, %s, %s, %s, %s)",
+        [run_id, model.sketch, place, model.name, list(model.layers), metrics, moved_to],
     )
     return place
 

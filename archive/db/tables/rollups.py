@@ -84,6 +84,7 @@ run_programs = sa.Table(
     sa.Column("model", sa.Text, comment="The name that the user gave its Keras model; else empty."),
     sa.Column("layers", sa.ARRAY(sa.Text), comment="The class and name of each of that model's main layers."),
     sa.Column("metrics", sa.ARRAY(sa.Text), comment="The metrics that it logged."),
+    sa.Column("moved_to", sa.Text, comment="The place that its job's tree has moved to, which counts as the same."),
     sa.Index("run_programs_by_place", "place"),
     comment="What each run's series is inferred from. Derived.",
     info={"retention": Retention.KEPT, "is_reproducible": False},

@@ -1,4 +1,4 @@
-ALTER TABLE run_programs ADD COLUMN place TEXT, ADD COLUMN model TEXT, ADD COLUMN layers TEXT[], ADD COLUMN metrics TEXT[];
+ALTER TABLE run_programs ADD COLUMN place TEXT, ADD COLUMN model TEXT, ADD COLUMN layers TEXT[], ADD COLUMN metrics TEXT[], ADD COLUMN moved_to TEXT;
 CREATE INDEX run_programs_by_place ON run_programs (place);
 COMMENT ON TABLE run_programs IS 'What each run''s series is inferred from. Derived.';
 COMMENT ON COLUMN run_programs.sketch IS 'A MinHash of its model''s ops; empty without ops.';
@@ -7,3 +7,4 @@ COMMENT ON COLUMN run_programs.place IS 'What the paths of its job''s runs share
 COMMENT ON COLUMN run_programs.model IS 'The name that the user gave its Keras model; else empty.';
 COMMENT ON COLUMN run_programs.layers IS 'The class and name of each of that model''s main layers.';
 COMMENT ON COLUMN run_programs.metrics IS 'The metrics that it logged.';
+COMMENT ON COLUMN run_programs.moved_to IS 'The place that its job''s tree has moved to, which counts as the same.';

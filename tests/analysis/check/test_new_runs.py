@@ -65,6 +65,7 @@ def test_news_names_its_cause_and_a_command_that_works(runs):
     add(runs, 1, 1, tags={"commit": "a1b2"})
     add(runs, 2, tags={"commit": "c3d4"})
     shown = tfarchive("check", "--new", db=runs.url).stdout
+    assert "run0: the first of its series" in shown
     assert "run2: slower" in shown
     assert "Changed since run1: commit a1b2 > c3d4." in shown
     [stored] = runs.archive.check_results("run2")

@@ -1,5 +1,6 @@
 """Runs without the tag `series` are grouped by their model and their place."""
 
+import shutil
 from itertools import count
 
 import pytest
@@ -93,9 +94,24 @@ def test_a_place_is_what_stays_the_same_from_night_to_night(one, other, is_same)
 
 
 def test_a_run_first_met_in_a_subfolder_joins_the_series_of_its_log_folder(runs):
-    first = write_training(runs.folder / "a1", val_losses=[1.0])
+    first = write_training(runs.folder / "n1", val_losses=[1.0])
     (first / "validation").rename(first / "eval_dev")
     runs.archive.ingest(first / "eval_dev")
-    write_training(runs.folder / "a2", START + 1000)
+    write_training(runs.folder / "n2", START + 1000)
     runs.archive.ingest(runs.folder)
-    assert series_of(runs.archive) == ["a1 a2"]
+    assert series_of(runs.archive) == ["n1 n2"]
+
+
+def test_a_series_goes_on_where_its_tree_has_moved_but_not_beside_a_few_copies(runs):
+    old, new, tries = (runs.folder / name for name in ("old", "new", "tries"))
+    for night in range(3):
+        write_training(old / f"a{night}", START + 1000 * night)
+    runs.archive.ingest(old)
+    for name in ("a0", "a1"):
+        shutil.copytree(old / name, tries / name)
+    write_training(tries / "x", START + 9000)
+    old.rename(new)
+    for night in (3, 4):
+        write_training(new / f"a{night}", START + 1000 * night)
+        runs.archive.ingest(runs.folder)
+    assert series_of(runs.archive) == ["a0 a1 a2 a3 a4", "x"]
