@@ -1,8 +1,5 @@
 -- The gate's part `metrics`. 57_judging.sql has the rules.
 
-CREATE OR REPLACE FUNCTION _metric_text(value double precision) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN abs(value) < 1e300 THEN to_char(value, '9.999EEEE')::float8::text ELSE replace(value::text, 'Infinity', 'inf') END;
-
 -- Keras's steps are epochs.
 CREATE OR REPLACE FUNCTION _step_text(name text, step bigint) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN CASE WHEN name LIKE 'epoch\_%' THEN 'epoch ' ELSE 'step ' END || step;
@@ -105,7 +102,12 @@ BEGIN
         END);
     END IF;
 
-    -- A mistyped name must not pass unnoticed.
+    -- Neither a metric that went missing nor a mistyped name may pass unnoticed.
+    RETURN QUERY SELECT f.*
+    FROM _ranked_metrics AS b, _finding('metrics', 'not_judged', 'The baseline has it, but the run does not.', b.label) AS f
+    WHERE compared > 0 AND b.run_id = ids[1] AND _metric_direction(b.split, b.name) IS NOT NULL
+        AND b.series_id NOT IN (SELECT series_id FROM unnest(metrics))
+    ORDER BY b.rank, b.label COLLATE "C";
     RETURN QUERY SELECT f.*
     FROM _given_directions() AS given, _finding('metrics', 'not_judged', 'The run has no such metric.', glob) AS f
     WHERE NOT EXISTS (SELECT FROM unnest(metrics) AS m WHERE _fits_metric(m.split, m.name, glob));

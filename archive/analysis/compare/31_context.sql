@@ -93,7 +93,8 @@ RETURN regexp_replace(name, '^(/job:localhost/replica:0/task:0)?/device:', '');
 
 -- The parameters of two runs that differ. 32 and 32.0 do not, and neither do those of a source that
 -- only one run logged.
-CREATE OR REPLACE FUNCTION _changed_params(baseline_id integer, id integer) RETURNS TABLE (place integer, name text, old text, new text)
+CREATE OR REPLACE FUNCTION _changed_params(baseline_id integer, id integer)
+RETURNS TABLE (place integer, name text, old text, new text, summary text)
 LANGUAGE plpgsql STABLE ROWS 5 SET search_path = tfarchive AS $$
 #variable_conflict use_column
 BEGIN
@@ -102,7 +103,12 @@ BEGIN
         r AS MATERIALIZED (SELECT * FROM run_params WHERE run_id = id)
     -- The user's own names come first, then the model's, then its layers'.
     SELECT CASE WHEN 'hparams' IN (b.source, r.source) THEN -3 WHEN name NOT LIKE '%.%' THEN -2 WHEN b.value <> r.value THEN -1 ELSE 0 END,
-        name, b.value, r.value
+        name, b.value, r.value, CASE
+            -- A tuner draws numbers with 17 digits.
+            WHEN b.value || ' ' || r.value ~ '\.[0-9]{7}' AND _metric_text(b.number) <> _metric_text(r.number)
+                THEN format('%s %s > %s', name, _metric_text(b.number), _metric_text(r.number))
+            ELSE format('%s %s > %s', name, coalesce(b.value, '(none)'), coalesce(r.value, '(none)'))
+        END
     FROM b FULL JOIN r USING (name)
     WHERE b.value IS DISTINCT FROM r.value AND (b.number = r.number) IS NOT TRUE
         AND (b.source IS NOT NULL OR r.source IN (SELECT source FROM b))
@@ -141,8 +147,6 @@ BEGIN
             SELECT aspect FROM facts WHERE value IS NOT NULL GROUP BY aspect HAVING count(DISTINCT run_id) = 2
         )
         GROUP BY place, aspect, name
-        UNION ALL
-        SELECT place, 'parameter', name, old, new FROM _changed_params(baseline_id, id)
     ), changes AS (
         SELECT place, aspect, name, old, new, CASE
                 WHEN aspect = 'device' THEN name || CASE WHEN old IS NULL THEN ' added' ELSE ' removed' END
@@ -150,6 +154,8 @@ BEGIN
             END AS summary
         FROM sides
         WHERE old IS DISTINCT FROM new AND (aspect <> 'device' OR old IS NULL OR new IS NULL)
+        UNION ALL
+        SELECT place, 'parameter', name, old, new, summary FROM _changed_params(baseline_id, id)
         UNION ALL
         SELECT 5, 'source', name, f.baseline_path, f.path, name || CASE
                 WHEN f.baseline_path IS NULL THEN ' (only in the run)'

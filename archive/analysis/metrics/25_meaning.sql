@@ -14,6 +14,10 @@ RETURN (
 CREATE OR REPLACE FUNCTION _is_finite(value double precision) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN abs(value) < 'Infinity';
 
+-- To four digits.
+CREATE OR REPLACE FUNCTION _metric_text(value double precision) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE WHEN abs(value) < 1e300 THEN to_char(value, '9.999EEEE')::float8::text ELSE replace(value::text, 'Infinity', 'inf') END;
+
 -- Whether one of the words, given as a regular expression, is in the name: loss in valLoss, Loss/train or loss2.
 CREATE OR REPLACE FUNCTION _has_word(name text, words text) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN lower(regexp_replace(name, '([a-z]{2})([A-Z])', '\1 \2', 'g')) ~ ('(^|[^a-z0-9])(' || words || ')($|[^a-z])');

@@ -63,7 +63,7 @@ DECLARE
     t double precision;
 BEGIN
     IF runs < 3 THEN
-        RETURN greatest(_metric_threshold('metric_noise'), 5 * error);
+        RETURN greatest(_metric_threshold('metric_noise'), 3 * error);
     END IF;
     t := sqrt(freedom * ((0.002 / metrics * sqrt(2 * pi() * (freedom + 0.5))) ^ (-2 / freedom) - 1));
     RETURN greatest(

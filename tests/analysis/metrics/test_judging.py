@@ -165,14 +165,16 @@ def test_inf_in_another_metric_fails_only_if_it_is_new(nights):
 
 
 def test_a_run_that_lost_its_metrics_does_not_pass_them(nights, runs):
-    nights.add(0.5)
+    nights.add({"val_losses": [2, 1, 1]}, {})
     assert nights.check(runs.add(), "n01").verdict == "too_little_evidence"
+    outcomes = {row["metric"]: row["outcome"] for row in nights.check("n02", "n01").findings}
+    assert outcomes == {"train/epoch_loss": "pass", "validation/epoch_loss": "not_judged"}
 
 
 def test_compare_says_where_the_curves_part_and_which_parameters_differ(nights):
     nights.add(
         {"losses": [4, 2, 1, 0.5, 0.25], "params": {"lr": 0.001, "batch": 32, "depth": 2}},
-        {"losses": [4, 2, 1.01, 1, 1], "params": {"lr": 0.1, "batch": 32.0, "depth": 2}},
+        {"losses": [4, 2, 1.01, 1, 1], "params": {"lr": 0.100000123, "batch": 32.0, "depth": 2}},
     )
     said = nights.said("compare", "n01", "n02", "--metrics")
     assert "train/epoch_loss is worse: 0.25 > 1 (4.0x) at epoch 4." in said
