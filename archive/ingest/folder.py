@@ -199,6 +199,7 @@ class _FolderIngest:
             else:
                 _load_and_analyse(inputs, writer)
         if is_pruned:
+            _add_to_pruned(inputs, writer)
             _note_growth(inputs, writer)
         sound = [item.scanned for item in inputs if item.path not in writer.failed]
         if not is_pruned:
@@ -266,6 +267,12 @@ def _mend(inputs: Inputs, writer: RunWriter, mended: list[ScannedFile]) -> None:
         for each in mended:
             problem = Problem(each.file.path, None, "not_reread", detail)
             writer.failed.add(each.file.path, writer.run_id, [problem] if each is mended[0] else [])
+
+
+def _add_to_pruned(inputs: Inputs, writer: RunWriter) -> None:
+    for importer in IMPORTERS:
+        if alike := [item for item in inputs if item.scanned.kind == importer.kind]:
+            importer.add_to_pruned(alike, writer)
 
 
 def _note_growth(inputs: Inputs, writer: RunWriter) -> None:

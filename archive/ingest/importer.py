@@ -72,6 +72,9 @@ class Importer(ABC, Generic[Content]):
     def load(self, inputs: Sequence[Input[Content]], writer: RunWriter) -> None:
         """Stores what the run lacks of these inputs, which lie in one folder. Safe to repeat."""
 
+    def add_to_pruned(self, inputs: Sequence[Input[Content]], writer: RunWriter) -> None:
+        """Stores what a pruned run can still take of these inputs, which is usually nothing."""
+
     def has_more(self, item: Input[Content], writer: RunWriter) -> bool:
         """Tells whether the input holds records that its run, which was pruned, never got."""
         return not writer.archived_bytes(item.key)

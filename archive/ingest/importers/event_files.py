@@ -1,11 +1,13 @@
 """Imports TensorBoard's event files: their scalars, hyperparameters and RunMetadata."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from archive.formats.detection import FileFormat
 from archive.ingest.importer import Candidate, Importer
 from archive.ingest.importers.event_identity import identify_event_file
 from archive.ingest.importers.summaries import loading
+from archive.ingest.importers.summaries.pruned import add_first_metrics
 from archive.ingest.plan import Input, Plan
 from archive.ingest.seen_files import ScannedFile
 from archive.ingest.writer import RunWriter
@@ -28,7 +30,10 @@ class EventFileImporter(Importer[None]):
     def load(self, inputs: Sequence[Input[None]], writer: RunWriter) -> None:
         for item in inputs:
             with writer.trying(item.path):
-                loading.load_event_file(item, item.split, writer)
+                loading.load_event_file(item, writer)
+
+    def add_to_pruned(self, inputs: Sequence[Input[None]], writer: RunWriter) -> None:
+        add_first_metrics(partial(self.load, inputs), writer)
 
     def has_more(self, item: Input[None], writer: RunWriter) -> bool:
         return loading.has_more(item, writer)

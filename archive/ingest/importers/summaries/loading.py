@@ -20,21 +20,21 @@ from archive.ingest.plan import Input
 from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
 
 
-def load_event_file(item: Input[Any], split: str | None, writer: RunWriter) -> None:
-    """Stores what the run lacks of the file. `split` is its folder within the run's."""
+def load_event_file(item: Input[Any], writer: RunWriter) -> None:
+    """Stores what the run lacks of the file."""
     key, file = item.key, item.scanned.file
     writer.adopt_final_name(key, file)
-    if register(item, split, writer):
+    if _register(item, writer):
         writer.add_records(key, file, partial(_EventLoader, writer, key, file.name))
 
 
-def register(item: Input[Any], split: str | None, writer: RunWriter) -> bool:
+def _register(item: Input[Any], writer: RunWriter) -> bool:
     """Notes the file's split. If release 0.1 archived part of it, reads that part's summaries.
 
     False if this copy of the file no longer has that part.
     """
     connection, ids = writer.connection, [writer.run_id, item.key.file_id]
-    split = split and storable(split)
+    split = item.split
     known = connection.execute(
         "SELECT split FROM event_files WHERE run_id = %s AND file_id = %s", ids
     ).fetchone()
