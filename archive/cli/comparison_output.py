@@ -65,7 +65,9 @@ def print_comparison(found: Comparison, *, diff_limit: int | None) -> None:
             case Part.TENSORS if found.tensors and found.tensors.compared:
                 _heading("Tensors")
                 _print_tensors(found.tensors)
-            case Part.TIME if found.time and (found.time.figures or found.time.ops.notices):
+            case Part.TIME if found.time and (
+                set(found.time.figures.column("unit")) - {"count"} or found.time.ops.notices
+            ):
                 _heading("Time and memory")
                 _print_time(found.time)
             case Part.OPS if found.ops and found.ops.matched and found.ops.changes:

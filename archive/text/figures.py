@@ -43,9 +43,13 @@ def metric_value(value: float | None) -> str:
     return f"{value:.4g}" if is_long else text.number(value, 4)
 
 
+def step_noun(name: str) -> str:
+    """Keras's steps are epochs, and its metrics' names say so."""
+    return "epoch" if name.startswith("epoch_") else "step"
+
+
 def metric_step(name: str, step: int) -> str:
-    """Keras's steps are epochs, and its names say so."""
-    return f"{'epoch' if name.startswith('epoch_') else 'step'} {step}"
+    return f"{step_noun(name)} {step}"
 
 
 def usual_range(values: Iterable[float]) -> tuple[float, float]:

@@ -187,6 +187,22 @@ def test_the_runs_equal_a_fresh_ingest_once_their_files_have_added_the_scalars(
     assert query(url, programs) == query(db_url, programs)
 
 
+def test_a_pruned_run_still_gets_the_metrics_that_were_never_read(postgres, upgraded_url, logs):
+    found = []
+    for is_pruned in (False, True):
+        with Archive(postgres.copy_database(upgraded_url)) as archive:
+            if is_pruned:
+                archive.prune("rm_session")
+            assert not archive.ingest(logs / "rm_session").problems
+            found.append(archive.metrics("rm_session").tuples)
+            assert archive.verify("rm_session").is_sound
+            assert bool(archive.show("rm_session")["pruned_at"]) == is_pruned
+            assert bool(rows_of(archive, "TABLE scalar_blocks")) != is_pruned
+
+    assert found[0] == found[1]
+    assert found[0]
+
+
 def test_an_old_export_gets_todays_analysis(archive, db_url, make_database, logs, tmp_path):
     with zipfile.ZipFile(EXPORT) as packed:
         packed.extractall(tmp_path)

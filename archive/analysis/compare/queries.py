@@ -57,6 +57,7 @@ _NOTABLE_TIMINGS = """
         OR memory_verdict IN ('grown', 'shrunk')
     ORDER BY rank
 """
+_DISTINCT_METRICS = "SELECT label FROM _ranked_metrics WHERE run_id IN (%s, %s)"
 _CHANGED_PARTS = """
     SELECT _changed_parts(array_agg(f), min(verdict) FILTER (WHERE metric = 'step_time'))
     FROM jsonb_populate_recordset(NULL::run_comparison, %s) AS f
@@ -115,7 +116,8 @@ def compare_parts(
         if {Part.METRICS, Part.SOURCE, Part.CONTEXT}.intersection(wanted):
             changes = pair_rows(db, "compare_context", old, new)
         if Part.METRICS in wanted:
-            rows = compare_metrics(db, old, new, thresholds)
+            distinct = set(db.query(_DISTINCT_METRICS, [old.run_id, new.run_id]).column("label"))
+            rows = compare_metrics(db, old, new, thresholds).where(lambda m: m["label"] in distinct)
             unsaid = [] if Part.CONTEXT in wanted else report.summaries(changes, "parameter")
             if rows or len(wanted) == 1:
                 found.append(metric_report.on_metrics(rows, unsaid))

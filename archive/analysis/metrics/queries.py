@@ -9,7 +9,7 @@ from archive.errors import UsageError
 _SERIES = """
     SELECT * FROM metric_summary
     WHERE run_id = %(run)s AND (%(metric)s::text IS NULL OR _names_metric(split, name, %(metric)s))
-    ORDER BY split NULLS FIRST, name
+    ORDER BY _metric_rank(label, name), label COLLATE "C"
 """
 
 _POINTS = f"""

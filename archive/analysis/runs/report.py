@@ -9,11 +9,13 @@ from archive import text
 from archive.analysis.filters import describe_steps
 from archive.db.rows import Row, Rows
 from archive.text import record_counts
+from archive.text.figures import metric_step, step_noun
 from archive.text.lines import Line, and_more, labelled
 
 MOST_LISTED = 8
 _MOST_TELLING_FIRST = ("graph_traces", "executions", "graph_ops", "stack_frames", "source_files")
 _MAIN_SETTINGS = ("model", "layers", "optimizer", "learning_rate", "loss", "jit_compile")
+_SHAPE_OF_A_SERIES = ("split", "points", "first_value", "last_value", "min_value", "max_value")
 # By TensorBoard's plugin.
 _SKIPPED_NOUNS = {
     "histograms": "histogram",
@@ -151,12 +153,16 @@ def _health(run: Row) -> list[str | None]:
 
 def _metrics(run: Row, series: Rows) -> list[str | None]:
     """The main loss, and then whatever went to NaN or infinity, come first."""
-    ranked = sorted(
-        series, key=lambda each: (not each["is_main_loss"], not each["nonfinite_points"])
-    )
-    hidden = and_more(len(ranked) - MOST_LISTED)
+    distinct: dict[str, Row] = {}
+    for row in sorted(
+        series, key=lambda row: (not row["is_main_loss"], not row["nonfinite_points"])
+    ):
+        # Keras logs each validation metric twice.
+        distinct.setdefault(repr([row[column] for column in _SHAPE_OF_A_SERIES]), row)
+    shown = list(distinct.values())[:MOST_LISTED]
+    hidden = and_more(len(series) - len(shown))
     return [
-        *map(_series, ranked[:MOST_LISTED]),
+        *map(_series, shown),
         hidden and f"{hidden}: `tfarchive metrics {shlex.quote(run['run'])}`",
     ]
 
@@ -164,11 +170,13 @@ def _metrics(run: Row, series: Rows) -> list[str | None]:
 def _series(series: Row) -> str:
     first, last = (text.number(series[end]) for end in ("first_value", "last_value"))
     values = last if series["points"] == 1 else f"{first} > {last}"
-    said = f"{series['label']}: {values}{_steps(series['first_step'], series['last_step'])}"
+    name, begins, ends = series["name"], series["first_step"], series["last_step"]
+    steps = metric_step(name, ends) if begins == ends else f"{step_noun(name)}s {begins} to {ends}"
+    said = f"{series['label']}: {values}, {steps}"
     if not series["nonfinite_points"]:
         return said
     value = text.number(series["first_nonfinite_value"])
-    return f"{said}; first {value} at step {series['first_nonfinite_step']}"
+    return f"{said}; first {value} at {metric_step(name, series['first_nonfinite_step'])}"
 
 
 def _params(run: Row, params: Rows) -> list[str | None]:

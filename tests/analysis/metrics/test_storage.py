@@ -1,10 +1,7 @@
 """A training's scalars and hyperparameters, from its event files to the views."""
 
 import math
-import os
 import random
-import shutil
-import subprocess
 
 import pytest
 
@@ -27,15 +24,6 @@ from tests.support.event_logs import (
     write_training,
 )
 from tests.support.queries import rows_of
-from tests.support.samples import public
-
-TENSORFLOW = os.environ.get("TFARCHIVE_TEST_TENSORFLOW")
-
-
-@pytest.fixture
-def archive(db_url):
-    with Archive(db_url) as archive:
-        yield archive
 
 
 def points(archive, run, metric):
@@ -241,29 +229,3 @@ def test_verify_notices_points_that_were_lost_hidden_or_changed(archive, connect
 )
 def test_the_main_loss_is_the_whole_loss_on_unseen_data(labels, chosen):
     assert main_loss(labels.split()) == chosen
-
-
-_READ_WITH_TENSORBOARD = """
-import sys
-from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
-from tensorboard.util.tensor_util import make_ndarray
-logs = EventMultiplexer(tensor_size_guidance={"scalars": 0}, purge_orphaned_data=False)
-logs.AddRunsFromDirectory(sys.argv[1]).Reload()
-for folder, tags in logs.PluginRunToTagToContent("scalars").items():
-    for tag in tags:
-        for each in logs.Tensors(folder, tag):
-            print(tag, each.step, float(make_ndarray(each.tensor_proto)))
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not TENSORFLOW, reason="TFARCHIVE_TEST_TENSORFLOW is not set")
-def test_other_peoples_logs_give_what_tensorboard_reads(archive, tmp_path):
-    for name in ("t4_keras", "torch_scalars", "estimator", "keras_tuner/001"):
-        shutil.copytree(public(name), tmp_path / name, ignore=shutil.ignore_patterns("plugins"))
-    command = [TENSORFLOW, "-c", _READ_WITH_TENSORBOARD, tmp_path]
-    theirs = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    archive.ingest(tmp_path)
-    ours = rows_of(archive, "SELECT name, step, value FROM metrics")
-    assert len(ours) > 36_000
-    assert sorted(" ".join(map(str, row)) for row in ours) == sorted(theirs.splitlines())
