@@ -6,7 +6,9 @@ from archive import Archive
 from tests.support.cli import tfarchive
 from tests.support.manual import DOCS, EXAMPLE_RUNS, blocks, parse, sections
 
-RECIPES = sections(sections(parse(DOCS / "sql.md"), 2)["Recipes"], 3)
+CHAPTERS = sections(parse(DOCS / "sql.md"), 2)
+OF_METRICS = sections(CHAPTERS["Recipes for metrics"], 3)
+RECIPES = sections(CHAPTERS["Recipes"], 3) | OF_METRICS
 
 
 @pytest.fixture(scope="module")
@@ -24,11 +26,12 @@ def test_every_query_of_the_page_is_in_a_recipe():
 
 
 @pytest.mark.parametrize("title", RECIPES)
-def test_a_recipe_gives_what_the_page_shows(examples_url, title):
+def test_a_recipe_gives_what_the_page_shows(request, title):
+    url = request.getfixturevalue("example_logs_url" if title in OF_METRICS else "examples_url")
     found = blocks(RECIPES[title])
     assert found, "the recipe has no query"
     for query, shown in zip(found[::2], found[1::2], strict=True):
         assert (query.language, shown.language) == ("sql", "csv")
-        result = tfarchive("sql", query.text, "--format", "csv", db=examples_url)
+        result = tfarchive("sql", query.text, "--format", "csv", db=url)
         assert (result.code, result.stdout) == (0, shown.text)
         assert result.csv, "the recipe finds nothing"

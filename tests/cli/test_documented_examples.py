@@ -78,6 +78,11 @@ def test_the_tutorial_and_the_readme_show_what_is_printed(monkeypatch):
         assert result.code == (1 if shown.startswith("FAIL") else 0)
 
 
+def test_the_page_on_metrics_shows_what_is_printed(example_logs_url):
+    for command, shown in map(transcript, examples(DOCS / "metrics.md", "console")):
+        assert_shows(shown, tfarchive(*shlex.split(command)[1:], db=example_logs_url).stdout)
+
+
 @pytest.mark.skipif(not TENSORFLOW, reason="TFARCHIVE_TEST_TENSORFLOW is not set")
 def test_the_tutorials_script_is_recorded_as_shown(tmp_path):
     [script] = examples(DOCS / "tutorial.md", "python")

@@ -3,7 +3,7 @@
 import pytest
 
 from archive import Archive
-from tests.support.samples import SAMPLES
+from tests.support.samples import ROOT, SAMPLES
 
 
 @pytest.fixture
@@ -26,3 +26,12 @@ def samples_url(make_database):
 def samples(samples_url):
     with Archive(samples_url, read_only=True) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def example_logs_url(make_database):
+    """The log tree of the manual's examples. Shared between tests, so only read it."""
+    url = make_database()
+    with Archive(url) as opened:
+        opened.ingest(ROOT / "examples" / "logs")
+    return url
