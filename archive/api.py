@@ -649,13 +649,14 @@ class Archive:
         *,
         name: str | None = None,
         tags: Mapping[str, str] | None = None,
-        mode: str = Settings.mode,
+        mode: str | None = None,
         keep: str | os.PathLike[str] | None = None,
         stop_on_fault: bool = False,
         op_regex: str | None = None,
         dtypes: Iterable[str] = (),
         profile_calls: int = Settings.profile_calls,
         profile_seconds: float = Settings.profile_seconds,
+        replay_memory: int = Settings.replay_memory,
         notify: Callable[[str], None] = lambda message: None,
     ) -> Recorded:
         """Runs a Python command, such as ["python", "train.py"], and archives it as it goes.
@@ -667,8 +668,9 @@ class Archive:
         from archive.record.recording import record_program  # Imports NumPy.
 
         dtypes = (dtypes,) if isinstance(dtypes, str) else tuple(dtypes)
-        limits = (profile_calls, profile_seconds)
-        settings = Settings(Mode.parse(mode), op_regex, dtypes, stop_on_fault, *limits)
+        limits = (profile_calls, profile_seconds, replay_memory)
+        chosen = Mode.parse(mode, is_filtered=bool(op_regex or dtypes))
+        settings = Settings(chosen, op_regex, dtypes, stop_on_fault, *limits)
         return record_program(self._db, command, settings, name, tags or {}, keep, notify)
 
     def ingests(

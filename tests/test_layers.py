@@ -23,8 +23,8 @@ LAYERS = {
         *("source_paths", "dumps", "event_files", "run_metadata", "captures", "detection"),
     ],
     "archive.analysis": [
-        *("filters", "runs", "tensors", "profiles", "metrics", "faults", "compare", "history"),
-        *("check", "stages", "reanalysis"),
+        *("filters", "runs", "tensors", "profiles", "metrics", "faults", "learning"),
+        *("compare", "history", "check", "stages", "reanalysis"),
     ],
 }
 

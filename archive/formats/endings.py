@@ -48,6 +48,7 @@ class EndingFile:
     traceback: str | None = None
     recording_failure: str | None = None
     is_filtered: bool | None = None
+    compiled_function: str | None = None
 
     def encode(self) -> bytes:
         content = {"format": _FORMAT, **asdict(self)}

@@ -13,7 +13,7 @@ _FRAMEWORK = re.compile(
     | <frozen\s | <__array_function__
     | /__autograph_generated_file[^/]*$
     | /bin/[^/.]+$                                                    # a console script
-    | /_tfarchive_[^/]*$                                              # the launcher of `record`
+    | /_tfarchive_([^/]*$|replay/)                                    # the launcher of `record`
     """,
     re.VERBOSE | re.IGNORECASE,
 )

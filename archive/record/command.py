@@ -37,6 +37,8 @@ class PythonCommand:
     kind: TargetKind
     # The code, the module's name or the script's path; `-` is standard input.
     target: str
+    # What the program is given.
+    arguments: tuple[str, ...]
     # The same command by way of a launcher script, if its options leave no other way in.
     isolated: tuple[str, ...] | None = None
 
@@ -53,7 +55,7 @@ class PythonCommand:
             return cls._of_interpreter(words)
         with Path(program).open("rb") as file:
             if _PYTHON_SHEBANG.match(file.read(512)):
-                return cls(words, TargetKind.SCRIPT, program)
+                return cls(words, TargetKind.SCRIPT, program, words[1:])
         raise UsageError(
             f"{words[0]!r} is not Python. Record the interpreter itself, with any wrapper outside:"
             " WRAPPER tfarchive record -- python train.py"
@@ -83,11 +85,12 @@ class PythonCommand:
         if kind is TargetKind.SCRIPT and rest[0] != "-" and not Path(rest[0]).exists():
             raise UsageError(f"There is no script {rest[0]!r}.")
         if _SKIPS_SITECUSTOMIZE.isdisjoint(flags):
-            return cls(words, kind, rest[0])
+            return cls(words, kind, rest[0], tuple(rest[1:]))
         if (kind, rest[0]) == (TargetKind.SCRIPT, "-"):
             raise UsageError("A program on standard input cannot be recorded under -E, -I or -S.")
         launcher = str(LAUNCHER / "_tfarchive_isolated.py")
-        return cls(words, kind, rest[0], (words[0], *options, launcher, kind, *rest))
+        isolated = (words[0], *options, launcher, kind, *rest)
+        return cls(words, kind, rest[0], tuple(rest[1:]), isolated)
 
     @property
     def script(self) -> Path | None:

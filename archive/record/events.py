@@ -9,9 +9,8 @@ from pathlib import Path
 from archive.record.settings import Settings
 
 _XLA = (
-    "The program compiles {detail} with XLA, which TensorFlow's debugger cannot follow, so calling"
-    " it will probably raise. Pass jit_compile=False to tf.function or Model.compile (Keras 3's"
-    ' default, "auto", means XLA on a GPU), or use --mode profile.'
+    "The program compiles {detail} with XLA, which TensorFlow's debugger cannot follow, so only its"
+    " results are recorded. The default mode, replay, sees into it."
 )
 _AUTO_JIT = (
     "{detail} turns on XLA auto-clustering. TensorFlow's debugger cannot follow XLA and keeps ops"
@@ -80,6 +79,11 @@ class LauncherEvents:
             if detail and os.strerror(number) in detail:
                 return cause.format(folder=self._folder.parent)
         return detail
+
+    @property
+    def compiled_function(self) -> str | None:
+        """The first function that the debugger could not see into, since XLA compiled it."""
+        return (self._details[Event.XLA] or "a function") if Event.XLA in self else None
 
     def why_nothing_was_recorded(self) -> str:
         if Event.FAILED in self:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Self
 
 from archive.errors import UsageError
-from archive.formats.endings import ENDING_FILE_NAME, EndingFile, ProgramOutcome
+from archive.formats.dumps.journal import JOURNAL_SUFFIX
+from archive.formats.endings import ENDING_FILE_NAME, EndingFile
 from archive.record.endings import RESERVED_BYTES
 
 _CAPTURES = "plugins/profile/*/*.xplane.pb"
@@ -30,7 +31,7 @@ class DumpFolder:
     def __init__(self, keep: Path | None) -> None:
         self._lock = ExitStack()
         self._is_temporary = keep is None
-        self._has_failed = False
+        self._has_ended = False
         self.unfinished = EndingFile(uuid.uuid4().hex, time.time())
         try:
             if keep is None:
@@ -69,12 +70,8 @@ class DumpFolder:
             file.write(ending.encode())
             file.truncate()
         (self.path / RESERVE_FILE).replace(self.path / ENDING_FILE_NAME)
-        # A failure is a run even without data, or the run before would pass for the latest.
-        self._has_failed = bool(
-            ending.outcome is not ProgramOutcome.FINISHED or ending.recording_failure
-        )
-        if not self.sources():
-            (self.path / ENDING_FILE_NAME).unlink()
+        # It is a run even without data, or the run before would pass for the latest.
+        self._has_ended = True
 
     def has_dump(self) -> bool:
         return any(path.stat().st_size for path in self.path.glob("tfdbg_events.*.metadata"))
@@ -87,12 +84,19 @@ class DumpFolder:
         dumps = sorted(self.path.glob("tfdbg_events.*"))
         captures = sorted(self.path.glob(_CAPTURES))
         endings = list(self.path.glob(ENDING_FILE_NAME))
-        if not dumps and not captures and not (endings and self._has_failed):
+        if not dumps and not captures and not (endings and self._has_ended):
             return []
-        ours = {*dumps, *endings, self.path / "plugins", self.path / RESERVE_FILE}
+        logs = self._event_files(dumps)
+        ours = {*dumps, *logs, *endings, self.path / "plugins", self.path / RESERVE_FILE}
         if set(self.path.iterdir()) <= ours:
             return [self.path]
-        return [path for path in dumps if path.suffix == ".metadata"] + captures + endings
+        return [path for path in dumps if path.suffix == ".metadata"] + logs + captures + endings
+
+    def _event_files(self, dumps: list[Path]) -> list[Path]:
+        """The event file that goes with a journal, as the program may log into the folder too."""
+        journals = (path for path in dumps if path.suffix == f".{JOURNAL_SUFFIX}")
+        named = (each.stem.replace("tfdbg_events", "events.out.tfevents", 1) for each in journals)
+        return [self.path / name for name in named if (self.path / name).exists()]
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

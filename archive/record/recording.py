@@ -9,7 +9,6 @@ from archive.db.client import Client
 from archive.errors import UsageError
 from archive.ingest.entry_points import IngestChoices
 from archive.record.command import PythonCommand, git_tags
-from archive.record.events import Event
 from archive.record.folder import DumpFolder
 from archive.record.live_ingest import LiveIngest
 from archive.record.report import Recorded
@@ -57,7 +56,7 @@ def record_program(
             while ingest.is_alive() and not relay.is_told_to_end:
                 ingest.join(0.05)
 
-        warnings = list(filter(None, [supervisor.events.describe(Event.XLA)]))
+        warnings = []
         if not supervisor.ending.has_data:
             warnings.append(f"Nothing was recorded: {supervisor.events.why_nothing_was_recorded()}")
         elif failure:

@@ -9,8 +9,9 @@ from archive.errors import UsageError
 
 
 class Mode(StrEnum):
-    """One of the debugger's modes, by TensorFlow's name for it, or the profiler."""
+    """Replay, one of the debugger's modes by TensorFlow's name for it, or the profiler."""
 
+    REPLAY = "REPLAY"
     FULL_HEALTH = "FULL_HEALTH"
     CONCISE_HEALTH = "CONCISE_HEALTH"
     CURT_HEALTH = "CURT_HEALTH"
@@ -20,7 +21,9 @@ class Mode(StrEnum):
     PROFILE = "PROFILE"
 
     @classmethod
-    def parse(cls, name: str) -> Self:
+    def parse(cls, name: str | None, is_filtered: bool = False) -> Self:
+        """Without a name it is replay, unless filters ask for ops to be traced."""
+        name = name or (cls.FULL_HEALTH if is_filtered else cls.REPLAY)
         try:
             return cls(name.upper().replace("-", "_"))
         except ValueError:
@@ -31,13 +34,15 @@ class Mode(StrEnum):
 class Settings:
     """What to record. `Archive.record` and the command take their defaults from here."""
 
-    mode: Mode = Mode.FULL_HEALTH
+    mode: Mode = Mode.REPLAY
     op_regex: str | None = None
     dtypes: tuple[str, ...] = ()
     stop_on_fault: bool = False
     # A capture stays in the program's memory until it ends, at whichever of these comes first.
     profile_calls: int = 500
     profile_seconds: float = 20
+    # The most bytes that replays may hold, in copies of variables and in batches.
+    replay_memory: int = 4 << 30
 
     def __post_init__(self) -> None:
         if self.stop_on_fault and self.mode in (Mode.SHAPE, Mode.NO_TENSOR, Mode.PROFILE):
@@ -45,6 +50,10 @@ class Settings:
         is_profile = self.mode is Mode.PROFILE
         if is_profile and (self.op_regex or self.dtypes):
             raise UsageError("The profiler takes no filter by op or dtype.")
+        if self.mode is Mode.REPLAY and (self.op_regex or self.dtypes):
+            raise UsageError("Replay takes no filter by op or dtype. Use --mode full_health.")
+        if self.mode is not Mode.REPLAY and self.replay_memory != Settings.replay_memory:
+            raise UsageError("The limit on the memory of replays needs --mode replay.")
         limits = (self.profile_calls, self.profile_seconds)
         if not is_profile and limits != (Settings.profile_calls, Settings.profile_seconds):
             raise UsageError("The limits of a profile need --mode profile.")

@@ -16,6 +16,7 @@ from archive.record.command import PythonCommand
 from archive.record.endings import EXCEPTION_FILES, RESERVED_BYTES, completed_ending
 from archive.record.events import Event, LauncherEvents
 from archive.record.folder import RESERVE_FILE, DumpFolder
+from archive.record.parameters import parameters_of
 from archive.record.settings import Settings
 from archive.record.signals import SignalRelay
 
@@ -45,7 +46,8 @@ class Supervisor:
             control = Path(self._control.name)
             self.events = LauncherEvents(control / "events", settings, folder.path)
             paths = {"folder": str(folder.path), "reserve": str(folder.path / RESERVE_FILE)}
-            (control / "settings").write_text(json.dumps({**asdict(settings), **paths}))
+            given = {**asdict(settings), **paths, "parameters": parameters_of(command.arguments)}
+            (control / "settings").write_text(json.dumps(given))
             for name in EXCEPTION_FILES:
                 (control / name).write_bytes(b" " * RESERVED_BYTES)
         except OSError as error:
@@ -70,6 +72,7 @@ class Supervisor:
             ending,
             has_data=self.folder.has_dump() or (is_captured and self.folder.has_capture()),
             recording_failure=self.events.failure,
+            compiled_function=self.events.compiled_function,
             is_filtered=bool(self.settings.filter_tags),
         )
         return returncode

@@ -144,7 +144,8 @@ BEGIN
         o.is_fault AND NOT coalesce(o.is_baseline_fault, o.in_baseline),
         o.first_step, o.last_step, o.occurrences, o.tensors_reached, o.variables_reached,
         forward.op_name, forward.file, forward.line, forward.code,
-        o.seq, o.origin_id
+        o.seq, o.origin_id, placed.phase, placed.epoch, placed.batch,
+        coalesce(owner.layer, forward_owner.layer)
     FROM compared AS o
     LEFT JOIN LATERAL (
         SELECT * FROM origin_tensors
@@ -153,6 +154,17 @@ BEGIN
     LEFT JOIN LATERAL (
         SELECT * FROM _placed_ops WHERE run_id = own_id AND op_id = o.forward_op_id LIMIT 1
     ) AS forward ON true
+    LEFT JOIN LATERAL (
+        SELECT * FROM observed_steps AS s
+        WHERE s.run_id = own_id AND s.set_id = o.set_id AND o.wall_time BETWEEN s.started_at AND s.wall_time
+        ORDER BY s.seq DESC LIMIT 1
+    ) AS placed ON true
+    LEFT JOIN LATERAL (
+        SELECT * FROM _op_layers WHERE run_id = own_id AND op_id = o.op_id LIMIT 1
+    ) AS owner ON true
+    LEFT JOIN LATERAL (
+        SELECT * FROM _op_layers WHERE run_id = own_id AND op_id = o.forward_op_id LIMIT 1
+    ) AS forward_owner ON true
     ORDER BY 1;
 END
 $$;

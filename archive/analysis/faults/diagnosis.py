@@ -125,6 +125,10 @@ class Origin:
     forward_code: str | None
     seq: int | None
     origin_id: int
+    phase: str | None
+    epoch: int | None
+    batch: int | None
+    layer: str | None
     inputs: tuple[Reading, ...]
     spread: tuple[Hop, ...]
     # The output and the inputs, step by step up to the origin's own.

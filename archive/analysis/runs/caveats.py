@@ -9,6 +9,7 @@ from archive.analysis.runs.capture_gaps import CaptureGap, capture_gaps
 from archive.db.copy import copy_rows
 from archive.db.database import Connection
 from archive.db.tables.runs import caveats
+from archive.formats.dumps.journal import JOURNAL_SUFFIX
 from archive.formats.dumps.summaries import Mode, mode_name
 from archive.formats.endings import ProgramOutcome
 
@@ -16,7 +17,13 @@ _DEFAULT_RING_SIZE = 1000
 _FILES_IN_A_SET = 6
 _HEALTH_MODES = {
     mode.name
-    for mode in (Mode.CURT_HEALTH, Mode.CONCISE_HEALTH, Mode.FULL_HEALTH, Mode.FULL_TENSOR)
+    for mode in (
+        Mode.CURT_HEALTH,
+        Mode.CONCISE_HEALTH,
+        Mode.FULL_HEALTH,
+        Mode.FULL_NUMERICS,
+        Mode.FULL_TENSOR,
+    )
 }
 # Ops that yield floats whatever their input. One without health shows that a filter was on.
 _FLOAT_OPS = [
@@ -50,6 +57,9 @@ class CaveatKind(StrEnum):
     UNFINISHED_CALL = auto()
     UNTRACED_FUNCTION = auto()
     UNCERTAIN_STEPS = auto()
+    COMPILED = auto()
+    NOT_REPLAYED = auto()
+    REPLAY_DIFFERS = auto()
     EMPTY_PROFILES = auto()
     NO_TIMINGS = auto()
 
@@ -78,7 +88,7 @@ def find_caveats(connection: Connection, run_id: int) -> None:
     found = [*_of_files(run), *_of_run_metadata(run)]
     found += (Caveat(*gap, hides_faults=False) for gap in capture_gaps(connection, run_id))
     if run.value("SELECT count(*) FROM file_sets WHERE run_id = %(run)s"):
-        found += [*_of_health(run), *_of_lost_records(run), *_of_calls(run)]
+        found += [*_of_health(run), *_of_lost_records(run), *_of_calls(run), *_of_replays(run)]
     for outcome, failure in run.rows(
         "SELECT outcome, recording_failure FROM endings WHERE run_id = %(run)s"
     ):
@@ -130,8 +140,9 @@ def _of_files(run: _Run) -> Iterator[Caveat]:
         yield Caveat(CaveatKind.UNFINISHED_FILE, detail, _FLUSH, hides_faults=cut != ["events"])
     if missing := run.value(
         "SELECT (SELECT count(*) FROM file_sets WHERE run_id = %(run)s) * %(each)s - count(set_id)"
-        " FROM files WHERE run_id = %(run)s",
+        " FROM files WHERE run_id = %(run)s AND kind <> %(journal)s",
         each=_FILES_IN_A_SET,
+        journal=JOURNAL_SUFFIX,
     ):
         detail = f"The dump lacks {missing} of its files."
         remedy = "Copy all six tfdbg_events files of each prefix, and ingest again."
@@ -187,7 +198,9 @@ def _of_lost_records(run: _Run) -> Iterator[Caveat]:
         """
         WITH called AS MATERIALIZED (
             SELECT set_id, graph_id, count(*) AS calls FROM calls JOIN ops USING (run_id, op_id)
-            WHERE run_id = %(run)s GROUP BY 1, 2
+            WHERE run_id = %(run)s AND graph_id NOT IN (
+                SELECT graph_id FROM step_graphs WHERE run_id = %(run)s AND method <> 'traced')
+            GROUP BY 1, 2
         ), traced AS MATERIALIZED (
             SELECT set_id, graph_id, min(traces) AS traces FROM (
                 SELECT set_id, graph_id, sum(tensor_count) AS traces
@@ -245,6 +258,12 @@ def _of_calls(run: _Run) -> Iterator[Caveat]:
     elif in_tail:
         detail = "Traces follow the last recorded call: a call raised, or had not returned."
         yield Caveat(CaveatKind.UNFINISHED_CALL, detail, None, hides_faults=True)
+    for name in run.column(
+        "SELECT compiled_function FROM endings"
+        " WHERE run_id = %(run)s AND compiled_function IS NOT NULL"
+    ):
+        detail = f"XLA compiled {name}, so the ops inside it were not recorded."
+        yield Caveat(CaveatKind.COMPILED, detail, "Leave out --mode.", hides_faults=True)
     if untraced := run.column(
         "SELECT DISTINCT op_type FROM ops WHERE run_id = %(run)s AND kind = 'call'"
         " AND graph_id IS NULL AND op_type !~ '__(forward|backward)_' ORDER BY 1"
@@ -258,6 +277,28 @@ def _of_calls(run: _Run) -> Iterator[Caveat]:
     ):
         detail = "Executions were lost to damage, so the steps after it may be numbered too low."
         yield Caveat(CaveatKind.UNCERTAIN_STEPS, detail, None, hides_faults=False)
+
+
+def _of_replays(run: _Run) -> Iterator[Caveat]:
+    for function, reason in run.rows(
+        "SELECT function, reason FROM step_graphs WHERE run_id = %(run)s AND method = 'watched'"
+        " ORDER BY wall_time LIMIT 1"
+    ):
+        detail = f"Only the results and variables of {function} were watched, since {reason}."
+        yield Caveat(CaveatKind.NOT_REPLAYED, detail, None, hides_faults=False)
+    for function, step, difference in run.rows(
+        "SELECT function, step, difference FROM observed_steps AS s"
+        " JOIN step_graphs USING (run_id, graph_id) WHERE run_id = %(run)s"
+        " AND difference IS NOT NULL ORDER BY s.reason = 'scheduled', seq LIMIT 1"
+    ):
+        detail = (
+            f"The replay of step {step} of {function} differs from the real step: {difference}."
+        )
+        remedy = (
+            "A replay fuses no ops, and cannot repeat every random number;"
+            " --mode full_health traces the real steps."
+        )
+        yield Caveat(CaveatKind.REPLAY_DIFFERS, detail, remedy, hides_faults=False)
 
 
 def _of_run_metadata(run: _Run) -> Iterator[Caveat]:

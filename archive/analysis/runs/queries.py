@@ -172,7 +172,8 @@ def timing_notices(db: Client, run_ids: Iterable[int]) -> list[str]:
 def caveat_notices(db: Client, run: Run, *, of_health: bool, of_steps: bool = True) -> list[str]:
     """The caveats that could hide an inf or NaN, or lose or misnumber steps, with remedies."""
     caveats = db.query(
-        "SELECT detail, remedy FROM run_caveats WHERE run_id = %s AND (%s AND hides_faults"
+        "SELECT detail, remedy FROM run_caveats WHERE run_id = %s AND (%s AND (hides_faults"
+        " OR kind IN ('not_replayed', 'replay_differs'))"
         " OR %s AND kind IN ('ring_buffer', 'uncertain_steps')) ORDER BY kind",
         [run.run_id, of_health, of_steps],
     )

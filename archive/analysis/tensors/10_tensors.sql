@@ -37,10 +37,10 @@ SELECT
     t.element_count - t.zero_count - t.negative_count
         - CASE WHEN t.is_nonfinite THEN t.nan_count + t.pos_inf_count + t.neg_inf_count ELSE 0 END
         AS positive_count,
-    v.minimum,
-    v.maximum,
-    v.mean,
-    v.norm,
+    coalesce(v.minimum, t.minimum) AS minimum,
+    coalesce(v.maximum, t.maximum) AS maximum,
+    coalesce(v.mean, t.mean) AS mean,
+    coalesce(v.norm, t.norm) AS norm,
     CASE WHEN v.content IS NOT NULL THEN true WHEN v.byte_size IS NOT NULL THEN false END
         AS is_value_kept,
     v.byte_size AS value_bytes,
@@ -65,13 +65,13 @@ CALL _inherit_comments('tensor_health', 'tensors', 'tensor_values');
 COMMENT ON COLUMN tensor_health.run IS 'The run''s name.';
 COMMENT ON COLUMN tensor_health.kind IS 'graph if it was computed inside a graph; eager for an output of an eager op or of a function call.';
 COMMENT ON COLUMN tensor_health.seq IS 'The record''s position in its file, from 0. Each kind has its own file, and the outputs of one execution share a record.';
-COMMENT ON COLUMN tensor_health.step IS 'Which call of the top-level function it belongs to, from 0. Inferred; NULL where it cannot be.';
+COMMENT ON COLUMN tensor_health.step IS 'Which call of the top-level function it belongs to, from 0. Inferred, unless a replay gave it; NULL where it cannot be.';
 COMMENT ON COLUMN tensor_health.graph IS 'The op''s graph, which tells apart ops of one name.';
 COMMENT ON COLUMN tensor_health.op_name IS 'The op that made it. An eager op''s name is its type.';
 COMMENT ON COLUMN tensor_health.op_type IS 'The op''s type; NULL if the dump lacks the op''s record.';
 COMMENT ON COLUMN tensor_health.output_slot IS 'Which output of the op, from 0; NULL where unrecorded outputs leave that unknown.';
 COMMENT ON COLUMN tensor_health.device IS 'The device''s full name.';
-COMMENT ON COLUMN tensor_health.dtype IS 'Such as float32. Recorded in FULL_HEALTH, SHAPE and FULL_TENSOR.';
+COMMENT ON COLUMN tensor_health.dtype IS 'Such as float32. Recorded in FULL_HEALTH, FULL_NUMERICS, SHAPE and FULL_TENSOR.';
 COMMENT ON COLUMN tensor_health.nan_count IS 'NaN elements. CURT_HEALTH leaves the three counts of a non-finite tensor NULL.';
 COMMENT ON COLUMN tensor_health.pos_inf_count IS '+inf elements.';
 COMMENT ON COLUMN tensor_health.neg_inf_count IS '-inf elements.';
@@ -81,10 +81,13 @@ COMMENT ON COLUMN tensor_health.function IS 'That frame''s function.';
 COMMENT ON COLUMN tensor_health.code IS 'The text of that line.';
 COMMENT ON COLUMN tensor_health.recorded_at IS 'When the record was made, by the clock of the machine that made it.';
 COMMENT ON COLUMN tensor_health.mode IS 'The debug mode, such as FULL_HEALTH.';
-COMMENT ON COLUMN tensor_health.shape IS 'The dimensions, in SHAPE and FULL_TENSOR. SHAPE keeps the last six; any before them are -1.';
-COMMENT ON COLUMN tensor_health.zero_count IS 'Elements that are zero, in FULL_HEALTH and FULL_TENSOR.';
+COMMENT ON COLUMN tensor_health.shape IS 'The dimensions, in SHAPE, FULL_NUMERICS and FULL_TENSOR. The first two keep the last six; any before them are -1.';
+COMMENT ON COLUMN tensor_health.zero_count IS 'Elements that are zero, in FULL_HEALTH, FULL_NUMERICS and FULL_TENSOR.';
 COMMENT ON COLUMN tensor_health.positive_count IS 'Finite elements above zero.';
-COMMENT ON COLUMN tensor_health.minimum IS 'The least finite element, in FULL_TENSOR.';
+COMMENT ON COLUMN tensor_health.minimum IS 'The least finite element, in FULL_TENSOR and FULL_NUMERICS, which is the mode of replays.';
+COMMENT ON COLUMN tensor_health.maximum IS 'The greatest finite element.';
+COMMENT ON COLUMN tensor_health.mean IS 'The mean of the finite elements.';
+COMMENT ON COLUMN tensor_health.norm IS 'The Euclidean norm of the finite elements.';
 COMMENT ON COLUMN tensor_health.is_value_kept IS 'True if the archive has the value, false if it was left out for its size, NULL if the dump never had it.';
 COMMENT ON COLUMN tensor_health.value_bytes IS 'The value''s size in bytes, kept or not.';
 COMMENT ON COLUMN tensor_health.value_digest IS 'A hash of dtype, shape and content, equal for equal values in any run. With run_id, the key of tensor_values.';

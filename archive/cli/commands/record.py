@@ -16,8 +16,6 @@ from archive.record.settings import Settings
 
 app = typer.Typer()
 
-_DEFAULT_MODE = Settings.mode.lower()
-
 
 # From the command's first word on, options are the program's, with or without `--`.
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -34,14 +32,15 @@ def record(
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="Tag the run. May be repeated.")
     ] = None,
     mode: Annotated[
-        str,
+        str | None,
         typer.Option(
             "--mode",
             metavar="MODE",
-            help="A debug mode (full_health, concise_health, curt_health, full_tensor, shape or"
-            " no_tensor), or profile for timings.",
+            help="replay, the default, watches every step and observes a few. A debug mode"
+            " (full_health, concise_health, curt_health, full_tensor, shape or no_tensor) traces"
+            " every op of every step. profile takes timings.",
         ),
-    ] = _DEFAULT_MODE,
+    ] = None,
     keep: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Write TensorFlow's files here, and keep them."),
@@ -51,12 +50,16 @@ def record(
     ] = False,
     op_regex: Annotated[
         str | None,
-        typer.Option(metavar="REGEX", help="Record only the op types that begin with a match."),
+        typer.Option(metavar="REGEX", help="Trace only the op types that begin with a match."),
     ] = None,
     dtype: Annotated[
         list[str] | None,
-        typer.Option("--dtype", metavar="DTYPE", help="Record only this dtype. May be repeated."),
+        typer.Option("--dtype", metavar="DTYPE", help="Trace only this dtype. May be repeated."),
     ] = None,
+    replay_memory: Annotated[
+        str,
+        typer.Option(metavar="SIZE", help="The most memory for replays. 0 only watches the steps."),
+    ] = f"{Settings.replay_memory >> 30}GiB",
     profile_calls: Annotated[
         int, typer.Option(metavar="N", help="End a profile after N function calls.")
     ] = Settings.profile_calls,
@@ -86,6 +89,7 @@ def record(
             dtypes=[each.strip() for given in dtype or () for each in given.split(",")],
             profile_calls=profile_calls,
             profile_seconds=profile_seconds,
+            replay_memory=parsing.parse_size(replay_memory),
             notify=_tell,
         )
         has_fault = False

@@ -31,6 +31,7 @@ origins = sa.Table(
     sa.Column("forward_op_id", sa.BigInteger, comment="For a gradient op, the op that it is the gradient of."),
     sa.Column("tensors_reached", sa.Integer, comment="Op outputs that held its value in that pass."),
     sa.Column("variables_reached", sa.Integer, nullable=False, comment="Variables that were seen to take it in that pass."),
+    sa.Column("wall_time", sa.Double, comment="When that record was made, in Unix seconds."),
     sa.Index("origins_by_op", "run_id", "op_id"),
     comment="Each op at which inf or NaN began, as it was when it first did harm, or else first seen."
     " Derived; the function nonfinite_origins ranks and names them.",

@@ -215,6 +215,7 @@ endings = sa.Table(
     sa.Column("traceback", sa.Text, comment="The frames and the whole message; of a long one, both ends."),
     sa.Column("recording_failure", sa.Text, comment="Why part of the program went unrecorded."),
     sa.Column("is_filtered", sa.Boolean, comment="Whether some ops or dtypes were left out on request."),
+    sa.Column("compiled_function", sa.Text, comment="In a debug mode, the first function that went unrecorded since XLA compiled it."),
     comment="How the program ended, for each run that `record` made.",
     info={"retention": Retention.KEPT},
 )

@@ -100,6 +100,10 @@ tensors = sa.Table(
     sa.Column("shape", sa.ARRAY(sa.BigInteger), comment="SHAPE mode keeps six dimensions; those before them are -1."),
     sa.Column("value_digest", sa.LargeBinary, comment="In FULL_TENSOR mode, its row of tensor_values."),
     sa.Column("event_step", sa.BigInteger, comment="DebugEvent.step, which TensorFlow leaves unset."),
+    sa.Column("minimum", sa.Double, comment="In FULL_NUMERICS, the least finite element."),
+    sa.Column("maximum", sa.Double, comment="In FULL_NUMERICS, the greatest finite element."),
+    sa.Column("mean", sa.Double, comment="In FULL_NUMERICS, the mean of the finite elements."),
+    sa.Column("norm", sa.Double, comment="In FULL_NUMERICS, the Euclidean norm of the finite elements."),
     # Rows arrive by run and step, so block ranges find them. A B-tree would double COPY's time.
     sa.Index(
         "tensors_by_step",

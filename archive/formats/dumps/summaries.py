@@ -34,9 +34,12 @@ class Mode(IntEnum):
 
 
 _COUNTS = ("element_count", "neg_inf_count", "pos_inf_count", "nan_count")
+# Of the finite elements. Where there are none, they are NaN.
+STATISTICS = ("minimum", "maximum", "mean", "norm")
 
 # The float64 vector of each summarising mode, by position. "" marks what is not a column: the
-# device, which is always -1, and the positive count, which the others imply.
+# device, which is always -1, the positive count, which the others imply, the dimensions, and in
+# FULL_NUMERICS the denormals and the four statistics, which are no whole numbers.
 VECTOR_LAYOUTS: dict[int, tuple[str, ...]] = {
     Mode.CURT_HEALTH: ("symbolic_id", "is_nonfinite"),
     Mode.CONCISE_HEALTH: ("symbolic_id", *_COUNTS),
@@ -45,7 +48,13 @@ VECTOR_LAYOUTS: dict[int, tuple[str, ...]] = {
         *(*_COUNTS, "negative_count", "zero_count", ""),
     ),
     Mode.SHAPE: ("symbolic_id", "dtype", "rank", "element_count", *[""] * _SHAPE_MODE_DIMENSIONS),
+    Mode.FULL_NUMERICS: (
+        *("", "", "dtype", "rank", *[""] * _SHAPE_MODE_DIMENSIONS),
+        *(*_COUNTS, "", "negative_count", "zero_count", "", *[""] * len(STATISTICS)),
+    ),
 }
+# In both modes that have dimensions, they begin here.
+_FIRST_DIMENSION = 4
 
 
 def mode_name(mode: int) -> str:
@@ -70,6 +79,10 @@ class TensorGroup:
     zero_count: Ints | None = None
     negative_count: Ints | None = None
     value_digest: NDArray[np.void] | None = None
+    minimum: Floats | None = None
+    maximum: Floats | None = None
+    mean: Floats | None = None
+    norm: Floats | None = None
 
     def columns(self) -> dict[str, NDArray[Any]]:
         named = ((field.name, getattr(self, field.name)) for field in fields(self))
@@ -159,27 +172,43 @@ def _is_sound(mode: int, vectors: Floats) -> NDArray[np.bool_]:
     most = [bounds.get(name, MAX_TENSOR_ELEMENTS) for name in layout]
     with np.errstate(invalid="ignore"):
         sound = (vectors >= least) & (vectors <= most) & (vectors == np.floor(vectors))
+    if mode == Mode.FULL_NUMERICS:
+        sound[:, -len(STATISTICS) :] = True
     return np.ones(len(vectors), np.bool_) if sound.all() else np.asarray(sound.all(axis=1))
 
 
 def _vector_groups(record: Ints, site: Ints, mode: int, vectors: Floats) -> Iterator[TensorGroup]:
-    numbers = vectors.T.astype(np.int64, order="C")
+    whole = vectors[:, : -len(STATISTICS)] if mode == Mode.FULL_NUMERICS else vectors
+    numbers = whole.T.astype(np.int64, order="C")
     columns: dict[str, Any] = {
-        name: column for name, column in zip(VECTOR_LAYOUTS[mode], numbers, strict=True) if name
+        name: column for name, column in zip(VECTOR_LAYOUTS[mode], numbers, strict=False) if name
     }
-    if mode == Mode.SHAPE:
-        for rank in np.unique(columns["rank"]).tolist():
-            rows = columns["rank"] == rank
-            # Above six dimensions, TensorFlow keeps the last six.
-            kept = numbers[-_SHAPE_MODE_DIMENSIONS:, rows].T[:, :rank]
-            shape = np.pad(kept, ((0, 0), (rank - kept.shape[1], 0)), constant_values=-1)
-            chosen = {name: column[rows] for name, column in columns.items()}
-            yield TensorGroup(record[rows], site[rows], shape=shape, **chosen)
-        return
-    if mode != Mode.CURT_HEALTH:
+    if "nan_count" in columns:
         columns["is_nonfinite"] = sum(columns[name] for name in _COUNTS[1:])
-    columns["is_nonfinite"] = columns["is_nonfinite"] > 0
-    yield TensorGroup(record, site, **columns)
+    if mode == Mode.FULL_NUMERICS:
+        finite = columns["element_count"] - columns["is_nonfinite"]
+        columns |= _statistics(finite, *vectors[:, -len(STATISTICS) :].T)
+    if "is_nonfinite" in columns:
+        columns["is_nonfinite"] = columns["is_nonfinite"] > 0
+    if mode not in (Mode.SHAPE, Mode.FULL_NUMERICS):
+        yield TensorGroup(record, site, **columns)
+        return
+    for rank in np.unique(columns["rank"]).tolist():
+        rows = columns["rank"] == rank
+        # Above six dimensions, TensorFlow keeps the last six.
+        kept = numbers[_FIRST_DIMENSION:][:_SHAPE_MODE_DIMENSIONS, rows].T[:, :rank]
+        shape = np.pad(kept, ((0, 0), (rank - kept.shape[1], 0)), constant_values=-1)
+        chosen = {name: column[rows] for name, column in columns.items()}
+        yield TensorGroup(record[rows], site[rows], shape=shape, **chosen)
+
+
+def _statistics(
+    finite: Ints, minimum: Floats, maximum: Floats, mean: Floats, variance: Floats
+) -> dict[str, Floats]:
+    with np.errstate(all="ignore"):
+        norm = np.sqrt(finite) * np.hypot(np.sqrt(variance), mean)
+    figures = zip(STATISTICS, (minimum, maximum, mean, norm), strict=True)
+    return {name: np.where(finite > 0, column, np.nan) for name, column in figures}
 
 
 def _value_group(added: list[tuple[int, int, TensorValue]]) -> TensorGroup:

@@ -14,6 +14,7 @@ from ._tfarchive_probes import (
     SessionProbes,
     adding_probes,
     keep_probes_out_of_gradients,
+    keep_summaries_deterministic,
     tensorflow,
 )
 from ._tfarchive_pruning import probe_only_what_runs
@@ -25,18 +26,22 @@ _NARROW_FLOATS = ("float8", "float6", "float4")
 
 
 class Dump:
-    def __init__(self, settings: dict[str, Any], report: Callable[..., None]) -> None:
+    def __init__(
+        self, settings: dict[str, Any], report: Callable[..., None], traces_functions: bool = True
+    ) -> None:
         self._settings = settings
         self._report = report
-        self._is_disabled = False
+        self.is_disabled = False
         self._graphs: weakref.WeakSet[Any] = weakref.WeakSet()
         self._control_flow = tensorflow("ops.control_flow_util")
         self._config = tensorflow("framework.config")
 
         # First, so that nothing is recorded with a TensorFlow whose saving cannot be kept clean.
         strip_what_is_saved()
-        keep_probes_out_of_gradients()
-        probe_only_what_runs(report)
+        if traces_functions:
+            keep_probes_out_of_gradients()
+            probe_only_what_runs(report)
+        keep_summaries_deterministic()
         self._room = Room(settings)
 
         dumping = tensorflow("debug.lib.dumping_callback")
@@ -53,15 +58,18 @@ class Dump:
         finally:
             logging.disable(silenced)
         # Out of TensorFlow's sight, so that the program can start and end a dump of its own.
-        self._write_op = dumping._state.dumping_callback.callback
-        self._session_probes = SessionProbes(dumping._state.dumping_callback)
+        self.callback = dumping._state.dumping_callback
+        self._write_op = self.callback.callback
+        self._session_probes = SessionProbes(self.callback)
+        if not traces_functions:  # It would keep every function alive.
+            dumping.function_lib.CONCRETE_FUNCTION_CALLBACKS.remove(self.callback.function_callback)
         del dumping._state.dumping_callback
         dumping.op_callbacks.remove_op_callback(self._write_op)
 
     def on_op(
         self, op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any, graph: Any
     ) -> None:
-        if self._is_disabled:
+        if self.is_disabled:
             return
         try:
             if graph is None:
@@ -77,7 +85,7 @@ class Dump:
         if graph not in self._graphs:
             self._graphs.add(graph)
             self._report_xla(graph)
-        if not _is_saved_with_iterators(graph):
+        if not _is_saved_with_iterators(graph) and not self._is_compiled(graph):
             self._session_probes.order(graph, op_type, op_name, inputs)
             with adding_probes(graph, outputs):
                 self._write_op(op_type, inputs, attrs, outputs, op_name=op_name, graph=graph)
@@ -108,7 +116,7 @@ class Dump:
 
     def disable(self) -> None:
         """Sends all further writes nowhere: those of probes, and of a forked child's buffers."""
-        self._is_disabled = True
+        self.is_disabled = True
         with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
             files = [path.stat() for path in Path(self._settings["folder"]).glob("tfdbg_events.*")]
             for descriptor in [int(path.name) for path in Path("/dev/fd").iterdir()]:
@@ -123,9 +131,12 @@ class Dump:
             return False
         return not self._settings["dtypes"] or dtype.base_dtype.name in self._settings["dtypes"]
 
+    def _is_compiled(self, graph: Any) -> bool:
+        return bool(self._control_flow.GraphOrParentsInXlaContext(graph))
+
     def _report_xla(self, graph: Any) -> None:
         flags = dict(flag.partition("=")[::2] for flag in os.getenv("TF_XLA_FLAGS", "").split())
-        if self._control_flow.GraphOrParentsInXlaContext(graph):
+        if self._is_compiled(graph):
             self._report("xla", getattr(graph, "name", ""))
         elif flags.get("--tf_xla_auto_jit", "0") not in ("0", "-1"):
             self._report("auto_jit", "TF_XLA_FLAGS")

@@ -96,6 +96,11 @@ def delete(nodes: Any, names: set[str]) -> None:
             places[:] = [each for each in places if not is_probe(each.decode())]
 
 
+def is_compiled(function: Any) -> bool:
+    """Whether XLA must compile a FunctionDef."""
+    return "_XlaMustCompile" in function.attr and bool(function.attr["_XlaMustCompile"].b)
+
+
 def has_state(op_type: str) -> bool:
     definition = tensorflow("framework.op_def_registry").get(op_type)
     return definition is None or bool(definition.is_stateful)

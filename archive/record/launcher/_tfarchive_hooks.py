@@ -33,13 +33,21 @@ def begin(control: str) -> None:
             reported.add(event)
             report_event(control, event, detail)
 
-    recorder = (Profile if settings["mode"] == "PROFILE" else Dump)(settings, report)
+    recorder = _recorder_for(settings["mode"])(settings, report)
     _ProcessHooks(recorder, report, control).install()
     report("recording")
 
 
+def _recorder_for(mode: str) -> Any:
+    if mode != "REPLAY":
+        return Profile if mode == "PROFILE" else Dump
+    from ._tfarchive_replay.recorder import Replay
+
+    return Replay
+
+
 class _ProcessHooks:
-    def __init__(self, recorder: Dump | Profile, report: Callable[..., None], control: str) -> None:
+    def __init__(self, recorder: Any, report: Callable[..., None], control: str) -> None:
         self._control = control
         self._recorder = recorder
         self._report = report

@@ -7,8 +7,9 @@ graph that the program made.
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -29,6 +30,8 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     def wrapped(*arguments: Any, **keywords: Any) -> Any:
         return wrapper(original, *arguments, **keywords)
 
+    with suppress(TypeError, ValueError):  # Keras reads signatures, and does not look behind this.
+        wrapped.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
     setattr(owner, name, wrapped)
 
 
@@ -57,6 +60,17 @@ def keep_probes_out_of_gradients() -> None:
 
     for module in ("ops.cond_v2", "ops.while_v2"):
         wrap(tensorflow(module), "_get_intermediates", without_probes)
+
+
+def keep_summaries_deterministic() -> None:
+    """Has the CPU sum up tensors under op determinism, where the kernels for a GPU would raise."""
+    is_required = getattr(tensorflow("framework.config"), "is_op_determinism_enabled", bool)
+
+    def summarise(original: Any, *arguments: Any, **keywords: Any) -> Any:
+        with tensorflow("framework.ops").device("/device:CPU:0") if is_required() else suppress():
+            return original(*arguments, **keywords)
+
+    wrap(tensorflow("ops.gen_debug_ops"), "debug_numeric_summary_v2", summarise)
 
 
 class SessionProbes:

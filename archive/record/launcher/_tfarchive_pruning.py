@@ -24,6 +24,8 @@ from ._tfarchive_graphs import (
     detach,
     function_attributes,
     has_state,
+    is_compiled,
+    strip_function,
 )
 from ._tfarchive_probes import is_probe, tensorflow, wrap
 
@@ -52,7 +54,12 @@ def probe_only_what_runs(report: Callable[..., None]) -> None:
         )
         children = {text(each.name): each for each in function.children}
         library = _Library({key: each.cached_definition for key, each in children.items()})
-        if not library.prune(definition, frozenset(range(len(definition.ret)))):
+        if is_compiled(definition):
+            is_changed = library.strip(definition)
+        else:
+            is_in_dataset = name.startswith("__inference_Dataset_")
+            is_changed = library.prune(definition, frozenset(range(len(definition.ret))), is_in_dataset)
+        if not is_changed:
             return
         for key, each in library.copies.items():
             if not context.has_function(key):
@@ -100,7 +107,24 @@ class _Library:
         self._effects: dict[str, bool] = {}
         self._arguments: dict[tuple[str, frozenset[int]], set[int]] = {}
 
-    def prune(self, function: Any, outputs: frozenset[int]) -> bool:
+    def strip(self, function: Any) -> bool:
+        """Takes all probes out of a FunctionDef, since XLA has no kernels for them.
+
+        They get there with a function that was traced elsewhere, and with gradients.
+        """
+        is_changed = strip_function(function)
+        for reference in (r for node in function.node_def for r in function_attributes(node)):
+            key = f"{reference.name}_for_xla"
+            if key not in self.copies and reference.name in self._functions:
+                called = copy.deepcopy(self._functions[reference.name])
+                if self.strip(called):
+                    called.signature.name = key
+                    self.copies[key], COPIES[key] = called, reference.name
+            if key in self.copies:
+                reference.name, is_changed = key, True
+        return is_changed
+
+    def prune(self, function: Any, outputs: frozenset[int], is_in_dataset: bool = False) -> bool:
         """Edits a FunctionDef of which only `outputs` are used, and returns whether it changed."""
         _stop_awaiting_unused_reads(function)
         needs = self._needs(function, outputs)
@@ -128,6 +152,8 @@ class _Library:
             if call.op in WITHOUT_STATE and not self._has_effects(call):
                 unawaited.add(call.name)
                 call.op = call.op if used else WITHOUT_STATE[call.op]
+            if is_in_dataset and call.op.endswith("Call"):
+                is_changed |= _withhold_arguments(function, call, needs.names)
             for reference, wanted in _callees(call, used):
                 name = self._copy(reference.name, wanted)
                 is_changed |= name != reference.name
@@ -224,6 +250,20 @@ def _stop_awaiting_unused_reads(function: Any) -> None:
             takers[edge.partition(":")[0]].add(is_probe(node.name))
     reads = (node.name for node in function.node_def if node.op in _READS)
     detach(function, {name for name in reads if takers[name] == {True}})
+
+
+def _withhold_arguments(function: Any, call: Any, needed: set[str]) -> bool:
+    """Passes empty tensors for those that nothing needs: tf.data does not inline calls with state."""
+    is_changed = False
+    for position, dtype in enumerate(call.attr["Tin"].list.type):
+        edge = call.input[position]
+        is_plain = tensorflow("framework.dtypes").as_dtype(dtype).is_numpy_compatible
+        if ":" in edge and _source(edge) not in needed and is_plain:
+            empty = function.node_def.add(name=f"{call.name}/unused_{position}", op="Const")
+            empty.attr["dtype"].type = empty.attr["value"].tensor.dtype = dtype
+            empty.attr["value"].tensor.tensor_shape.dim.add(size=0)
+            call.input[position], is_changed = f"{empty.name}:output:0", True
+    return is_changed
 
 
 def _callees(call: Any, outputs: frozenset[int]) -> list[tuple[Any, frozenset[int]]]:

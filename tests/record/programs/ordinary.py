@@ -23,8 +23,8 @@ def case(function):
     return function
 
 
-def fitted(*callbacks):
-    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+def fitted(*callbacks, layers=()):
+    model = keras.Sequential([keras.Input((4,)), *layers, keras.layers.Dense(1)])
     model.compile("sgd", "mse", jit_compile=False)
     model.fit(X, np.ones((2, 1)), verbose=0, callbacks=list(callbacks))
     return model
@@ -164,6 +164,19 @@ def derivatives(folder):
 
 
 @case
+def compiled(folder):
+    square = keras.layers.Reshape((1, 1, 4))
+    fitted(layers=[square, keras.layers.Conv2D(4, 1, groups=2), keras.layers.Flatten()])
+    traced_before = tf.function(tf.tanh).get_concrete_function(SPEC)
+    step = tf.function(lambda x: tf.cond(x[0, 1] > 0, lambda: traced_before(x), lambda: x), jit_compile=True)
+    x = tf.constant(X)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = step(x)
+    np.testing.assert_allclose(tape.gradient(y, x), 1 - np.tanh(X) ** 2, rtol=1e-5)
+
+
+@case
 def other_tensors(folder):
     def use():
         words = tf.strings.split(tf.constant([b"a b", b"\xff"]))
@@ -245,7 +258,7 @@ def unused(folder):
     x = tf.constant(X)
     for name, each in functions.items():
         np.testing.assert_allclose(tf.function(each)(x), X * 2, err_msg=name)
-    for name in ("plain", "lookup", "output"):
+    for name in ("plain", "lookup", "output", "argument"):
         [mapped] = tf.data.Dataset.from_tensors(x).map(functions[name])
         np.testing.assert_allclose(mapped, X * 2, err_msg=name)
     with tf.GradientTape() as tape:

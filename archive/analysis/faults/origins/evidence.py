@@ -19,9 +19,10 @@ _NEARBY_RECORDS = 10_000
 
 _TENSORS = """
     SELECT output_id, seq, step, execution_seq, is_nonfinite, element_count, nan_count,
-        pos_inf_count, neg_inf_count, zero_count, negative_count, (
-            SELECT ARRAY[minimum, maximum] FROM tensor_values AS v
-            WHERE v.run_id = t.run_id AND v.run_id = %(run)s AND v.value_digest = t.value_digest)
+        pos_inf_count, neg_inf_count, zero_count, negative_count, coalesce((
+            SELECT ARRAY[v.minimum, v.maximum] FROM tensor_values AS v
+            WHERE v.run_id = t.run_id AND v.run_id = %(run)s AND v.value_digest = t.value_digest),
+            ARRAY[t.minimum, t.maximum]), wall_time
     FROM tensors AS t WHERE run_id = %(run)s AND output_id = ANY(%(outputs)b::int[])
 """
 _NEIGHBOURS = """
@@ -47,7 +48,8 @@ class Tensor:
     neg_inf_count: int | None
     zero_count: int | None
     negative_count: int | None
-    extremes: Sequence[float | None] | None
+    extremes: Sequence[float | None]
+    wall_time: float
 
 
 @dataclass(slots=True)

@@ -71,6 +71,7 @@ def _facts(evidence: Evidence, spread: Spread) -> Row:
         *(kind_names(shown.kinds), kind_names(origin.all_kinds)),
         evidence.forward_op and evidence.forward_op.op_id,
         *(spread.tensors, max(spread.variables, evidence.variables_by_gradient)),
+        tensor and tensor.wall_time,
     )
 
 
@@ -89,7 +90,7 @@ def _figures(operand: Operand, tensor: Tensor | None) -> Row:
     return (
         *(operand.name, op_id, tensor.step, tensor.is_nonfinite, tensor.element_count),
         *((0, 0, 0) if tensor.is_nonfinite is False else nonfinite),
-        *(tensor.zero_count, tensor.negative_count, *(tensor.extremes or (None, None))),
+        *(tensor.zero_count, tensor.negative_count, *tensor.extremes),
     )
 
 

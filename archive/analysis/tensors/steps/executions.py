@@ -15,8 +15,13 @@ from archive.analysis.tensors.steps.rollups import recount_steps
 from archive.db.copy import update_rows
 from archive.db.database import Connection
 from archive.db.tables.tensors import calls, executions
+from archive.formats.dumps.summaries import Mode
 
 _ROWS_PER_FETCH = 100_000
+# Whether `record` wrote an execution with its step, which is then left as it is.
+HAS_TRUE_STEP = (
+    f"(mode = {Mode.FULL_NUMERICS} AND coalesce(event_step, 0) BETWEEN 0 AND {2**31 - 1})"
+)
 
 
 def read_head(
@@ -25,7 +30,7 @@ def read_head(
     """Reads the first executions, from which the loop is learnt."""
     head = connection.execute(
         "SELECT op_id, input_tensor_ids[1] FROM executions"
-        " WHERE run_id = %s AND set_id = %s ORDER BY seq LIMIT %s",
+        f" WHERE run_id = %s AND set_id = %s AND NOT {HAS_TRUE_STEP} ORDER BY seq LIMIT %s",
         [run_id, set_id, HEAD_EXECUTIONS],
         binary=True,
     ).fetchall()
@@ -64,7 +69,7 @@ def correct_execution_steps(
     with connection.cursor("eager_steps", binary=True) as stored:
         stored.execute(
             "SELECT seq, op_id, step FROM executions WHERE run_id = %s AND set_id = %s"
-            " ORDER BY seq LIMIT %s",
+            f" AND NOT {HAS_TRUE_STEP} ORDER BY seq LIMIT %s",
             [run_id, set_id, limit],
         )
         stored.itersize = _ROWS_PER_FETCH
@@ -100,6 +105,8 @@ def _renumber_calls(
     counts: Counter[int] = Counter()
     changed = []
     moved: dict[int, int | None] = {}
+    given = f"SELECT seq FROM executions WHERE run_id = %s AND set_id = %s AND {HAS_TRUE_STEP}"
+    true = {seq for (seq,) in connection.execute(given, [run_id, set_id])}
     for seq, op_id, old_function, old_step in connection.execute(
         "SELECT seq, op_id, function_id, step FROM calls WHERE run_id = %s AND set_id = %s"
         " ORDER BY seq",
@@ -107,7 +114,7 @@ def _renumber_calls(
         binary=True,
     ):
         function_id = known[op_id][0]
-        step = counts[function_id]
+        step = old_step if seq in true else counts[function_id]
         counts[function_id] += 1
         if (function_id, step) != (old_function, old_step):
             changed.append((set_id, seq, function_id, step))

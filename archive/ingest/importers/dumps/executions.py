@@ -10,13 +10,13 @@ from google.protobuf.message import DecodeError
 
 from archive.analysis.tensors.steps.call_ops import call_op_id, dispatch_frames
 from archive.analysis.tensors.steps.eager_loop import HEAD_EXECUTIONS, Executed, find_loop, is_call
-from archive.analysis.tensors.steps.executions import read_head, read_loop, save_loop
+from archive.analysis.tensors.steps.executions import HAS_TRUE_STEP, read_head, read_loop, save_loop
 from archive.analysis.tensors.steps.functions import find_functions
 from archive.analysis.tensors.steps.rollups import UNKNOWN
 from archive.db import ids
 from archive.db.copy import Row, copy_columns, copy_rows, like_rows
 from archive.db.tables.tensors import calls, executions
-from archive.formats.dumps.summaries import TensorCollector, mode_name
+from archive.formats.dumps.summaries import Mode, TensorCollector, mode_name
 from archive.formats.protobuf.messages import DebugEvent
 from archive.formats.text import storable
 from archive.ingest.importers.dumps.outputs import Outputs, OutputSite
@@ -48,6 +48,12 @@ class _Record(NamedTuple):
     input_tensor_ids: list[int]
     output_tensor_ids: list[int]
     output_device_numbers: list[int]
+
+    @property
+    def true_step(self) -> int | None:
+        """The step that `record` wrote. Only it uses this mode."""
+        is_given = self.mode == Mode.FULL_NUMERICS and 0 <= self.event_step < 2**31
+        return self.event_step if is_given else None
 
 
 _LISTS = ("input_tensor_ids", "output_tensor_ids", "output_device_numbers")
@@ -84,7 +90,8 @@ class ExecutionLoader:
         self._loop = read_loop(connection, *scope)
         opener = self._loop.opener if self._loop else 0
         [(eager_openers,)] = connection.execute(
-            "SELECT count(*) FROM executions WHERE run_id = %s AND set_id = %s AND op_id = %s",
+            "SELECT count(*) FROM executions WHERE run_id = %s AND set_id = %s AND op_id = %s"
+            f" AND NOT {HAS_TRUE_STEP}",
             [*scope, opener],
         )
         self._openers: int = eager_openers + self._call_counts[opener]
@@ -166,7 +173,8 @@ class ExecutionLoader:
 
     def _learn_loop(self, records: list[_Record]) -> None:
         stored = len(self._head)
-        for record in records[: HEAD_EXECUTIONS - stored]:
+        inferred = [each for each in records if each.true_step is None]
+        for record in inferred[: HEAD_EXECUTIONS - stored]:
             first_input = next(iter(record.input_tensor_ids), None)
             self._head.append(Executed(record.op.member, record.op.op_type, first_input))
         if len(self._head) > stored and (loop := find_loop(self._head)) != self._loop:
@@ -185,10 +193,12 @@ class ExecutionLoader:
         run_id, set_id = self._scope
         call_rows: list[Row] = []
         steps = []
-        for op, seq, wall_time, *_ in pending.records:
-            step = self._next_step(op.member)
+        for record in pending.records:
+            op, seq, wall_time, *_ = record
+            given = record.true_step
+            step = self._next_step(op.member) if given is None else given
             if op.function_id is not None:
-                step = self._call_counts[op.function_id]
+                step = self._call_counts[op.function_id] if given is None else given
                 self._call_counts[op.function_id] += 1
                 call = (op.op_id, op.function_id, step, wall_time, self._last_wall_time)
                 call_rows.append((run_id, set_id, seq, *call, op.stack_id))

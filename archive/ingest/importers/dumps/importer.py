@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from archive.analysis.tensors.steps import assign_steps
 from archive.db.database import Connection
 from archive.db.ids import content_digest, content_id
+from archive.formats.dumps.journal import JOURNAL_SUFFIX
 from archive.formats.event_files.events import looks_like_debug_metadata
 from archive.formats.limits import HEAD_BYTES
 from archive.formats.protobuf.messages import DebugEvent
@@ -23,6 +24,7 @@ from archive.formats.tfrecord.framing import Damage, Records, first_record, read
 from archive.formats.tfrecord.tail import last_records
 from archive.ingest.importer import Candidate, Importer
 from archive.ingest.importers.dumps.executions import ExecutionLoader
+from archive.ingest.importers.dumps.journal import JournalLoader
 from archive.ingest.importers.dumps.program import ProgramRows
 from archive.ingest.importers.dumps.traces import TraceLoader
 from archive.ingest.parts import Part, Role
@@ -34,8 +36,20 @@ from archive.ingest.writer import FileKey, Loader, RunWriter, fingerprint
 
 _TRACES = "graph_execution_traces"
 # In the order of loading: each file's records refer to those of the files before it.
-_SUFFIXES = ("metadata", "source_files", "stack_frames", "graphs", "execution", _TRACES)
-_LOADERS: dict[str, Callable[..., Loader]] = {"execution": ExecutionLoader, _TRACES: TraceLoader}
+_SUFFIXES = (
+    "metadata",
+    "source_files",
+    "stack_frames",
+    "graphs",
+    "execution",
+    _TRACES,
+    JOURNAL_SUFFIX,
+)
+_LOADERS: dict[str, Callable[..., Loader]] = {
+    "execution": ExecutionLoader,
+    _TRACES: TraceLoader,
+    JOURNAL_SUFFIX: JournalLoader,
+}
 
 # TensorFlow writes the metadata record first, so only a copy that is under way can lack it.
 PATIENCE_SECONDS = 3600

@@ -12,7 +12,7 @@ from archive.analysis.tensors.steps.rollups import UNKNOWN
 from archive.db.copy import ColumnCopy, copy_columns, copy_rows, like_rows
 from archive.db.database import Connection
 from archive.db.tables.tensors import tensor_values, tensors
-from archive.formats.dumps.summaries import TensorCollector, TensorGroup
+from archive.formats.dumps.summaries import STATISTICS, TensorCollector, TensorGroup
 from archive.formats.tensors.values import TensorValue
 from archive.ingest.importers.dumps.outputs import Outputs
 
@@ -55,6 +55,8 @@ class TensorWriter:
             ("event_step",): rows["event_step"] == 0,
             _NONFINITE_COUNTS: ~is_nonfinite,
         }
+        if group.mean is not None:
+            is_null[STATISTICS] = np.isnan(group.mean)
         # Nearly every block of traces is uniform, and a slice spares copying its columns.
         is_uniform = all(mask.all() or not mask.any() for mask in is_null.values())
         for chosen in [slice(None)] if is_uniform else like_rows(*is_null.values()):

@@ -1,0 +1,1 @@
+"""How a model learns: the health of its layers, step by step."""
