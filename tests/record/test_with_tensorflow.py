@@ -66,6 +66,9 @@ def test_ordinary_programs_work_and_save_nothing_of_ours(archive, db_url, tmp_pa
     assert len(saved) > 40
     ours = re.compile(rb"DebugIdentity|DebugNumeric|tfdbg|tfarchive_probe|tfarchive-record")
     assert [path for path in saved if ours.search(path.read_bytes())] == []
+    if mode in ("FULL_HEALTH", "CURT_HEALTH"):
+        assert "compiles _conv_xla with XLA" in result.stderr
+        assert "compiled" in caveats(archive)
     if mode == "FULL_HEALTH":
         subprocess.run([PYTHON, PROGRAMS / "load_saved.py", tmp_path / "saved"], check=True)
         assert [fault[0] for fault in faults(archive, "ordinary") if fault[1] == "Log"] == [3, 3]
@@ -82,7 +85,8 @@ def test_a_dump_that_outgrows_its_room_stops_and_the_program_goes_on(archive, db
     program, cause = [PYTHON, PROGRAMS / "fills_the_disk.py"], "the disk that holds"
     if subprocess.run(["env", *small_disk, "true"], cwd=tmp_path).returncode:  # No mounts here.
         small_disk, program, cause = [], [*program, 1_000_000], "a file reached the limit"
-    with recording(db_url, "--name=full", *program, cwd=tmp_path, launcher=small_disk) as process:
+    options = ["--name=full", "--mode=full_health"]
+    with recording(db_url, *options, *program, cwd=tmp_path, launcher=small_disk) as process:
         result = finish(process)
     assert (result.returncode, result.stdout) == (4, "2.0\n"), result.stderr
     assert f"Only part of the program was recorded: {cause}" in result.stderr
@@ -154,12 +158,6 @@ def test_a_filtered_dump_outlasts_an_outage(archive, postgres, db_url, tmp_path)
     assert traced.column("op_type") == ["Tanh"] * 30
     assert archive.tags("later")["op_regex"] == "Tanh|Exp"
     assert caveats(archive) == {"filtered"}
-
-
-def test_xla_is_named_as_the_cause_of_the_failure(db_url, tmp_path):
-    result = record(db_url, PYTHON, PROGRAMS / "steady.py", "xla", cwd=tmp_path)
-    assert result.returncode == 1
-    assert "compiles step with XLA" in result.stderr.splitlines()[-1]
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["tfarchive first", "tensorflow first"])

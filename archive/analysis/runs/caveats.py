@@ -280,12 +280,14 @@ def _of_calls(run: _Run) -> Iterator[Caveat]:
 
 
 def _of_replays(run: _Run) -> Iterator[Caveat]:
-    for function, reason in run.rows(
-        "SELECT function, reason FROM step_graphs WHERE run_id = %(run)s AND method = 'watched'"
-        " ORDER BY wall_time LIMIT 1"
+    for function, method, reason in run.rows(
+        "SELECT function, method, reason FROM step_graphs WHERE run_id = %(run)s"
+        " AND method IN ('unrecorded', 'watched') ORDER BY method, wall_time LIMIT 1"
     ):
-        detail = f"Only the results and variables of {function} were watched, since {reason}."
-        yield Caveat(CaveatKind.NOT_REPLAYED, detail, None, hides_faults=False)
+        is_lost = method == "unrecorded"
+        what = "Nothing" if is_lost else "Nothing but the results and variables"
+        detail = f"{what} of {function} could be recorded, since {reason}."
+        yield Caveat(CaveatKind.NOT_REPLAYED, detail, None, hides_faults=is_lost)
     for function, step, difference in run.rows(
         "SELECT function, step, difference FROM observed_steps AS s"
         " JOIN step_graphs USING (run_id, graph_id) WHERE run_id = %(run)s"

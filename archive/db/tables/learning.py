@@ -33,7 +33,12 @@ step_graphs = sa.Table(
     sa.Column("graph_id", sa.Text, primary_key=True, comment="As in ops. The ids of its loops and branches add a slash and a number."),
     sa.Column("wall_time", sa.Double, nullable=False, comment="When it was first called, in Unix seconds."),
     sa.Column("function", sa.Text, nullable=False, comment="Such as train_step or my_model.fit. Its graphs share one count of steps."),
-    sa.Column("method", sa.Text, nullable=False, comment="replayed; traced, op by op on every call; or watched, for inf and NaN alone."),
+    sa.Column(
+        "method",
+        sa.Text,
+        nullable=False,
+        comment="replayed; traced, op by op on every call; watched, for inf and NaN alone; or unrecorded.",
+    ),
     sa.Column("reason", sa.Text, comment="Why it was not replayed."),
     sa.Column("is_compiled", sa.Boolean, comment="Whether XLA compiles the whole of it."),
     sa.Column("model", sa.Text, comment="The name of the Keras model that it calls."),

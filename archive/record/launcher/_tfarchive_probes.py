@@ -67,7 +67,9 @@ def keep_summaries_deterministic() -> None:
     is_required = getattr(tensorflow("framework.config"), "is_op_determinism_enabled", bool)
 
     def summarise(original: Any, *arguments: Any, **keywords: Any) -> Any:
-        with tensorflow("framework.ops").device("/device:CPU:0") if is_required() else suppress():
+        if not is_required():
+            return original(*arguments, **keywords)
+        with tensorflow("framework.ops").device("/device:CPU:0"):
             return original(*arguments, **keywords)
 
     wrap(tensorflow("ops.gen_debug_ops"), "debug_numeric_summary_v2", summarise)

@@ -58,7 +58,9 @@ def probe_only_what_runs(report: Callable[..., None]) -> None:
             is_changed = library.strip(definition)
         else:
             is_in_dataset = name.startswith("__inference_Dataset_")
-            is_changed = library.prune(definition, frozenset(range(len(definition.ret))), is_in_dataset)
+            is_changed = library.prune(
+                definition, frozenset(range(len(definition.ret))), is_in_dataset
+            )
         if not is_changed:
             return
         for key, each in library.copies.items():
@@ -253,7 +255,7 @@ def _stop_awaiting_unused_reads(function: Any) -> None:
 
 
 def _withhold_arguments(function: Any, call: Any, needed: set[str]) -> bool:
-    """Passes empty tensors for those that nothing needs: tf.data does not inline calls with state."""
+    """Passes empty tensors for those that nothing needs: tf.data inlines no call with state."""
     is_changed = False
     for position, dtype in enumerate(call.attr["Tin"].list.type):
         edge = call.input[position]

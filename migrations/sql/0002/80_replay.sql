@@ -18,7 +18,7 @@ COMMENT ON COLUMN step_graphs.run_id IS 'The run.';
 COMMENT ON COLUMN step_graphs.graph_id IS 'As in ops. The ids of its loops and branches add a slash and a number.';
 COMMENT ON COLUMN step_graphs.wall_time IS 'When it was first called, in Unix seconds.';
 COMMENT ON COLUMN step_graphs.function IS 'Such as train_step or my_model.fit. Its graphs share one count of steps.';
-COMMENT ON COLUMN step_graphs.method IS 'replayed; traced, op by op on every call; or watched, for inf and NaN alone.';
+COMMENT ON COLUMN step_graphs.method IS 'replayed; traced, op by op on every call; watched, for inf and NaN alone; or unrecorded.';
 COMMENT ON COLUMN step_graphs.reason IS 'Why it was not replayed.';
 COMMENT ON COLUMN step_graphs.is_compiled IS 'Whether XLA compiles the whole of it.';
 COMMENT ON COLUMN step_graphs.model IS 'The name of the Keras model that it calls.';
@@ -194,6 +194,8 @@ ALTER TABLE tensors ADD COLUMN norm DOUBLE PRECISION;
 COMMENT ON COLUMN tensors.norm IS 'In FULL_NUMERICS, the Euclidean norm of the finite elements.';
 ALTER TABLE origins ADD COLUMN wall_time DOUBLE PRECISION;
 COMMENT ON COLUMN origins.wall_time IS 'When that record was made, in Unix seconds.';
+ALTER TABLE endings ADD COLUMN compiled_function TEXT;
+COMMENT ON COLUMN endings.compiled_function IS 'In a debug mode, the first function that went unrecorded since XLA compiled it.';
 
 DO $$
 DECLARE

@@ -168,7 +168,9 @@ def compiled(folder):
     square = keras.layers.Reshape((1, 1, 4))
     fitted(layers=[square, keras.layers.Conv2D(4, 1, groups=2), keras.layers.Flatten()])
     traced_before = tf.function(tf.tanh).get_concrete_function(SPEC)
-    step = tf.function(lambda x: tf.cond(x[0, 1] > 0, lambda: traced_before(x), lambda: x), jit_compile=True)
+    step = tf.function(
+        lambda x: tf.cond(x[0, 1] > 0, lambda: traced_before(x), lambda: x), jit_compile=True
+    )
     x = tf.constant(X)
     with tf.GradientTape() as tape:
         tape.watch(x)

@@ -1,13 +1,11 @@
-"""Takes 30 healthy steps, with XLA if it is given an argument."""
-
-import sys
+"""Takes 30 healthy steps."""
 
 import tensorflow as tf
 
 tf.config.threading.set_intra_op_parallelism_threads(1)
 
 
-@tf.function(jit_compile=len(sys.argv) > 1)
+@tf.function
 def step(x):
     return tf.tanh(tf.matmul(x, x, name="square")), tf.exp(tf.cast(x, tf.float64))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,9 +10,12 @@ from .._tfarchive_graphs import WITHOUT_STATE, function_attributes
 from .._tfarchive_probes import SCOPE, tensorflow
 from .effects import Effect, effect_of
 from .graphs import ARGUMENT, CALLS, Edge, Graph, Node
-from .runtime import CPU, FLOAT32, FLOAT64, INT32, Queue, numpy, proto, unique
+from .runtime import CPU, FLOAT32, FLOAT64, INT32, Function, Queue, numpy, proto, unique
 
 _WITH_STATE = {without: op for op, without in WITHOUT_STATE.items()}
+_SEEDED = re.compile(r"Stateless(Random|Truncated|Parameterized|Multinomial|Shuffle)")
+# For each such op with its attributes, a compiled function that holds it alone.
+_compiled: dict[bytes, Function] = {}
 _registry = tensorflow("framework.op_def_registry")
 _op_defs = tensorflow("framework.op_def_library")
 _dtypes = tensorflow("framework.dtypes")
@@ -152,6 +156,32 @@ def _write_node(
             is_stale = key == "_class" and (is_for_replay or node.caller)
             if is_stale or (is_for_replay and key.startswith("_Xla") and node.op not in CALLS):
                 del written.attr[key]
+        if is_for_replay and node.is_compiled and _SEEDED.match(node.op):
+            _compile_alone(written, node, names)
     written.name = node.name
     written.input.extend(f"^{each.name}" for each in dict.fromkeys(node.controls))
     return written
+
+
+def _compile_alone(written: Any, node: Node, names: dict[Edge, str]) -> None:
+    """Has XLA run a random op, since from the same seed it draws other numbers than TensorFlow."""
+    draft = Draft(proto("framework.function").FunctionDef())
+    inner = draft.definition.node_def.add(name="drawn", op=node.op)
+    for key in (key for key in written.attr if not key.startswith("_")):
+        inner.attr[key].CopyFrom(written.attr[key])
+    key = inner.SerializeToString(deterministic=True)
+    if key not in _compiled:
+        draft.definition.signature.name = unique(node.op)
+        draft.definition.attr["_XlaMustCompile"].b = True
+        for position, edge in enumerate(node.inputs):
+            inner.input.append(f"argument_{position}")
+            draft.definition.signature.input_arg.add(name=inner.input[-1], type=edge.dtype)
+        for port, dtype in zip(node.ports, node.dtypes):
+            draft.add_result(f"drawn:{port}", dtype)
+        _compiled[key] = Function([draft.definition])
+    written.op = "PartitionedCall"
+    written.ClearField("attr")
+    written.attr["f"].func.name, written.attr["_XlaMustCompile"].b = _compiled[key].name, True
+    written.attr["Tin"].list.type.extend(edge.dtype for edge in node.inputs)
+    written.attr["Tout"].list.type.extend(node.dtypes)
+    names.update((edge, f"{node.name}:output:{edge.slot}") for edge in node.outputs)

@@ -39,6 +39,7 @@ class Method(Enum):
     TRACED = "traced"
     # Only its results and variables are checked.
     WATCHED = "watched"
+    UNRECORDED = "unrecorded"
 
 
 @dataclass
@@ -117,7 +118,7 @@ class StepGraph:
         for node in self.graph.all_nodes():
             effect = effect_of(node)
             in_loop = node.caller is not None and node.caller.op in LOOPS
-            is_tappable = node in top and (node.caller is None or in_loop) and not self.is_compiled
+            is_tappable = node in top and (node.caller is None or in_loop) and not node.is_compiled
             self._is_pure &= effect in (Effect.NONE, Effect.READS, Effect.WRITES)
             if effect in (Effect.READS, Effect.WRITES):
                 positions = {position_of(edge) for edge in node.inputs if edge.dtype == RESOURCE}
@@ -134,7 +135,7 @@ class StepGraph:
                 self.drawn.append(node)
             elif effect is Effect.DRAWS:
                 self.draws_anew = True
-                self.draws_in_xla |= self.is_compiled or is_compiled(node.source)
+                self.draws_in_xla |= node.is_compiled
             elif effect is Effect.UNKNOWN:
                 reason = f"its op {node.op} has state that cannot be copied"
         self.written = [position for position in self.variables if position in written]

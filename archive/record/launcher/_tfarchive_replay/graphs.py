@@ -45,6 +45,8 @@ class Node:
     # The inlined call that it came from.
     caller: Node | None = None
     is_stateful: bool = False
+    # Whether XLA compiles it in the real step.
+    is_compiled: bool = False
 
     @property
     def outputs(self) -> list[Edge]:
@@ -60,6 +62,8 @@ class Node:
 class Graph:
     # The AtomicFunction.
     source: Any
+    # Whether it is a body within a compiled function.
+    in_xla: bool
     arguments: list[Node] = field(default_factory=list)
     # Each after those that it needs.
     nodes: list[Node] = field(default_factory=list)
@@ -80,6 +84,17 @@ class Graph:
         return (node for graph in self.graphs() for node in graph.nodes)
 
 
+class _Imported:
+    """Stands for an AtomicFunction where a function came from a GraphDef, and has none."""
+
+    _cached_graph, children = None, ()
+
+    def __init__(self, name: str) -> None:
+        context = tensorflow("eager.context").context()
+        self.name, self.cached_definition = name.encode(), context.get_function_def(name)
+        self.graph_debug_info = context.get_graph_debug_info(name)
+
+
 def text(name: Any) -> str:
     return name.decode() if isinstance(name, bytes) else str(name)
 
@@ -91,17 +106,18 @@ def is_compiled(function: Any) -> bool:
 def callees(function: Any, node: Any) -> list[Any]:
     """The AtomicFunctions that a NodeDef of the function names."""
     names = [each.name for each in definitions.function_attributes(node)]
-    children = {text(each.name): each for each in function.children} if names else {}
-    return [children[name] for name in names]
+    known = (each for each in function.children if hasattr(each, "_cached_graph"))
+    children = {text(each.name): each for each in known} if names else {}
+    return [children.get(name) or _Imported(name) for name in names]
 
 
-def parse(function: Any, is_inlined: Callable[[Node, Any], bool]) -> Graph:
+def parse(function: Any, is_inlined: Callable[[Node, Any], bool], in_xla: bool = False) -> Graph:
     """Reads an AtomicFunction, and leaves out the ops that TensorFlow would not run.
 
     `is_inlined` is asked of each call and loop, with the function that it runs. A loop that is
     inlined runs once.
     """
-    graph = Graph(function)
+    graph = Graph(function, in_xla)
     graph.arguments = [
         Node(each.name, ARGUMENT, [each.type], function, each)
         for each in function.cached_definition.signature.input_arg
@@ -132,8 +148,10 @@ def _add(
     graph.tensors.append((function, tensors))
     done: dict[str, list[Node]] = {}
     effects = []
+    in_xla = is_compiled(function) or (caller.is_compiled if caller else graph.in_xla)
     for each in _in_order(definition.node_def):
         node = _node(function, each, caller)
+        node.is_compiled = in_xla
         node.inputs = [edges[name] for name in each.input if name[0] != "^"]
         controls = (name[1:] for name in each.input if name[0] == "^")
         node.controls = [other for name in controls for other in done.get(name, ())]
@@ -152,7 +170,7 @@ def _add(
             effects += inner
         else:
             if node.op not in CALLS:
-                node.bodies = [parse(body, is_inlined) for body in called]
+                node.bodies = [parse(body, is_inlined, in_xla) for body in called]
             outputs, done[each.name] = node.outputs, [node]
             graph.nodes.append(node)
             if node.is_stateful and node.op != "ReadVariableOp":

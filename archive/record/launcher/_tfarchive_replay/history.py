@@ -45,14 +45,15 @@ class Series:
     # For eager steps of Keras: the total and count of the loss tracker after the latest one.
     tracked: tuple[float, float] = (0.0, 0.0)
 
-    def follow(self, iterator: int | None, is_training: bool) -> Place:
+    def follow(
+        self, phase: str | None, iterator: int | None = None, batch: int | None = None
+    ) -> Place:
         """Places the next step of a loop. An epoch is what one iterator of a dataset gives."""
-        phase = "train" if is_training else None
         if iterator is None:
             return Place(phase)
         if iterator != self.iterator:
             self.iterator, self.epoch, self.batch = iterator, self.epoch + 1, -1
-        self.batch += 1
+        self.batch = self.batch + 1 if batch is None else batch
         return Place(phase, self.epoch, self.batch)
 
 

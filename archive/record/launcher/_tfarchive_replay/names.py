@@ -253,8 +253,8 @@ class Names:
 
 def _keras_inputs(data: Any, model: Any) -> Iterator[tuple[str, str]]:
     """Names each tensor of a batch, which is x, or a tuple of x, y and perhaps sample weights."""
-    given = getattr(model, "_inputs", None) or vars(model or object).get("inputs") or ()
-    names = [getattr(each, "name", "x") for each in given]
+    given = getattr(model, "inputs", None) or ()
+    names = getattr(model, "input_names", None) or [each.name for each in given]
     parts = data if isinstance(data, (tuple, list)) else (data,)
     for part, kind in zip(parts, ("input", "target", "sample_weight")):
         for position, (path, spec) in enumerate(_nest.flatten_with_tuple_paths(part)):

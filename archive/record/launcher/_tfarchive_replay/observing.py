@@ -221,7 +221,9 @@ class Observer:
         scaling = graph.names.scaling
         self._note(
             *(step, started_at, reason),
-            has_tensors=is_whole, difference=difference, learning_rate=rate,
+            has_tensors=is_whole,
+            difference=difference,
+            learning_rate=rate,
             loss_scale=float(before[scaling[0]]._numpy()) if scaling else None,
             layers=list(layer_health(graph, summaries, before, after)) if is_new else [],
         )
@@ -239,7 +241,9 @@ class Observer:
         self._logs.note(
             "step",
             **{"graph_id": step.graph.id, "step": step.number, **step.place._asdict()},
-            started_at=started_at, reason=reason.value, loss=step.loss,
+            started_at=started_at,
+            reason=reason.value,
+            loss=step.loss,
             **{"is_skipped": step.is_skipped, "error": step.error, **more},
         )
 

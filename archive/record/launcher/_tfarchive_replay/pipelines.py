@@ -6,13 +6,13 @@ and copies of its functions are run on each element until one of them makes inf 
 
 from __future__ import annotations
 
-import threading
 import time
 import uuid
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 
 from .._tfarchive_probes import tensorflow
@@ -26,6 +26,8 @@ from .history import Step
 from .measuring import Probed
 from .runtime import Function
 
+_MOST_SOURCES = 1000
+_UNPACKING = frozenset({"OptionalGetValue", "Identity", "Cast", "Reshape"})
 _SEARCH_SECONDS, _MOST_SEARCHES = 10, 3
 # Stages that change only the order of the elements, or which of them come.
 _PASSED_OVER = (
@@ -63,15 +65,19 @@ class _FoundError(Exception):
     """Ends the search with the function, and the inputs from which it made inf or NaN."""
 
 
-class _Latest(threading.local):
-    # The id of the iterator that gave the thread its latest batch.
-    iterator: int | None = None
+class Source(NamedTuple):
+    """Where a batch came from."""
+
+    iterator: int
+    # How many batches the iterator gave before; None where a step reads it by itself.
+    batch: int | None
 
 
 class Pipelines:
     def __init__(self, dump: DumpWriter) -> None:
         self._dump = dump
-        self._latest = _Latest()
+        # By tensor id, for the latest batches. An iterator has that of the last batch that it gave.
+        self._sources: OrderedDict[int, Source] = OrderedDict()
         self._datasets: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._searched: WeakSet[Any] = WeakSet()
         self._searches = 0
@@ -82,14 +88,23 @@ class Pipelines:
     def _note(self, _: None, iterator: Any, dataset: Any) -> None:
         self._datasets[iterator._iterator_resource._id] = dataset
 
-    def on_op(self, op_type: str, inputs: Sequence[Any]) -> None:
+    def on_op(self, op_type: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         if op_type in DATA_READS:
-            self._latest.iterator = inputs[0]._id
+            last = self._sources.pop(inputs[0]._id, None)
+            source = Source(inputs[0]._id, 0 if last is None else (last.batch or 0) + 1)
+            self._sources.update((each._id, source) for each in (inputs[0], *outputs))
+            while len(self._sources) > _MOST_SOURCES:
+                self._sources.popitem(last=False)
+        elif op_type in _UNPACKING and (found := self._sources.get(getattr(inputs[0], "_id", -1))):
+            self._sources.update((each._id, found) for each in outputs)
 
-    def source_of(self, inputs: Sequence[Any], own_read: int | None) -> tuple[int | None, Any]:
-        """The iterator that fed a call, and its dataset. `own_read` is where the call takes one."""
-        iterator = self._latest.iterator if own_read is None else inputs[own_read]._id
-        return iterator, self._datasets.get(iterator)  # type: ignore[arg-type]
+    def source_of(self, inputs: Sequence[Any], own_read: int | None) -> tuple[Source | None, Any]:
+        """The source and dataset of a call's batch. `own_read` is where it takes an iterator."""
+        if own_read is None:
+            source = next(filter(None, (self._sources.get(each._id) for each in inputs)), None)
+        else:
+            source = Source(inputs[own_read]._id, None)
+        return source, source and self._datasets.get(source.iterator)
 
     def explain(self, step: Step) -> None:
         """Writes the element from which the step's pipeline makes inf or NaN, if it finds one."""

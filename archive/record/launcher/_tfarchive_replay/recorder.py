@@ -91,24 +91,24 @@ class Replay:
             if not (name := text(op_type)).startswith(_FUNCTIONS):
                 if _WRITE.match(name):
                     self._watcher.forget(inputs)
-                self._pipelines.on_op(name, inputs)
+                self._pipelines.on_op(name, inputs, outputs or ())
                 self._eager.on_op(name, inputs, attrs, outputs)
         elif _ops.executing_eagerly_outside_functions():
             notes.note_op(graph, op_name)
         else:
-            self._note_traced("(Session)", "a Session runs it")
+            self._note_method("(Session)", Method.TRACED, "a Session runs it")
             self._debugger.on_op(op_type, inputs, attrs, outputs, op_name, graph)
 
     def _on_tape(self, *_: Any) -> None:
         if runtime.context().executing_eagerly() and not self._eager.compiled_loops:
             self._eager.is_tracing = True
-            self._note_traced("(eager)", "it runs eagerly")
+            self._note_method("(eager)", Method.TRACED, "it runs eagerly")
 
-    def _note_traced(self, name: str, reason: str) -> None:
+    def _note_method(self, name: str, method: Method, reason: str) -> None:
         if name not in self._noted:
             self._noted.add(name)
             self._logs.note(
-                "graph", graph_id=name, function=name, method=Method.TRACED.value, reason=reason
+                "graph", graph_id=name, function=name, method=method.value, reason=reason
             )
 
     def _delete(self, original: Any, function: Any) -> None:
@@ -155,7 +155,12 @@ class Replay:
     def _plan(self, function: Any, inputs: Sequence[Any]) -> Plan | None:
         if function is None or python_name(function) == "initialize_variables":
             return None
-        plan = Plan(function, inputs)
+        try:
+            plan = Plan(function, inputs)
+        except Exception as error:  # That is no reason to miss the other functions.
+            reason = f"its graph is not understood ({type(error).__name__}: {error})"
+            self._note_method(python_name(function), Method.UNRECORDED, reason[:300])
+            return None
         graph = plan.step
         if not graph.has_floats and plan.substitute is None:
             return None
@@ -210,11 +215,13 @@ class Replay:
         inputs: Sequence[Any],
     ) -> None:
         graph, loop = plan.step, loops.running.loop
-        iterator, dataset = self._pipelines.source_of(inputs, plan.iterator)
+        source, dataset = self._pipelines.source_of(inputs, plan.iterator)
         if loop and loop.place:
             phase, epoch, batch = loop.place
         else:
-            phase, epoch, batch = series.follow(iterator, graph.names.is_training)
+            phase, epoch, batch = series.follow(
+                "train" if graph.names.is_training else None, *source or ()
+            )
         device, steps = runtime.context().device_name, []
         for offset, call in enumerate(calls):
             place = Place(phase, epoch, None if batch is None else batch + offset)
@@ -282,7 +289,7 @@ class Replay:
         if not (self._is_on and loop.is_eager and loop.place):
             return
         with self._guarded():
-            self._note_traced("(eager)", "it runs eagerly")
+            self._note_method("(eager)", Method.TRACED, "it runs eagerly")
             series = self._series_of_loop(loop)
             loss = scalars.loss_of_eager_step(series, loop.model, loop.place.batch)
             if loss is not None and loop.place.phase == "train":
@@ -316,7 +323,7 @@ class Replay:
                 with self._guarded():
                     self._watcher.observe_the_last(is_the_end=True)
                     if self._eager.traced and not self._names and not self._noted:
-                        self._note_traced("(eager)", "it runs eagerly")
+                        self._note_method("(eager)", Method.TRACED, "it runs eagerly")
             finally:
                 self._lock.release()
         self._flush(is_final=True)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from .._tfarchive_graphs import COPIES, function_attributes
 from .copies import Draft
-from .graphs import Node, text
+from .graphs import Node, callees, text
 from .runtime import Function, Queue, unique
 
 
@@ -38,7 +38,8 @@ def write_tapped(
     def write(each: Any) -> str:
         name = text(each.name)
         if name not in written:
-            children = {text(child.name): write(child) for child in each.children}
+            nodes = each.cached_definition.node_def
+            children = {text(f.name): write(f) for node in nodes for f in callees(each, node)}
             taps = [(tap, queue) for tap, queue in queued if tap.function.name == each.name]
             written[name] = name
             if taps or each is function or any(old != new for old, new in children.items()):
