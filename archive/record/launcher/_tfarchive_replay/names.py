@@ -276,7 +276,7 @@ def _name_results(graph: Graph, targets: Sequence[Edge]) -> dict[int, str]:
     structure = getattr(python_graph, "structured_outputs", None)
     paths = {id(tensor): path for path, tensor in _nest.flatten_with_tuple_paths(structure)}
     losses = {behind_identities(edge) for edge in targets}
-    names = {}
+    names: dict[int, str] = {}
     for position, (edge, tensor) in enumerate(
         zip(graph.results, getattr(python_graph, "outputs", ()))
     ):

@@ -131,7 +131,7 @@ class Observer:
                 return []
             # On a GPU, this op raises if the program asks for determinism.
             device = CPU if tensorflow("framework.config").is_op_determinism_enabled() else ""
-            mode = {"tensor_debug_mode": FULL_HEALTH}
+            mode: dict[str, Any] = {"tensor_debug_mode": FULL_HEALTH}
             summary = draft.add(
                 "DebugNumericSummaryV2",
                 [names[edge]],
@@ -144,11 +144,14 @@ class Observer:
             written = draft.add(
                 "DebugIdentityV2",
                 [summary, *(f"^{name}" for name in after)],
-                **{"T": FLOAT64, "tfdbg_context_id": graph_id, "op_name": op_name, **mode},
+                T=FLOAT64,
+                tfdbg_context_id=graph_id,
+                op_name=op_name,
                 output_slot=slot,
                 debug_urls=[f"file://{callback.dump_root}"],
                 circular_buffer_size=-1,
                 tfdbg_run_id=callback.tfdbg_run_id,
+                **mode,
             )
             return [draft.require(written.partition(":")[0])]
 

@@ -91,7 +91,7 @@ class Queue:
     def __init__(self, dtypes: Sequence[int], shapes: Sequence[Sequence[int]] = ()) -> None:
         self.dtypes = list(dtypes)
         self.op = "PaddingFIFOQueueV2" if shapes else "FIFOQueueV2"
-        self.attrs = {
+        self.attrs: dict[str, Any] = {
             "component_types": self.dtypes,
             "shapes": [list(each) for each in shapes],
             "shared_name": unique("queue"),
