@@ -8,7 +8,10 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
+from archive.formats.protobuf.messages import DebugEvent
+from tests.support.dumps import dump_file, framed, payloads_of
 from tests.support.postgres import database_name
+from tests.support.samples import copy_of
 
 # On a busy machine, importing TensorFlow alone can take minutes.
 PATIENCE_SECONDS = 300
@@ -70,3 +73,13 @@ def outage(postgres, url):
         yield
     finally:
         postgres.administer("ALTER DATABASE {} ALLOW_CONNECTIONS true", name)
+
+
+def as_if_new(name, destination):
+    """A copy of a sample's dump, dated so that it begins after a recording that is started next."""
+    folder = copy_of(name, destination)
+    path = dump_file(folder, "metadata")
+    event = DebugEvent.FromString(payloads_of(path)[0])
+    event.wall_time = time.time() + PATIENCE_SECONDS
+    path.write_bytes(framed(event.SerializeToString()))
+    return folder

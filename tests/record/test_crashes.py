@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from archive.formats.endings import ENDING_FILE_NAME
+from tests.record.harness import as_if_new
 from tests.support.cli import tfarchive
 from tests.support.samples import sample
 
@@ -37,7 +38,7 @@ def run(archive, tmp_path):
 @pytest.fixture
 def kept(run, tmp_path):
     """The files of a run that crashed after some healthy steps."""
-    source, target = str(sample("train_healthy")), str(tmp_path / "kept")
+    source, target = str(as_if_new("train_healthy", tmp_path / "source")), str(tmp_path / "kept")
     copy = f"import shutil; shutil.copytree({source!r}, {target!r}, dirs_exist_ok=True)"
     return run(f"{copy}\n{RAISES}").folder
 

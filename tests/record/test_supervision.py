@@ -5,14 +5,14 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from archive.record.command import git_tags
 from archive.record.folder import DumpFolder
-from tests.record.harness import finish, outage, recording, suggested_command, wait_for
+from tests.record.harness import as_if_new, finish, outage, recording, suggested_command, wait_for
 from tests.support.cli import tfarchive
-from tests.support.samples import sample
 
 WRITE_DUMP = """
 import glob, os, shutil, sys, time
@@ -43,7 +43,7 @@ def temporary(tmp_path, monkeypatch):
 
 
 def dumping(name, then=""):
-    return [sys.executable, "-c", WRITE_DUMP + then, str(sample(name))]
+    return [sys.executable, "-c", WRITE_DUMP + then, str(as_if_new(name, Path(name).resolve()))]
 
 
 def test_a_run_is_tagged_its_fault_is_told_and_its_files_are_removed(archive, db_url, temporary):
@@ -65,8 +65,8 @@ def test_only_a_name_that_was_asked_for_is_taken_from_an_earlier_run(archive):
     assert archive.resolve(unnamed.name) == named
     assert any(archive.resolve(unnamed).name in notice for notice in notices)
 
-    archive.record([sys.executable, "-c", "pass"], name=unnamed.name)
-    assert unnamed.name not in archive.runs().column("run")
+    empty = archive.record([sys.executable, "-c", "pass"], name=unnamed.name).run
+    assert archive.resolve(unnamed.name) == empty != named
 
 
 def test_a_job_that_ends_before_it_can_be_stopped_still_fails(db_url):
@@ -136,7 +136,8 @@ def test_a_death_by_signal_passes_through(archive, db_url, tmp_path):
 )
 def test_an_empty_recording_is_explained(archive, temporary, words, code, reason):
     recorded = archive.record([sys.executable, *words])
-    assert (recorded.returncode, recorded.run, recorded.folder) == (code, None, None)
+    assert (recorded.returncode, recorded.folder) == (code, None)
+    assert archive.why("latest").verdict == "unknown"
     assert reason in recorded.warnings[0]
     assert not any(temporary.iterdir())
 
