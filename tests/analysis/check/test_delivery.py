@@ -98,6 +98,14 @@ def test_a_wrong_url_is_refused_before_anything_is_judged(runs, url):
     )
 
 
+def test_a_second_url_that_is_taken_for_a_path_is_not_repeated(runs, hook):
+    result = tfarchive(
+        "ingest", runs.folder, "--watch", "--notify", hook.url, hook.url, db=runs.url
+    )
+    assert (result.code, "json:// is not supported" in result.stderr) == (2, True)
+    assert SECRET not in f"{result}{runs.archive.sql('TABLE ingests').tuples}"
+
+
 def test_a_missing_extra_is_named(runs, monkeypatch):
     monkeypatch.setitem(sys.modules, "apprise", None)
     result = check_new(runs, "json://127.0.0.1")
