@@ -87,11 +87,11 @@ def regroup(plan: Plan) -> list[Group]:
 
 def _without_recordings(parts: Mapping[bytes, Part], log_folder: str) -> dict[bytes, Part]:
     """Leaves out what `record` wrote elsewhere for this folder's runs. It goes where they go."""
-    here = {each.run_id for each in parts.values() if each.log_folder == log_folder}
+    here = {(e.run_id, e.link) for e in parts.values() if e.link and e.log_folder == log_folder}
     recordings = {
         each.log_folder
         for each in parts.values()
-        if each.role in (Role.ENDING, Role.LONE_ENDING) and each.run_id in here
+        if each.role in (Role.ENDING, Role.LONE_ENDING) and (each.run_id, each.link) in here
     } - {log_folder}
     return {key: each for key, each in parts.items() if each.log_folder not in recordings}
 

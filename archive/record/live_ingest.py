@@ -136,7 +136,8 @@ class LiveIngest(threading.Thread):
         retries = None if self._finishing.is_set() and self.failure is None else 0
         latest = ingest_paths(self._db, *sources, **self._choices | {"retries": retries})
         for each in latest.renamed:
-            self._notify(f"The earlier run {each.former_name} is now {each.name}.")
+            which = "Its log folder's" if each.successor_id == each.run_id else "The earlier"
+            self._notify(f"{which} run {each.former_name} is now {each.name}.")
         self._report = latest
         is_news = self.archived is None or self.failure is not None
         self.failure = None

@@ -108,6 +108,31 @@ def test_a_training_that_died_in_its_first_epoch_is_a_run_unless_it_was_resuming
     }
 
 
+def test_the_first_validation_is_no_run_of_its_own_while_its_epoch_is_unwritten(archive, tmp_path):
+    write_events(tmp_path / "a" / "train", START, [keras_model({}, START + 1)])
+    early = scalar("evaluation_loss_vs_iterations", 50, 1.0, START + HOUR)
+    write_events(tmp_path / "a" / "validation", START + HOUR, [early])
+
+    archive.ingest(tmp_path)
+
+    assert contents(archive) == {"a": (1, 0, 0)}
+
+
+def test_latest_and_keep_last_count_trainings(archive, db_url, tmp_path):
+    for night, last_loss in enumerate((0.5, 0.5, float("nan"))):
+        start, folder = START + night * HOUR, tmp_path / f"night{night}"
+        write_training(folder, start, [2.0, 1.0, last_loss])
+        if night < 2:
+            write_capture(folder / "train", start + 15)
+    archive.ingest(tmp_path)
+
+    check = tfarchive("check", "latest", "--baseline", "latest~1", db=db_url)
+    tfarchive("prune", "--keep-last", "2", db=db_url)
+
+    assert (check.code, "night2" in check.stdout, "night1" in check.stdout) == (1, True, True)
+    assert column_of(archive, "SELECT name FROM runs WHERE pruned_at IS NOT NULL") == ["night0"]
+
+
 def test_evaluations_belong_to_their_training_and_trials_do_not_to_their_sweep(archive, tmp_path):
     write_curve(tmp_path / "estimator", START, [1, 101])
     for hour in (1, 2):

@@ -36,6 +36,10 @@ def find_trainings(sessions: Sequence[Span]) -> list[Span]:
             notes.append(session)
         elif not _with_steps(session):
             trainings.append(Span.of(session.parts))
+        elif last is None and trainings and _only_evaluates(session):
+            # Keras writes its first validation before the training's first epoch.
+            last = len(trainings) - 1
+            trainings[last] = Span.of([*trainings[last].parts, *session.parts])
         elif last is not None and _continues(session, trainings[last]):
             spans = [*trainings[last:], session]
             trainings[last:] = [Span.of(part for each in spans for part in each.parts)]
@@ -53,6 +57,10 @@ def find_trainings(sessions: Sequence[Span]) -> list[Span]:
 
 def _with_steps(span: Span) -> list[Part]:
     return [each for each in span.parts if each.first_step is not None]
+
+
+def _only_evaluates(session: Span) -> bool:
+    return all(is_evaluation(each.split) for each in _with_steps(session))
 
 
 def _continues(session: Span, training: Span) -> bool:
