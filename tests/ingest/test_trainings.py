@@ -23,6 +23,7 @@ from tests.support.event_logs import (
 )
 from tests.support.log_trees import (
     HOUR,
+    keras_trace,
     run_metadata,
     write,
     write_capture,
@@ -298,6 +299,29 @@ def test_a_deleted_training_stays_so_while_it_writes_but_its_resumption_is_archi
     assert contents(archive) == {}
     archive.ingest(write_training(tmp_path / "a", START + HOUR, first_epoch=2))
     assert list(contents(archive).values()) == [(3, 0, 0)]
+
+
+@pytest.mark.parametrize("losses", [[], [2.0]], ids=["only a graph", "scalars"])
+def test_a_pruned_run_that_proves_part_of_a_training_is_whole_once_restored(
+    archive, tmp_path, losses
+):
+    def write_train(losses):
+        points = [scalar("epoch_loss", at, e, START + 5 + 60 * at) for at, e in enumerate(losses)]
+        write_events(tmp_path / "a" / "train", START, [keras_trace(START + 1), *points])
+
+    write_train(losses)
+    write_capture(tmp_path / "a" / "train", START + 30)
+    archive.ingest(tmp_path)
+    archive.prune("a-20231114T221350")
+    write_train([2.0, 1.0])
+    archive.ingest(tmp_path)
+    assert "mismatch" not in archive.verify().column("verdict")
+
+    archive.ingest(tmp_path, restore=True)
+
+    assert contents(archive) == {"a": (2, 3, 0)}
+    assert set(archive.verify().column("verdict")) == {"ok"}
+    assert not column_of(archive, "SELECT kind FROM run_caveats WHERE kind = 'partly_pruned'")
 
 
 def test_a_name_grows_when_a_namesake_comes_and_never_passes_to_another(archive, db_url, tmp_path):
