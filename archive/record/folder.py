@@ -76,6 +76,14 @@ class DumpFolder:
     def has_dump(self) -> bool:
         return any(path.stat().st_size for path in self.path.glob("tfdbg_events.*.metadata"))
 
+    def dump_bytes(self) -> int:
+        """The size of the debugger's own files; 0 if that cannot be told."""
+        files = self.path.glob("tfdbg_events.*")
+        try:
+            return sum(each.stat().st_size for each in files if each.suffix[1:] != JOURNAL_SUFFIX)
+        except OSError:
+            return 0
+
     def has_capture(self) -> bool:
         return any(self.path.glob(_CAPTURES))
 

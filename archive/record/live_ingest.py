@@ -22,6 +22,8 @@ from archive.record.supervisor import Supervisor
 _SHORTEST_PAUSE_SECONDS = 1
 # Leaves four fifths of a core to the program, however long an ingest comes to take.
 _PAUSE_PER_BUSY_SECOND = 4
+# Between the steps that are replayed only scalars are written, and no fault can be among those.
+_QUIET_PER_BUSY_SECOND = 100
 _LONGEST_PAUSE_SECONDS = 60
 _MOST_FAULTS = 20
 
@@ -68,13 +70,23 @@ class LiveIngest(threading.Thread):
     def run(self) -> None:
         with closing(self._db):
             pause: float = _SHORTEST_PAUSE_SECONDS
+            dump_bytes, quiet_until = 0, 0.0
             while not self._finishing.wait(pause):
                 started = time.monotonic()
+                known_bytes, dump_bytes = dump_bytes, self._folder.dump_bytes()
+                is_quiet = 0 < known_bytes == dump_bytes and started < quiet_until
+                if is_quiet and not self._is_unconfirmed and self.failure is None:
+                    pause = _SHORTEST_PAUSE_SECONDS
+                    continue
                 # A capture is one message, and looks damaged until it is whole.
                 is_profile = self._settings.mode is Mode.PROFILE
                 if not is_profile or Event.CAPTURED in self._supervisor.events:
                     self._attempt(self._ingest_and_watch)
-                pause = (time.monotonic() - started) * _PAUSE_PER_BUSY_SECOND
+                busy = time.monotonic() - started
+                pause, quiet_until = (
+                    busy * _PAUSE_PER_BUSY_SECOND,
+                    started + busy * _QUIET_PER_BUSY_SECOND,
+                )
                 if self._is_unconfirmed and self.failure is None:
                     pause = 0
                 pause = min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)

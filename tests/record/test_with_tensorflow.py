@@ -69,6 +69,7 @@ def test_ordinary_programs_work_and_save_nothing_of_ours(archive, db_url, tmp_pa
     if mode in ("FULL_HEALTH", "CURT_HEALTH"):
         assert "compiles _conv_xla with XLA" in result.stderr
         assert "compiled" in caveats(archive)
+        assert "summaries on {'/device:CPU:0'}" in result.stdout
     if mode == "FULL_HEALTH":
         subprocess.run([PYTHON, PROGRAMS / "load_saved.py", tmp_path / "saved"], check=True)
         assert [fault[0] for fault in faults(archive, "ordinary") if fault[1] == "Log"] == [3, 3]

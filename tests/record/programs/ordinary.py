@@ -10,6 +10,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.config import disable_op_determinism
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 v1 = tf.compat.v1
@@ -274,6 +275,22 @@ def unused(folder):
     np.testing.assert_allclose(tf.saved_model.load(str(folder)).first(x), X * 2)
     library = module.first.get_concrete_function().graph.as_graph_def().library
     assert len(library.function) == 1
+
+
+@case
+def deterministic(folder):
+    """On a GPU, the debugger's summaries raise under op determinism."""
+    tf.config.experimental.enable_op_determinism()
+
+    @tf.function
+    def on_a_gpu(x):
+        with tf.device("/device:GPU:0"):  # Without one, TensorFlow falls back on the CPU.
+            return tf.cosh(x)
+
+    on_a_gpu(X)
+    ops = on_a_gpu.get_concrete_function(X).graph.get_operations()
+    print("summaries on", {op.device for op in ops if op.type == "DebugNumericSummaryV2"})
+    disable_op_determinism()
 
 
 def train_in_a_session(folder):

@@ -1,16 +1,19 @@
 """Healthy trainings of many kinds, in one process. Prints all that the program can see of each.
 
-Usage: trainings.py KERAS [CASE ...], where KERAS is keras or tf_keras.
+Usage: trainings.py KERAS CASE ..., where KERAS is keras or tf_keras.
 """
 
 import hashlib
 import importlib
 import json
 import sys
+import tempfile
 
 import numpy as np
 import tensorflow as tf
 
+[cpu] = tf.config.list_physical_devices("CPU")
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 keras = importlib.import_module(sys.argv[1])
 layers = keras.layers
 X = np.random.default_rng(0).normal(size=(44, 6)).astype("float32")
@@ -57,6 +60,7 @@ def fit(name, optimizer, callbacks=(), **compiling):
     witness = Witness()
     callbacks = [witness, *callbacks]
     model.fit(data, epochs=2, validation_data=(X, Y), callbacks=callbacks, verbose=0, shuffle=False)
+    witness.seen.append(model.evaluate(X, Y, batch_size=4, verbose=0))
     state = [*model.get_weights(), model.optimizer.iterations.numpy()]
     return {"seen": witness.seen, "state": digest(state), "served": served}
 
@@ -114,6 +118,67 @@ def own_loop():
 
 
 @case
+def with_a_generator():
+    """Its step draws from a generator and writes summaries."""
+    generator, weights = tf.random.Generator.from_seed(1), tf.Variable(tf.ones([6, 1]), name="w")
+    with tempfile.TemporaryDirectory() as folder:
+        writer = tf.summary.create_file_writer(folder)
+
+        @tf.function
+        def noisy_step(x, y, number):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(((x + generator.normal([44, 6])) @ weights - y) ** 2)
+            weights.assign_sub(0.0625 * tape.gradient(loss, weights))
+            with writer.as_default():
+                tf.summary.write("loss", loss, number)
+            return loss
+
+        losses = [float(noisy_step(X, Y, tf.constant(each, tf.int64))) for each in range(20)]
+        writer.close()
+        [file] = tf.io.gfile.glob(f"{folder}/*")
+        logged = [each.step for each in tf.compat.v1.train.summary_iterator(file)]
+    return {"losses": losses, "state": digest([weights, generator.state]), "logged": logged}
+
+
+@case
+def mirrored():
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    with strategy.scope():
+        model = keras.Sequential([keras.Input((6,)), layers.Dense(1, name="out")], name="mirrored")
+        model.compile("sgd", "mse", jit_compile=False)
+        weights = tf.Variable(
+            tf.ones([6, 1]), name="shared", aggregation=tf.VariableAggregation.SUM
+        )
+    data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(4)
+    history = model.fit(data, verbose=0, shuffle=False).history
+
+    def on_replica(x, y):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum((x @ weights - y) ** 2) / 4
+        weights.assign_sub(0.0625 * tape.gradient(loss, weights))
+        return loss
+
+    @tf.function
+    def mirrored_step(iterator):
+        return strategy.reduce("SUM", strategy.run(on_replica, next(iterator)), None)
+
+    iterator = iter(strategy.experimental_distribute_dataset(data))
+    losses = [float(mirrored_step(iterator)) for _ in range(11)]
+    return {"seen": history, "losses": losses, "state": digest([weights, *model.get_weights()])}
+
+
+@case
+def broken():
+    """Takes a part out of the recorder in the middle of the training."""
+
+    def take_out(*_):
+        for module in filter(None, [sys.modules.get("_tfarchive._tfarchive_replay.scalars")]):
+            module.fill_in = None
+
+    return fit("broken", "sgd", [keras.callbacks.LambdaCallback(on_epoch_end=take_out)])
+
+
+@case
 def with_a_queue():
     queue, total = tf.queue.FIFOQueue(9, tf.float32, shapes=[()]), tf.Variable(0.0)
     queue.enqueue_many([[1.0, 2.0, 3.0]])
@@ -126,7 +191,7 @@ def with_a_queue():
 
 
 results = {}
-for name in sys.argv[2:] or CASES:
+for name in sys.argv[2:]:
     keras.utils.set_random_seed(0)
     results[name] = CASES[name]()
 sys.stdout.flush()

@@ -42,6 +42,7 @@ class Series:
     iterator: int | None = None
     epoch: int = -1
     batch: int = -1
+    logged_epoch: int = -1
     # For eager steps of Keras: the total and count of the loss tracker after the latest one.
     tracked: tuple[float, float] = (0.0, 0.0)
 

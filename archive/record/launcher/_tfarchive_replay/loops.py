@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -116,7 +117,8 @@ class _ImportWatcher:
             for found in filter(None, map(vars(module).get, classes)):
                 if found not in self._hooked:
                     self._hooked.add(found)
-                    follow(found)
+                    with suppress(Exception):  # An unfamiliar Keras loses names, not its import.
+                        follow(found)
 
 
 def _follow_model(model_class: Any, listener: Listener) -> None:

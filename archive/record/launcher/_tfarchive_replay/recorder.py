@@ -309,10 +309,11 @@ class Replay:
         with self._guarded():
             self._watcher.examine()  # Before a callback can put earlier weights back.
             series = self._series_of_loop(loop)
+            # Each `fit` of a model may count from 0 again.
+            series.logged_epoch = max(loop.epoch or 0, series.logged_epoch + 1)
             for name, value in (logs or {}).items():
-                if series.count and (number := scalars.as_number(value)) is not None:
-                    name = "epoch_loss" if name == "loss" else name
-                    self._logs.scalar(f"{series.prefix}{name}", series.count - 1, number)
+                if (number := scalars.as_number(value)) is not None:
+                    self._logs.scalar(f"{series.prefix}epoch_{name}", series.logged_epoch, number)
 
     def tick(self) -> None:
         self._flush(is_final=False)
