@@ -2,7 +2,10 @@
 
 import gzip
 import json
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import count, product
+from typing import Any
 
 from google.protobuf import json_format, text_format
 
@@ -106,6 +109,64 @@ def hlo_seeds() -> Iterator[bytes]:
     yield HloProto(hlo_module=module).SerializeToString()
 
 
+# The plane and line, the name, the start and duration in microseconds, and the stats.
+_Event = tuple[str, str, int, int, dict[str, int | str]]
+
+
+def _thrice(*events: _Event) -> bytes:
+    """Makes a capture of three steps. A stat that is 0 counts them."""
+    space, ids = XSpace(), defaultdict[str, int](count(1).__next__)
+    planes = defaultdict[str, Any](space.planes.add)
+    lines = {}
+    for step, (place, name, start, duration, stats) in product(range(3), events):
+        plane_name, line_name = place.split(" ", 1)
+        plane = planes[plane_name]
+        plane.name = plane_name.encode()
+        if place not in lines:
+            lines[place] = plane.lines.add(id=len(lines), name=line_name.encode())
+        event = lines[place].events.add(metadata_id=ids[name], duration_ps=duration * 10**6)
+        event.offset_ps = (100 * step + start) * 10**6
+        plane.event_metadata[ids[name]].name = name.encode()
+        for key, value in stats.items():
+            plane.stat_metadata[ids[key]].name = key.encode()
+            if isinstance(value, str):
+                event.stats.add(metadata_id=ids[key], str_value=value.encode())
+            else:
+                event.stats.add(metadata_id=ids[key], int64_value=value or step)
+    return bytes(space.SerializeToString())
+
+
+def captures_seeds() -> Iterator[bytes]:
+    host, gpu, tpu = "/host:CPU python", "/device:GPU:0 Stream #7", "/device:TPU:0 XLA Ops"
+    buffer: dict[str, int | str] = {"addr": 0, "allocation_bytes": 8, "bytes_allocated": 64}
+    yield _thrice(
+        (host, "train", 0, 90, {"step_num": 0}),
+        (host, "next:IteratorGetNext", 1, 40, {}),
+        ("/host:CPU tf_data", "Iterator::Prefetch::Map", 0, 40, {}),
+        (host, "dense/MatMul:MatMul", 50, 9, {}),
+        (host, "MemoryAllocation", 51, 0, {"allocator_name": "GPU_0_bfc", **buffer}),
+        (host, "cuLaunchKernel", 52, 1, {"correlation_id": 0}),
+        (gpu, "gemm", 60, 50, {"correlation_id": 0}),
+        (gpu, "MemcpyH2D", 45, 20, {"memcpy_details": "size:8", "group_id": 0}),
+    )
+    yield _thrice(
+        (host, "step", 0, 90, {"tf_function_call": "traced-nonXla", "tracing_count": 0}),
+        (host, "EagerLocalExecute: __inference_step_9", 70, 20, {}),
+        (host, "EagerKernelExecute", 71, 18, {}),
+    )
+    yield _thrice(
+        *((host, f"EagerLocalExecute: {op}", 9 * len(op), 8, {}) for op in ("Neg", "Tanh"))
+    )
+    yield _thrice(
+        (host, "PjitFunction(f)", 0, 5, {}),
+        ("/host:CPU xla", "dot.1", 6, 99, {"hlo_op": "dot.1", "hlo_module": "jit_f", "run_id": 0}),
+    )
+    yield _thrice(
+        ("/device:TPU:0 Steps", "1", 0, 90, {"group_id": 0}),
+        (tpu, "%while = while()", 1, 80, {"device_offset_ps": 0, "device_duration_ps": 9000}),
+    )
+
+
 SEEDS = {
     "framing": framing_seeds,
     "readers": readers_seeds,
@@ -113,4 +174,5 @@ SEEDS = {
     "summaries": summaries_seeds,
     "params": params_seeds,
     "hlo": hlo_seeds,
+    "captures": captures_seeds,
 }

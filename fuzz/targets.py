@@ -7,9 +7,13 @@ from contextlib import suppress
 
 from google.protobuf.message import DecodeError
 
+from archive.formats.captures.gaps import find_gaps
 from archive.formats.captures.hlo import Program, Programs
+from archive.formats.captures.memory import memory_by_step
 from archive.formats.captures.op_names import compiled_op
-from archive.formats.captures.planes import read_xspace
+from archive.formats.captures.planes import capture_span, read_xspace
+from archive.formats.captures.reading import read_capture
+from archive.formats.captures.steps import divide_into_steps
 from archive.formats.detection import FileFormat, detect
 from archive.formats.errors import FormatError
 from archive.formats.event_files.events import EventDecoder, looks_like_debug_metadata
@@ -156,6 +160,29 @@ def hlo_target(data: bytes) -> None:
         assert op.source is None or op.source.line > 0
 
 
+def captures_target(data: bytes) -> None:
+    """Only FormatError escapes, every op is in one step, and a step's parts add up."""
+    try:
+        space = read_xspace(io.BytesIO(data), len(data))
+    except FormatError:
+        return
+    if space is None:
+        return
+    capture_span(space)
+    capture = read_capture(space)
+    find_gaps(capture)
+    steps = divide_into_steps(capture)
+    assert sum(len(step.ops) for step in steps) == len(capture.ops)
+    for step, memory in zip(steps, memory_by_step(capture.host.events.plane, steps), strict=True):
+        if step.split and step.window:
+            parts = (step.split.input, step.split.compute, step.split.transfer, step.split.between)
+            assert min(parts) >= 0
+            assert sum(parts) == step.window.length
+        for usage in memory.usage:
+            held = sum(each.bytes for each in memory.held if each.allocator == usage.allocator)
+            assert held == (usage.peak_bytes if usage.is_highest else 0)
+
+
 TARGETS = {
     "framing": framing_target,
     "readers": readers_target,
@@ -163,4 +190,5 @@ TARGETS = {
     "summaries": summaries_target,
     "params": params_target,
     "hlo": hlo_target,
+    "captures": captures_target,
 }

@@ -16,6 +16,12 @@ MAX_UNFRAMED_BYTES = 1024 * _MIB
 MAX_TEXT_BYTES = 256 * _MIB
 MAX_DECOMPRESSED_BYTES = 256 * _MIB
 
+# A capture of the largest size has about half as many events. Each takes 200 bytes to read.
+MAX_CAPTURE_EVENTS = 50_000_000
+# Its threads and streams, and the steps that it is divided into.
+MAX_CAPTURE_LINES = 100_000
+MAX_CAPTURE_STEPS = 1_000_000
+
 # One program that XLA compiled, inside a capture. Past these, it is not read for its ops' names.
 MAX_HLO_BYTES = 256 * _MIB
 MAX_HLO_INSTRUCTIONS = 2_000_000
@@ -49,3 +55,8 @@ def check_name(name: str | bytes) -> None:
 def check_size(what: str, size: int, limit: int) -> None:
     if size > limit:
         raise LimitError(f"{what} is past the limit of {limit / _MIB:,.0f} MiB")
+
+
+def check_count(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise LimitError(f"the number of {what} is past the limit of {limit:,}")

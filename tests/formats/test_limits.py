@@ -8,9 +8,13 @@ import sys
 import pytest
 
 from archive.formats import limits
+from archive.formats.captures.planes import read_xspace
+from archive.formats.captures.reading import read_capture
+from archive.formats.captures.steps import divide_into_steps
 from archive.formats.errors import LimitError
 from archive.formats.protobuf.wire import encode_varint
 from archive.formats.run_metadata.bare import read_run_metadata
+from tests.support.profiles import capture, marker
 from tests.support.samples import sample
 
 TEXT_START = b'step_stats { dev_stats { device: "/cpu:0" } }\n'
@@ -113,3 +117,19 @@ def test_every_form_has_the_same_limit_on_nesting(nested):
     for depth in (limits.MAX_NESTING + 10, 5000):
         with pytest.raises(LimitError, match="nested past the limit of 100"):
             read(depth)
+
+
+@pytest.mark.parametrize(
+    ("limit", "what"), [("EVENTS", "events"), ("LINES", "threads and streams"), ("STEPS", "steps")]
+)
+def test_a_capture_past_a_limit_is_refused(monkeypatch, limit, what):
+    lines = {f"thread {number}": [marker(number, 9 * number, 8)] for number in range(3)}
+    data = capture({"/host:CPU": lines}).SerializeToString()
+
+    def steps_within(most):
+        monkeypatch.setattr(limits, f"MAX_CAPTURE_{limit}", most)
+        return divide_into_steps(read_capture(read_xspace(io.BytesIO(data), len(data))))
+
+    assert len(steps_within(3)) == 3
+    with pytest.raises(LimitError, match=f"the number of {what} is past the limit of 2"):
+        steps_within(2)

@@ -105,7 +105,7 @@ def _eager_loop(capture: Capture) -> list[Boundary]:
     events = host.events.named(lambda name: name.startswith(EAGER_EVENT))
     events = events[~host.is_input(events)]
     eager = events.named(computes_eagerly)
-    if eager.spans.without(calls).length.sum() > calls.length.sum():
+    if eager.spans.without(calls).length.sum() > Spans.union(calls).length.sum():
         iterations = find_iterations(_on_busiest_thread(events, eager))
     elif len(jax := jax_call_events(host)):
         jax = _on_busiest_thread(jax, jax)

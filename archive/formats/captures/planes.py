@@ -10,9 +10,9 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from archive.formats import limits
 from archive.formats.captures.event_columns import ValueField, decode_events, normalise_events
 from archive.formats.captures.spans import Flags, Spans
-from archive.formats.limits import MAX_UNFRAMED_BYTES
 from archive.formats.protobuf import unframed
 from archive.formats.protobuf.messages import (
     XEventMetadata,
@@ -223,11 +223,15 @@ def read_xspace(stream: IO[bytes], size: int) -> XSpaceOutline | None:
     if not looks_like_xspace(unframed.read_head(stream, size), size):
         return None
     with unframed.within_resources():
-        content = unframed.read_plain(stream, size, MAX_UNFRAMED_BYTES)
+        content = unframed.read_plain(stream, size, limits.MAX_UNFRAMED_BYTES)
         space = unframed.parse_binary(XSpaceOutline, content)
-        for plane in space.planes:
-            for line in plane.lines:
-                normalise_events(line)
+        limits.check_count("planes", len(space.planes), limits.MAX_CAPTURE_LINES)
+        line_count = sum(len(plane.lines) for plane in space.planes)
+        limits.check_count("threads and streams", line_count, limits.MAX_CAPTURE_LINES)
+        lines = [line for plane in space.planes for line in plane.lines]
+        limits.check_count("events", sum(len(x.events) for x in lines), limits.MAX_CAPTURE_EVENTS)
+        for line in lines:
+            normalise_events(line)
         return space
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from archive.formats import limits
 from archive.formats.captures.boundaries import Boundary, Source, find_boundaries
 from archive.formats.captures.calls import spans_of
 from archive.formats.captures.host import EAGER_EVENT
@@ -61,7 +62,9 @@ class _Step:
 
 def divide_into_steps(capture: Capture) -> list[CapturedStep]:
     """Lists the steps in order, and then what ran outside them, if anything did."""
-    steps = _measure(capture, find_boundaries(capture))
+    boundaries = find_boundaries(capture)
+    limits.check_count("steps", len(boundaries), limits.MAX_CAPTURE_STEPS)
+    steps = _measure(capture, boundaries)
     _link(steps, capture)
     if any(step.boundary.source is Source.MARKER for step in steps):
         steps = [step for step in steps if _counts_beside_markers(step)]
