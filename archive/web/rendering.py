@@ -15,7 +15,7 @@ from archive.analysis.compare import report as compare_wording
 from archive.analysis.compare import timing_report as timing_wording
 from archive.analysis.history import report as trend_wording
 from archive.analysis.profiles.memory_report import holder_name
-from archive.analysis.profiles.report import split_step
+from archive.analysis.profiles.report import remark_on_step, split_step
 from archive.analysis.runs import report as run_wording
 from archive.analysis.tensors import descriptions
 from archive.text import figures
@@ -63,6 +63,7 @@ def environment(*, is_live: bool) -> Environment:
         short_kernel=text.short_kernel,
         size=text.size,
         split_step=split_step,
+        remark_on_step=remark_on_step,
         state=descriptions.state_of,
         tail=phrases.tail,
         tensor_name=descriptions.tensor_name,

@@ -43,6 +43,24 @@ def test_the_time_between_steps_is_in_the_period():
 
 
 @pytest.mark.parametrize(
+    ("ops", "expected"), [([(GRADIENT, 6, 8)], (0, 10, 0, 90)), ([], (0, 95, 0, 5))]
+)
+def test_a_callback_inside_the_marker_is_no_compute_if_the_work_was_recorded(ops, expected):
+    python = [marker(0, 0, 95), *call("train", 5, 10), *eager("WriteScalarSummary", 90)]
+    step = steps_of(python=[*python, marker(1, 100, 95)], compute=ops)[0]
+    assert (step.duration_ns, split(step)) == (95_000, expected)
+
+
+@pytest.mark.parametrize(("calls", "expected"), [(3, [100, 100, None]), (2, [5, 95, 5, None])])
+def test_in_a_loop_of_predict_a_step_is_a_whole_call(calls, expected):
+    python = []
+    for start in range(0, 100 * calls, 100):
+        python += eager("MakeIterator", start)
+        python += [*call("predict_function", start + 2, 4), *call("predict_function", start + 7, 4)]
+    assert periods(steps_of(python=python)) == expected
+
+
+@pytest.mark.parametrize(
     ("numbers", "expected"),
     [
         ([0, 1, 2, 0, 1], [10, 10, None, 10, None]),

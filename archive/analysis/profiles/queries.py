@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from archive.analysis import filters
 from archive.analysis.filters import Grouping, Ranking, StepRange
 from archive.analysis.profiles.breakdown import breakdown_query
-from archive.analysis.profiles.timed import Profile, Role, timed_profiles, was_debugged
+from archive.analysis.profiles.timed import (
+    Profile,
+    Role,
+    batches_in_step,
+    timed_profiles,
+    was_debugged,
+)
 from archive.analysis.runs.queries import timing_notices
 from archive.analysis.runs.references import RunRef, resolve, some_of
 from archive.db.client import Client
@@ -75,7 +81,8 @@ _SPLIT = f"""
         ) AS traces,
         percentile_disc(0.5) WITHIN GROUP (ORDER BY eager_ops) AS eager_ops,
         mode() WITHIN GROUP (ORDER BY input_stage)
-            FILTER (WHERE 2 * input_stage_us >= input_us) AS input_stage
+            FILTER (WHERE 2 * input_stage_us >= input_us) AS input_stage,
+        avg(period_us) AS mean_period_us, %(batches)s::bigint AS batches
     FROM profiles
     WHERE run_id = %(id)s AND profile_id = ANY(%(ids)s::bigint[])
 """
@@ -178,9 +185,8 @@ def typical_step(db: Client, ref: RunRef, steps: StepRange, phase: str | None) -
         params = {"id": run.run_id, "profiles": ids, "sampled": len(_sample(profiles, steps))}
         stored = db.query(_TYPICAL_STEP, params) if _are_typical(profiles, steps, phase) else None
         typical = [p.profile_id for p in profiles if stored and p.role == Role.TYPICAL]
-        split = db.query(
-            _SPLIT, {"id": run.run_id, "ids": typical or ids, "is_typical": bool(typical)}
-        )
+        chosen = {"ids": typical or ids, "is_typical": bool(typical)}
+        split = db.query(_SPLIT, {"id": run.run_id, "batches": batches_in_step(profiles), **chosen})
         figures = stored or db.query(_CHOSEN_STEPS, params)
     return Rows([*figures.columns, *split.columns], [figures.tuples[0] + split.tuples[0]])[0]
 

@@ -1,5 +1,6 @@
 """Describes a run's typical step for a reader."""
 
+import math
 from typing import NamedTuple
 
 from archive import text
@@ -12,6 +13,7 @@ TIME_PARTS = {"host": "host_us", "kernel": "kernel_us", "copy": "copy_us"}
 _ACTIVITIES = {"train": "training", "validation": "validation", "predict": "prediction"}
 # A part of the step that is smaller than this needs no explanation.
 _NOTABLE_SHARE = 0.05
+_NOTABLE_MEAN = 1.5
 
 
 class StepPart(NamedTuple):
@@ -26,7 +28,7 @@ def split_step(step: Row) -> list[StepPart]:
     if step["compute_us"] is None or not step["step_us"]:
         return []
     notable = _NOTABLE_SHARE * step["step_us"]
-    waiting, within = None, []
+    waiting, between, within = None, None, []
     if step["input_us"] >= notable and step["input_stage"]:
         waiting = f"mostly waiting for the tf.data stage {step['input_stage']}"
     if step["tracing_us"] >= notable:
@@ -35,17 +37,31 @@ def split_step(step: Row) -> list[StepPart]:
     if step["eager_us"] >= notable:
         ops = text.plural(step["eager_ops"], "op")
         within.append(f"{text.duration(step['eager_us'])} running {ops} eagerly")
+    if (step["between_us"] or 0) >= notable:
+        between = "callbacks, logging, or data that is loaded without tf.data"
     parts = [
-        ("input", step["input_us"], waiting),
+        # A program without tf.data loads its data between the steps.
+        ("input", step["input_us"] or None, waiting),
         ("compute", step["compute_us"], f"with {' and '.join(within)}" if within else None),
         ("copies", step["transfer_us"] if step["copy_us"] is not None else None, None),
-        ("between steps", step["between_us"], None),
+        ("between steps", step["between_us"], between),
     ]
     return [
         StepPart(name, time, time / step["step_us"], remark)
         for name, time, remark in parts
         if time is not None
     ]
+
+
+def remark_on_step(step: Row) -> list[str]:
+    """Says what the step time alone would hide."""
+    remarks = []
+    if step["batches"] > 1:
+        remarks.append(f"each step runs {step['batches']:,} batches")
+    if (step["mean_period_us"] or 0) > _NOTABLE_MEAN * (step["step_us"] or math.inf):
+        mean = text.duration(step["mean_period_us"])
+        remarks.append(f"a few steps take far longer, so that the mean is {mean}")
+    return remarks
 
 
 def _aligned(parts: list[StepPart]) -> list[list[str | None]]:
@@ -81,7 +97,7 @@ def describe_typical_step(step: Row, *, is_whole_run: bool) -> list[Line]:
     ]
     return [
         Line("profiled", [profiled]),
-        Line("step time", [span]),
+        *labelled("step time", [span, *remark_on_step(step)]),
         *labelled("of which", _aligned(split_step(step))),
         *labelled("sum of ops", [f"{', '.join(sums)} (ops can overlap)" if sums else None]),
         Line("memory", [", ".join(memory) or "not traced"]),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from archive.analysis.profiles.op_samples import classify_steps, op_rollup_rows, quantiles
-from archive.analysis.profiles.timed import Profile, step_times, was_debugged
+from archive.analysis.profiles.timed import Profile, batches_in_step, step_times, was_debugged
 from archive.db.copy import Row, copy_rows
 from archive.db.database import Connection
 from archive.db.tables.rollups import op_figures, op_rollups, run_figures
@@ -79,6 +79,8 @@ def _roll_up_profiles(connection: Connection, run_id: int) -> None:
         basis += " with the debugger on"
     if main[0].phase == "validation":
         basis += ", in validation"
+    if (batches := batches_in_step(main)) > 1:
+        basis += f", with {batches} batches in a step"
     figures = [
         (run_id, *_figure(metric, basis, values))
         for metric, field in _STEP_METRICS.items()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from enum import StrEnum
+from itertools import pairwise
+from statistics import mode
 
 from archive.db.database import Connection
 
@@ -49,6 +51,7 @@ class Profile:
     input_stage_us: float | None
 
 
+_KERAS_MARKERS = ("Profiled batch", "train")
 _TIMED = f"""
     SELECT {", ".join(field.name for field in fields(Profile))} FROM profiles
     WHERE run_id = %s AND node_stats > 0 ORDER BY position
@@ -68,6 +71,14 @@ def step_times(steps: Sequence[Profile]) -> list[float]:
     """The periods of those steps that have one. If none has, the steps' own times."""
     periods = [step.period_us for step in steps if step.period_us is not None]
     return periods or [step.span_us for step in steps if step.span_us is not None]
+
+
+def batches_in_step(steps: Sequence[Profile]) -> int:
+    """Keras numbers its markers by batch, and with `steps_per_execution` each holds several."""
+    marked = [step for step in steps if step.is_capture and step.tag in _KERAS_MARKERS]
+    marked.sort(key=lambda step: (step.host or "", step.position))
+    strides = [(b.step or 0) - (a.step or 0) for a, b in pairwise(marked) if a.period_us]
+    return mode([stride for stride in strides if stride > 0] or [1])
 
 
 def was_debugged(connection: Connection, run_id: int) -> bool:

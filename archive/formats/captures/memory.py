@@ -142,7 +142,8 @@ def _steps_at(times: Ints, windows: Sequence[Span | None]) -> Ints:
 def _allocator(sort: Sort) -> str:
     """A TPU's allocators have only a number."""
     if name := sort.stats.get("allocator_name"):
-        return str(name)
+        # TensorFlow on Windows has recorded them with a NUL for their first letter.
+        return str(name).replace(r"\x00PU_", "GPU_").replace(r"\x00pu_host", "gpu_host")
     if "index_on_host" in sort.stats:
         return f"TPU:{sort.stats['index_on_host']!s}"
     return f"device:{sort.stats.get('device_ordinal', 0)!s}"

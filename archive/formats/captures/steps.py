@@ -1,16 +1,18 @@
 """Divides the ops of a profiler capture into steps, and finds how long each made the user wait."""
 
+from bisect import bisect
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
 
 import numpy as np
 
 from archive.formats import limits
-from archive.formats.captures.boundaries import Boundary, Source, find_boundaries
+from archive.formats.captures.boundaries import Boundary, Source, computes_eagerly, find_boundaries
 from archive.formats.captures.calls import spans_of
-from archive.formats.captures.host import EAGER_EVENT
-from archive.formats.captures.ops import Context, Ops
+from archive.formats.captures.gaps import find_gaps
+from archive.formats.captures.host import EAGER_EVENT, eager_op_type
+from archive.formats.captures.ops import Context, Node, Ops
 from archive.formats.captures.phases import Phase, Sign, phase_of, sign_of
 from archive.formats.captures.reading import Capture
 from archive.formats.captures.spans import NOWHERE, Flags, Span, Spans, rows_by_group
@@ -20,6 +22,7 @@ from archive.formats.run_metadata.step_stats import UNKNOWN
 from archive.formats.tfrecord.payloads import Ints
 
 _NEW_ITERATOR_EVENTS = {f"{EAGER_EVENT}MakeIterator", f"{EAGER_EVENT}MultiDeviceIteratorInit"}
+_FEWEST_PASSES = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +68,13 @@ def divide_into_steps(capture: Capture) -> list[CapturedStep]:
     boundaries = find_boundaries(capture)
     limits.check_count("steps", len(boundaries), limits.MAX_CAPTURE_STEPS)
     steps = _measure(capture, boundaries)
+    if passes := _passes_of_predict(steps, capture):
+        steps = _measure(capture, passes)
     _link(steps, capture)
     if any(step.boundary.source is Source.MARKER for step in steps):
         steps = [step for step in steps if _counts_beside_markers(step)]
     windows = Spans.listed([step.window for step in steps])
-    working = Spans.listed([span for step in steps for span in (step.turn, step.longest)])
+    working = _working_times(steps, capture)
     own = Spans.listed([step.own for step in steps])
     counts: Counter[object] = Counter()
     divided = []
@@ -95,6 +100,53 @@ def divide_into_steps(capture: Capture) -> list[CapturedStep]:
     if is_outside.any() or not divided:
         divided.append(CapturedStep(capture.ops[is_outside]))
     return divided
+
+
+def _passes_of_predict(steps: list[_Step], capture: Capture) -> list[Boundary]:
+    """In a loop of Keras's `predict`, joins the batches of each call.
+
+    Setting a call up can take far longer than its batches, and their median would not show it.
+    """
+    if any((s.boundary.source, s.phase) != (Source.CALL, Phase.PREDICT) for s in steps):
+        return []
+    starts = np.sort(_new_iterators(capture).start)
+    boundaries = (step.boundary for step in steps)
+    passes = [list(own) for _, own in groupby(boundaries, lambda b: bisect(starts, b.span.start))]
+    if not _FEWEST_PASSES <= len(passes) < len(steps):
+        return []
+    return [replace(own[0], span=Span(own[0].span.start, own[-1].span.end)) for own in passes]
+
+
+def _working_times(steps: list[_Step], capture: Capture) -> Spans:
+    """When the steps computed. A marker can also enclose callbacks, as Keras's does."""
+    turns = Spans.listed([span for step in steps for span in (step.turn, step.longest)])
+    markers = Spans.listed([step.boundary.span for step in steps])
+    if find_gaps(capture).lacks_device_trace:
+        return turns
+    eager = capture.host.events.named(computes_eagerly)
+    asked = Spans.joined(spans_of(capture.calls), eager.spans[~capture.host.is_input(eager)])
+    owners = markers.holding(asked.start)
+    asking = asked[owners != NOWHERE].extents(owners[owners != NOWHERE], len(steps))
+    is_work = capture.ops.where(_computes)
+    for index, (step, span) in enumerate(zip(steps, asking.tolist(), strict=True)):
+        ends = capture.ops.end[step.rows[is_work[step.rows]]]
+        # Where the work was not recorded, the rest of the marker may be the wait for it.
+        if step.boundary.source is Source.MARKER and span.length >= 0 and len(ends):
+            for edges in (turns.start, turns.end):
+                own = edges[2 * index : 2 * index + 2]
+                own.clip(span.start, max(span.end, ends.max()), out=own)
+    return turns
+
+
+def _computes(node: Node) -> bool:
+    if node.context is Context.INPUT:
+        return False
+    return not eager_op_type(node.event_name) or computes_eagerly(node.event_name)
+
+
+def _new_iterators(capture: Capture) -> Spans:
+    events = capture.host.events.named(_NEW_ITERATOR_EVENTS.__contains__)
+    return events.spans[~capture.host.is_input(events)]
 
 
 def _counts_beside_markers(step: _Step) -> bool:
@@ -173,8 +225,7 @@ def _link(steps: list[_Step], capture: Capture) -> None:
     by_time = sorted(loops, key=lambda key: sum(steps[i].longest.length for i in loops[key]))
     leaders = {key[2]: key for key in by_time}
     is_marked = any(source is Source.MARKER for source, _, _ in loops)
-    new_iterators = capture.host.events.named(_NEW_ITERATOR_EVENTS.__contains__)
-    new_iterators = new_iterators[~capture.host.is_input(new_iterators)]
+    new_iterators = _new_iterators(capture)
     for key, indices in loops.items():
         source, _, phase = key
         may_skip = source is Source.MARKER or leaders[phase] == key
@@ -188,7 +239,7 @@ def _link(steps: list[_Step], capture: Capture) -> None:
             and all(step.phase in allowed for step in steps[first + 1 : second])
         ]
         pairs = _numbered_in_turn(pairs)
-        for step, successor in _within_epochs(pairs, new_iterators.spans, phase):
+        for step, successor in _within_epochs(pairs, new_iterators, phase):
             step.successor = successor
 
 

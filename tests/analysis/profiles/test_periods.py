@@ -27,8 +27,8 @@ def waiting_for_input():
     return capture({"/host:CPU": {"python": python, "compute": compute, "tf_data": producer}})
 
 
-def complaining(planes=(), **messages):
-    python = [event for n in range(5) for event in (marker(n, 9 * n, 8), ("a:Neg", 9 * n, 1))]
+def complaining(planes=(), batches=1, **messages):
+    python = [e for n in range(7) for e in (marker(batches * n, 9 * n, 8), ("a:Neg", 9 * n, 1))]
     space = capture({"/host:CPU": {"python": python}, **dict(planes)})
     for field, message in messages.items():
         getattr(space, field).append(message.encode())
@@ -43,6 +43,7 @@ def url(make_database, tmp_path_factory):
         "no_cupti": complaining({"/device:GPU:0": {}}, errors=NO_CUPTI),
         "no_gpu": complaining(errors=NO_CUPTI),
         "dropped": complaining(warnings="Detected GPU events dropped on worker: 12 dropped."),
+        "by_fours": complaining(batches=4),
         "empty": capture({"/host:CPU": {"python": []}}),
     }.items():
         (logs / name).mkdir()
@@ -91,11 +92,18 @@ def test_profile_prints_the_split(url):
         " ".join(line.split())
         for line in tfarchive("profile", "waiting", db=url).stdout.splitlines()
     ]
-    assert lines[2:5] == [
+    assert lines[2:6] == [
+        "a few steps take far longer, so that the mean is 1.82 ms",
         "of which input 82 us 82.0% mostly waiting for the tf.data stage Map",
         "compute 15 us 15.0%",
         "between steps 3 us 3.0%",
     ]
+
+
+def test_a_step_of_four_batches_says_so_and_is_not_compared_with_a_step_of_one(archive, url):
+    assert "each step runs 4 batches" in tfarchive("profile", "by_fours", db=url).stdout
+    printed = tfarchive("check", "by_fours", "--baseline", "no_gpu", "--only", "step", db=url)
+    assert "with 4 batches in a step" in " ".join(printed.stdout.split())
 
 
 @pytest.mark.parametrize(

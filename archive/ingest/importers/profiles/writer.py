@@ -151,7 +151,7 @@ def _split_columns(profile: Profile) -> Row:
         split.input / 1000,
         split.compute / 1000,
         None if is_device_missing else split.transfer / 1000,
-        None if profile.period_ns is None else split.between / 1000,
+        split.between / 1000 if profile.period_ns or split.between else None,
         split.traces,
         split.tracing / 1000,
         split.eager_ops,
