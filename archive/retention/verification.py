@@ -83,7 +83,11 @@ _RECOUNTED_PROFILES = """
         sum(own_us) FILTER (WHERE kind = 'host') AS host_us,
         coalesce(sum(own_us) FILTER (WHERE kind = 'kernel'), 0) AS kernel_us,
         coalesce(sum(own_us) FILTER (WHERE kind = 'copy'), 0) AS copy_us,
-        coalesce(sum(allocated_bytes) FILTER (WHERE kind = 'host'), 0) AS allocated_bytes
+        -- A capture's allocators also count what no op asked for.
+        coalesce((
+            SELECT sum(a.allocated_bytes) FROM allocator_steps AS a
+            WHERE a.run_id = {run} AND a.profile_id = timed.profile_id
+        ), sum(allocated_bytes) FILTER (WHERE kind = 'host'), 0) AS allocated_bytes
     FROM (
         SELECT profile_id, {kinds}::jsonb ->> node_id::text AS kind,
             ({sizes}::jsonb ->> footprint_id::text)::bigint AS allocated_bytes,

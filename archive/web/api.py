@@ -149,6 +149,7 @@ def profile(
     device: str | None = None,
     depth: Depth = 1,
     op: str | None = None,
+    phase: Literal["train", "validation", "predict"] | None = None,
     peaks: bool = False,
 ) -> Response:
     """Time and memory in a typical step, largest first; with `peaks`, rows of `memory_at_peak`."""
@@ -156,7 +157,15 @@ def profile(
         return page.send(archive.memory_at_peak(run, **page.window))
     steps = steps_of(step)
     rows = archive.profile(
-        run, by=by, sort=sort, step=steps, device=device, depth=depth, op=op, **page.window
+        run,
+        by=by,
+        sort=sort,
+        step=steps,
+        device=device,
+        depth=depth,
+        op=op,
+        phase=phase,
+        **page.window,
     )
     return page.send(rows)
 

@@ -180,6 +180,7 @@ def profile(
     step: StepRange = "",
     device: str = "",
     op: str = "",
+    phase: Literal["", "train", "validation", "predict"] = "",
     offset: Offset = 0,
 ) -> Response:
     shown, chosen = overview.heading(archive, run), steps_of(step)
@@ -187,7 +188,7 @@ def profile(
     return page(
         "profile.html",
         run=shown,
-        typical=archive.typical_step(run_id, step=chosen),
+        typical=archive.typical_step(run_id, step=chosen, phase=phase or None),
         rows=archive.profile(
             run_id,
             by=by,
@@ -196,6 +197,7 @@ def profile(
             step=chosen,
             device=device or None,
             op=op or None,
+            phase=phase or None,
             limit=_PAGE_SIZE,
             offset=offset,
         ),
@@ -203,7 +205,8 @@ def profile(
         held=archive.memory_at_peak(run_id, limit=_HOLDERS_SHOWN),
         step_times=archive.step_times(run_id),
         steps=chosen,
-        query={"by": by, "sort": sort, "depth": depth, "step": step, "device": device, "op": op},
+        query={"by": by, "sort": sort, "depth": depth, "step": step}
+        | {"device": device, "op": op, "phase": phase},
         offset=offset,
         page_size=_PAGE_SIZE,
     )

@@ -71,7 +71,7 @@ class Allocator:
 
 def allocating_steps(sizes, *, weights=10**6, leak=0):
     """A capture in each of whose steps `wide/MatMul` allocates a size, and frees all but `leak`."""
-    allocator, events = Allocator(level=weights), []
+    allocator, events = Allocator("mklcpu", level=weights), []
     for step, size in enumerate(sizes):
         start = 100 * step
         events += [marker(step, start, 90), ("wide/MatMul:MatMul", start + 10, 50)]

@@ -183,7 +183,7 @@ class Events:
         for stat in stats:
             fields, values = plane.look_up(stat, self.position)
             if fields.any():
-                keys = (_ranks(keys) * len(self) + _ranks(values)) * 8 + fields
+                keys = (_ranks(keys) * len(self) + _ranks(values)) * 8 + fields.astype(np.int64)
         _, firsts, codes = np.unique(keys, return_index=True, return_inverse=True)
         examples = self[firsts]
         sorts = [

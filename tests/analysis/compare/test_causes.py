@@ -36,6 +36,7 @@ def training(ops=MODEL, *, wait=100, pause=100, tracing=0, is_eager=False, valid
                 python += eager("MatMul", clock, time)
             compute.append(("MatMul:MatMul" if is_eager else f"{name}:MatMul", clock, time))
             clock += time + 1000 * is_eager
+        clock -= 1000 * is_eager
         if not is_eager:
             traces = {"count": number + 1, "tracing": tracing} if tracing else {}
             python += call("train_step", start + wait, clock - start - wait, **traces)
@@ -101,7 +102,7 @@ def gains(archive, baseline, run):
         ("input", "input", 20_000, "20 ms more a step, and the slowest stage of the tf.data"),
         ("callback", "between_steps", 20_000, "between steps takes 20 ms more a step."),
         ("retracing", "retracing", 20_000, "traced 8 times, against 0"),
-        ("eager", "eager", 14_000, "ops run one by one, against 0"),
+        ("eager", "eager", 13_000, "ops run one by one, against 0"),
         ("wide", "ops", 15_000, "`wide` (4.0 times) and the updates by `adam` (4.0 times)."),
         ("machine", "machine", 7200, "the ops alike take 2.0 times as long"),
     ],

@@ -45,7 +45,8 @@ def test_an_event_file_that_joins_a_pruned_dump_is_reported(archive, tmp_path):
     folder = copy_of("mode_shape", tmp_path / "run")
     archive.ingest(folder)
     archive.prune("run")
-    event = Event(wall_time=4e9, tagged_run_metadata={"run_metadata": step(1)})
+    began = archive.show("run")["started_at"].timestamp()
+    event = Event(wall_time=began + 0.01, tagged_run_metadata={"run_metadata": step(1)})
     (folder / EVENTS).write_bytes(framed(event.SerializeToString()))
     assert [problem.kind for problem in archive.ingest(folder).problems] == ["outgrown"]
 
@@ -56,6 +57,6 @@ def test_copies_and_other_events_are_not_taken_for_new_profiles(archive, tmp_pat
     archive.ingest(tmp_path)
     archive.prune(keep_last=0)
     (tmp_path / "copy.pb").write_bytes(step(1))
-    append_event(tmp_path, summary={"value": [{"tag": b"loss"}]})
+    append_event(tmp_path, file_version=b"brain.Event:2")
     report = archive.ingest(tmp_path)
     assert ({run.outcome for run in report.runs}, report.problems) == ({"pruned"}, [])

@@ -117,3 +117,15 @@ def test_a_gpus_memory_is_not_put_down_to_the_cpu_that_asked_for_it(runs):
     by_device = runs.archive.profile(run, by="device", sort="memory")
     assert by_device.column("allocated_bytes") == [None, None]
     assert "--peaks" in by_device.notices[-1]
+
+
+def test_what_no_op_allocated_is_no_mismatch_to_verify(runs):
+    host = [marker(0, 0, 50), ("mm:MatMul", 10, 9), Allocator("mklcpu").allocate(30, 1, MB)]
+    run = add_capture(runs, capture({"/host:CPU": {"python": host}}))
+    assert tfarchive("verify", run, db=runs.url).code == 0
+
+
+def test_an_allocators_name_that_lost_its_first_letter_is_mended(store):
+    host = [marker(0, 0, 50), Allocator("\0PU_0_bfc").allocate(30, 1, MB)]
+    run = store(capture({"/host:CPU": {"python": host}}))
+    assert run.one("allocator", "memory_peaks") == ("GPU_0_bfc",)
