@@ -20,6 +20,7 @@ from os import cpu_count
 from pathlib import Path
 
 from archive import Archive
+from archive.analysis.check.result import CheckResult, Outcome, Verdict
 from archive.db.database import Database
 from archive.db.server import PrivateServer
 from benchmarks.gate_simulation import Rate
@@ -33,7 +34,7 @@ NAMES = {
     "callback": "between steps",
     "op": "features",
 }
-PARTS = ["step", "ops"]
+TIMED_PARTS = ("step", "ops")
 
 
 @contextmanager
@@ -67,10 +68,10 @@ def record(folder: Path, python: str, model: str, repeats: int) -> None:
             train(list(NAMES)[number // 2 % len(NAMES)], number, statistics.median(quiet))
 
 
-def judge(archive: Archive, runs: list[str]) -> Iterator[tuple[str, bool]]:
+def judge(archive: Archive, runs: list[str]) -> Iterator[tuple[str, CheckResult]]:
     """Puts the runs in the given order, and checks each against the unchanged ones before it.
 
-    Yields each one's plant, and whether it failed the gate for that reason.
+    Yields each one's plant and result.
     """
     with archive.database.connect() as connection:
         connection.execute(
@@ -83,10 +84,7 @@ def judge(archive: Archive, runs: list[str]) -> Iterator[tuple[str, bool]]:
         model, plant, _ = run.split("-")
         if unchanged >= EARLIER_RUNS:
             tags = {"model": model, "plant": "none"}
-            result = archive.check(run, baseline_tags=tags, last=EARLIER_RUNS, parts=PARTS)
-            failures = [row for row in result.findings if row["outcome"] == "fail"]
-            name = NAMES.get(plant, "")
-            yield plant, any(name in f"{row['op_name']} {row['detail']}" for row in failures)
+            yield plant, archive.check(run, baseline_tags=tags, last=EARLIER_RUNS)
         unchanged += plant == "none"
 
 
@@ -100,18 +98,32 @@ def score(archive: Archive, folder: Path, shuffles: int) -> Iterator[Rate]:
         runs = archive.sql(in_order, [f"{model.name}-%"]).column("name")
         shuffled = [random.Random(seed).sample(runs, len(runs)) for seed in range(shuffles)]
         for how, orders in (("as recorded", [runs]), ("shuffled", shuffled)):
-            failed = defaultdict(list)
+            results = defaultdict(list)
             for order in orders:
-                for plant, has_failed in judge(archive, order):
-                    failed[plant].append(has_failed)
-            for plant, hits in sorted(failed.items()):
-                yield _rate(f"{model.name}, {how}", plant, hits)
+                for plant, result in judge(archive, order):
+                    results[plant].append(result)
+            for plant, of_plant in sorted(results.items()):
+                yield from _rates(f"{model.name}, {how}", plant, of_plant)
 
 
-def _rate(of: str, plant: str, hits: list[bool]) -> Rate:
-    if plant == "none":
-        return Rate(f"{of}: unchanged repeats that fail", sum(hits), len(hits), below=0.05)
-    return Rate(f"{of}: the plant `{plant}` is named", sum(hits), len(hits), least=1)
+def _rates(of: str, plant: str, results: list[CheckResult]) -> Iterator[Rate]:
+    if plant != "none":
+        named = sum(_is_named(plant, result) for result in results)
+        yield Rate(f"{of}: the plant `{plant}` is named", named, len(results), least=1)
+        return
+    failed = sum(result.verdict is Verdict.FAIL for result in results)
+    yield Rate(f"{of}: unchanged repeats that fail", failed, len(results), below=0.05)
+    # A gate that judged nothing would never fail.
+    unjudged = sum(result.outcomes["step"] == Outcome.NOT_JUDGED for result in results)
+    yield Rate(f"{of}: unchanged repeats whose step is not judged", unjudged, len(results))
+
+
+def _is_named(plant: str, result: CheckResult) -> bool:
+    return any(
+        NAMES[plant] in f"{row['op_name']} {row['detail']}"
+        for row in result.findings
+        if row["outcome"] == Outcome.FAIL and row["part"] in TIMED_PARTS
+    )
 
 
 def main() -> int:

@@ -18,17 +18,19 @@ def changed(factor=1, **factors):
 
 
 def serial_step(ops, start_us, memory=None):
-    """The ops run one after another. A name can end in @ and a device."""
+    """The ops run one after another. A name can end in = and a type, and in @ and a device."""
     message, lanes = RunMetadata(), {}
     for place, time in ops.items():
         name, _, device = place.partition("@")
+        name, _, op_type = name.partition("=")
         if device not in lanes:
             lanes[device] = message.step_stats.dev_stats.add(device=device or CPU)
         node = lanes[device].node_stats.add(
             node_name=name, all_start_micros=start_us, all_end_rel_micros=round(time)
         )
         if ":" not in name:
-            node.timeline_label = f"{name} = Op{name.rstrip('_0123456789')[:4]}()"
+            op_type = op_type or f"Op{name.rstrip('_0123456789')[:4]}"
+            node.timeline_label = f"{name} = {op_type}()"
         if size := (memory or {}).get(name):
             node.memory.add(allocator_name="cpu", total_bytes=size, peak_bytes=size)
         start_us += round(time)

@@ -94,7 +94,7 @@ BEGIN
         step.outcome := 'fail';
         step.detail := concat('Slower', _changed_parts(ARRAY(
             SELECT c FROM unnest('{host_time, kernel_time, copy_time}'::text[]) AS name, _compare_figure(level, id, name, thresholds) AS c
-        ), 'slower'), '.', ' ' || _first_cause(
+        ), 'slower'), '.', ' ' || _main_causes(
             typical_id, id, thresholds.min_samples, CASE WHEN contention > 1 THEN 'machine' ELSE '' END
         ));
     END IF;

@@ -9,6 +9,8 @@ from archive.db.rows import Row
 from archive.text.figures import METRIC_LABELS, before_and_after
 
 _OPS_SHOWN = 10
+# Where the whole step failed, its finding tells the story, and the ops are examples.
+_OPS_SHOWN_UNDER_STEP = 3
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,15 @@ class Report:
         return f"Judged: {', '.join(judged) or 'nothing'}.{not_judged}"
 
     def sections(self) -> Iterator[Section]:
-        for part in self.result.outcomes:
+        """The parts, with those that failed first."""
+        outcomes = self.result.outcomes
+        for part in sorted(outcomes, key=lambda part: outcomes[part] != Outcome.FAIL):
             rows = [row for row in self.result.findings if row["part"] == part]
             rows.sort(key=lambda row: row["outcome"] != Outcome.FAIL)
             named = "metric" if part == Part.METRICS else "op_name"
             of_ops = [index for index, row in enumerate(rows) if row[named] is not None]
-            hidden = set(of_ops[_OPS_SHOWN:])
+            is_told = part in (Part.OPS, Part.MEMORY) and outcomes.get(Part.STEP) == Outcome.FAIL
+            hidden = set(of_ops[_OPS_SHOWN_UNDER_STEP if is_told else _OPS_SHOWN :])
             shown = [self.finding(row) for index, row in enumerate(rows) if index not in hidden]
             yield Section(part, shown, len(hidden))
 

@@ -8,14 +8,18 @@ SELECT
 FROM op_rollups AS t
 JOIN ops AS o USING (run_id, op_id);
 
+CREATE OR REPLACE FUNCTION _waits_for_input(op_type text) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN coalesce(op_type LIKE ANY ('{%IteratorGetNext%, QueueDequeue%}'), false);
+
 -- What a run's ops take in a typical step. The input pipeline's work overlaps the step, and is left out.
+-- So are the ops that wait for it.
 CREATE OR REPLACE VIEW _step_ops AS
 SELECT
     run_id, op_id, op_name, graph = '(profile: eager)' AS is_eager, samples, deciles,
     (time_us - coalesce(copy_us, 0)) * coalesce(frequency, 1) AS work_us,
     coalesce(copy_us, 0) * coalesce(frequency, 1) AS copy_us
 FROM _timed_ops
-WHERE graph <> '(profile: input)' AND frequency IS DISTINCT FROM 0;
+WHERE graph <> '(profile: input)' AND frequency IS DISTINCT FROM 0 AND NOT _waits_for_input(op_type);
 
 -- By how much equal runs are taken to differ in a figure. The debugger makes them differ more.
 CREATE OR REPLACE FUNCTION _run_noise(figure text, run_noise double precision) RETURNS double precision
@@ -105,14 +109,19 @@ DECLARE
         (SELECT value FROM run_figures WHERE run_id = id AND metric = 'op_jitter')
         / (SELECT _median(array_agg(value)) FROM run_figures WHERE run_id = ANY (baseline_ids) AND metric = 'op_jitter')
     );
+    slowdown double precision;
 BEGIN
     IF (abs(jitter) > ln(1.25)) IS NOT TRUE THEN
         RETURN 1;
     END IF;
+    slowdown := exp(
+        sign(jitter) * _log_ratio((_pooled(baseline_ids, 'step_time')).median, (_pooled(ARRAY[id], 'step_time')).median)
+    ) - 1;
+    -- A run is not called busy for what is a small part of its slowdown, or if it does other work.
     RETURN CASE
-        WHEN sign(jitter) * _log_ratio((_pooled(baseline_ids, 'step_time')).median, (_pooled(ARRAY[id], 'step_time')).median)
-                > ln(1 + _default('min_step_change'))
+        WHEN slowdown BETWEEN _default('min_step_change') AND 4 * (exp(2 * abs(jitter)) - 1)
             AND _allocates_alike(baseline_ids, id)
+            AND (_step_parts(baseline_ids[1])).is_eager = (_step_parts(id)).is_eager
         THEN exp(2 * jitter) ELSE 1
     END;
 END
@@ -136,7 +145,8 @@ $$;
 -- The shift is the median change by time, else the median change by op, else none. One of under 10%
 -- is any machine's ordinary noise. A larger one counts only if most of the ops followed it, to within
 -- a factor of two, and little of the time stayed as it was: otherwise some of the ops changed, and
--- they are to be named. Contention falls on any op at random, so under it the scatter is infinite.
+-- they are to be named. From 1.5 times on, noise no longer hides that an op followed, so more must
+-- have. Contention falls on any op at random, so under it the scatter is infinite.
 CREATE OR REPLACE FUNCTION _shift_between(baseline_ids integer[], id integer, min_samples integer)
 RETURNS _shift LANGUAGE plpgsql STABLE SET search_path = tfarchive SET jit = off AS $$
 BEGIN
@@ -189,6 +199,7 @@ BEGIN
                 OR count(*) FILTER (
                         WHERE change * sign(shift) >= abs(shift) / 3 AND abs(change - shift) <= ln(2)
                     ) >= 0.6 * count(*)
+                    AND (abs(shift) < ln(1.5) OR count(*) FILTER (WHERE change * sign(shift) >= abs(shift) / 3) >= 0.8 * count(*))
                     AND sum(weight) FILTER (WHERE abs(change) >= abs(shift) / 3) >= 0.75 * sum(weight)
             )
             ORDER BY preference

@@ -1,7 +1,8 @@
 -- Accounts for the time that a step gained or saved.
 
 -- A run's typical step, in parts that add up to `step_us`. RunMetadata tells no parts, so there it is
--- all `work_us`. `ops_us` and `copy_ops_us` are sums of ops, which can overlap.
+-- `work_us` but for the longest op that waits for input. `ops_us` and `copy_ops_us` are sums of ops,
+-- which can overlap.
 CREATE OR REPLACE FUNCTION _step_parts(
     id integer,
     OUT step_us double precision, OUT input_us double precision, OUT between_us double precision,
@@ -17,7 +18,10 @@ BEGIN
     SELECT sum(o.work_us) AS work_us, sum(o.copy_us) AS copy_us, sum(o.work_us) FILTER (WHERE o.is_eager) AS eager_us
     INTO ops FROM _step_ops AS o WHERE run_id = id;
     step_us := (_pooled(ARRAY[id], 'step_time')).median;
-    input_us := coalesce(typical.input_us, 0);
+    input_us := coalesce(typical.input_us, (
+        SELECT least(max(time_us), step_us) FROM _timed_ops
+        WHERE run_id = id AND _waits_for_input(op_type) AND frequency IS DISTINCT FROM 0 HAVING count(*) > 0
+    ), 0);
     between_us := coalesce(typical.between_us, 0);
     transfer_us := coalesce(typical.transfer_us, 0);
     tracing_us := coalesce(typical.tracing_us, 0);
@@ -37,6 +41,16 @@ CREATE OR REPLACE FUNCTION _within(part double precision, whole double precision
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN greatest(least(whole, 0), least(greatest(whole, 0), part));
 
+-- Whether ops are most of the slower of two steps. Only then does what they show hold for the machine.
+CREATE OR REPLACE FUNCTION _ops_cover(b record, r record) RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+    RETURN CASE
+        WHEN r.step_us > b.step_us THEN r.ops_us + r.copy_ops_us > r.step_us / 2
+        ELSE b.ops_us + b.copy_ops_us > b.step_us / 2
+    END;
+END
+$$;
+
 -- What each cause gained, from the _step_parts of the baseline and the run. Each part goes to the machine
 -- as far as the machine's `pace` explains it, and the rest of it to the part's own cause.
 CREATE OR REPLACE FUNCTION _gains(b record, r record, pace double precision)
@@ -47,6 +61,7 @@ DECLARE
         WHEN r.work_us > b.work_us THEN r.work_us / nullif(r.ops_us + r.copy_ops_us, 0)
         ELSE b.work_us / nullif(b.ops_us + b.copy_ops_us, 0)
     END);
+    other_pace CONSTANT double precision := CASE WHEN _ops_cover(b, r) THEN pace ELSE 1 END;
     machine double precision := _within((pace - 1) * b.work_us, r.work_us - b.work_us);
     rest double precision := r.work_us - b.work_us - machine;
     ops double precision := weight * (r.ops_us - pace * b.ops_us);
@@ -76,7 +91,7 @@ BEGIN
 
     RETURN QUERY
     WITH parts AS (
-        SELECT name, after - before AS gained, _within((pace - 1) * before, after - before) AS by_machine
+        SELECT name, after - before AS gained, _within((other_pace - 1) * before, after - before) AS by_machine
         FROM (VALUES
             ('input', b.input_us, r.input_us), ('between_steps', b.between_us, r.between_us),
             ('copies', b.transfer_us, r.transfer_us), ('retracing', b.tracing_us, r.tracing_us)
@@ -102,7 +117,7 @@ RETURN CASE cause
     WHEN 'eager' THEN 'Turn `run_eagerly` off, or put the step in a `tf.function`.'
     WHEN 'ops' THEN 'Look for a changed size, dtype or device.'
     WHEN 'copies' THEN 'Keep tensors on one device, and pin the host memory that feeds it.'
-    WHEN 'machine' THEN 'Run it again on a quiet machine of the same kind, with the same libraries and threads.'
+    WHEN 'machine' THEN 'Run it again on a quiet machine of the same kind, with the same libraries and threads. If it stays, look for what gives every op more work.'
     ELSE 'Compare the versions and the numbers of threads, or look for gaps in the trace from `tfarchive export`.'
 END;
 
@@ -129,8 +144,7 @@ BEGIN
     ELSIF contention = 1 AND _allocates_alike(ARRAY[baseline_id], id) THEN
         pace := _shift_factor(_shift_between(ARRAY[baseline_id], id, min_samples));
     END IF;
-    -- What the ops show holds for the machine only if they are most of the step.
-    is_covered := CASE WHEN total > 0 THEN r.ops_us + r.copy_ops_us > r.step_us / 2 ELSE b.ops_us + b.copy_ops_us > b.step_us / 2 END;
+    is_covered := _ops_cover(b, r);
     evidence := CASE
         WHEN contention = 1 THEN format('there is a run-wide shift, in which the ops alike take %s as long', _factor_text(pace))
         ELSE format(
@@ -178,12 +192,12 @@ BEGIN
 END
 $$;
 
--- The largest cause but for `ignored`, with what to try.
-CREATE OR REPLACE FUNCTION _first_cause(baseline_id integer, id integer, min_samples integer, ignored text DEFAULT '')
+-- The largest cause but for `ignored`, and any other with a quarter of the change, each with what to try.
+CREATE OR REPLACE FUNCTION _main_causes(baseline_id integer, id integer, min_samples integer, ignored text DEFAULT '')
 RETURNS text LANGUAGE sql STABLE
 RETURN (
-    SELECT concat_ws(' ', detail, advice) FROM _slowdown_causes(baseline_id, id, min_samples)
-    WHERE cause <> ignored ORDER BY rank LIMIT 1
+    SELECT string_agg(concat_ws(' ', detail, advice), ' ' ORDER BY rank) FILTER (WHERE rank = first OR share >= 0.25)
+    FROM (SELECT *, min(rank) OVER () AS first FROM _slowdown_causes(baseline_id, id, min_samples) WHERE cause <> ignored) AS c
 );
 
 CREATE OR REPLACE FUNCTION slowdown_causes(

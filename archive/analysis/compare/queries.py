@@ -58,6 +58,8 @@ _NOTABLE_TIMINGS = """
     ORDER BY rank
 """
 _DISTINCT_METRICS = "SELECT label FROM _ranked_metrics WHERE run_id IN (%s, %s)"
+# Less than this share of a step's change is not worth a row of the report.
+_LEAST_CAUSE = 0.01
 _CHANGED_PARTS = """
     SELECT _changed_parts(array_agg(f), min(verdict) FILTER (WHERE metric = 'step_time'))
     FROM jsonb_populate_recordset(NULL::run_comparison, %s) AS f
@@ -173,6 +175,7 @@ def compare_time(
         notices = timing_notices(db, [resolve(db, each).run_id for each in (baseline, run)])
     if not any(f["metric"] == "step_time" and f["verdict"] in TIME_CHANGES for f in figures):
         causes = Rows(causes.columns, [])
+    causes = causes.where(lambda cause: abs(cause["share"]) >= _LEAST_CAUSE)
     total, is_any_unchanged = found.tuples[0][:2] if found else (0, False)
     ops = Rows(found.columns[2:], (row[2:] for row in found.tuples))
     verdicts = {*figures.column("verdict"), *ops.column("verdict"), *ops.column("memory_verdict")}

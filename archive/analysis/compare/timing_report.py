@@ -96,10 +96,8 @@ def _on_whole_step(figures: Mapping[str, Row], parts: str, *, has_ops: bool) -> 
 
 def _on_causes(causes: Rows) -> Iterator[str]:
     for cause in causes:
-        if cause["rank"] == 1:
+        if cause["rank"] == 1 or cause["share"] >= _NOTABLE_CAUSE:
             yield from filter(None, [cause["detail"], cause["advice"]])
-        elif cause["share"] >= _NOTABLE_CAUSE:
-            yield cause["detail"]
 
 
 def _on_ops(ops: Rows, causes: Rows, *, is_any_unchanged: bool) -> Iterator[str]:

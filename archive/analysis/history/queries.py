@@ -112,8 +112,8 @@ _BOTH_HAVE_OPS = """
     SELECT bool_and(EXISTS (SELECT FROM ops WHERE ops.run_id = runs.run_id))
     FROM runs WHERE name IN (%s, %s)
 """
-_FIRST_CAUSE = """
-    SELECT _first_cause(%(previous_run_id)s, %(run_id)s, _default('min_samples')::integer)
+_MAIN_CAUSES = """
+    SELECT _main_causes(%(previous_run_id)s, %(run_id)s, _default('min_samples')::integer)
 """
 _OP_CHANGES = """
     SELECT concat(ops, CASE ops WHEN 1 THEN ' op ' ELSE ' ops ' END,
@@ -270,7 +270,7 @@ class _Scope:
 
     def _change(self, row: Row) -> Change:
         context = self.changed_between(row["previous_run"], row["run"])
-        cause = self.db.value(_FIRST_CAUSE, dict(row)) if row["metric"] == "step_time" else None
+        cause = self.db.value(_MAIN_CAUSES, dict(row)) if row["metric"] == "step_time" else None
         kind = ChangeKind(row["kind"])
         return _record(Change, row, changed_there=context, kind=kind, cause=cause)
 

@@ -90,9 +90,12 @@ class Series:
             for change in changes[:_CHANGES_SHOWN]
         ]
         label = {ChangeKind.DRIFT: "drifted", ChangeKind.ODD: "only in"}.get(first.kind, "since")
-        lines = labelled(label, [place, *described, and_more(len(changes) - _CHANGES_SHOWN)])
-        causes = labelled("cause", [change.cause for change in changes])
-        return [*lines, *causes, Line("changed there", [context(first)])]
+        figures = [*described, and_more(len(changes) - _CHANGES_SHOWN)]
+        if causes := labelled("cause", [change.cause for change in changes]):
+            lines = [Line(label, [place]), *causes, *labelled("figures", figures)]
+        else:
+            lines = labelled(label, [place, *figures])
+        return [*lines, Line("changed there", [context(first)])]
 
     def _conclusion(self) -> str:
         if self.is_level:

@@ -70,7 +70,7 @@ class Change:
     has_ended: bool
     """Whether the figure has changed again since."""
     cause: str | None = None
-    """For the step's time, the first of slowdown_causes, with what to try."""
+    """For the step's time, the largest of slowdown_causes, with what to try."""
 
     @property
     def is_confirmed(self) -> bool:

@@ -6,6 +6,7 @@ import pytest
 
 from archive import Archive
 from tests.support.cli import tfarchive
+from tests.support.fixtures_web import web_client
 from tests.support.profiles import call, capture, eager, marker
 from tests.support.samples import public
 from tests.support.timed_runs import OPS, changed
@@ -120,7 +121,7 @@ def test_one_cause_takes_all_and_leads_every_answer(archive, run, cause, gained_
 
 def test_the_machine_is_not_blamed_for_what_the_ops_do_not_cover(archive):
     pair = ("base", "waiting_and_slower")
-    assert gains(archive, *pair) == {"input": 49_900, "unexplained": 7100}
+    assert gains(archive, *pair) == {"input": 50_000, "unexplained": 7000}
     assert "machine" not in archive.compare_time(*pair).conclusion
 
 
@@ -134,8 +135,26 @@ def test_the_input_pipeline_fails_the_step_and_no_op(archive):
 def test_history_leads_with_the_cause(url):
     lines = tfarchive("history", "--series", "nightly", db=url).stdout.splitlines()
     [place] = [n for n, line in enumerate(lines) if line.split()[:1] == ["cause"]]
+    assert lines[place - 1].startswith("since")
     assert "Waiting for input takes 20 ms more" in lines[place]
     assert "`Map`" in " ".join(lines[place:])
+
+
+@pytest.mark.parametrize("path", ["/compare?baseline=base&run=input", "/history?series=nightly"])
+def test_the_pages_name_the_cause_before_any_op(url, path):
+    with web_client(url) as client:
+        before, found, after = client.get(path).text.partition("Waiting for input takes 20 ms")
+    assert found
+    assert "<code>num_parallel_calls</code>" in after
+    assert "IteratorGetNext" not in before
+
+
+def test_check_leads_with_the_cause_and_shows_few_of_its_ops(url):
+    printed = tfarchive("check", "wide", "--baseline", "base", db=url).stdout
+    first = printed.split("\n\n")[1]
+    assert first.startswith("step ")
+    assert "Slower. Ops take 15 ms more" in first
+    assert printed.count("adam/") == 1
 
 
 def test_validation_and_an_epochs_end_are_no_slowdown(archive):
@@ -181,6 +200,18 @@ def test_a_larger_batch_is_no_slower_machine(runs):
     assert runs.archive.slowdown_causes(baseline, run)[0]["cause"] == "ops"
 
 
+def test_most_of_the_time_in_wider_layers_is_no_slower_machine(runs):
+    ops = {f"{layer}/op_{n}": 500 for layer in ("wide", "proj") for n in range(4)}
+    kept = {f"embed/op_{n}": 100 for n in range(4)}
+    baseline, run = runs.add_all([kept | {op: t * n for op, t in ops.items()} for n in (1, 4)])
+    assert runs.archive.slowdown_causes(baseline, run)[0]["cause"] == "ops"
+
+
+def test_run_metadata_shows_a_wait_for_input_as_an_op(runs):
+    waiting = [OPS | {"next=IteratorGetNext": time} for time in (100, 20_100)]
+    assert gains(runs.archive, *runs.add_all(waiting, noise=0)) == {"input": 20_000}
+
+
 def test_a_layers_name_stays_text_in_markdown(runs):
     baseline, run = runs.add_all([{**OPS, "a`<b>|c/op": time} for time in (1000, 20_000)])
     written = tfarchive("check", run, "--baseline", baseline, "--markdown", "-", db=runs.url).stdout
@@ -203,6 +234,13 @@ def test_a_busy_machine_is_named_fails_nothing_and_is_no_baseline(runs):
     assert runs.archive.check(slower, last_busy).verdict == "too_little_evidence"
 
 
+def test_jitter_does_not_excuse_a_slowdown_far_beyond_it(runs):
+    waiting = [step | {"next=IteratorGetNext": 2_000_000} for step in busy()]
+    names = runs.add_all([OPS, waiting, waiting, waiting], tags=SERIES)
+    assert runs.archive.check(names[1], baseline_tags=SERIES).verdict == "fail"
+    assert runs.archive.check(names[3], baseline_tags=SERIES).verdict == "pass"
+
+
 def test_one_op_that_stalls_is_no_busy_machine(runs):
     stalling = [changed(conv=factor) for factor in (1, 1, 6, 6, 7, 1, 6, 7, 6, 6, 7)]
     baseline, run = runs.add_all([OPS, stalling])
@@ -218,17 +256,28 @@ def test_a_small_op_must_stand_out_from_the_noise_of_the_large_ones(runs):
     assert runs.archive.check(run, baseline).outcomes["ops"] == "fail"
 
 
+@pytest.fixture(scope="module")
+def real(make_database):
+    logs = public("../samples/keras_logs")
+    with Archive(make_database()) as archive:
+        archive.ingest(logs)
+        yield archive
+
+
 @pytest.mark.parametrize(
     ("baseline", "run", "cause", "names"),
     [
-        ("nightly/ranker/2026-12-04", "nightly/ranker/2026-12-05", "ops", ["wide", "proj", "adam"]),
-        ("nightly/ranker/2026-12-08", "nightly/ranker/2026-12-09", "input", ["Map"]),
-        ("nightly/ranker/2026-12-01", "experiments/slow_callback", "between_steps", []),
+        ("2026-12-04", "2026-12-05", "ops", ["wide", "proj", "adam"]),
+        *(("2026-12-08", f"2026-12-{night:02}", "input", ["Map"]) for night in range(9, 13)),
+        ("2026-12-01", "slow_callback", "between_steps", []),
+        ("xla", "xla_wide", "ops", ["wide", "proj", "adam"]),
+        ("jax_512", "jax_2048", "ops", ["wide", "proj"]),
     ],
 )
-def test_the_causes_of_real_slowdowns(runs, baseline, run, cause, names):
-    for name, folder in {"baseline": baseline, "run": run}.items():
-        runs.archive.ingest(*public(f"../samples/keras_logs/{folder}").rglob("*.pb"), name=name)
-    first = runs.archive.slowdown_causes("baseline", "run")[0]
-    assert (first["cause"], first["share"]) == (cause, pytest.approx(1, abs=0.1))
+def test_the_causes_of_real_slowdowns(real, baseline, run, cause, names):
+    assert next(iter(gains(real, baseline, run))) == cause
+    first = real.slowdown_causes(baseline, run)[0]
+    assert first["share"] == pytest.approx(1, abs=0.1)
     assert sorted(first["detail"].split("`")[1::2]) == sorted(names)
+    [step] = real.check(run, baseline, parts="step").findings
+    assert (step["outcome"], first["detail"] in step["detail"]) == ("fail", True)

@@ -42,6 +42,7 @@ def test_a_busy_machine_is_one_run_wide_shift(recorded):
     assert alarms(recorded, *pair) == {}
     shift = figures(recorded, *pair)["run_wide_shift"]
     assert (shift["verdict"], shift["run_value"]) == ("slower", pytest.approx(1.8, abs=0.1))
+    assert recorded.slowdown_causes(*pair)[0]["cause"] == "machine"
     conclusion = recorded.compare_time(*pair).conclusion
     assert conclusion.count("run-wide shift") == 1
     assert "MatMul" not in conclusion
@@ -101,6 +102,11 @@ def test_unpinned_memory_is_put_down_to_copies_and_cpu_work(runs):
     pair = ("matmul_pinned", "matmul_unpinned")
     conclusion = runs.archive.compare_time(*pair).conclusion
     assert conclusion.startswith("The step is 3.0 times slower, through CPU work and copies.")
+    # The additions on the CPU run one after another, and gain more than the copies do.
+    shares = {row["cause"]: row["share"] for row in runs.archive.slowdown_causes(*pair)}
+    assert shares == pytest.approx({"ops": 0.62, "copies": 0.32, "unexplained": 0.06}, abs=0.02)
+    assert "pin the host memory" in conclusion
     assert figures(runs.archive, *pair)["run_wide_shift"]["verdict"] == "unchanged"
     result = tfarchive("check", pair[1], "--baseline", pair[0], db=runs.url)
     assert (result.code, "through CPU work and copies" in result.stdout) == (1, True)
+    assert "Copies between devices take 180 ms more" in " ".join(result.stdout.split())
