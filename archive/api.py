@@ -31,12 +31,14 @@ from archive.analysis.faults.diagnosis import Diagnosis
 from archive.analysis.faults.queries import (
     diagnose,
     fault_verdicts,
+    findings,
     nonfinite_origins,
     recurring_faults,
 )
 from archive.analysis.filters import Filter, StepRange, Steps
 from archive.analysis.history.queries import series_history
 from archive.analysis.history.trends import HistoryReport
+from archive.analysis.learning.queries import layer_health
 from archive.analysis.metrics.overlays import Sweep, curves, sweep
 from archive.analysis.metrics.queries import list_params, list_points, list_series
 from archive.analysis.profiles.memory import memory_at_peak, memory_peaks
@@ -392,8 +394,20 @@ class Archive:
     def why(
         self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = 20
     ) -> Diagnosis:
-        """Where inf or NaN began, with the evidence: at most `limit` origins of each verdict."""
+        """The findings, with the ops behind them: at most `limit` origins of each verdict."""
         return diagnose(self._db, run, baseline, limit)
+
+    def findings(
+        self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = None
+    ) -> Rows:
+        """What is wrong with a training, in the model's own terms, the likeliest cause first."""
+        return findings(self._db, run, baseline, limit)
+
+    def layer_health(
+        self, run: RunRef, *, variables: bool = False, limit: int | None = None
+    ) -> Rows:
+        """Each layer's gradient, update and output on each observed step, or each variable's too."""
+        return layer_health(self._db, run, variables, limit)
 
     def nonfinite_origins(
         self, run: RunRef, baseline: RunRef | None = None, *, limit: int | None = None
@@ -430,7 +444,7 @@ class Archive:
         thresholds: Thresholds = DEFAULTS,
         limit: int | None = None,
     ) -> Comparison:
-        """One report on `parts`: context, source, ops, tensors, time and metrics; by default all.
+        """One report on `parts`: layers, metrics, tensors, time, ops, source, context; or all.
 
         `limit` caps the rows of each part, and changes no count or conclusion.
         """

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from archive.analysis.compare.op_keys import assign_op_keys
 from archive.analysis.faults.origins import find_origins
 from archive.analysis.history.series import assign_series
+from archive.analysis.learning.stage import find_findings
 from archive.analysis.metrics.rollups import roll_up_metrics
 from archive.analysis.profiles.rollups import roll_up_timings
 from archive.analysis.profiles.stage import analyse_profiles
@@ -32,6 +33,7 @@ _STAGES: tuple[Callable[[Connection, int], None], ...] = (
     find_caveats,
     assign_op_keys,
     find_origins,
+    find_findings,
     roll_up_timings,
     assign_series,
     measure_size,

@@ -34,12 +34,14 @@ def print_check(result: CheckResult, format: CheckFormat, markdown_path: str | N
 def _print_report(result: CheckResult) -> None:
     report = Report(result)
     output.say(f"{text.words(result.verdict).upper()}: {report.subject()}.")
+    if lead := report.lead():
+        output.paragraph(lead)
     output.say(report.scope())
     output.say()
-    lines = []
+    lines, width = [], max(7, *map(len, result.outcomes)) + 1
     for section in report.sections():
         for index, found in enumerate(section.findings):
-            label = f"{'' if index else section.part:8}{text.words(found.outcome)}"
+            label = f"{'' if index else section.part:{width}}{text.words(found.outcome)}"
             cells = filter(None, [found.what, found.values, found.detail])
             lines.append(Line(label, ["  ".join(cells)]))
         if more := and_more(section.hidden):
@@ -53,6 +55,7 @@ def markdown(result: CheckResult) -> str:
     lines = [
         f"### tfarchive check: {text.words(result.verdict)}",
         "",
+        *([lead, ""] if (lead := report.lead()) else []),
         f"{report.subject()}. {report.scope()}",
         "",
         "| part | outcome | what | baseline > run | detail |",

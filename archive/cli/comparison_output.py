@@ -44,6 +44,14 @@ _CAUSE_COLUMNS = (
     Column("gained", "gained_us", text.duration),
     Column("share", render=text.percent),
 )
+_LAYER_COLUMNS = (
+    Column("layer"),
+    *(
+        Column(f"{figure} {side}", f"{of}_{figure}", partial(text.number, digits=2))
+        for figure in ("gradient", "update")
+        for side, of in (("before", "baseline"), ("now", "run"))
+    ),
+)
 _CONTEXT_COLUMNS = (
     "aspect",
     "name",
@@ -57,6 +65,12 @@ def print_comparison(found: Comparison, *, diff_limit: int | None) -> None:
     output.print_lines([*names, *(Line(each.part, [each.text]) for each in found.conclusions)])
     for conclusion in found.conclusions:
         match conclusion.part:
+            case Part.LAYERS if found.layers and conclusion.is_finding:
+                _heading("Layers")
+                weighted = found.layers.where(
+                    lambda row: (row["baseline_update"], row["run_update"]) != (None, None)
+                )
+                output.print_rows(weighted, columns=_LAYER_COLUMNS, empty="No layer has weights.")
             case Part.METRICS if found.metrics:
                 _heading("Metrics")
                 output.print_rows(found.metrics, columns=_METRIC_COLUMNS, noun="metric")

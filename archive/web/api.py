@@ -217,6 +217,12 @@ def why(archive: Borrowed, run: RunName, page: Paged, baseline: str | None = Non
     return page.cut_and_send(archive.nonfinite_origins(run, baseline))
 
 
+@router.get("/findings", **_LIST)
+def findings(archive: Borrowed, run: RunName, page: Paged, baseline: str | None = None) -> Response:
+    """Rows of `findings`: what is wrong with a training, the likeliest cause first."""
+    return page.cut_and_send(archive.findings(run, baseline))
+
+
 @router.get("/faults", **_LIST)
 def faults(
     archive: Borrowed,

@@ -7,6 +7,7 @@ from typing import Any
 from archive import Archive, Row, Rows
 from archive.analysis.compare.comparison import Comparison, Part
 from archive.analysis.faults.diagnosis import Diagnosis, Origin
+from archive.analysis.faults.finding import Finding
 from archive.analysis.faults.report import why_report
 from archive.analysis.runs.references import RunRef
 from archive.analysis.tensors.heat_maps import HeatMap
@@ -15,6 +16,7 @@ from archive.analysis.tensors.sources import source_set
 from archive.api import client_of
 from archive.text.lines import Line
 from archive.web import highlighting
+from archive.web.layer_maps import LayerMap, layer_maps
 
 _MAP_ROWS = 40
 _COMPARED_ROWS = 10
@@ -43,11 +45,16 @@ class Overview:
     problems: Rows
     curves: Rows
     parameters: Rows
+    layers: list[LayerMap]
     map_rows: int = _MAP_ROWS
 
     @property
     def findings(self) -> list[Line]:
         return why_report(self.diagnosis)
+
+    @property
+    def findings_by_layer(self) -> dict[str | None, Finding]:
+        return {each.layer: each for each in reversed(self.diagnosis.findings)}
 
     @property
     def origins_by_output(self) -> dict[tuple[int, int | None, str | None], Origin]:
@@ -92,7 +99,10 @@ def gather(archive: Archive, ref: RunRef, baseline: RunRef | None, **view: Any) 
         )
     problems = archive.problems(run_id, limit=_PROBLEMS)
     curves = archive.curves([run_id], most=_CURVES_OF_A_RUN)
-    return Overview(run, diagnosis, heat_map, costs, problems, curves, archive.params(run_id))
+    named = [each.layer for each in diagnosis.findings[:_PROBLEMS]]
+    layers = list(layer_maps(archive.layer_health(run_id), named))
+    parameters = archive.params(run_id)
+    return Overview(run, diagnosis, heat_map, costs, problems, curves, parameters, layers)
 
 
 def compare(

@@ -49,6 +49,15 @@ BEGIN
         );
     END LOOP;
 
+    -- Divergence and skipped updates need no op that made inf or NaN.
+    FOR fault IN
+        SELECT * FROM _compared_findings(id, baseline_ids)
+        WHERE kind IN ('diverged', 'skipped_updates') AND origin_id IS NULL AND function IS NOT NULL AND is_new IS NOT false
+    LOOP
+        outcomes := outcomes || 'fail'::text;
+        RETURN QUERY SELECT * FROM _finding('health', 'fail', fault.summary, fault.kind);
+    END LOOP;
+
     IF 'fail' = ANY (outcomes) OR EXISTS (SELECT FROM _check_ending(id)) THEN
         RETURN;
     ELSIF NOT (SELECT is_health_known FROM _run_health WHERE run_id = id) THEN

@@ -20,7 +20,7 @@ SET search_path = tfarchive
 SET jit = off AS $$
 DECLARE
     timed_parts CONSTANT text[] := '{step, ops, memory}';
-    all_parts CONSTANT text[] := '{health, metrics}'::text[] || timed_parts;
+    all_parts CONSTANT text[] := '{health, learning, metrics}'::text[] || timed_parts;
     wanted text[] := coalesce(parts, all_parts);
     accepted text[] := ARRAY(SELECT _like_pattern(name) FROM unnest(accepted_ops) AS name WHERE name IS NOT NULL);
     id integer := _run_id(run);
@@ -35,7 +35,7 @@ BEGIN
     IF num_nonnulls(baseline, nullif(baseline_tags, '{}')) > 1 THEN
         RAISE 'A check takes either a baseline or baseline tags';
     ELSIF wanted = '{}' OR NOT wanted <@ all_parts THEN
-        RAISE 'The parts of a check are health, metrics, step, ops and memory';
+        RAISE 'The parts of a check are health, learning, metrics, step, ops and memory';
     ELSIF (last >= 1) IS NOT TRUE THEN
         RAISE 'A check needs at least one earlier run';
     END IF;
@@ -54,6 +54,9 @@ BEGIN
     findings := ARRAY(SELECT f FROM _check_ending(id) AS f);
     IF 'health' = ANY (wanted) THEN
         findings := findings || ARRAY(SELECT f FROM _check_health(ids, id, accepted) AS f);
+    END IF;
+    IF 'learning' = ANY (wanted) THEN
+        findings := findings || ARRAY(SELECT f FROM _check_learning(ids, id, accepted, parts IS NOT NULL) AS f);
     END IF;
     IF 'metrics' = ANY (wanted) THEN
         findings := findings || ARRAY(SELECT f FROM _check_metrics(ids, id, accepted_ops, parts IS NOT NULL) AS f);
@@ -118,4 +121,4 @@ BEGIN
 END
 $$;
 
-COMMENT ON FUNCTION check_run IS 'The gate: fails on a crash, a new fault, a metric that is worse or not finite, a slower step, a slower op or grown memory. Give a baseline, or baseline_tags such as {"branch": "main"} for the last earlier runs that have them, of which those at the present level count. With neither, it takes the last earlier runs of the run''s series. Without parts it judges what it can, and has too little evidence only if that is nothing; each part that is named (health, metrics, step, ops, memory) must be judged. accepted_ops are names of ops or metrics, with * for any text, that do not fail it. The thresholds are those of compare_runs and compare_timings, and the settings those of compare_metrics.';
+COMMENT ON FUNCTION check_run IS 'The gate: fails on a crash, a new fault, a new warning about learning, a metric that is worse or not finite, a slower step, a slower op or grown memory. Give a baseline, or baseline_tags such as {"branch": "main"} for the last earlier runs that have them, of which those at the present level count. With neither, it takes the last earlier runs of the run''s series. Without parts it judges what it can, and has too little evidence only if that is nothing; each part that is named (health, learning, metrics, step, ops, memory) must be judged. accepted_ops are names of ops, metrics, layers or kinds of warning, with * for any text, that do not fail it. The thresholds are those of compare_runs and compare_timings, and the settings those of compare_metrics.';

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping
 
 from psycopg.types.json import Jsonb
 
-from archive.analysis.check.result import CheckResult, Verdict
+from archive.analysis.check.result import CheckResult, Part, Verdict
 from archive.analysis.compare.queries import select_from, set_metric_thresholds
 from archive.analysis.compare.thresholds import Thresholds
+from archive.analysis.faults.finding import Severity
+from archive.analysis.faults.queries import read_findings
 from archive.analysis.runs.queries import timing_notices
 from archive.analysis.runs.references import RunRef, resolve
 from archive.db.client import Client
@@ -41,9 +43,12 @@ def check_run(
         }
         findings = db.query(select_from("check_run", arguments), arguments)
         first = findings[0]
-        ids = [resolve(db, each).run_id for each in (name, *first["baselines"][:1])]
-        findings = findings.with_notices(*timing_notices(db, ids))
-    return CheckResult(name, tuple(first["baselines"]), Verdict(first["verdict"]), findings)
+        ids = [resolve(db, each).run_id for each in (name, *first["baselines"])]
+        findings = findings.with_notices(*timing_notices(db, ids[:2]))
+        is_relevant = {Part.HEALTH, Part.LEARNING, Part.METRICS} & set(findings.column("part"))
+        wrong = read_findings(db, ids[0], ids[1:]) if is_relevant else ()
+    lead = next((each for each in wrong if each.is_new or each.severity != Severity.NOTE), None)
+    return CheckResult(name, tuple(first["baselines"]), Verdict(first["verdict"]), findings, lead)
 
 
 def listed(given: Iterable[str]) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from archive import text
 from archive.analysis.check.result import CheckResult, Outcome, Part
+from archive.analysis.faults.wording import sentence
 from archive.db.rows import Row
 from archive.text.figures import METRIC_LABELS, before_and_after
 
@@ -53,6 +54,12 @@ class Report:
             subject += f" (the present level of the last {len(baselines)})"
         return subject
 
+    def lead(self) -> str | None:
+        """Says what is wrong, in the model's own terms."""
+        if (first := self.result.lead) is None:
+            return None
+        return sentence(first, self.quote) + (" That is not new." if first.is_new is False else "")
+
     def scope(self) -> str:
         """Says which parts were judged."""
         outcomes = self.result.outcomes
@@ -81,8 +88,9 @@ class Report:
 
     def finding(self, row: Row) -> Finding:
         outcome, detail = Outcome(row["outcome"]), row["detail"]
-        # Only the details of health name the user's files and functions.
-        if row["part"] == Part.HEALTH and outcome is not Outcome.PASS:
+        # Only the details of health and learning name the user's files and functions.
+        is_named = outcome is not Outcome.PASS or row["op_name"]
+        if row["part"] in (Part.HEALTH, Part.LEARNING) and is_named:
             detail = self.quote(detail)
         if row["level_runs"] and row["level_runs"] != self._main_level:
             detail += f" Against {self._runs(row['level_runs'])}."
@@ -94,7 +102,7 @@ class Report:
     def _what(self, row: Row) -> str:
         if row["part"] == Part.METRICS:
             return self.quote(row["metric"]) if row["metric"] else ""
-        if row["op_name"] is None:
+        if row["op_name"] is None or row["part"] == Part.LEARNING:
             return METRIC_LABELS.get(row["metric"], "")
         if row["metric"] == "fault":
             return self.quote(f"{row['graph']}/{row['op_name']}")

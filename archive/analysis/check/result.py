@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from archive.analysis.faults.finding import Finding
 from archive.db.rows import Rows
 from archive.errors import ExitCode
 
@@ -13,6 +14,7 @@ class Part(StrEnum):
     OPS = "ops"
     MEMORY = "memory"
     METRICS = "metrics"
+    LEARNING = "learning"
 
 
 class Outcome(StrEnum):
@@ -50,6 +52,8 @@ class CheckResult:
     baselines: tuple[str, ...]
     verdict: Verdict
     findings: Rows
+    # The first row of the SQL function findings, unless that is a note on what was so before.
+    lead: Finding | None = None
 
     @property
     def outcomes(self) -> dict[str, str]:

@@ -17,6 +17,7 @@ class Part(StrEnum):
     TENSORS = "tensors"
     TIME = "time"
     METRICS = "metrics"
+    LAYERS = "layers"
 
 
 class Verdict(StrEnum):
@@ -113,6 +114,7 @@ class Comparison:
     tensors: TensorDifferences | None = None
     time: TimeComparison | None = None
     metrics: Rows | None = None
+    layers: Rows | None = None
 
     def to_rows(self) -> Rows:
         """The rows of the only part or, where there are several, a row for each conclusion."""
@@ -135,6 +137,8 @@ class Comparison:
             return self.ops.changes
         if self.metrics is not None:
             return self.metrics
+        if self.layers is not None:
+            return self.layers
         if self.context is not None:
             return self.context
         return Rows(

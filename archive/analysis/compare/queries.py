@@ -20,6 +20,7 @@ from archive.analysis.compare.comparison import (
     TimeComparison,
     Verdict,
 )
+from archive.analysis.compare.layer_report import NOT_COMPARED, compare_layers
 from archive.analysis.compare.thresholds import Thresholds
 from archive.analysis.runs.queries import timing_notices
 from archive.analysis.runs.references import Run, RunRef, resolve
@@ -112,11 +113,15 @@ def compare_parts(
         raise UsageError(f"There is no part {unknown[0]!r}: choose from {', '.join(Part)}.")
     check_page(limit, 0)
     found: list[Conclusion] = []
-    tensors = time = ops = source = context = metrics = None
+    tensors = time = ops = source = context = metrics = layers = None
     with db.snapshot():
         old, new = resolve(db, baseline), resolve(db, run)
         if {Part.METRICS, Part.SOURCE, Part.CONTEXT}.intersection(wanted):
             changes = pair_rows(db, "compare_context", old, new)
+        if Part.LAYERS in wanted:
+            layers, said = compare_layers(db, old, new)
+            if said or len(wanted) == 1:
+                found.append(said or Conclusion(Part.LAYERS, NOT_COMPARED, False))
         if Part.METRICS in wanted:
             distinct = set(db.query(_DISTINCT_METRICS, [old.run_id, new.run_id]).column("label"))
             rows = compare_metrics(db, old, new, thresholds).where(lambda m: m["label"] in distinct)
@@ -143,7 +148,7 @@ def compare_parts(
             context = changes
             found.append(report.on_context(changes))
     found.sort(key=lambda conclusion: not conclusion.is_finding)
-    return Comparison(old, new, tuple(found), context, source, ops, tensors, time, metrics)
+    return Comparison(old, new, tuple(found), context, source, ops, tensors, time, metrics, layers)
 
 
 def compare_metrics(db: Client, baseline: RunRef, run: RunRef, thresholds: Thresholds) -> Rows:

@@ -9,6 +9,14 @@ LEFT JOIN LATERAL (
 ) AS s ON true;
 
 
+CREATE OR REPLACE FUNCTION _severity(kind text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN CASE
+    WHEN kind IN ('bad_input', 'diverged', 'bad_op', 'skipped_updates', 'crashed') THEN 'fault'
+    WHEN kind = 'frozen' THEN 'note'
+    ELSE 'warning'
+END;
+
+
 CREATE OR REPLACE VIEW _placed_origins AS
 SELECT
     o.run_id, o.origin_id, o.op_id, o.position, o.is_fault, o.is_certain, o.step, o.kinds,
@@ -23,7 +31,7 @@ CREATE OR REPLACE VIEW run_faults AS
 SELECT
     r.name AS run,
     CASE
-        WHEN found.faults > 0 OR EXISTS (SELECT FROM _nonfinite_losses AS l WHERE l.run_id = r.run_id) THEN 'fault'
+        WHEN found.faults > 0 OR EXISTS (SELECT FROM run_findings AS f WHERE f.run_id = r.run_id AND _severity(kind) = 'fault') THEN 'fault'
         WHEN EXISTS (SELECT FROM run_endings AS e WHERE e.run_id = r.run_id AND e.outcome = 'crashed') THEN 'crashed'
         WHEN NOT t.is_health_known THEN 'unknown'
         WHEN found.harmless > 0 THEN 'harmless'
@@ -42,7 +50,7 @@ CROSS JOIN LATERAL (
 
 COMMENT ON VIEW run_faults IS 'One row for each run: whether inf or NaN did harm in it.';
 CALL _inherit_comments('run_faults', 'run_caveats');
-COMMENT ON COLUMN run_faults.verdict IS 'fault, also if only a logged loss shows inf or NaN; else crashed if the program did (see run_endings); else unknown if one could have gone unrecorded (see run_caveats); else harmless if all inf and NaN was absorbed; else finite.';
+COMMENT ON COLUMN run_faults.verdict IS 'fault, also if only a loss shows it, or loss scaling skips update after update; else crashed if the program did (see run_endings); else unknown if one could have gone unrecorded (see run_caveats); else harmless if all inf and NaN was absorbed; else finite.';
 COMMENT ON COLUMN run_faults.faults IS 'Origins that are faults; NULL if none was seen and one could have gone unrecorded.';
 COMMENT ON COLUMN run_faults.harmless IS 'Origins that are harmless; NULL likewise.';
 
@@ -107,7 +115,10 @@ DECLARE
 BEGIN
     RETURN QUERY
     WITH compared AS (
-        SELECT o.*, p.graph, p.op_name, p.op_type, p.op_key, p.file, p.line, p.function, p.code,
+        SELECT o.*, p.graph, p.op_name, p.op_type, p.op_key,
+            coalesce(o.layer_file, p.file) AS file, coalesce(o.layer_line, p.line) AS line,
+            CASE WHEN o.layer_file IS NULL THEN p.function END AS function,
+            CASE WHEN o.layer_file IS NULL THEN p.code ELSE o.layer_code END AS code,
             (shared -> o.origin_id::text)::boolean AS is_baseline_fault,
             CASE
                 WHEN shared ? o.origin_id::text THEN true
@@ -143,9 +154,11 @@ BEGIN
         CASE o.is_baseline_fault WHEN true THEN 'fault' WHEN false THEN 'harmless' END,
         o.is_fault AND NOT coalesce(o.is_baseline_fault, o.in_baseline),
         o.first_step, o.last_step, o.occurrences, o.tensors_reached, o.variables_reached,
-        forward.op_name, forward.file, forward.line, forward.code,
-        o.seq, o.origin_id, placed.phase, placed.epoch, placed.batch,
-        coalesce(owner.layer, forward_owner.layer)
+        forward.op_name,
+        CASE WHEN o.layer_file IS NULL OR forward.op_id IS NULL THEN forward.file ELSE o.file END,
+        CASE WHEN o.layer_file IS NULL OR forward.op_id IS NULL THEN forward.line ELSE o.line END,
+        CASE WHEN o.layer_file IS NULL OR forward.op_id IS NULL THEN forward.code ELSE o.code END,
+        o.seq, o.origin_id, o.phase, o.epoch, o.batch, o.layer
     FROM compared AS o
     LEFT JOIN LATERAL (
         SELECT * FROM origin_tensors
@@ -154,17 +167,6 @@ BEGIN
     LEFT JOIN LATERAL (
         SELECT * FROM _placed_ops WHERE run_id = own_id AND op_id = o.forward_op_id LIMIT 1
     ) AS forward ON true
-    LEFT JOIN LATERAL (
-        SELECT * FROM observed_steps AS s
-        WHERE s.run_id = own_id AND s.set_id = o.set_id AND o.wall_time BETWEEN s.started_at AND s.wall_time
-        ORDER BY s.seq DESC LIMIT 1
-    ) AS placed ON true
-    LEFT JOIN LATERAL (
-        SELECT * FROM _op_layers WHERE run_id = own_id AND op_id = o.op_id LIMIT 1
-    ) AS owner ON true
-    LEFT JOIN LATERAL (
-        SELECT * FROM _op_layers WHERE run_id = own_id AND op_id = o.forward_op_id LIMIT 1
-    ) AS forward_owner ON true
     ORDER BY 1;
 END
 $$;

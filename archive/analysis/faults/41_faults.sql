@@ -52,7 +52,12 @@ SELECT
     (array_agg(f.run ORDER BY f.seen DESC, f.run_id DESC))[1] AS last_run,
     bool_or(f.is_certain) AS is_certain,
     array_agg(f.run ORDER BY f.seen, f.run_id) AS run_names,
-    f.metric
+    f.metric,
+    f.kind,
+    f.layer,
+    f.input_name,
+    (array_agg(f.summary ORDER BY f.seen DESC, f.run_id DESC))[1] AS summary,
+    min(f.rank) AS rank
 FROM (
     SELECT
         o.run_id, r.name AS run, coalesce(r.started_at, r.archived_at) AS seen,
@@ -61,22 +66,34 @@ FROM (
         substring(o.file FROM '[^/\\]*$') AS file_name, o.code,
         CASE WHEN o.code IS NULL THEN o.line END AS line_without_code,
         CASE WHEN o.op_type IS NULL THEN o.op_name END AS name_without_type,
-        min(o.file) AS file, min(o.line) AS line, bool_or(o.is_certain) AS is_certain, NULL::text AS metric
-    FROM _placed_origins AS o
+        min(o.file) AS file, min(o.line) AS line, bool_or(o.is_certain) AS is_certain, min(o.metric) AS metric,
+        (array_agg(o.kind ORDER BY o.position))[1] AS kind, (array_agg(o.layer ORDER BY o.position))[1] AS layer,
+        (array_agg(o.input_name ORDER BY o.position))[1] AS input_name,
+        (array_agg(o.summary ORDER BY o.position))[1] AS summary, min(o.position) + 1 AS rank
+    FROM (
+        SELECT
+            o.run_id, o.op_type, o.op_name, o.is_certain, NULL AS metric, f.position, f.kind, f.layer, f.input_name, f.summary,
+            coalesce(f.file, o.file) AS file, coalesce(f.line, o.line) AS line,
+            CASE WHEN f.file IS NULL THEN o.code ELSE f.code END AS code
+        FROM _placed_origins AS o
+        LEFT JOIN run_findings AS f USING (run_id, origin_id)
+        WHERE o.is_fault
+        UNION ALL
+        SELECT
+            run_id, NULL, concat(kind, layer), false,
+            (
+                SELECT label FROM _nonfinite_losses AS l WHERE l.run_id = f.run_id AND f.position = 0
+                ORDER BY first_nonfinite_step, rank DESC, label LIMIT 1
+            ),
+            position, kind, layer, input_name, summary, file, line, code
+        FROM run_findings AS f WHERE origin_id IS NULL AND kind <> 'frozen' AND faint_share IS NULL
+    ) AS o
     JOIN runs AS r USING (run_id)
-    WHERE o.is_fault
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
-    UNION ALL
-    SELECT run_id, r.name, coalesce(r.started_at, r.archived_at), NULL, NULL, NULL, NULL, NULL, NULL, NULL, false,
-        (array_agg(l.label ORDER BY l.first_nonfinite_step, l.rank DESC, l.label))[1]
-    FROM _nonfinite_losses AS l
-    JOIN runs AS r USING (run_id)
-    WHERE NOT EXISTS (SELECT FROM origins AS o WHERE o.run_id = l.run_id AND o.is_fault)
-    GROUP BY 1, 2, 3
 ) AS f
-GROUP BY f.op_type, f.file_name, f.code, f.line_without_code, f.name_without_type, f.metric;
+GROUP BY f.op_type, f.file_name, f.code, f.line_without_code, f.name_without_type, f.metric, f.kind, f.layer, f.input_name;
 
-COMMENT ON VIEW recurring_faults IS 'One row for each op type and line of code at which a fault began in any run, pruned runs included, and for each loss that held inf or NaN where no op is known.';
+COMMENT ON VIEW recurring_faults IS 'One row for each op type and line of code at which a fault began in any run, pruned runs included, and for each other finding but crashes and notes.';
 COMMENT ON COLUMN recurring_faults.op_type IS 'The type of the op at which it began.';
 COMMENT ON COLUMN recurring_faults.file IS 'The user''s file, as in the latest run. Files of one name in different folders count as one.';
 COMMENT ON COLUMN recurring_faults.code IS 'The text of the line, which stays the same when the line moves.';
@@ -89,3 +106,8 @@ COMMENT ON COLUMN recurring_faults.last_run IS 'The latest run that had it.';
 COMMENT ON COLUMN recurring_faults.is_certain IS 'False if in every run it is only the earliest seen.';
 COMMENT ON COLUMN recurring_faults.run_names IS 'All the runs that had it, oldest first.';
 COMMENT ON COLUMN recurring_faults.metric IS 'Where no op is known, the logged loss that first held inf or NaN.';
+COMMENT ON COLUMN recurring_faults.kind IS 'The kind of finding; NULL for an op that only failed in the wake of one.';
+COMMENT ON COLUMN recurring_faults.layer IS 'The finding''s layer.';
+COMMENT ON COLUMN recurring_faults.input_name IS 'The finding''s input.';
+COMMENT ON COLUMN recurring_faults.summary IS 'What went wrong, in the latest run.';
+COMMENT ON COLUMN recurring_faults.rank IS 'The best place that it had among the findings of a run, from 1.';

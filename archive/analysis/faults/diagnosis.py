@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
+from archive.analysis.faults.finding import Finding
 from archive.analysis.faults.losses import LoggedHealth
 from archive.analysis.runs.references import Run
 
@@ -44,6 +45,7 @@ class Effect(StrEnum):
     RESULT = "result"
     UNFINISHED = "unfinished"
     STORED = "stored"
+    SKIPPED = "skipped"
     ABSORBED = "absorbed"
 
 
@@ -171,6 +173,8 @@ class Diagnosis:
     crash: Crash | None = None
     # A loss that held inf or NaN makes the verdict a fault, even without an origin.
     logged: LoggedHealth = field(default_factory=LoggedHealth)
+    # What is wrong in the model's own terms, the likeliest cause first.
+    findings: tuple[Finding, ...] = ()
 
     @property
     def faults(self) -> tuple[Origin, ...]:

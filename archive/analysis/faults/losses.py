@@ -7,14 +7,12 @@ from math import isfinite
 from archive.analysis.runs.references import Run
 from archive.db.client import Client
 from archive.text.figures import metric_step, metric_value
-from archive.text.lines import Line, Part, Style, and_more, labelled
+from archive.text.lines import Line, and_more, labelled
 
-_POINTS_BEFORE = 4
 _SHOWN = 5
 # Training comes before validation, so of two at one step it went wrong first.
 _NONFINITE = """
-    SELECT label, name, _is_loss(name), first_nonfinite_step, first_nonfinite_value, last_value,
-        series_id
+    SELECT label, name, _is_loss(name), first_nonfinite_step, first_nonfinite_value, last_value
     FROM _ranked_metrics WHERE run_id = %s AND nonfinite_points > 0
     ORDER BY NOT _is_loss(name), first_nonfinite_step, rank DESC, label
 """
@@ -22,9 +20,8 @@ _FINITE_LOSSES = """
     SELECT label, last_value FROM _ranked_metrics
     WHERE run_id = %s AND nonfinite_points = 0 AND _is_loss(name) ORDER BY rank, label
 """
-_BEFORE = "SELECT value FROM _last_points(%s, %s, %s::bigint - 1, %s) ORDER BY step"
 _PARAMETERS = "SELECT summary FROM compare_context(%s, %s) WHERE aspect = 'parameter'"
-_HOW_TO_FIND_THE_OP = (
+HOW_TO_FIND_THE_OP = (
     "Logged metrics do not say which op made it. Run the training again as"
     " `tfarchive record -- python train.py`, and `tfarchive why` then names the op and its line."
 )
@@ -40,7 +37,6 @@ class NonfiniteMetric:
     step: int
     value: float
     last_value: float
-    series_id: int
 
     def __str__(self) -> str:
         where = f"{metric_value(self.value)} at {metric_step(self.name, self.step)}"
@@ -53,8 +49,6 @@ class LoggedHealth:
 
     # Losses come first, and of those the earliest.
     nonfinite: tuple[NonfiniteMetric, ...] = ()
-    # The values that led up to the first of them.
-    before: tuple[float, ...] = ()
     # The label and last value of each loss that stayed finite.
     finite_losses: tuple[tuple[str, float], ...] = ()
     # The parameters that differ from the baseline's.
@@ -64,41 +58,31 @@ class LoggedHealth:
     def bad_loss(self) -> NonfiniteMetric | None:
         return next((metric for metric in self.nonfinite if metric.is_loss), None)
 
-    def as_fault(self) -> Iterator[Line]:
-        """The report's opening, where a loss is all that shows the fault."""
-        first = self.nonfinite[0]
-        yield Line("fault", [f"{first} (counting from 0)."])
-        if self.before:
-            yield Line("loss", [" > ".join(map(metric_value, [*self.before, first.value]))])
-        yield from _listed("also", self.nonfinite[1:])
-        yield from self._context()
-        yield Line("next", [Part(_HOW_TO_FIND_THE_OP, Style.PROSE)])
+    def as_evidence(self, is_first_told: bool) -> Iterator[Line]:
+        """The lines that follow the conclusion."""
+        yield from (
+            _listed("also", self.nonfinite[1:])
+            if is_first_told
+            else _listed("logged", self.nonfinite)
+        )
+        losses = (f"{label}, which ends at {metric_value(v)}" for label, v in self.finite_losses)
+        yield from _listed("finite", tuple(losses))
 
-    def as_evidence(self) -> Iterator[Line]:
-        """The lines that follow another conclusion."""
-        yield from _listed("logged", self.nonfinite)
-        yield from self._context()
+    def changes(self) -> list[Line]:
+        return _listed("changed", self.changed_parameters)
 
     def notices(self) -> list[str]:
         """What stands in for rows of origins, if a loss shows a fault and no op does."""
-        return [f"{self.bad_loss}.", _HOW_TO_FIND_THE_OP] if self.bad_loss else []
-
-    def _context(self) -> Iterator[Line]:
-        losses = (f"{label}, which ends at {metric_value(v)}" for label, v in self.finite_losses)
-        yield from _listed("finite", tuple(losses))
-        yield from _listed("changed", self.changed_parameters)
+        return [f"{self.bad_loss}.", HOW_TO_FIND_THE_OP] if self.bad_loss else []
 
 
 def logged_health(db: Client, run: Run, baseline: Run | None = None) -> LoggedHealth:
     nonfinite = tuple(NonfiniteMetric(*row) for row in db.query(_NONFINITE, [run.run_id]).tuples)
-    before, changed = [], []
-    if nonfinite:
-        place = [run.run_id, nonfinite[0].series_id, nonfinite[0].step, _POINTS_BEFORE]
-        before = db.query(_BEFORE, place).column("value")
+    changed = []
     if baseline is not None:
         changed = db.query(_PARAMETERS, [baseline.name, run.name]).column("summary")
     finite = db.query(_FINITE_LOSSES, [run.run_id]).tuples
-    return LoggedHealth(nonfinite, tuple(before), tuple(finite), tuple(changed))
+    return LoggedHealth(nonfinite, tuple(finite), tuple(changed))
 
 
 def _listed(label: str, items: tuple[object, ...]) -> list[Line]:

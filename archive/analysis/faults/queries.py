@@ -15,6 +15,7 @@ from archive.analysis.faults.diagnosis import (
     Reading,
     Verdict,
 )
+from archive.analysis.faults.finding import Finding, Kind
 from archive.analysis.faults.losses import logged_health
 from archive.analysis.faults.report import no_fault_seen
 from archive.analysis.runs.queries import caveat_notices
@@ -40,7 +41,7 @@ _RECURRING = """
     WHERE runs >= %(min_runs)s
         AND (%(op_type)s::text IS NULL OR lower(op_type) = lower(%(op_type)s))
         AND (%(run)s::text IS NULL OR %(run)s = ANY(run_names))
-    ORDER BY runs DESC, last_seen DESC, op_type, file, code, line, metric
+    ORDER BY kind IS NULL, runs DESC, last_seen DESC, rank, op_type, file, code, line, metric
 """
 _OUTPUT_OF_ORIGIN = """
     SELECT o.output_id FROM origins AS g JOIN outputs AS o USING (run_id, set_id, op_id)
@@ -77,7 +78,27 @@ def diagnose(db: Client, run: RunRef, baseline: RunRef | None, limit: int | None
             device_count=device_count,
             crash=_crash(db, found),
             logged=logged_health(db, found, other),
+            findings=read_findings(db, found.run_id, [other.run_id] if other else []),
         )
+
+
+def findings(db: Client, run: RunRef, baseline: RunRef | None, limit: int | None) -> Rows:
+    """Calls the SQL function of this name, and adds notices of what went unseen."""
+    with db.snapshot():
+        found = resolve(db, run)
+        other = None if baseline is None else resolve(db, baseline).name
+        rows = db.query("SELECT * FROM findings(%s, %s)", [found.name, other], limit)
+        return rows.with_notices(*_not_seen(db, found, _verdict(db, found)))
+
+
+def read_findings(db: Client, run_id: int, baseline_ids: Iterable[int] = ()) -> tuple[Finding, ...]:
+    """Reads a run's findings, set against baselines of which the latest comes first."""
+    query = "SELECT * FROM _compared_findings(%s, %s::integer[])"
+    names = {each.name for each in fields(Finding)} - {"kind"}
+    return tuple(
+        Finding(kind=Kind(row["kind"]), **{name: row[name] for name in names.intersection(row)})
+        for row in db.query(query, [run_id, list(baseline_ids)])
+    )
 
 
 def nonfinite_origins(db: Client, run: RunRef, baseline: RunRef | None, limit: int | None) -> Rows:

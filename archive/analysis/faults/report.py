@@ -1,17 +1,15 @@
 """The report of `tfarchive why`, which a run's page shows too.
 
-All of it is worded here, except the line `why`, which origins/reasons.py words at ingest.
+wording.py lays out its findings. The line `why` is worded at ingest, by origins/reasons.py.
 """
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import groupby
 
 from archive import text
 from archive.analysis.faults.diagnosis import (
     Cause,
-    Crash,
     Diagnosis,
     Effect,
     Hop,
@@ -19,38 +17,40 @@ from archive.analysis.faults.diagnosis import (
     Reading,
     Verdict,
 )
+from archive.analysis.faults.finding import Finding, Kind, Severity
+from archive.analysis.faults.wording import SourceLine, finding_lines, listed, note_lines
 from archive.text.lines import Line, Part, Style, and_more, labelled
 
 _OTHERS_SHOWN = 5
 _HOPS_AT_EACH_END = 2
+_KERAS_LOOP = re.compile(r"\.(fit|evaluate|predict)\(")
 
 _Parts = list[Part | str | None]
 
 
-@dataclass(frozen=True)
-class SourceLine:
-    """A line of the user's code. A part's target is one of these, or an Origin."""
-
-    file: str
-    line: int | None
-    op_id: int
-
-
 def why_report(diagnosis: Diagnosis) -> list[Line]:
-    """Words a diagnosis: the conclusion, its evidence, the other origins, and what went unseen."""
-    faults = diagnosis.faults
-    lines = list(_of_first_fault(faults[0], diagnosis)) if faults else []
-    is_only_logged = diagnosis.logged.bad_loss and not faults
-    if is_only_logged:
-        lines += diagnosis.logged.as_fault()
-    if diagnosis.crash:
-        lines += _of_crash(diagnosis.crash)
+    """Words a diagnosis: the first finding, the others, the ops behind it, and what went unseen."""
+    wrong = [each for each in diagnosis.findings if each.severity is not Severity.NOTE]
+    notes = [each for each in diagnosis.findings if each.severity is Severity.NOTE]
+    first = next(iter(wrong), None)
+    faults = sorted(diagnosis.faults, key=lambda o: not first or o.origin_id != first.origin_id)
+    baseline = diagnosis.baseline and diagnosis.baseline.name
+    # The op's own comparison with the baseline says more than that of its finding.
+    lines = list(finding_lines(first, baseline, is_new_told=bool(faults))) if first else []
+    lines += listed("also", wrong[1:], baseline)
+    lines += note_lines(notes, baseline)
+    if not faults and not (first and first.severity is Severity.FAULT):
+        lines.append(_without_fault(diagnosis, has_warning=first is not None))
+    lines += diagnosis.logged.changes()
+    if faults:
+        lines += _of_first_fault(faults[0], diagnosis, first)
+    if not (first and (first.function or first.kind is Kind.CRASHED)):
+        lines += diagnosis.logged.as_evidence(bool(diagnosis.logged.bad_loss) and not faults)
     others = [_other_fault(each, diagnosis) for each in faults[1:][:_OTHERS_SHOWN]]
     harmless = [_harmless(each, diagnosis) for each in diagnosis.harmless[:_OTHERS_SHOWN]]
     return [
-        *(lines or [_without_fault(diagnosis)]),
-        *(() if is_only_logged else diagnosis.logged.as_evidence()),
-        *labelled("also", [*others, and_more(diagnosis.fault_count - 1 - len(others))]),
+        *lines,
+        *labelled("other ops", [*others, and_more(diagnosis.fault_count - 1 - len(others))]),
         *labelled("harmless", [*harmless, and_more(diagnosis.harmless_count - len(harmless))]),
         *labelled("not seen", ([Part(each, Style.PROSE)] for each in diagnosis.blind_spots)),
     ]
@@ -60,15 +60,22 @@ def no_fault_seen(run: str) -> str:
     return f"No fault was seen in {run}, but one could have gone unrecorded."
 
 
-def _of_first_fault(origin: Origin, diagnosis: Diagnosis) -> Iterator[Line]:
+def _of_first_fault(origin: Origin, diagnosis: Diagnosis, told: Finding | None) -> Iterator[Line]:
     values = _joined(", ", origin.dtype, _nonfinite(origin))
     uncertain = None if origin.is_certain else "(earliest seen)"
-    yield Line("fault", [_title(origin, diagnosis), _step(origin.step), values, uncertain])
-    within = f" in {origin.function}" if origin.function else ""
-    yield Line("code", _source(origin.file, origin.line, origin.code, origin.op_id, after=within))
+    title = [_title(origin, diagnosis), _step(origin.step), values, uncertain]
+    yield Line("op" if told else "fault", title)
+    own = (origin.file, origin.line, origin.code)
+    if not told or not (_is_told(told, *own) or (told.file and _only_trains(origin.code))):
+        within = f" in {origin.function}" if origin.function else ""
+        yield Line("op's line" if told else "code", _source(*own, origin.op_id, after=within))
     if origin.forward_op_name:
-        source = (origin.forward_file, origin.forward_line, origin.forward_code, origin.op_id)
-        yield Line("forward", _source(*source, f"the gradient of {origin.forward_op_name}, "))
+        forward = (origin.forward_file, origin.forward_line, origin.forward_code)
+        gradient = f"the gradient of {origin.forward_op_name}"
+        is_known = told and (_is_told(told, *forward) or _only_trains(origin.forward_code))
+        yield Line(
+            "forward", [gradient] if is_known else _source(*forward, origin.op_id, f"{gradient}, ")
+        )
     yield Line("why", [origin.reason])
     yield from labelled("input", map(_input, origin.inputs))
     yield from _spread(origin, diagnosis)
@@ -77,23 +84,21 @@ def _of_first_fault(origin: Origin, diagnosis: Diagnosis) -> Iterator[Line]:
         yield Line("baseline", [_against_baseline(origin, diagnosis.baseline.name)])
 
 
-def _of_crash(crash: Crash) -> Iterator[Line]:
-    if crash.exception_type is None:
-        yield Line("crashed", [crash.detail])
-        return
-    thread = f" in the thread {crash.thread}" if crash.thread else ""
-    yield Line("crashed", [_joined(": ", crash.exception_type + thread, crash.message)])
-    if crash.file:
-        within = f" in {crash.function}"
-        yield Line("raised at", _source(crash.file, crash.line, crash.code, after=within))
+def _is_told(finding: Finding, file: str | None, line: int | None, _: str | None) -> bool:
+    return (finding.file, finding.line) == (file, line)
 
 
-def _without_fault(diagnosis: Diagnosis) -> Line:
-    name = diagnosis.run.name
+def _only_trains(code: str | None) -> bool:
+    """Whether the line is one that all ops of a Keras model have."""
+    return bool(_KERAS_LOOP.search(code or ""))
+
+
+def _without_fault(diagnosis: Diagnosis, has_warning: bool) -> Line:
+    name, label = diagnosis.run.name, "no NaN" if has_warning else "no fault"
     if diagnosis.verdict is Verdict.FINITE:
-        return Line("no fault", [f"No recorded tensor of {name} holds inf or NaN."])
+        return Line(label, [f"No recorded tensor of {name} holds inf or NaN."])
     if diagnosis.verdict is Verdict.HARMLESS:
-        return Line("no fault", [f"No inf or NaN of {name} reaches a result or a variable."])
+        return Line(label, [f"No inf or NaN of {name} reaches a result or a variable."])
     if diagnosis.nonfinite_tensors and not diagnosis.origins:
         return Line("unknown", [f"{name} holds inf or NaN, which has not been traced yet."])
     return Line("unknown", [no_fault_seen(name)])
@@ -156,13 +161,15 @@ def _spread(origin: Origin, diagnosis: Diagnosis) -> Iterator[Line]:
         if hop is turn or min(index, len(hops) - 1 - index) < _HOPS_AT_EACH_END:
             path += ["..."] * (hop.position > previous + 1) + [_hop(hop)]
             previous = hop.position
-    if origin.fate is Effect.VARIABLE and origin.variables_reached:
+    if origin.fate is Effect.RESULT and hops[-1].kinds == [] and "Assign" in hops[-1].op_name:
+        path[-1] = "a metric"
+    elif origin.fate is Effect.VARIABLE and origin.variables_reached:
         path[-1] = text.plural(origin.variables_reached, "variable")
     elif origin.fate is Effect.RESULT and not hops[-1].op_name.startswith("__"):
         path.append("a result")
     total = text.plural(diagnosis.nonfinite_tensors, "non-finite tensor")
     yield Line("spread", [f"{' > '.join(path)}; {total} in the run"])
-    if turn and turn is not hops[0]:
+    if turn and turn is not hops[0] and not _only_trains(turn.code):
         yield Line(
             "", _source(turn.file, turn.line, turn.code, before=f"NaN from {turn.op_name} on, ")
         )
@@ -247,6 +254,8 @@ def _source(
 
 
 def _place(origin: Origin) -> str | None:
+    if _only_trains(origin.code):
+        return origin.layer
     return origin.file and text.code_place(origin.file, origin.line or None)
 
 

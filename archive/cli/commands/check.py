@@ -55,7 +55,7 @@ def check(
     accept: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="OP", help="An op or metric that may get worse; * is any text. Repeatable."
+            metavar="OP", help="An op, metric or layer that may get worse; * is any text."
         ),
     ] = None,
     thresholds: Thresholds = DEFAULTS,
@@ -67,7 +67,7 @@ def check(
         CheckFormat, typer.Option(help="How to print the result.")
     ] = CheckFormat.TABLE,
 ) -> None:
-    """Fail on a new fault, a worse metric, a slowdown or grown memory.
+    """Fail on a new fault or warning, a worse metric, a slowdown or grown memory.
 
     Exits 0 on a pass, 1 on a failure, and 3 when nothing can be judged or a part that was asked for
     lacks evidence. Step times from dumps count only with --only step.

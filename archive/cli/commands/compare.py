@@ -31,6 +31,7 @@ def _tolerance(kind: str, default: str) -> Any:
 def compare(
     baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="The run to compare with.")],
     run: options.RunArgument,
+    layers: Annotated[bool, _part("layers", "what is new in each layer")] = False,
     metrics: Annotated[bool, _part("metrics", "the loss and other logged metrics")] = False,
     tensors: Annotated[bool, _part("tensors", "the tensors that differ")] = False,
     time: Annotated[bool, _part("time", "time and memory")] = False,
@@ -52,12 +53,12 @@ def compare(
 ) -> None:
     """Show what differs between two runs.
 
-    One report on metrics, tensors, time and memory, ops, source and context, conclusions first.
+    One report on layers, metrics, tensors, time and memory, ops, source and context.
     With one part chosen, --format gives that part's rows; otherwise it gives the conclusions.
     It exits 0 whatever differs: `check` is the gate.
     """
     chosen = {"tensors": tensors, "time": time, "ops": ops, "source": source, "context": context}
-    chosen["metrics"] = metrics
+    chosen |= {"metrics": metrics, "layers": layers}
     parts = [part for part, is_chosen in chosen.items() if is_chosen]
     lists = [name for name, is_chosen in (("matches", matches), ("figures", figures)) if is_chosen]
     if lists and (others := lists[1:] + parts):

@@ -1,4 +1,4 @@
-"""Where inf or NaN began: `why` for one run, and `faults` across them all."""
+"""What went wrong: `why` for one run, and `faults` across them all."""
 
 import shlex
 from typing import Annotated
@@ -8,8 +8,11 @@ import typer
 from archive import text
 from archive.cli import options, output
 from archive.cli.output import Column, Format
+from archive.db.rows import Row
 
 app = typer.Typer()
+
+_LINE = Column("line", lambda row: text.code_place(row["file"], row["line"]))
 
 
 @app.command()
@@ -21,13 +24,16 @@ def why(
     every_origin: Annotated[
         bool, typer.Option("--all", help="List every origin in place of the report.")
     ] = False,
+    every_finding: Annotated[
+        bool, typer.Option("--findings", help="List every finding in place of the report.")
+    ] = False,
     format: options.FormatOption = Format.TABLE,
 ) -> None:
-    """Show where inf or NaN began, or why the program crashed, and on which line.
+    """Say what went wrong in a training: a NaN, a crash, or layers that do not learn.
 
-    The likeliest cause comes first, with its inputs, its spread and the steps before it. JSON and
-    CSV have every row and column of nonfinite_origins. A fault does not change the exit code: use
-    `check` for that.
+    The likeliest cause comes first, with its layer, its line and what to try, and then the ops
+    behind it. JSON and CSV have every row and column of nonfinite_origins, or with --findings those
+    of findings. A fault does not change the exit code: use `check` for that.
     """
     from archive.analysis.faults.report import why_report  # It loads the database driver.
 
@@ -36,6 +42,10 @@ def why(
         if format is Format.TABLE and found.name != run:
             # `latest` is the run that started last, which need not be the one ingested last.
             output.notice(f"{run} is {found.name}.")
+        if every_finding:
+            shown = ["rank", "severity", "kind", "epoch", "batch", "layer", _LINE, "summary"]
+            output.print_rows(archive.findings(found, baseline), format, shown, empty="No finding.")
+            return
         if format is Format.TABLE and not every_origin:
             output.print_lines(why_report(archive.why(found, baseline)))
             return
@@ -49,7 +59,7 @@ def why(
         Column("graph", minor=True),
         Column("op", "op_name"),
         Column("values", lambda row: " ".join(row["kinds"] or ()) or None),
-        Column("line", lambda row: text.code_place(row["file"], row["line"])),
+        _LINE,
     ]
     output.print_rows(rows, format, columns, empty="No recorded tensor holds inf or NaN.")
 
@@ -69,7 +79,7 @@ def faults(
     limit: options.LimitOption = None,
     format: options.FormatOption = Format.TABLE,
 ) -> None:
-    """List the faults of all runs, by op type and line.
+    """List the faults and warnings of all runs, by kind, layer and line.
 
     JSON and CSV have every column of the view recurring_faults, with the names of the runs.
     """
@@ -82,19 +92,30 @@ def faults(
         )
     columns = [
         Column("runs"),
-        Column("op type", lambda row: row["op_type"] or "not recorded"),
-        Column("line", lambda row: text.code_place(row["file"], row["line"])),
+        Column("kind", render=lambda kind: text.words(kind or "follows")),
+        Column("in", lambda row: row["input_name"] or row["layer"], optional=True),
+        Column(
+            "op type", lambda row: row["op_type"] or ("not recorded" if _lacks_type(row) else None)
+        ),
+        _LINE,
         Column("first run", "first_run", minor=True),
         Column("last run", "last_run"),
         Column("last seen (UTC)", "last_seen", minor=True),
         Column("code"),
         Column("loss", "metric", optional=True),
     ]
-    if untyped := [row["last_run"] for row in rows if not (row["op_type"] or row["metric"])]:
+    if untyped := [row["last_run"] for row in rows if _lacks_type(row)]:
         command = f"`tfarchive why {shlex.quote(untyped[0])}`"
         rows = rows.with_notices(f"Where the dump lacks an op's type, {command} has its name.")
     if logged := [row["last_run"] for row in rows if row["metric"]]:
         command = f"`tfarchive why {shlex.quote(logged[0])}`"
         rows = rows.with_notices(f"Where only a loss shows it, {command} says how to find the op.")
     empty = "No such fault was seen. The view run_faults says which runs could not show one."
+    if format is Format.TABLE and rows and (summary := rows[0]["summary"]):
+        output.paragraph(f"{rows[0]['last_run']}: {summary}")
+        output.say()
     output.print_rows(rows, format, columns, empty=empty)
+
+
+def _lacks_type(row: Row) -> bool:
+    return row["op_type"] is None and row["kind"] in (None, "bad_op")

@@ -45,6 +45,9 @@ step_graphs = sa.Table(
     sa.Column("optimizer", sa.Text, comment="The class of the Keras optimiser that it applies."),
     sa.Column("loss", sa.Text, comment="The Keras losses that it calls, by function or class."),
     sa.Column("from_logits", sa.Boolean, comment="Whether they take logits; NULL if they have no such setting, or differ."),
+    sa.Column("optimizer_file", sa.Text, comment="The user's file that made the optimiser."),
+    sa.Column("optimizer_line", sa.Integer, comment="The line that made it, from 1."),
+    sa.Column("optimizer_code", sa.Text, comment="The text of that line."),
     comment="Each trace of a tf.function that ran under `record`, with (eager) and (Session) for code outside them.",
     info={"retention": Retention.KEPT},
 )

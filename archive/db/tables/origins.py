@@ -4,6 +4,9 @@ import sqlalchemy as sa
 
 from archive.db.tables.base import Retention, metadata, run_id_key
 
+# The last columns of origins, which say where it lies in the training and in the model.
+PLACE_COLUMNS = ("phase", "epoch", "batch", "layer", "layer_file", "layer_line", "layer_code")
+
 origins = sa.Table(
     "origins",
     metadata,
@@ -32,6 +35,16 @@ origins = sa.Table(
     sa.Column("tensors_reached", sa.Integer, comment="Op outputs that held its value in that pass."),
     sa.Column("variables_reached", sa.Integer, nullable=False, comment="Variables that were seen to take it in that pass."),
     sa.Column("wall_time", sa.Double, comment="When that record was made, in Unix seconds."),
+    sa.Column(
+        "masked_by_op_id", sa.BigInteger, comment="The `where` that hid the value from the results, if only the gradient took it further."
+    ),
+    sa.Column("phase", sa.Text, comment="train, validation or predict; NULL where it is not known."),
+    sa.Column("epoch", sa.Integer, comment="The epoch of that step, from 0."),
+    sa.Column("batch", sa.Integer, comment="Its batch within the epoch, from 0."),
+    sa.Column("layer", sa.Text, comment="The layer that the op belongs to."),
+    sa.Column("layer_file", sa.Text, comment="The file that built the layer, if the op's own line only runs the model."),
+    sa.Column("layer_line", sa.Integer, comment="The line that built it, likewise."),
+    sa.Column("layer_code", sa.Text, comment="The text of that line."),
     sa.Index("origins_by_op", "run_id", "op_id"),
     comment="Each op at which inf or NaN began, as it was when it first did harm, or else first seen."
     " Derived; the function nonfinite_origins ranks and names them.",

@@ -92,7 +92,9 @@ class EagerTracer:
             origins = union(each.attribution.origins for each in inputs)
             if op_types.writes_variable(op.type):
                 for origin in responsible(origins):
-                    spread = Spread([*self.path(origin, at), Hop(op, 0)], variables=1)
+                    spread = Spread(
+                        [*self.path(origin, at), Hop(op, 0)], variables=int(not op.is_in_metric)
+                    )
                     self._store(origin, Effect.VARIABLE, at, spread)
             elif not outputs and op.type not in op_types.INSPECTIONS - {"IsFinite"}:
                 for origin in origins:

@@ -64,6 +64,10 @@ class Sink:
     effect: Effect
     op: Op | None = None
 
+    @property
+    def is_metric(self) -> bool:
+        return self.op is not None and self.op.is_in_metric
+
 
 @dataclass
 class Flow:
@@ -102,7 +106,7 @@ class Flow:
         """The sinks that differ in effect or in their origins, the gravest first."""
         gravity = list(Effect).index
         distinct: dict[object, Sink] = {}
-        for sink in sorted(self.sinks, key=lambda each: gravity(each.effect)):
+        for sink in sorted(self.sinks, key=lambda each: (gravity(each.effect), each.is_metric)):
             distinct.setdefault((sink.effect, sink.node.attribution), sink)
         return list(distinct.values())
 

@@ -7,6 +7,7 @@ BRANCHES = frozenset({"If", "StatelessIf", "Case", "StatelessCase"})
 CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 CONSTANTS = frozenset({"Const", "_EagerConst"})
+SELECTS = frozenset({"Select", "SelectV2"})
 CHECKS = frozenset({"CheckNumerics", "CheckNumericsV2"})
 VARIABLE_READS = frozenset(
     {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "Variable", "VariableV2"}

@@ -13,10 +13,12 @@ from archive.analysis.faults.origins.nonfinite import NAN, NEG_INF, POS_INF, UNK
 from archive.db.database import Connection
 
 _BODY = re.compile(r"(^|_)(body|cond|true|false|branch\d+)_\d+(_|$)")
-_IN_BACKWARD_PASS = """AND frame_ids && ARRAY(
-    SELECT frame_id FROM stack_frames
-    WHERE run_id = %(run)s AND function IN ('imperative_grad', '_gradient_function'))
+_GRADIENT_SCOPE = re.compile(r"(^|/)(gradient_tape|gradients(_\d+)?)/")
+_PASSES_THROUGH = """AND frame_ids && ARRAY(
+    SELECT frame_id FROM stack_frames WHERE run_id = %(run)s AND function IN ({}))
 """
+_IN_BACKWARD_PASS = _PASSES_THROUGH.format("'imperative_grad', '_gradient_function'")
+_IN_METRIC = _PASSES_THROUGH.format("'update_state'")
 
 
 class OpKind(StrEnum):
@@ -80,6 +82,8 @@ class Op:
     graph: Graph | None
     # Whether its stack passes through a tape's backward pass.
     is_in_backward_pass: bool = False
+    # Whether it passes through a Keras metric, whose variables are no weights.
+    is_in_metric: bool = False
     inputs: list[Edge] = field(default_factory=list)
     consumers: list["Op"] = field(default_factory=list)
     bodies: list[Graph] = field(default_factory=list)
@@ -90,6 +94,10 @@ class Op:
     @property
     def is_in_graph(self) -> bool:
         return self.kind is OpKind.GRAPH
+
+    @property
+    def is_gradient(self) -> bool:
+        return self.is_in_backward_pass or bool(_GRADIENT_SCOPE.search(self.name))
 
     @property
     def is_call(self) -> bool:
@@ -164,6 +172,7 @@ class Program:
 
     def _load_ops(self) -> None:
         backward = {row[0] for row in self._rows("SELECT stack_id FROM stacks", _IN_BACKWARD_PASS)}
+        metrics = {row[0] for row in self._rows("SELECT stack_id FROM stacks", _IN_METRIC)}
         rows = self._rows(
             "SELECT op_id, kind, op_name, op_type, coalesce(position, 2147483647), stack_id,"
             " graph_id FROM ops",
@@ -172,7 +181,7 @@ class Program:
         for op_id, kind, name, op_type, position, stack_id, graph_id in rows:
             graph = self.graphs[graph_id] if graph_id else None
             op = self.ops[op_id] = Op(op_id, OpKind(kind), name, op_type, position, stack_id, graph)
-            op.is_in_backward_pass = stack_id in backward
+            op.is_in_backward_pass, op.is_in_metric = stack_id in backward, stack_id in metrics
             if graph and op.is_call:
                 graph.is_called = True
             elif graph and op.is_in_graph:

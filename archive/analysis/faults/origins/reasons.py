@@ -64,7 +64,7 @@ def _beginning(evidence: Evidence) -> str:
 def _ending(effect: Effect, spread: Spread) -> str:
     last = spread.path[-1]
     if effect is Effect.VARIABLE:
-        return f"reaches {_variables(spread.variables)}"
+        return f"reaches {_variables(spread.variables)}" if spread.variables else "reaches a metric"
     if effect is not Effect.ABSORBED:
         return _EFFECTS[effect]
     if last.kinds:

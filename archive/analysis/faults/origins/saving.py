@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from archive.analysis.faults.diagnosis import Effect
 from archive.analysis.faults.origins.evidence import Evidence, Operand, Tensor
 from archive.analysis.faults.origins.nonfinite import kind_names
 from archive.analysis.faults.origins.reasons import reason
@@ -9,7 +10,7 @@ from archive.analysis.faults.origins.spread import Spread
 from archive.db.copy import Row, copy_rows
 from archive.db.database import Connection
 from archive.db.ids import content_id
-from archive.db.tables.origins import origin_hops, origin_tensors, origins
+from archive.db.tables.origins import PLACE_COLUMNS, origin_hops, origin_tensors, origins
 
 _HOPS_AT_EACH_END = 6
 
@@ -62,16 +63,21 @@ def _step(evidence: Evidence) -> int | None:
 def _facts(evidence: Evidence, spread: Spread) -> Row:
     origin, shown = evidence.origin, evidence.origin.shown
     output, tensor = shown.output, evidence.own.tensor
+    variables = max(spread.variables, evidence.variables_by_gradient)
+    # A metric's running total is a result, though it is kept in a variable.
+    fate = Effect.RESULT if origin.effect is Effect.VARIABLE and not variables else origin.effect
     return (
         *(output.set_id, output.op.op_id, output.slot, output.device_id, output.dtype),
         *(origin.fault is not None, evidence.cause.is_certain, shown.follows_bad_variable),
-        *(evidence.cause.value, origin.effect.value, reason(evidence, spread)),
+        *(evidence.cause.value, fate.value, reason(evidence, spread)),
         *(_step(evidence), tensor and tensor.seq),
         *(origin.first.at.step, origin.latest.at.step, origin.count),
         *(kind_names(shown.kinds), kind_names(origin.all_kinds)),
         evidence.forward_op and evidence.forward_op.op_id,
-        *(spread.tensors, max(spread.variables, evidence.variables_by_gradient)),
+        *(spread.tensors, variables),
         tensor and tensor.wall_time,
+        spread.masked_by and spread.masked_by.op_id,
+        *[None] * len(PLACE_COLUMNS),
     )
 
 

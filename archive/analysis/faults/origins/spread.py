@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from archive.analysis.faults.diagnosis import Effect
+from archive.analysis.faults.origins import op_types
 from archive.analysis.faults.origins.dependencies import Dependencies
 from archive.analysis.faults.origins.flow import Flow, Node, Sink
 from archive.analysis.faults.origins.nonfinite import NAN, Kinds
@@ -27,6 +29,8 @@ class Spread:
     path: Path
     tensors: int | None = None
     variables: int = 0
+    # The `where` that hid the value from the results, and could not hide it from the gradient.
+    masked_by: Op | None = None
 
     @property
     def first_nan(self) -> int:
@@ -34,15 +38,41 @@ class Spread:
         return next((index for index, hop in enumerate(self.path) if hop.kinds & NAN), 0)
 
 
-def harmful_spread(flow: Flow, first: Node, sink: Sink, before: Path) -> Spread:
+def harmful_spread(
+    dependencies: Dependencies, flow: Flow, first: Node, sink: Sink, before: Path
+) -> Spread:
     """Follows the value from `first` to the sink. `before` is its path into the pass."""
     path = [*before, *_path(first, sink.node), *([Hop(sink.op, 0)] if sink.op else [])]
     variables = {
         each.op.inputs[0]
         for each in (sink, *flow.sinks)
-        if each.effect is Effect.VARIABLE and each.op and each.node.attribution.includes(first)
+        if each.effect is Effect.VARIABLE
+        and each.op
+        and each.node.attribution.includes(first)
+        and not each.is_metric
     }
-    return Spread(path, len(flow.reached[first]), len(variables))
+    masked_by = _mask_of(dependencies, flow, first, sink)
+    return Spread(path, len(flow.reached[first]), len(variables), masked_by)
+
+
+def _mask_of(dependencies: Dependencies, flow: Flow, first: Node, sink: Sink) -> Op | None:
+    """Finds the `where` at which the value ends going forward, if only its gradient did harm."""
+    ops = [hop.op for hop in _path(first, sink.node)]
+    forward = list(takewhile(lambda op: not op.is_gradient, ops))
+    if not forward or len(forward) == len(ops):
+        return None
+    masks, pending = [], [forward[-1]]
+    for op in pending:
+        for each in dependencies.consumers(op):
+            if each.is_gradient or each.type in op_types.NEVER_FLOAT or each in pending:
+                continue
+            if each in flow.ops:
+                pending.append(each)
+            elif each.type in op_types.SELECTS:
+                masks.append(each)
+            else:
+                return None
+    return masks[-1] if masks else None
 
 
 def harmless_spread(dependencies: Dependencies, flow: Flow, first: Node) -> Spread:

@@ -167,7 +167,7 @@ class Tracer:
         for origin in responsible(firsts):
             first = firsts[origin]
             before = () if first.output else self._eager.path(origin, at)
-            spread = partial(harmful_spread, flow, first, sink, before)
+            spread = partial(harmful_spread, self._dependencies, flow, first, sink, before)
             harms.append(Harm(origin, origin.latest, sink.effect, at, spread))
         return harms
 

@@ -70,6 +70,7 @@ class Names:
         self.scaling: tuple[int, int] | None = None
         self.rate: int | None = None
         self.optimizer: str | None = None
+        self.optimizer_place: dict[str, Any] = {}
 
         noted = [
             (notes_of(function._cached_graph), tensors)
@@ -187,6 +188,12 @@ class Names:
                 optimizer, "inner_optimizer"
             ):
                 self.optimizer = type(optimizer).__name__
+                file, line = OPTIMIZERS[optimizer]
+                self.optimizer_place = {
+                    "optimizer_file": file,
+                    "optimizer_line": line,
+                    "optimizer_code": linecache.getline(file, line).strip() or None,
+                }
                 rates = [
                     held.get("_current_learning_rate"),
                     held.get("_learning_rate"),

@@ -63,7 +63,8 @@ class Origin(NamedTuple):
 
 LAYERS: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
 METRICS: WeakSet[Any] = WeakSet()
-OPTIMIZERS: WeakSet[Any] = WeakSet()
+# With the file and line that made each.
+OPTIMIZERS: WeakKeyDictionary[Any, tuple[str, int]] = WeakKeyDictionary()
 
 
 class _Calling(threading.local):
@@ -195,7 +196,13 @@ def follow_optimizers(optimizer_class: Any) -> None:
         if (notes := _current()) and (name := _name(rate)):
             notes.rates.append(name)
 
-    follow(optimizer_class, "__init__", lambda _, optimizer, *__, **___: OPTIMIZERS.add(optimizer))
+    def note_origin(_: None, optimizer: Any, *__: Any, **___: Any) -> None:
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
+            frame = frame.f_back
+        OPTIMIZERS[optimizer] = _in_source(frame)
+
+    follow(optimizer_class, "__init__", note_origin)
     for name in ("scale_loss", "get_scaled_loss"):
         follow(optimizer_class, name, note_scaling)
     for name in ("_get_current_learning_rate", "_decayed_lr"):

@@ -104,6 +104,7 @@ class Observer:
             is_compiled=graph.is_compiled,
             model=names.model,
             optimizer=names.optimizer,
+            **names.optimizer_place,
             loss=names.loss,
             from_logits=names.from_logits,
             layers=layers,

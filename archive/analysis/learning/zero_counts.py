@@ -1,0 +1,152 @@
+"""Finds dead units and missing updates in a traced dump, which has counts of zeros and no norms."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from psycopg.rows import namedtuple_row
+
+from archive.analysis.faults.finding import Code, Finding, Kind, Moment, at
+from archive.analysis.faults.layers import Layers
+from archive.analysis.faults.moments import Moments
+from archive.analysis.learning import advice
+from archive.analysis.learning.rules import FEWEST_OBSERVATIONS
+from archive.db.database import Connection
+
+_IDLE_SHARE = 0.2
+# Accumulated gradients are applied on one step of so many at most.
+_LONGEST_ACCUMULATION = 8
+
+# The outputs of ReLUs in graphs that train, and what such graphs subtract from their variables.
+_CANDIDATES = """
+    WITH training AS MATERIALIZED (
+        SELECT DISTINCT graph_id FROM ops WHERE run_id = %(run)s AND kind = 'graph' AND op_name ~ 'gradient'
+    ), updates AS MATERIALIZED (
+        SELECT input_op_id FROM ops JOIN op_inputs AS i USING (run_id, op_id)
+        WHERE run_id = %(run)s AND op_type = 'AssignSubVariableOp' AND i.position = 1 AND op_name !~ 'Moving'
+    )
+    SELECT o.output_id, o.set_id, o.last_step, p.op_id, p.op_name, p.op_type ~ '^Relu6?$' AS is_relu, s.file, s.line, s.code,
+        coalesce(g.function_id::text, p.graph_id) AS function
+    FROM ops AS p JOIN training USING (graph_id) JOIN outputs AS o USING (run_id, op_id)
+    LEFT JOIN stacks AS s USING (run_id, stack_id)
+    LEFT JOIN debugged_graphs AS g ON g.run_id = p.run_id AND g.set_id = o.set_id AND g.graph_id = p.graph_id
+    WHERE p.run_id = %(run)s AND o.zero_total IS NOT NULL AND o.last_step IS NOT NULL AND o.mode <> 'FULL_NUMERICS'
+        AND (p.op_type ~ '^Relu6?$' OR p.op_id IN (SELECT input_op_id FROM updates))
+    ORDER BY p.position, o.set_id, o.first_seq
+"""
+# By step, the latest first: whether all of these outputs were all zeros.
+_ZEROS = """
+    SELECT step, bool_and(zero_count = element_count) AS is_zero, min(wall_time) AS wall_time FROM tensors
+    WHERE run_id = %(run)s AND output_id = ANY(%(outputs)s) AND step >= %(since)s GROUP BY step ORDER BY step DESC
+"""
+_LIVE = """
+    SELECT DISTINCT output_id FROM tensors
+    WHERE run_id = %(run)s AND output_id = ANY(%(outputs)s) AND step = %(step)s AND zero_count < element_count
+"""
+# Each variable that a training graph reads, with whether anything else takes it, as an update does.
+_VARIABLES = """
+    SELECT min(p.op_name) FILTER (WHERE p.op_type = 'ReadVariableOp') AS reader,
+        bool_or(p.op_type !~ '^(ReadVariableOp|ResourceGather|VariableShape)$') AS is_updated
+    FROM ops AS v JOIN op_inputs AS i ON i.run_id = v.run_id AND i.input_op_id = v.op_id
+    JOIN ops AS p ON p.run_id = v.run_id AND p.op_id = i.op_id
+    WHERE v.run_id = %(run)s AND v.op_name LIKE '%%/resource' AND v.graph_id IN (
+        SELECT graph_id FROM ops WHERE run_id = %(run)s AND kind = 'graph' AND op_name ~ 'gradient'
+    )
+    GROUP BY v.op_id, v.op_name, v.position ORDER BY v.position
+"""
+_STOPS = """
+    SELECT i.input_op_name FROM ops JOIN op_inputs AS i USING (run_id, op_id)
+    WHERE run_id = %(run)s AND op_type = 'StopGradient' AND op_name !~ 'moments'
+"""
+
+
+class ZeroCounts:
+    def __init__(
+        self, connection: Connection, run_id: int, layers: Layers, moments: Moments
+    ) -> None:
+        self._connection, self._run_id = connection, run_id
+        self._layers, self._moments = layers, moments
+
+    def _rows(self, query: str, **parameters: object) -> list[Any]:
+        with self._connection.cursor(row_factory=namedtuple_row) as cursor:
+            return cursor.execute(
+                query, {"run": self._run_id, **parameters}, prepare=False
+            ).fetchall()
+
+    def findings(self) -> Iterator[Finding]:
+        by_function = defaultdict(list)
+        for each in self._rows(_CANDIDATES):
+            by_function[each.set_id, each.function].append(each)
+        for outputs in by_function.values():
+            last = max(each.last_step for each in outputs)
+            found = self._rows(_LIVE, outputs=[each.output_id for each in outputs], step=last)
+            live = {row.output_id for row in found}
+            # An op has an output for each trace of its function, and for each device.
+            by_op = defaultdict(list)
+            for each in outputs:
+                by_op[each.op_name if each.is_relu else None].append(each)
+            idle = (
+                own for own in by_op.values() if live.isdisjoint(each.output_id for each in own)
+            )
+            stretches = [(own[0], since) for own in idle if (since := self._zero_since(own, last))]
+            dead = [f for op, since in stretches if op.is_relu and (f := self._dead(op, since))]
+            yield from dead or (
+                _no_updates(since, last)
+                for op, since in stretches
+                if not op.is_relu and _is_long(since, last)
+            )
+
+    def _zero_since(self, outputs: list[Any], last: int) -> Moment | None:
+        """When these outputs became zero for good."""
+        steps = self._rows(_ZEROS, outputs=[each.output_id for each in outputs], since=0)
+        count = next((i for i, each in enumerate(steps) if not each.is_zero), len(steps))
+        if count < FEWEST_OBSERVATIONS or steps[0].step != last:
+            return None
+        first = steps[count - 1]
+        return self._moments.of(outputs[0].set_id, first.step, first.wall_time, is_eager=False)
+
+    def _dead(self, op: Any, since: Moment) -> Finding | None:
+        if not (layer := self._layers.by_scope(op.op_name)):
+            return None  # A ReLU in a loss is zero once a margin is met.
+        is_in_keras = any(frame.calls_layer for frame in self._layers.frames(op.op_id))
+        is_only_fit = is_in_keras and self._layers.only_runs_the_model(op.op_id)
+        when = f"from step {since.step} on" if since.step else "from the start"
+        return Finding(
+            kind=Kind.DEAD_UNITS,
+            summary=f"All units of {layer} are dead {when}: they give 0 for the whole batch.",
+            layer=layer,
+            advice=advice.DEAD if since.step else advice.DEAD_AT_BIRTH,
+            **at(since, Code() if is_only_fit else Code(op.file, op.line, op.code)),
+        )
+
+    def untrained(self) -> Iterator[Finding]:
+        """Finds the layers whose variables no op updates, where those of others are seen to be."""
+        updated: dict[str, bool] = {}
+        for reader, is_updated in self._rows(_VARIABLES):
+            if layer := reader and self._layers.by_scope(reader):
+                updated[layer] = updated.get(layer, False) or is_updated
+        if all(updated.values()) or not any(updated.values()):
+            return
+        stopped = {self._layers.by_scope(name) for (name,) in self._rows(_STOPS)}
+        for layer in (name for name, is_updated in updated.items() if not is_updated):
+            if layer in stopped:
+                summary = f"{layer} gets no gradient, since stop_gradient follows it."
+                yield Finding(
+                    kind=Kind.NO_GRADIENT, summary=summary, layer=layer, advice=advice.NO_GRADIENT
+                )
+            else:
+                summary = f"{layer} is never updated: it is frozen, or gets no gradient."
+                yield Finding(kind=Kind.FROZEN, summary=summary, layer=layer)
+
+
+def _is_long(since: Moment, last: int) -> bool:
+    return last + 1 - (since.step or 0) >= max(_IDLE_SHARE * (last + 1), _LONGEST_ACCUMULATION)
+
+
+def _no_updates(since: Moment, last: int) -> Finding:
+    return Finding(
+        kind=Kind.NO_UPDATES,
+        summary=f"No weight changes from step {since.step} on: every update is 0, up to step {last}.",
+        advice="See whether the learning rate has reached 0: a schedule's steps count batches, not epochs.",
+        **at(since, Code()),
+    )
