@@ -241,7 +241,10 @@ class Causes:
             )
         return replace(
             found,
-            layer=op.layer, file=op.file, line=op.line, code=op.code,
+            layer=op.layer,
+            file=op.file,
+            line=op.line,
+            code=op.code,
             evidence=[op.summary, *found.evidence],
             advice=op.advice,
         )
