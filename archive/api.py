@@ -406,7 +406,7 @@ class Archive:
     def layer_health(
         self, run: RunRef, *, variables: bool = False, limit: int | None = None
     ) -> Rows:
-        """Each layer's gradient, update and output on each observed step, or each variable's too."""
+        """Each layer's gradient, update and output on each observed step; or each variable's."""
         return layer_health(self._db, run, variables, limit)
 
     def nonfinite_origins(

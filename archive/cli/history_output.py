@@ -33,7 +33,7 @@ def print_history(report: HistoryReport) -> None:
 
 def _print_series(series: Series) -> None:
     output.say(series.heading())
-    lines = [
+    lines = series.lead() + [
         Line(series.label(trend), [f"{_sparkline(segments(trend))}  {values(trend)}"])
         for trend in series.trends
     ]

@@ -45,7 +45,7 @@ class LayerMap:
 
 
 def layer_maps(health: Iterable[Row], first: Iterable[str | None]) -> Iterator[LayerMap]:
-    """Takes rows of `Archive.layer_health`. The layers in `first` are shown however many there are."""
+    """Takes rows of `Archive.layer_health`. Of many layers, those in `first` are never left out."""
     named = set(first)
     weighted = (row for row in health if row["weight_norm"] is not None)
     for function, group in groupby(weighted, lambda row: row["function"]):

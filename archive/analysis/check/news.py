@@ -35,7 +35,10 @@ def summary(result: CheckResult, failures: Sequence[Failure]) -> str:
 def _in_brief(failure: Failure) -> str:
     match failure.part:
         case Part.HEALTH:
-            return "crashed" if failure.row["metric"] == "ending" else "inf or NaN"
+            brief = {"ending": "crashed", "fault": "inf or NaN"}
+            return brief.get(failure.row["metric"]) or text.words(failure.row["metric"])
+        case Part.LEARNING:
+            return text.words(failure.row["metric"])
         case Part.STEP | Part.OPS:
             return "slower"
         case Part.MEMORY:
@@ -54,6 +57,8 @@ def detail(db: Client, result: CheckResult, failures: Sequence[Failure]) -> str:
         return report.scope()
     lines = [report.finding(each.row).sentence for each in failures[:_FAILURES_SHOWN]]
     lines.append(and_more(len(failures) - len(lines)) or "")
+    if failures[0].row["metric"] == "fault":  # Its row names only the op.
+        lines.insert(0, report.lead() or "")
     if baseline := _nearest_baseline(result, failures[0]):
         query = "SELECT summary FROM compare_context(%s, %s)"
         if changes := db.query(query, [baseline, result.run], _CHANGES_SHOWN):
@@ -73,7 +78,7 @@ def next_command(db: Client, result: CheckResult, failures: Sequence[Failure]) -
     first, baseline = failures[0], _nearest_baseline(result, failures[0])
     if (
         baseline is None
-        or first.part is Part.HEALTH
+        or first.part in (Part.HEALTH, Part.LEARNING)
         or not math.isfinite(first.row["run_value"] or 0)
     ):
         return f"tfarchive why {_argument(db, result.run)}"

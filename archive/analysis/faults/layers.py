@@ -18,17 +18,20 @@ _NUMBERED_TWICE = re.compile(r".*(_1|_\d+_\d+)")
 _NOTED = "SELECT layer, file, line, code FROM _op_layers WHERE run_id = %s AND op_id = %s LIMIT 1"
 _FRAMES = """
     SELECT function, file, owner FROM _stack_lines
-    WHERE run_id = %(run)s AND stack_id = (SELECT stack_id FROM ops WHERE run_id = %(run)s AND op_id = %(op)s)
+    WHERE run_id = %(run)s
+        AND stack_id = (SELECT stack_id FROM ops WHERE run_id = %(run)s AND op_id = %(op)s)
     ORDER BY depth
 """
 # Each graph op, with the number of Keras layers that were being called when it was made.
 _DEPTHS = """
     WITH calls AS MATERIALIZED (
-        SELECT DISTINCT frame_id FROM stack_frames AS f JOIN source_files AS s USING (run_id, set_id, file_index)
+        SELECT DISTINCT frame_id FROM stack_frames AS f
+        JOIN source_files AS s USING (run_id, set_id, file_index)
         WHERE run_id = %(run)s AND f.function = '__call__' AND s.path ~ %(keras)s
     ), depths AS MATERIALIZED (
         SELECT stack_id, count(*) AS depth FROM stacks, unnest(frame_ids) AS frame_id
-        WHERE run_id = %(run)s AND frame_id = ANY(ARRAY(SELECT frame_id FROM calls)) GROUP BY stack_id
+        WHERE run_id = %(run)s AND frame_id = ANY(ARRAY(SELECT frame_id FROM calls))
+        GROUP BY stack_id
     )
     SELECT op_name, op_type, coalesce(depth, 0) FROM ops LEFT JOIN depths USING (stack_id)
     WHERE run_id = %(run)s AND kind = 'graph'

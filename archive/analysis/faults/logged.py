@@ -4,31 +4,26 @@ from collections.abc import Iterator
 from math import isfinite
 from typing import Any
 
-from psycopg.rows import namedtuple_row
-
 from archive.analysis.faults import divergence
 from archive.analysis.faults.finding import Finding, Kind
 from archive.analysis.faults.losses import HOW_TO_FIND_THE_OP
-from archive.db.database import Connection
+from archive.analysis.faults.run_rows import RunRows
 from archive.text.figures import metric_value
 
 _POINTS_BEFORE = 6
 # Training comes before validation, so of two at one step it went wrong first.
 _LOSSES = """
-    SELECT r.*, m.is_main_loss, m.curve_values[1:3] AS first_values, r.rank %% 8 < 4 AS is_validation,
+    SELECT r.*, m.is_main_loss, m.curve_values[1:3] AS first_values,
+        r.rank %% 8 < 4 AS is_validation,
         ARRAY(
-            SELECT value FROM _last_points(run_id, series_id, coalesce(r.first_nonfinite_step - 1, r.last_step), %s)
+            SELECT value FROM _last_points(run_id, series_id, coalesce(r.first_nonfinite_step - 1,
+                r.last_step), %(points)s)
             ORDER BY step
         ) AS last_values
     FROM _ranked_metrics AS r JOIN metric_rollups AS m USING (run_id, series_id)
-    WHERE run_id = %s AND _is_loss(r.name) AND (r.nonfinite_points > 0 OR m.is_main_loss)
+    WHERE run_id = %(run)s AND _is_loss(r.name) AND (r.nonfinite_points > 0 OR m.is_main_loss)
     ORDER BY r.first_nonfinite_step, r.rank DESC, r.label
 """
-
-
-def _losses(connection: Connection, run_id: int) -> list[Any]:
-    with connection.cursor(row_factory=namedtuple_row) as cursor:
-        return cursor.execute(_LOSSES, [_POINTS_BEFORE, run_id]).fetchall()
 
 
 def _finite_part(loss: Any) -> list[float]:
@@ -37,22 +32,22 @@ def _finite_part(loss: Any) -> list[float]:
     return [*([] if is_whole else loss.first_values[:2]), *loss.last_values]
 
 
-def loss_growth(connection: Connection, run_id: int) -> str | None:
+def loss_growth(rows: RunRows) -> str | None:
     """The trail of the first loss to hold inf or NaN, if it grew to that."""
-    for loss in _losses(connection, run_id)[:1]:
+    for loss in rows(_LOSSES, points=_POINTS_BEFORE)[:1]:
         if loss.nonfinite_points and divergence.has_grown(values := _finite_part(loss)):
             return divergence.loss_trail([*values, loss.first_nonfinite_value])
     return None
 
 
-def logged_fault(connection: Connection, run_id: int) -> Iterator[Finding]:
-    losses = _losses(connection, run_id)
+def logged_fault(rows: RunRows) -> Iterator[Finding]:
+    losses = rows(_LOSSES, points=_POINTS_BEFORE)
     for loss in losses[:1]:
         values, kind, advice = _finite_part(loss), Kind.DIVERGED, divergence.LOWER_THE_RATE
         step, bad = loss.first_nonfinite_step, metric_value(loss.first_nonfinite_value)
         evidence = []
         if not loss.nonfinite_points:
-            if len(values) < 3 or not divergence.has_exploded(values[:3], min(values[-2:])):
+            if not divergence.has_exploded(loss.first_values, loss.last_values):
                 return
             step, summary = (
                 loss.last_step,

@@ -10,7 +10,8 @@ from archive.db.database import Connection
 
 _NOTED = """
     SELECT phase, epoch, batch FROM observed_steps
-    WHERE run_id = %s AND set_id = %s AND %s BETWEEN started_at AND wall_time ORDER BY seq DESC LIMIT 1
+    WHERE run_id = %s AND set_id = %s AND %s BETWEEN started_at AND wall_time
+    ORDER BY seq DESC LIMIT 1
 """
 # The calls, the ops that make and read iterators, and those with which Keras begins an epoch.
 _EVENTS = """
@@ -22,17 +23,22 @@ _EVENTS = """
     )
     SELECT op_id, op_type, kind = 'call',
         ARRAY(SELECT function FROM marks WHERE frame_id = ANY(frame_ids)),
-        EXISTS (SELECT FROM ops AS g WHERE g.run_id = %(run)s AND g.graph_id = p.graph_id AND op_name = 'while'),
-        EXISTS (SELECT FROM ops AS g WHERE g.run_id = %(run)s AND g.graph_id = p.graph_id AND op_name ~ 'gradient')
+        EXISTS (SELECT FROM ops AS g WHERE g.run_id = %(run)s AND g.graph_id = p.graph_id
+            AND op_name = 'while'),
+        EXISTS (SELECT FROM ops AS g WHERE g.run_id = %(run)s AND g.graph_id = p.graph_id
+            AND op_name ~ 'gradient')
     FROM ops AS p LEFT JOIN stacks USING (run_id, stack_id)
-    WHERE run_id = %(run)s AND (kind = 'call' OR kind = 'eager' AND op_type ~ '^(MakeIterator|IteratorGetNext|AssignVariableOp)')
+    WHERE run_id = %(run)s
+        AND (kind = 'call' OR kind = 'eager'
+        AND op_type ~ '^(MakeIterator|IteratorGetNext|AssignVariableOp)')
 """
 _EXECUTIONS = """
     SELECT op_id, step, wall_time, input_tensor_ids[1:2] FROM executions
     WHERE run_id = %s AND set_id = %s AND op_id = ANY(%s) ORDER BY seq
 """
 _HAS_GAPS = """
-    SELECT FROM caveats WHERE run_id = %s AND kind IN ('ring_buffer', 'uncertain_steps', 'missing_files')
+    SELECT FROM caveats
+    WHERE run_id = %s AND kind IN ('ring_buffer', 'uncertain_steps', 'missing_files')
 """
 _PHASES = {"evaluate": "validation", "predict": "predict", "fit": "train"}
 

@@ -1,4 +1,4 @@
-"""Places each origin in the training and in the model, and corrects those that only seem harmless."""
+"""Places each origin in the training and the model, and corrects those that only seem harmless."""
 
 from archive.analysis.faults import skips
 from archive.analysis.faults.diagnosis import Effect
@@ -16,7 +16,8 @@ _MOST_PLACED = 100
 
 _ORIGINS = """
     SELECT * FROM (
-        SELECT origin_id, set_id, step, wall_time, p.graph ~ '^Dataset_', o.op_id, p.op_name, p.kind = 'eager', f.op_id, f.op_name,
+        SELECT origin_id, set_id, step, wall_time, p.graph ~ '^Dataset_', o.op_id, p.op_name,
+            p.kind = 'eager', f.op_id, f.op_name,
             row_number() OVER (PARTITION BY is_fault ORDER BY o.position) AS place
         FROM origins AS o JOIN ops AS p USING (run_id, op_id)
         LEFT JOIN ops AS f ON f.run_id = o.run_id AND f.op_id = o.forward_op_id
@@ -30,7 +31,8 @@ _ARRIVAL = """
 """
 _ON_ITS_WAY = """
     SELECT output_id FROM origin_hops JOIN outputs USING (run_id, op_id)
-    WHERE run_id = %(run)s AND origin_id = %(origin)s AND kind = 'graph' ORDER BY origin_hops.position DESC LIMIT 1
+    WHERE run_id = %(run)s AND origin_id = %(origin)s AND kind = 'graph'
+    ORDER BY origin_hops.position DESC LIMIT 1
 """
 # The gradient that was still not finite at the lowest scale. One that divides by zero goes before
 # one that overflowed.
@@ -43,20 +45,25 @@ _IN_STALL = "split_part(graph_id, '/', 1) = ANY(%(graphs)s) AND last_step >= %(f
 # Without notes of skips: it is there on every step to the end, and the program scales its loss.
 _ON_EVERY_STEP = f"""
     occurrences > last_step - first_step
-    AND occurrences >= CASE first_step WHEN 0 THEN {skips.FEWEST_SKIPS} ELSE {skips.LONGEST_SEARCH} END
+    AND occurrences >= CASE first_step WHEN 0 THEN {skips.FEWEST_SKIPS}
+    ELSE {skips.LONGEST_SEARCH} END
     AND last_step = (SELECT max(last_step) FROM outputs WHERE run_id = %(run)s)
     AND EXISTS (SELECT FROM source_files WHERE run_id = %(run)s AND path ~ 'loss_scale_optimizer')
 """
 # What `adapt` works out enters the model's graph as a constant, which leaves no trail.
 _OF_ADAPT = """
-    SELECT origin_id FROM origins AS o JOIN ops USING (run_id, op_id) JOIN stacks USING (run_id, stack_id)
+    SELECT origin_id FROM origins AS o JOIN ops USING (run_id, op_id)
+    JOIN stacks USING (run_id, stack_id)
     WHERE run_id = %(run)s AND NOT is_fault
-        AND frame_ids && ARRAY(SELECT frame_id FROM stack_frames WHERE run_id = %(run)s AND function = 'adapt')
-        AND EXISTS (SELECT FROM origins WHERE run_id = %(run)s AND is_fault AND cause = 'constant' AND position > o.position)
+        AND frame_ids && ARRAY(SELECT frame_id FROM stack_frames WHERE run_id = %(run)s
+        AND function = 'adapt')
+        AND EXISTS (SELECT FROM origins WHERE run_id = %(run)s AND is_fault AND cause = 'constant'
+        AND position > o.position)
     ORDER BY o.position LIMIT 1
 """
 _MARK = """
-    UPDATE origins SET is_fault = true, fate = %(fate)s, reason = split_part(reason, ' It ', 1) || %(ending)s
+    UPDATE origins SET is_fault = true, fate = %(fate)s,
+        reason = split_part(reason, ' It ', 1) || %(ending)s
     WHERE run_id = %(run)s AND origin_id = ({})
 """
 

@@ -7,19 +7,17 @@ from math import isfinite
 from statistics import median
 from typing import Any, NamedTuple
 
-from psycopg.rows import namedtuple_row
-
 from archive.analysis.faults.finding import Code, Moment
-from archive.db.database import Connection
+from archive.analysis.faults.run_rows import RunRows
 
 _AT_EACH_END = 3
 
-_GRAPHS = "SELECT * FROM step_graphs WHERE run_id = %s ORDER BY wall_time, graph_id"
-_LAYERS = "SELECT * FROM step_layers WHERE run_id = %s ORDER BY position"
-_ARGUMENTS = "SELECT * FROM step_arguments WHERE run_id = %s ORDER BY position"
-_WATCHED = "SELECT * FROM watched_steps WHERE run_id = %s ORDER BY first_step, set_id"
-_OBSERVED = "SELECT * FROM observed_steps WHERE run_id = %s ORDER BY step, set_id, seq"
-_READINGS = "SELECT * FROM layer_health WHERE run_id = %s ORDER BY layer_position, variable"
+_GRAPHS = "SELECT * FROM step_graphs WHERE run_id = %(run)s ORDER BY wall_time, graph_id"
+_LAYERS = "SELECT * FROM step_layers WHERE run_id = %(run)s ORDER BY position"
+_ARGUMENTS = "SELECT * FROM step_arguments WHERE run_id = %(run)s ORDER BY position"
+_WATCHED = "SELECT * FROM watched_steps WHERE run_id = %(run)s ORDER BY first_step, set_id"
+_OBSERVED = "SELECT * FROM observed_steps WHERE run_id = %(run)s ORDER BY step, set_id, seq"
+_READINGS = "SELECT * FROM layer_health WHERE run_id = %(run)s ORDER BY layer_position, variable"
 
 
 class Reading(NamedTuple):
@@ -104,19 +102,15 @@ class Training:
         return median(losses[-_AT_EACH_END:]) < first - abs(first) / 2
 
 
-def read_trainings(connection: Connection, run_id: int) -> dict[str, Training]:
+def read_trainings(of_run: RunRows) -> dict[str, Training]:
     """Gives each graph's Training, by the graph's id. A dump made by hand has none."""
 
     def rows(query: str) -> Iterator[tuple[Training, Any]]:
-        with connection.cursor(row_factory=namedtuple_row) as cursor:
-            found: list[Any] = cursor.execute(query, [run_id]).fetchall()
-        return ((by_graph[row.graph_id], row) for row in found if row.graph_id in by_graph)
+        return ((by_graph[row.graph_id], row) for row in of_run(query) if row.graph_id in by_graph)
 
     by_function: dict[str, Training] = {}
     by_graph: dict[str, Training] = {}
-    with connection.cursor(row_factory=namedtuple_row) as cursor:
-        graphs: list[Any] = cursor.execute(_GRAPHS, [run_id]).fetchall()
-    for graph in graphs:
+    for graph in of_run(_GRAPHS):
         by_graph[graph.graph_id] = by_function.setdefault(graph.function, Training(graph.function))
         by_graph[graph.graph_id].graphs.append(graph)
     if not by_graph:

@@ -21,6 +21,7 @@ from archive.analysis.history.trends import (
     Point,
     Trend,
 )
+from archive.analysis.history.troubles import troubles
 from archive.analysis.metrics.overlays import EVERY_METRIC
 from archive.analysis.runs.queries import timing_notices
 from archive.analysis.runs.references import RunRef, resolve
@@ -166,9 +167,10 @@ def series_history(
         op_changes = scope.op_changes(searched, notices) if op is None and searched else []
         if set(wanted) & set(_GROUPS[MetricGroup.TIME]):
             notices += timing_notices(db, scope.runs)[-_CAVEATS_SHOWN:]
+        wrong = {} if asked or op else dict(troubles(db, scope.runs))
     if not trends:
         notices.append("None of these runs measured that.")
-    return HistoryReport(tuple(trends), tuple(op_changes), tuple(notices), earlier)
+    return HistoryReport(tuple(trends), tuple(op_changes), tuple(notices), earlier, wrong)
 
 
 class _Scope:

@@ -6,6 +6,7 @@ from math import isfinite
 from statistics import median
 
 from archive import text
+from archive.analysis.faults.wording import sentence
 from archive.analysis.history.trends import (
     Change,
     ChangeKind,
@@ -27,6 +28,7 @@ class Series:
 
     def __init__(self, report: HistoryReport, name: str) -> None:
         self.name = name
+        self._trouble = report.troubles.get(name)
         self.trends = [trend for trend in report.trends if trend.series == name]
         self.changes = [change for trend in self.trends for change in trend.changes]
         self.changes += [change for change in report.op_changes if change.series == name]
@@ -44,6 +46,20 @@ class Series:
         span = longest[0].run + (f" to {longest[-1].run}" if len(longest) > 1 else "")
         heading = f"{self.name} ({text.plural(len(self.runs), 'run')}, {span})"
         return f"{heading}: {self._conclusion()}" if len(self.runs) > 1 else heading
+
+    def lead(self) -> list[Line]:
+        """What last went wrong, and in which runs."""
+        if (trouble := self._trouble) is None:
+            return []
+        runs = f"In {trouble.run}"
+        if trouble.since != trouble.run:
+            runs = (
+                f"Since {trouble.since}"
+                if trouble.is_latest
+                else f"From {trouble.since} to {trouble.run}"
+            )
+        runs += "" if trouble.is_latest else ", but not since"
+        return [Line(trouble.finding.severity, [f"{runs}: {sentence(trouble.finding)}"])]
 
     def paragraphs(self) -> Iterator[list[Line]]:
         """A paragraph for each of the latest places where figures changed, then the doubts."""

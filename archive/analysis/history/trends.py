@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from archive.analysis.faults.finding import Finding
 from archive.db.rows import Rows
 
 _CONFIRMING_RUNS = 3
@@ -111,6 +112,16 @@ class Trend:
 
 
 @dataclass(frozen=True)
+class Trouble:
+    """The first finding of the latest run in a series that has one, and since which run it held."""
+
+    finding: Finding
+    run: str
+    since: str
+    is_latest: bool
+
+
+@dataclass(frozen=True)
 class HistoryReport:
     """The trends of each series, starting with the series of the latest run.
 
@@ -123,6 +134,8 @@ class HistoryReport:
     op_changes: tuple[Change, ...] = ()
     notices: tuple[str, ...] = ()
     earlier: Mapping[str, str] = field(default_factory=dict)
+    # By series.
+    troubles: Mapping[str, Trouble] = field(default_factory=dict)
 
     def to_rows(self) -> Rows:
         """A row for each point of each trend, then one, without a value, for each op's change."""

@@ -5,7 +5,8 @@ from archive.db.client import Client
 from archive.db.rows import Rows
 
 _LAYER_HEALTH = """
-    SELECT * FROM layer_health WHERE run_id = %(run)s AND (%(variables)s OR variable IS NULL OR layer IS NULL)
+    SELECT * FROM layer_health
+    WHERE run_id = %(run)s AND (%(variables)s OR variable IS NULL OR layer IS NULL)
     ORDER BY function, step, layer_position, variable NULLS FIRST
 """
 

@@ -56,7 +56,7 @@ def _lasting(
 def _shares(
     seen: Sequence[Observation], layer: str, name: str
 ) -> tuple[float, Sequence[Observation]]:
-    """The level at which a share of a layer's units ends, and the observations since it got there."""
+    """The level at which a share of a layer's units ends, and the observations at that level."""
     own = [each for each in seen if getattr(each.readings.get(layer), name, None) is not None]
     shares = {each.step: getattr(each.readings[layer], name) for each in own}
     if len(own) < FEWEST_OBSERVATIONS:
@@ -75,7 +75,8 @@ def _dead_units(training: Training, seen: Sequence[Observation]) -> Iterator[Fin
             units = "All units" if share == 1 else f"{share:.0%} of the units"
             yield Finding(
                 kind=Kind.DEAD_UNITS,
-                summary=f"{units} of {name} are dead {_since(since, seen)}: they give 0 for the whole batch.",
+                summary=f"{units} of {name} are dead {_since(since, seen)}:"
+                " they give 0 for the whole batch.",
                 function=training.function,
                 layer=name,
                 evidence=[
@@ -168,7 +169,7 @@ def _zero_gradient(training: Training, seen: Sequence[Observation]) -> Iterator[
         if all(_figure(each, name, "gradient_norm") == 0 for each in seen):
             yield Finding(
                 kind=Kind.NO_GRADIENT,
-                summary=f"{name} is trainable, but its gradient is exactly 0 in every observed step.",
+                summary=f"{name} is trainable, but its gradient is 0 in every observed step.",
                 function=training.function,
                 layer=name,
                 advice=advice.ZERO_GRADIENT,

@@ -1,16 +1,12 @@
 """Gathers what is wrong with a run, once its origins of inf and NaN are known."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-
-from archive.analysis.faults import divergence
-from archive.analysis.faults.causes import Causes, diverged
-from archive.analysis.faults.finding import Finding, Kind
+from archive.analysis.faults.causes import fault_findings
+from archive.analysis.faults.finding import Kind
 from archive.analysis.faults.layers import Layers
-from archive.analysis.faults.logged import logged_fault
 from archive.analysis.faults.moments import Moments
 from archive.analysis.faults.placing import mark_hidden_harm, place_origins
-from archive.analysis.faults.trainings import Training, distinct, read_trainings
+from archive.analysis.faults.run_rows import RunRows
+from archive.analysis.faults.trainings import distinct, read_trainings
 from archive.analysis.learning.rules import warnings_of
 from archive.analysis.learning.structure import double_softmax
 from archive.analysis.learning.zero_counts import ZeroCounts
@@ -30,16 +26,14 @@ def find_findings(connection: Connection, run_id: int) -> None:
     [(is_pruned, has_findings, has_origins, has_graphs)] = connection.execute(_STATE, [run_id])
     if is_pruned and has_findings:
         return
-    trainings = read_trainings(connection, run_id)
+    of_run = RunRows(connection, run_id)
+    trainings = read_trainings(of_run)
     layers = Layers(connection, run_id, is_noted=any(t.layers for t in trainings.values()))
     moments = Moments(connection, run_id, is_noted=any(t.observations for t in trainings.values()))
-    causes = Causes(connection, run_id, trainings, layers)
     if has_origins:
         mark_hidden_harm(connection, run_id, trainings)
         place_origins(connection, run_id, layers, moments)
-    faults = [*causes.findings()]
-    faults += _without_overflow(trainings, faults, causes)
-    faults = faults or list(logged_fault(connection, run_id))
+    faults = fault_findings(of_run, trainings, layers)
 
     # A training that a fault has ruined has dead units and no gradients too.
     ruined = {each.function for each in faults if each.phase in ("train", None)}
@@ -50,7 +44,7 @@ def find_findings(connection: Connection, run_id: int) -> None:
     if has_graphs:
         warnings += double_softmax(connection, run_id, trainings, layers)
         if not ruined:
-            counts = ZeroCounts(connection, run_id, layers, moments)
+            counts = ZeroCounts(of_run, layers, moments)
             warnings += [*counts.findings(), *(() if trainings else counts.untrained())]
     warnings.sort(key=lambda each: (list(Kind).index(each.kind), each.step or 0))
 
@@ -62,22 +56,6 @@ def find_findings(connection: Connection, run_id: int) -> None:
     ]
     connection.execute("DELETE FROM run_findings WHERE run_id = %s", [run_id])
     copy_rows(connection, run_findings, rows)
-
-
-def _without_overflow(
-    trainings: dict[str, Training], faults: list[Finding], causes: Causes
-) -> Iterator[Finding]:
-    """Finds the trainings that diverged, and ended before any value overflowed."""
-    known = {each.function for each in faults}
-    for training in distinct(trainings):
-        losses, seen = training.losses, list(training.observations.values())
-        is_open = training.is_training and training.function not in known and len(losses) > 2
-        if is_open and divergence.has_exploded(losses[:3], min(losses[-2:])):
-            first = next(o for o in seen if o.loss and divergence.has_grown([*losses[:1], o.loss]))
-            how = f"the loss grew from {losses[0]:.3g} to {losses[-1]:.3g}"
-            found = diverged(training, seen, how, first.moment)
-            inputs = causes.large_inputs(training, first.step)
-            yield replace(found, evidence=[*found.evidence, *inputs])
 
 
 def _stored(value: object) -> object:

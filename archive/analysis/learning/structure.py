@@ -18,15 +18,18 @@ _SOFTMAX_TWICE = """
         FROM reached AS r
         JOIN op_inputs AS i ON i.run_id = %(run)s AND i.input_op_id = r.op_id AND i.position = 0
         JOIN ops AS p ON p.run_id = %(run)s AND p.op_id = i.op_id
-        WHERE NOT r.is_end AND p.op_type ~ '^(Identity|Cast|Reshape|Squeeze|(Log|Sparse)?Softmax(CrossEntropyWithLogits)?)$'
+        WHERE NOT r.is_end
+            AND p.op_type ~ '^(Identity|Cast|Reshape|Squeeze|(Log|Sparse)?Softmax(CrossEntropyWithLogits)?)$'
     )
-    SELECT first.op_id, first.op_name, o.graph_id, first.file, first.line, first.code, second.op_id, second.op_name, second.op_type
+    SELECT first.op_id, first.op_name, o.graph_id, first.file, first.line, first.code, second.op_id,
+        second.op_name, second.op_type
     FROM reached AS r
     JOIN _placed_ops AS first ON first.run_id = %(run)s AND first.op_id = r.first_id
     JOIN ops AS o ON o.run_id = %(run)s AND o.op_id = r.first_id
     JOIN ops AS second ON second.run_id = %(run)s AND second.op_id = r.op_id
     WHERE r.is_end AND EXISTS (
-        SELECT FROM ops AS g WHERE g.run_id = %(run)s AND g.graph_id = o.graph_id AND g.op_name ~ 'gradient'
+        SELECT FROM ops AS g
+        WHERE g.run_id = %(run)s AND g.graph_id = o.graph_id AND g.op_name ~ 'gradient'
     )
     ORDER BY o.position, second.position
 """
@@ -61,12 +64,10 @@ def double_softmax(
             layer = outputs[0].layer
             finding = Finding(
                 kind=Kind.DOUBLE_SOFTMAX,
-                summary=f"{layer} ends in softmax, but the loss has from_logits=True, which asks for another.",
+                summary=f"{layer} ends in softmax, though the loss has from_logits=True.",
                 function=training.function,
                 layer=layer,
-                evidence=[
-                    "Keras leaves one of them out here, but no longer can once any op lies between."
-                ],
+                evidence=["Keras undoes it here, but cannot once any op lies between the two."],
                 advice=advice.DOUBLE_SOFTMAX,
                 **at(Moment("train"), training.built_at(layer)),
             )

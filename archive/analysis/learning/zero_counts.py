@@ -4,14 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from psycopg.rows import namedtuple_row
-
 from archive.analysis.faults.finding import Code, Finding, Kind, Moment, at
 from archive.analysis.faults.layers import Layers
 from archive.analysis.faults.moments import Moments
+from archive.analysis.faults.run_rows import RunRows
 from archive.analysis.learning import advice
 from archive.analysis.learning.rules import FEWEST_OBSERVATIONS
-from archive.db.database import Connection
 
 _IDLE_SHARE = 0.2
 # Accumulated gradients are applied on one step of so many at most.
@@ -20,30 +18,38 @@ _LONGEST_ACCUMULATION = 8
 # The outputs of ReLUs in graphs that train, and what such graphs subtract from their variables.
 _CANDIDATES = """
     WITH training AS MATERIALIZED (
-        SELECT DISTINCT graph_id FROM ops WHERE run_id = %(run)s AND kind = 'graph' AND op_name ~ 'gradient'
+        SELECT DISTINCT graph_id FROM ops
+        WHERE run_id = %(run)s AND kind = 'graph' AND op_name ~ 'gradient'
     ), updates AS MATERIALIZED (
         SELECT input_op_id FROM ops JOIN op_inputs AS i USING (run_id, op_id)
-        WHERE run_id = %(run)s AND op_type = 'AssignSubVariableOp' AND i.position = 1 AND op_name !~ 'Moving'
+        WHERE run_id = %(run)s AND op_type = 'AssignSubVariableOp' AND i.position = 1
+            AND op_name !~ 'Moving'
     )
-    SELECT o.output_id, o.set_id, o.last_step, p.op_id, p.op_name, p.op_type ~ '^Relu6?$' AS is_relu, s.file, s.line, s.code,
+    SELECT o.output_id, o.set_id, o.last_step, p.op_id, p.op_name,
+        p.op_type ~ '^Relu6?$' AS is_relu, s.file, s.line, s.code,
         coalesce(g.function_id::text, p.graph_id) AS function
     FROM ops AS p JOIN training USING (graph_id) JOIN outputs AS o USING (run_id, op_id)
     LEFT JOIN stacks AS s USING (run_id, stack_id)
-    LEFT JOIN debugged_graphs AS g ON g.run_id = p.run_id AND g.set_id = o.set_id AND g.graph_id = p.graph_id
-    WHERE p.run_id = %(run)s AND o.zero_total IS NOT NULL AND o.last_step IS NOT NULL AND o.mode <> 'FULL_NUMERICS'
+    LEFT JOIN debugged_graphs AS g ON g.run_id = p.run_id AND g.set_id = o.set_id
+        AND g.graph_id = p.graph_id
+    WHERE p.run_id = %(run)s AND o.zero_total IS NOT NULL AND o.last_step IS NOT NULL
+        AND o.mode <> 'FULL_NUMERICS'
         AND (p.op_type ~ '^Relu6?$' OR p.op_id IN (SELECT input_op_id FROM updates))
     ORDER BY p.position, o.set_id, o.first_seq
 """
 # By step, the latest first: whether all of these outputs were all zeros.
 _ZEROS = """
-    SELECT step, bool_and(zero_count = element_count) AS is_zero, min(wall_time) AS wall_time FROM tensors
-    WHERE run_id = %(run)s AND output_id = ANY(%(outputs)s) AND step >= %(since)s GROUP BY step ORDER BY step DESC
+    SELECT step, bool_and(zero_count = element_count) AS is_zero, min(wall_time) AS wall_time
+    FROM tensors
+    WHERE run_id = %(run)s AND output_id = ANY(%(outputs)s) AND step IS NOT NULL GROUP BY step
+    ORDER BY step DESC
 """
 _LIVE = """
     SELECT DISTINCT output_id FROM tensors
-    WHERE run_id = %(run)s AND output_id = ANY(%(outputs)s) AND step = %(step)s AND zero_count < element_count
+    WHERE run_id = %(run)s AND output_id = ANY(%(outputs)s) AND step = %(step)s
+        AND zero_count < element_count
 """
-# Each variable that a training graph reads, with whether anything else takes it, as an update does.
+# Each variable that a training graph reads, and whether another op takes it, as an update does.
 _VARIABLES = """
     SELECT min(p.op_name) FILTER (WHERE p.op_type = 'ReadVariableOp') AS reader,
         bool_or(p.op_type !~ '^(ReadVariableOp|ResourceGather|VariableShape)$') AS is_updated
@@ -61,17 +67,8 @@ _STOPS = """
 
 
 class ZeroCounts:
-    def __init__(
-        self, connection: Connection, run_id: int, layers: Layers, moments: Moments
-    ) -> None:
-        self._connection, self._run_id = connection, run_id
-        self._layers, self._moments = layers, moments
-
-    def _rows(self, query: str, **parameters: object) -> list[Any]:
-        with self._connection.cursor(row_factory=namedtuple_row) as cursor:
-            return cursor.execute(
-                query, {"run": self._run_id, **parameters}, prepare=False
-            ).fetchall()
+    def __init__(self, rows: RunRows, layers: Layers, moments: Moments) -> None:
+        self._rows, self._layers, self._moments = rows, layers, moments
 
     def findings(self) -> Iterator[Finding]:
         by_function = defaultdict(list)
@@ -91,14 +88,14 @@ class ZeroCounts:
             stretches = [(own[0], since) for own in idle if (since := self._zero_since(own, last))]
             dead = [f for op, since in stretches if op.is_relu and (f := self._dead(op, since))]
             yield from dead or (
-                _no_updates(since, last)
+                _no_updates(since)
                 for op, since in stretches
                 if not op.is_relu and _is_long(since, last)
             )
 
     def _zero_since(self, outputs: list[Any], last: int) -> Moment | None:
         """When these outputs became zero for good."""
-        steps = self._rows(_ZEROS, outputs=[each.output_id for each in outputs], since=0)
+        steps = self._rows(_ZEROS, outputs=[each.output_id for each in outputs])
         count = next((i for i, each in enumerate(steps) if not each.is_zero), len(steps))
         if count < FEWEST_OBSERVATIONS or steps[0].step != last:
             return None
@@ -143,10 +140,10 @@ def _is_long(since: Moment, last: int) -> bool:
     return last + 1 - (since.step or 0) >= max(_IDLE_SHARE * (last + 1), _LONGEST_ACCUMULATION)
 
 
-def _no_updates(since: Moment, last: int) -> Finding:
+def _no_updates(since: Moment) -> Finding:
     return Finding(
         kind=Kind.NO_UPDATES,
-        summary=f"No weight changes from step {since.step} on: every update is 0, up to step {last}.",
-        advice="See whether the learning rate has reached 0: a schedule's steps count batches, not epochs.",
+        summary=f"No weight changes from step {since.step} on: every update is 0.",
+        advice=f"The learning rate may be 0. {advice.RATE_OF_ZERO}",
         **at(since, Code()),
     )

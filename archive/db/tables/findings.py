@@ -13,7 +13,7 @@ run_findings = sa.Table(
         "kind",
         sa.Text,
         nullable=False,
-        comment="bad_input, diverged, bad_op or skipped_updates; dead_units, saturated, vanishing_gradients, no_gradient, no_updates or double_softmax; or frozen.",
+        comment="As in the function findings.",
     ),
     sa.Column("summary", sa.Text, nullable=False, comment="What went wrong, in a sentence."),
     sa.Column("function", sa.Text, comment="The training that it is of, as in recorded_functions."),
@@ -34,6 +34,6 @@ run_findings = sa.Table(
     sa.Column(
         "faint_share", sa.Double, comment="Set if so few units are dead or saturated that it counts only where good runs had far fewer."
     ),
-    comment="What is wrong with each training, apart from a crash. The function findings ranks it, and compares it with a baseline. Derived.",
+    comment="What is wrong with each training, apart from a crash. The function findings ranks it. Derived.",
     info={"retention": Retention.KEPT},
 )

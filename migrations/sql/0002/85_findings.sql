@@ -22,10 +22,10 @@ CREATE TABLE run_findings (
     CONSTRAINT run_findings_pkey PRIMARY KEY (run_id, position),
     CONSTRAINT run_findings_run_id_fkey FOREIGN KEY(run_id) REFERENCES runs (run_id) ON DELETE CASCADE
 );
-COMMENT ON TABLE run_findings IS 'What is wrong with each training, apart from a crash. The function findings ranks it, and compares it with a baseline. Derived.';
+COMMENT ON TABLE run_findings IS 'What is wrong with each training, apart from a crash. The function findings ranks it. Derived.';
 COMMENT ON COLUMN run_findings.run_id IS 'The run.';
 COMMENT ON COLUMN run_findings.position IS 'Its order, from 0: the likeliest cause first.';
-COMMENT ON COLUMN run_findings.kind IS 'bad_input, diverged, bad_op or skipped_updates; dead_units, saturated, vanishing_gradients, no_gradient, no_updates or double_softmax; or frozen.';
+COMMENT ON COLUMN run_findings.kind IS 'As in the function findings.';
 COMMENT ON COLUMN run_findings.summary IS 'What went wrong, in a sentence.';
 COMMENT ON COLUMN run_findings.function IS 'The training that it is of, as in recorded_functions.';
 COMMENT ON COLUMN run_findings.phase IS 'train, validation or predict; NULL where it is not known.';
