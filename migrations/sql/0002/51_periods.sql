@@ -18,7 +18,7 @@ COMMENT ON COLUMN profiles.period_us IS 'Microseconds from this step''s start to
 COMMENT ON COLUMN profiles.input_us IS 'The part of the period, or else of the step time, spent waiting for tf.data.';
 COMMENT ON COLUMN profiles.compute_us IS 'The part spent in the step itself, less input_us and transfer_us.';
 COMMENT ON COLUMN profiles.transfer_us IS 'The part in which a device copied and none computed.';
-COMMENT ON COLUMN profiles.between_us IS 'The rest of the period, which lies between this step and the next.';
+COMMENT ON COLUMN profiles.between_us IS 'The rest, in which the program did other things, such as callbacks.';
 COMMENT ON COLUMN profiles.traces IS 'How many of its calls traced or compiled their function first.';
 COMMENT ON COLUMN profiles.tracing_us IS 'The part of compute_us that this took.';
 COMMENT ON COLUMN profiles.eager_ops IS 'How many ops it ran eagerly, apart from those that feed and log a step.';
