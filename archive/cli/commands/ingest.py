@@ -91,7 +91,7 @@ def ingest(
         LogFormat | None, typer.Option(help="Log timed events to stderr, as --watch always does.")
     ] = None,
 ) -> None:
-    """Archive debugger dumps, RunMetadata and profiler captures.
+    """Archive log folders: metrics, profiler captures, dumps and RunMetadata.
 
     Running it again adds only what is new. It exits with 1 when it meets damage for the first
     time, having archived everything around it.
