@@ -74,9 +74,16 @@ _RECOUNTED_OUTPUTS = """
 _STORED_PROFILES = (
     "SELECT profile_id AS key, * FROM profiles WHERE run_id = {run} AND node_stats > 0"
 )
-_NODE_KINDS = "SELECT node_id, kind FROM timed_nodes WHERE run_id = %s"
-_FOOTPRINT_SIZES = "SELECT footprint_id, allocated_bytes FROM footprints WHERE run_id = %s"
-# Those two come as JSON objects, since the planner misjudges a join on a run it has not seen.
+# These come as JSON objects: the planner misjudges a join on a run it has not seen, and Citus
+# refuses a correlated subquery.
+_LOOKUPS = {
+    "kinds": "SELECT node_id, kind FROM timed_nodes WHERE run_id = %s",
+    "sizes": "SELECT footprint_id, allocated_bytes FROM footprints WHERE run_id = %s",
+    "allocated": """
+        SELECT profile_id, sum(allocated_bytes)::bigint FROM allocator_steps
+        WHERE run_id = %s GROUP BY profile_id
+    """,
+}
 _RECOUNTED_PROFILES = """
     SELECT profile_id AS key,
         count(*) AS node_stats,
@@ -84,10 +91,10 @@ _RECOUNTED_PROFILES = """
         coalesce(sum(own_us) FILTER (WHERE kind = 'kernel'), 0) AS kernel_us,
         coalesce(sum(own_us) FILTER (WHERE kind = 'copy'), 0) AS copy_us,
         -- A capture's allocators also count what no op asked for.
-        coalesce((
-            SELECT sum(a.allocated_bytes) FROM allocator_steps AS a
-            WHERE a.run_id = {run} AND a.profile_id = timed.profile_id
-        ), sum(allocated_bytes) FILTER (WHERE kind = 'host'), 0) AS allocated_bytes
+        coalesce(
+            ({allocated}::jsonb ->> profile_id::text)::bigint,
+            sum(allocated_bytes) FILTER (WHERE kind = 'host'), 0
+        ) AS allocated_bytes
     FROM (
         SELECT profile_id, {kinds}::jsonb ->> node_id::text AS kind,
             ({sizes}::jsonb ->> footprint_id::text)::bigint AS allocated_bytes,
@@ -246,10 +253,12 @@ class _RunChecks:
         return (f"{name} has {n:,} rows of a pruned run" for name, n in counts.items() if n)
 
     def check_detail(self) -> Iterator[str]:
-        kinds, sizes = (
-            Jsonb(dict(self.connection.execute(query, [self.run_id], prepare=False).fetchall()))
-            for query in (_NODE_KINDS, _FOOTPRINT_SIZES)
-        )
+        lookups = {
+            name: Jsonb(
+                dict(self.connection.execute(query, [self.run_id], prepare=False).fetchall())
+            )
+            for name, query in _LOOKUPS.items()
+        }
         for name, stored, recounted in (
             ("run_totals", _STORED_TOTALS, _TOTALS_OF_EXECUTIONS),
             ("outputs", _STORED_OUTPUTS, _RECOUNTED_OUTPUTS),
@@ -259,7 +268,7 @@ class _RunChecks:
             ("summary_tags", _STORED_TAGS, _RECOUNTED_TAGS),
         ):
             yield from _differences(
-                name, self._figures(stored), self._figures(recounted, kinds=kinds, sizes=sizes)
+                name, self._figures(stored), self._figures(recounted, **lookups)
             )
         for table, column, target in _REFERENCES:
             used, present = (

@@ -27,7 +27,9 @@ for _ in range(2):
 classes = layers.Dense(4, activation="softmax")(layers.GlobalAveragePooling1D()(h))
 model = keras.Model(words, classes)
 is_compiled = sys.argv[3] == "xla"
-model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"], jit_compile=is_compiled)
+model.compile(
+    "adam", "sparse_categorical_crossentropy", metrics=["accuracy"], jit_compile=is_compiled
+)
 
 marks = []
 mark = keras.callbacks.LambdaCallback(
