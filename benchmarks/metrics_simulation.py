@@ -85,7 +85,8 @@ def _rates(archive: Archive, nights: int, sound: list[int], followed: list[int])
     def verdict(training: Training, kind: str, night: int, baseline: int | None = None) -> Verdict:
         run, series = f"{training.name}-{kind}-{night:03}", f"{training.name}-night"
         if baseline is None:
-            return archive.check(run, baseline_tags={"series": series}, parts="metrics").verdict
+            tags = None if kind == "night" else {"series": series}
+            return archive.check(run, baseline_tags=tags, parts="metrics").verdict
         return archive.check(run, f"{series}-{baseline:03}", parts="metrics").verdict
 
     def rate(what: str, hits: list[bool], **bounds: float) -> Rate:
@@ -97,7 +98,7 @@ def _rates(archive: Archive, nights: int, sound: list[int], followed: list[int])
     ]
     yield rate("unchanged runs that fail check --baseline", alarms, below=0.01)
     alarms = [verdict(t, "night", n) is not Verdict.PASS for t in TRAININGS for n in sound]
-    yield rate("unchanged runs that fail check --baseline-tag", alarms, below=0.01)
+    yield rate("unchanged runs that fail against their series", alarms, below=0.01)
     bad = sorted(set(range(1, nights + 1)) - set(sound))
     caught = [verdict(t, "night", night) is Verdict.FAIL for t in TRAININGS for night in bad]
     yield rate("bad nights that fail", caught, least=0.95)

@@ -96,11 +96,14 @@ def build_report(connection: Connection, work: Work) -> IngestReport:
 def _without_data(work: Work, problems: Sequence[Problem]) -> list[str]:
     """The folders that look as if they held a run, and of which the report says nothing else."""
     troubled = {log_folder(each.file.rpartition("/")[0]) for each in problems}
+    # Above its trials, a sweep has a file that only describes it.
+    with_runs = [path for path, part in work.read.items() if part.run_ids]
     silent = (
         folder.path
         for folder in work.scan.folders
         if folder.has_changed and not folder.is_whole_run and folder.path not in troubled
         if not ((part := work.read[folder.path]).run_ids or part.has_deleted_run or part.awaited)
+        if not any(each.startswith(f"{folder.path}/") for each in with_runs)
     )
     return sorted({*silent, *work.scan.other_profiles})
 

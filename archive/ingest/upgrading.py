@@ -20,6 +20,9 @@ _SHARED_FOLDERS = """
     SELECT log_folder FROM run_identities WHERE is_legacy AND role IS NOT NULL
     GROUP BY log_folder HAVING count(DISTINCT run_id) > 1
 """
+_PARTLY_READ = """
+    SELECT DISTINCT run_id FROM run_caveats WHERE kind IN ('summaries_unread', 'older_capture')
+"""
 
 
 def upgrade_runs(connection: Connection, notify: Callable[[str], None] | None = None) -> None:
@@ -29,6 +32,11 @@ def upgrade_runs(connection: Connection, notify: Callable[[str], None] | None = 
             for (run_id,) in connection.execute(UNDESCRIBED_RUNS).fetchall():
                 describe_legacy_run(connection, run_id)
         merge_legacy_twins(connection, notify)
+        if notify and (unread := connection.execute(_PARTLY_READ).rowcount):
+            notify(
+                f"Ingest your log folders again: release 0.1 left out the scalars, or part of the"
+                f" capture, of {plural(unread, 'stored run')}."
+            )
 
 
 def merge_legacy_twins(

@@ -226,3 +226,9 @@ def test_public_empty_payloads_are_counted_and_explained(archive):
 
     assert rows_of(archive, "SELECT profiles, node_stats FROM run_summary") == [(50, 0)]
     assert rows_of(archive, "SELECT kind FROM run_caveats") == [("empty_profiles",)]
+
+
+def test_the_graph_that_keras_logs_by_itself_raises_no_caveat(archive):
+    archive.ingest(public("tf2_keras_graph"))
+
+    assert rows_of(archive, "SELECT kind FROM run_caveats") == []

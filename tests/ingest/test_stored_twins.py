@@ -61,7 +61,9 @@ def check_twins_are_one(archive, logs, fresh_answers):
 def test_twins_in_the_database_become_one_run(postgres, logs, fresh_answers):
     restore(url := postgres.create_empty_database(), TWINS_DUMP)
 
-    assert "6 stored runs were parts of 3 trainings" in tfarchive("db", "upgrade", db=url).stderr
+    told = tfarchive("db", "upgrade", db=url).stderr
+    assert "6 stored runs were parts of 3 trainings" in told
+    assert "Ingest your log folders again" in told
 
     with Archive(url) as archive:
         check_twins_are_one(archive, logs, fresh_answers)

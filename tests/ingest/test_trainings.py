@@ -140,6 +140,7 @@ def test_evaluations_belong_to_their_training_and_trials_do_not_to_their_sweep(a
         write_curve(tmp_path / "estimator" / "eval_test", START + hour * HOUR, [101])
     sweep = event(0, START, of_plugin("_hparams_/experiment", "hparams", {}))
     write_events(tmp_path / "sweep", START, [sweep])
+    write_events(tmp_path / "not_begun", START, [sweep])
     for trial in (1, 2):
         write_training(tmp_path / "sweep" / f"00{trial}" / "execution0", START + trial)
         write_curve(tmp_path / "sweep" / f"eval_run_{trial}" / "train", START + 5 + trial, [0, 1])
@@ -149,7 +150,7 @@ def test_evaluations_belong_to_their_training_and_trials_do_not_to_their_sweep(a
     trials = ["001/execution0", "002/execution0", "eval_run_1", "eval_run_2"]
     assert sorted(contents(archive)) == sorted(["estimator", *trials])
     assert {*archive.metrics("estimator").column("split")} == {None, "eval_test"}
-    assert report.without_data == [str(tmp_path / "sweep")]
+    assert report.without_data == [str(tmp_path / "not_begun")]
 
 
 def test_pytorch_folders_are_curves_of_one_run_or_trials(archive, tmp_path):

@@ -26,8 +26,9 @@ BEGIN
 END
 $$;
 
--- A row for each metric that is worse or not finite, or else one for the main metric.
-CREATE OR REPLACE FUNCTION _check_metrics(ids integer[], id integer, accepted text[], is_asked_for boolean)
+-- A row for each metric that is worse or not finite, or else one for the main metric. A run that is
+-- `due_to_reach` the baselines' end, and stops before it, is also judged against their last values.
+CREATE OR REPLACE FUNCTION _check_metrics(ids integer[], id integer, accepted text[], is_asked_for boolean, due_to_reach boolean)
 RETURNS SETOF check_finding LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 DECLARE
     metrics CONSTANT _ranked_metrics[] := ARRAY(SELECT m FROM _ranked_metrics AS m WHERE run_id = id ORDER BY rank, label COLLATE "C");
@@ -35,6 +36,9 @@ DECLARE
     metric _ranked_metrics;
     direction text;
     judged record;
+    at_the_end record;
+    usual_end bigint;
+    has_ended_early boolean;
     finding check_finding;
     main check_finding;
     baseline_end bigint;
@@ -58,6 +62,17 @@ BEGIN
             judged := _judge_metric(ids, id, metric.series_id, metric.name, direction, metric.last_step, directed);
             CONTINUE WHEN judged.verdict = 'unknown';
             compared := compared + 1;
+            -- A length that has lasted for two runs is the usual one.
+            usual_end := (SELECT max(last_step) FROM metric_rollups WHERE run_id = ANY (ids[:2]) AND series_id = metric.series_id);
+            has_ended_early := false;
+            IF due_to_reach AND judged.verdict <> 'worse' AND metric.last_step < usual_end THEN
+                at_the_end := _judge_metric(ids, id, metric.series_id, metric.name, direction, 9223372036854775807, directed);
+                -- One baseline does not show how far early stopping moves the last value.
+                has_ended_early := at_the_end.verdict = 'worse' AND cardinality(at_the_end.level) > 1;
+                IF has_ended_early THEN
+                    judged := at_the_end;
+                END IF;
+            END IF;
             CONTINUE WHEN judged.verdict <> 'worse' AND main.part IS NOT NULL;
             baseline_end := (SELECT min(last_step) FROM metric_rollups WHERE run_id = ANY (judged.level) AND series_id = metric.series_id);
             finding.baseline_value := judged.baseline_value;
@@ -66,13 +81,17 @@ BEGIN
             finding.detail := concat(
                 CASE
                     WHEN judged.verdict <> 'worse' THEN initcap(replace(judged.verdict, 'unchanged', 'alike'))
+                    WHEN has_ended_early THEN 'Ended early'
                     WHEN direction = 'lower' AND _clamped(judged.run_value) > 1000 * abs(_clamped(judged.baseline_value)) AND judged.baseline_value > 0 THEN 'Diverged'
                     ELSE 'Worse'
                 END,
-                CASE WHEN judged.averaged > 1 THEN format(', by the median of its last %s points', judged.averaged) END,
-                CASE WHEN metric.last_step < baseline_end AND metric.points > 1
+                CASE
+                    WHEN has_ended_early
+                    THEN format(' at %s (the baseline goes on to %s), and is worse', _step_text(metric.name, metric.last_step), usual_end)
+                    WHEN metric.last_step < baseline_end AND (metric.points > 1 OR metric.name LIKE 'epoch\_%')
                     THEN format(' at %s, where it ends (the baseline goes on to %s)', _step_text(metric.name, metric.last_step), baseline_end)
                 END,
+                CASE WHEN judged.averaged > 1 THEN format(', by the median of its last %s points', judged.averaged) END,
                 CASE WHEN judged.verdict <> 'better' THEN '; the limit is ' || _metric_text(judged.bound) END, '.'
             );
             IF judged.verdict <> 'worse' THEN

@@ -27,6 +27,7 @@ DECLARE
     thresholds _thresholds := _thresholds_of(
         min_change, min_step_change, min_memory_change, min_share, min_samples, min_score, run_noise
     );
+    is_against_series CONSTANT boolean := num_nonnulls(baseline, nullif(baseline_tags, '{}')) = 0;
     ids integer[];  -- The latest first.
     compared timing_comparison[] := '{}';
     verdicts jsonb;
@@ -59,7 +60,10 @@ BEGIN
         findings := findings || ARRAY(SELECT f FROM _check_learning(ids, id, accepted, parts IS NOT NULL) AS f);
     END IF;
     IF 'metrics' = ANY (wanted) THEN
-        findings := findings || ARRAY(SELECT f FROM _check_metrics(ids, id, accepted_ops, parts IS NOT NULL) AS f);
+        findings := findings || ARRAY(
+            -- Against runs that the user chose, a short trial is usual.
+            SELECT f FROM _check_metrics(ids, id, accepted_ops, parts IS NOT NULL, is_against_series AND _is_ready(id)) AS f
+        );
     ELSIF 'health' = ANY (wanted) THEN
         findings := findings || ARRAY(SELECT f FROM _check_loss_as_health(id, accepted_ops) AS f);
     END IF;

@@ -1,21 +1,31 @@
 -- The verdicts that `check --new` stores, and which runs are ready for one.
 
--- Few logs mark their end. So a training that has got exactly as far as the one before it in its series
--- need not fall silent first, and a job can check it at once. Should it go on, it is judged again.
+-- Few logs mark their end, so the longer of the two runs before it in its series is the guide. A training
+-- that has got exactly as far need not fall silent first, and a job can check it at once. One that has
+-- not may be in a long validation, and must be silent for longer. Should either go on, it is judged again.
 CREATE OR REPLACE FUNCTION _is_ready(id integer) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    progress record;
+    earlier integer[];
+    reach record;
 BEGIN
-    IF (SELECT is_finished FROM _run_progress WHERE run_id = id) THEN
+    SELECT * INTO progress FROM _run_progress WHERE run_id = id;
+    IF progress.is_finished AND (progress.silence < 86400) IS NOT TRUE THEN
         RETURN true;
     END IF;
-    RETURN (SELECT is_settled FROM runs WHERE run_id = id)
-        AND NOT EXISTS (SELECT FROM endings WHERE run_id = id)
-        AND (
-            SELECT coalesce(bool_and(r.last_step IS NOT DISTINCT FROM e.last_step), false)
-            FROM metric_rollups AS e
-            LEFT JOIN metric_rollups AS r ON r.run_id = id AND r.series_id = e.series_id
-            WHERE e.run_id = (SELECT * FROM _earlier_in_series(id) LIMIT 1)
+    earlier := ARRAY(SELECT * FROM _earlier_in_series(id) LIMIT 2);
+    SELECT bool_and(r.last_step IS NOT DISTINCT FROM e.last_step) AS is_same, bool_or(r.last_step < e.last_step) AS is_less
+    INTO reach
+    FROM (SELECT series_id, max(last_step) AS last_step FROM metric_rollups WHERE run_id = ANY (earlier) GROUP BY 1) AS e
+    LEFT JOIN metric_rollups AS r ON r.run_id = id AND r.series_id = e.series_id;
+    IF progress.is_finished THEN
+        RETURN reach.is_less IS NOT TRUE OR progress.silence > (
+            SELECT max(greatest(patience, duration / 10, 120)) FROM _run_progress WHERE run_id = ANY (earlier)
         );
+    END IF;
+    RETURN reach.is_same IS TRUE
+        AND (SELECT is_settled FROM runs WHERE run_id = id) AND NOT EXISTS (SELECT FROM endings WHERE run_id = id);
 END
 $$;
 

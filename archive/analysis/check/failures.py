@@ -27,7 +27,11 @@ class Failure:
 
     @property
     def is_divergence(self) -> bool:
-        return self.part == "metrics" and not self.row["detail"].startswith("Worse")
+        return self.part == "metrics" and self.row["detail"].startswith(("Diverged", "Not finite"))
+
+    @property
+    def has_ended_early(self) -> bool:
+        return self.part == "metrics" and self.row["detail"].startswith("Ended early")
 
     @property
     def key(self) -> str:
@@ -36,6 +40,8 @@ class Failure:
         words = [row["part"], row["metric"], row["graph"], row["op_name"], row["device"]]
         if self.is_divergence:
             words.append("diverged")
+        elif self.has_ended_early:
+            words.append("ended early")
         elif row["metric"] == "ending":
             words.append(_NUMBER.sub("", row["detail"].partition(": ")[0]))
         return " ".join(filter(None, words))

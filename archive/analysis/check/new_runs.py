@@ -14,7 +14,11 @@ from archive.db.client import Client
 from archive.db.locks import verdict_transaction
 from archive.db.rows import Row, Rows
 
-_RECORDS = "(SELECT coalesce(sum(next_seq), 0) FROM files WHERE run_id = r.run_id)"
+# The totals grow too when a file that release 0.1 read yields more.
+_RECORDS = """(
+    (SELECT coalesce(sum(next_seq), 0) FROM files WHERE run_id = r.run_id)
+    + (SELECT coalesce(sum(scalars + node_stats), 0) FROM run_totals WHERE run_id = r.run_id)
+)"""
 _DUE = f"""
     SELECT r.run_id, r.name, {_RECORDS} AS records
     FROM runs AS r LEFT JOIN checks AS c USING (run_id)

@@ -45,6 +45,8 @@ def _in_brief(failure: Failure) -> str:
             return "more memory"
         case "metrics" if failure.is_divergence:
             return "diverged"
+        case "metrics" if failure.has_ended_early:
+            return "ended early"
         case "metrics":
             return f"worse {failure.row['metric'].rpartition('/')[2].removeprefix('epoch_')}"
     return f"{failure.part} failed"

@@ -116,6 +116,12 @@ BEGIN
         -- A layer that only one has is told by its class alone.
         AND (name LIKE '%.class' OR split_part(name, '.', 1) || '.class' NOT IN (
             SELECT name FROM b FULL JOIN r USING (name) WHERE b.source IS NULL OR r.source IS NULL
+        ))
+        -- So is a replaced optimiser, schedule or layer, for the settings that only one kind has.
+        AND (name LIKE '%.class' OR b.source = r.source OR 'hparams' IN (b.source, r.source) IS TRUE OR NOT EXISTS (
+            SELECT FROM b AS old_whole FULL JOIN r AS new_whole USING (name)
+            WHERE old_whole.value IS DISTINCT FROM new_whole.value
+                AND starts_with(coalesce(b.name, r.name), regexp_replace(name, '\.class$', '') || '.')
         ));
 END
 $$;

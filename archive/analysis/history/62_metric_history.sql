@@ -42,7 +42,11 @@ BEGIN
     INTO places, finite, y, is_short
     FROM unnest(numbers) WITH ORDINALITY AS n (value, place) WHERE _is_finite(value);
     IF cardinality(y) > 1 THEN
-        noticeable := greatest(3 * _scatter(y), _metric_threshold('min_metric_change'));
+        -- Frequent odd runs inflate the scatter of neighbours, but not the lower quartile of the distances among near runs.
+        noticeable := greatest(_metric_threshold('min_metric_change'), 3 * least(_scatter(y), (
+            SELECT 2.22 * percentile_disc(0.25) WITHIN GROUP (ORDER BY abs(y[i] - y[j]))
+            FROM generate_series(2, cardinality(y)) AS i, generate_series(greatest(i - 5, 1), i - 1) AS j
+        )));
         RETURN QUERY
         WITH moves AS MATERIALIZED (
             SELECT m.* FROM _moves(

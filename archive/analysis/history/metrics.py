@@ -52,7 +52,7 @@ def metric_trends(
                 yield _trend(db, series, metric, its_ends, context)
     if not names and (rest := max(counts.values(), default=0) - _SHOWN_UNASKED) > 0:
         more = text.plural(rest, "more logged metric")
-        notices.append(f"{more} not shown; ask for one by name, or for `metrics`.")
+        notices.append(f"{more} not shown; `--metric metrics` shows all.")
 
 
 def _trend(db: Client, series: str, metric: Row, ends: list[_End], context: Context) -> Trend:

@@ -127,7 +127,7 @@ WITH looks AS MATERIALIZED (
     GROUP BY 1
 ),
 written AS NOT MATERIALIZED (
-    SELECT run_id, max(coalesce(ended_at, started_at)) AS until,
+    SELECT run_id, min(started_at) AS since, max(coalesce(ended_at, started_at)) AS until,
         max(ended_at) FILTER (WHERE is_closed) AS closed_at,
         bool_and(role IN ('capture', 'step')) AS has_only_profiles,
         3 * coalesce(max(pause), 0) + CASE
@@ -147,14 +147,20 @@ SELECT r.run_id, _moment(w.until) AS written_until,
         WHEN w.has_only_profiles AND NOT EXISTS (
             SELECT FROM run_identities AS i WHERE i.log_folder = r.location AND i.role = 'training'
         ) THEN true
-        ELSE extract(epoch FROM coalesce((
-            SELECT max(l.at) FROM looks AS l
-            WHERE EXISTS (SELECT FROM files AS f WHERE f.run_id = r.run_id AND (f.path || '/') ^@ l.path)
-        ), now())) > w.until + CASE WHEN w.has_only_profiles THEN 600 ELSE w.patience END
-    END AS is_finished
+        ELSE s.silence > CASE WHEN w.has_only_profiles THEN 600 ELSE w.patience END
+    END AS is_finished,
+    -- All in seconds. The silence is endless once the end is known.
+    CASE WHEN e.outcome <> 'unfinished' OR w.closed_at >= w.until - 1 THEN 'Infinity' ELSE s.silence END AS silence,
+    w.patience, w.until - w.since AS duration
 FROM runs AS r
 LEFT JOIN written AS w USING (run_id)
-LEFT JOIN endings AS e USING (run_id);
+LEFT JOIN endings AS e USING (run_id),
+LATERAL (
+    SELECT extract(epoch FROM coalesce((
+        SELECT max(l.at) FROM looks AS l
+        WHERE EXISTS (SELECT FROM files AS f WHERE f.run_id = r.run_id AND (f.path || '/') ^@ l.path)
+    ), now())) - w.until AS silence
+) AS s;
 
 
 -- Each run's totals, and whether every inf or NaN of the run would have been recorded.

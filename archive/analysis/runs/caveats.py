@@ -312,7 +312,9 @@ def _of_run_metadata(run: _Run) -> Iterator[Caveat]:
                 SELECT profile_id FROM graph_uses WHERE run_id = %(run)s
                 UNION SELECT profile_id FROM profile_costs WHERE run_id = %(run)s)),
             count(*) FILTER (WHERE node_stats > 0)
+        -- Keras logs its graph in this form unasked, so nobody expects timings of it.
         FROM profiles WHERE run_id = %(run)s
+            AND NOT (carrier = 'graph_run_metadata_graph' AND tag ~ '^batch_[0-9]+$')
         """
     )
     if empty:

@@ -38,6 +38,10 @@ _METRICS = f"""
         ELSE _names_metric(split, name, %(name)s) END
     ORDER BY is_exact, label
 """
+_KNOWN_NAMES = """
+    SELECT regexp_replace(replace(label, 'validation/epoch_', 'val_'), '^train/epoch_', '') AS label
+    FROM metric_rollups UNION SELECT name FROM logged_params
+"""
 
 # By run id. A run that lacks the field is absent.
 Values = Mapping[int, float | str]
@@ -135,7 +139,6 @@ def _last_values(db: Client, given: Mapping[str, Any]) -> dict[int, float]:
 
 
 def _suggestion(db: Client, name: str) -> str:
-    known = db.query("SELECT label FROM metric_rollups UNION SELECT name FROM logged_params")
-    names = sorted(known.column("label"))
+    names = sorted(db.query(_KNOWN_NAMES).column("label"))
     close = difflib.get_close_matches(name, names) or [each for each in names if name in each]
     return f" Did you mean {some_of(close)}?" if close else ""

@@ -14,7 +14,7 @@ checks = sa.Table(
     sa.Column("summary", sa.Text, nullable=False, comment="The verdict in a few words, such as slower or diverged."),
     sa.Column("detail", sa.Text, nullable=False, comment="What failed and what changed there, a line each; else what was judged."),
     sa.Column("next_command", sa.Text, comment="The command that tells more of a failure."),
-    sa.Column("records", sa.BigInteger, nullable=False, comment="How many records of its files were read by then. More reopen it."),
+    sa.Column("records", sa.BigInteger, nullable=False, comment="A count of what was read from its files by then. More reopens it."),
     sa.Column("judged_parts", sa.ARRAY(sa.Text), nullable=False, comment="The parts that passed or failed."),
     sa.Column("failures", sa.ARRAY(sa.Text), nullable=False, comment="A key for each thing that failed, equal from run to run."),
     sa.Column("failure_values", sa.ARRAY(sa.Double), nullable=False, comment="By failure: the run's value, or NaN if it has no size."),

@@ -23,7 +23,7 @@ COMMENT ON COLUMN checks.checked_at IS 'When it was last judged.';
 COMMENT ON COLUMN checks.summary IS 'The verdict in a few words, such as slower or diverged.';
 COMMENT ON COLUMN checks.detail IS 'What failed and what changed there, a line each; else what was judged.';
 COMMENT ON COLUMN checks.next_command IS 'The command that tells more of a failure.';
-COMMENT ON COLUMN checks.records IS 'How many records of its files were read by then. More reopen it.';
+COMMENT ON COLUMN checks.records IS 'A count of what was read from its files by then. More reopens it.';
 COMMENT ON COLUMN checks.judged_parts IS 'The parts that passed or failed.';
 COMMENT ON COLUMN checks.failures IS 'A key for each thing that failed, equal from run to run.';
 COMMENT ON COLUMN checks.failure_values IS 'By failure: the run''s value, or NaN if it has no size.';

@@ -1,5 +1,6 @@
 """compare, check, history and why, on logged metrics."""
 
+import time
 from math import inf, nan
 
 import numpy as np
@@ -123,6 +124,33 @@ def test_runs_of_different_lengths_meet_where_the_shorter_ends(nights):
     assert rows[2]["parted_step"] == 4
 
 
+def test_a_night_that_broke_off_is_news_but_early_stopping_is_not(nights):
+    usual = [4.0, 2.0, 1.0, 0.51, 0.5]
+    nights.add(usual, usual, usual[:4], usual, usual[:2], usual[:2], usual[:2])
+    nights.archive.check_new()
+    rows = list(reversed(nights.archive.check_results()))[1:]
+    assert [(row["summary"], row["is_repeat"]) for row in rows] == [
+        *[("pass", False)] * 3,
+        *(("ended early", False), ("ended early", True), ("pass", False)),
+    ]
+    assert "0.5 > 2 (4.0x): Ended early at epoch 1 (the baseline goes on to 4)" in rows[3]["detail"]
+    assert nights.check("n05").verdict == "pass"  # Against chosen runs, it may be a short trial.
+
+
+def test_a_night_in_a_long_pause_has_not_ended_early(nights):
+    usual, now = [4.0, 2.0, 1.0, 0.5], time.time()
+    for name, start, epochs in (("a", 9000, 4), ("b", 8000, 4), ("died", 7000, 2), ("live", 60, 2)):
+        write_training(nights.folder / name, now - start, usual[:epochs], epoch_seconds=1)
+    nights.archive.ingest(nights.folder)
+    checks = nights.archive.check_new()
+    assert ([each.result.run for each in checks.news], checks.unfinished) == (["died"], ("live",))
+    assert nights.archive.check("live").verdict == "pass"
+
+    write_training(nights.folder / "live", now - 60, usual, epoch_seconds=1)
+    nights.archive.ingest(nights.folder)
+    assert nights.archive.check_new().rows.column("verdict") == ["pass"]
+
+
 def test_a_noisy_curve_is_judged_by_its_tail_and_by_a_last_leap(nights):
     random = np.random.default_rng(0)
     usual, again, worse = (list(level * random.lognormal(0, 0.4, 400)) for level in (1, 1, 2))
@@ -210,6 +238,31 @@ def test_history_tells_odd_runs_and_new_levels_with_their_parameters(nights):
     )
     with pytest.raises(UsageError, match=r"'los' is not a metric.*train/epoch_loss"):
         nights.archive.history(metrics="los")
+
+
+def test_history_tells_odd_runs_that_come_close_together(nights):
+    nights.add(0.29, 0.25, 0.29, 0.34, 0.29, 0.26, 0.7, 0.3, 0.72, 0.3)
+    [trend] = nights.archive.history(metrics="loss").trends
+    assert [(c.kind, c.run) for c in trend.changes] == [("odd", "n07"), ("odd", "n09")]
+
+
+def test_a_replaced_optimiser_is_one_change(nights):
+    def model(kind, **settings):
+        return {"compile_config": {"optimizer": {"class_name": kind, "config": settings}}}
+
+    nights.add(
+        {"model": model("Adam", beta_1=0.9, clipnorm=1)},
+        {"model": model("SGD", momentum=0.5, clipnorm=2)},
+        {"model": model("SGD", momentum=0.5, clipnorm=2, nesterov=True)},
+    )
+    query = "SELECT summary FROM compare_context(%s, %s)"
+    changes = [
+        nights.archive.sql(query, [f"n0{n}", f"n0{n + 1}"]).column("summary") for n in (1, 2)
+    ]
+    assert changes == [
+        ["optimizer Adam > SGD", "optimizer.clipnorm 1 > 2"],
+        ["optimizer.nesterov (none) > true"],
+    ]
 
 
 def test_a_loss_that_went_nan_is_a_fault_without_a_dump(nights):
