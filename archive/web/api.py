@@ -358,6 +358,12 @@ def status(
     return page.cut_and_send(archive.status(path, max_age=oldest, strict=strict).to_rows())
 
 
+@router.get("/check-results", **_LIST)
+def check_results(archive: Borrowed, page: Paged, run: str | None = None) -> Response:
+    """Rows of `check_results`: the verdicts of `check --new`, of the latest run first."""
+    return page.send(archive.check_results(run, **page.window))
+
+
 @router.get("/problems", **_LIST)
 def problems(archive: Borrowed, page: Paged, run: str | None = None) -> Response:
     """Rows of `ingest_problems`, for one run or for all."""

@@ -10,6 +10,10 @@ RETURN format(
     CASE WHEN _is_finite(metric.last_value) THEN ', though it ends finite' END
 );
 
+CREATE OR REPLACE FUNCTION _has_diverged(before double precision, after double precision) RETURNS boolean
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN before > 0 AND _clamped(after) > 1000 * _clamped(before);
+
 -- A loss that is not finite is a fault, so it fails health when that is asked for without metrics.
 CREATE OR REPLACE FUNCTION _check_loss_as_health(id integer, accepted text[]) RETURNS SETOF check_finding
 LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
@@ -23,6 +27,16 @@ BEGIN
         CONTINUE WHEN EXISTS (SELECT FROM unnest(accepted) AS glob WHERE _fits_metric(loss.split, loss.name, glob));
         RETURN QUERY SELECT * FROM _finding('health', 'fail', loss.label || ': ' || _nonfinite_detail(loss), 'fault');
     END LOOP;
+END
+$$;
+
+-- Whether Keras has logged the model, as it does when a training begins, and nothing has logged a scalar.
+CREATE OR REPLACE FUNCTION _has_only_begun(id integer) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM logged_params WHERE run_id = id AND source = 'model')
+        AND NOT EXISTS (SELECT FROM metric_rollups WHERE run_id = id)
+        AND NOT EXISTS (SELECT FROM endings WHERE run_id = id);
 END
 $$;
 
@@ -45,6 +59,10 @@ DECLARE
     compared integer := 0;
     outcomes text[] := '{}';
 BEGIN
+    IF due_to_reach AND _has_only_begun(id) AND EXISTS (SELECT FROM metric_rollups WHERE run_id = ANY (ids[:2])) THEN
+        RETURN QUERY SELECT * FROM _finding('metrics', 'fail', 'Ended early: the training began, and logged no metrics.');
+        RETURN;
+    END IF;
     FOREACH metric IN ARRAY metrics LOOP
         direction := _metric_direction(metric.split, metric.name);
         finding := _finding('metrics', 'fail', NULL, metric.label, run_value => metric.last_value);
@@ -57,6 +75,13 @@ BEGIN
             )
         ) THEN
             finding.detail := _nonfinite_detail(metric);
+        ELSIF ids = '{}' THEN
+            finding.detail := (
+                SELECT format('Diverged: it grew from %s to %s.', _metric_text(first_value), _metric_text(last_value))
+                FROM _rollup(id, metric.series_id)
+                WHERE is_main_loss AND direction = 'lower' AND _has_diverged(first_value, last_value)
+            );
+            CONTINUE WHEN finding.detail IS NULL;
         ELSE
             CONTINUE WHEN direction IS NULL;
             judged := _judge_metric(ids, id, metric.series_id, metric.name, direction, metric.last_step, directed);
@@ -82,7 +107,7 @@ BEGIN
                 CASE
                     WHEN judged.verdict <> 'worse' THEN initcap(replace(judged.verdict, 'unchanged', 'alike'))
                     WHEN has_ended_early THEN 'Ended early'
-                    WHEN direction = 'lower' AND _clamped(judged.run_value) > 1000 * abs(_clamped(judged.baseline_value)) AND judged.baseline_value > 0 THEN 'Diverged'
+                    WHEN direction = 'lower' AND _has_diverged(judged.baseline_value, judged.run_value) THEN 'Diverged'
                     ELSE 'Worse'
                 END,
                 CASE

@@ -20,7 +20,7 @@ BEGIN
     FROM (SELECT series_id, max(last_step) AS last_step FROM metric_rollups WHERE run_id = ANY (earlier) GROUP BY 1) AS e
     LEFT JOIN metric_rollups AS r ON r.run_id = id AND r.series_id = e.series_id;
     IF progress.is_finished THEN
-        RETURN reach.is_less IS NOT TRUE OR progress.silence > (
+        RETURN (reach.is_less OR earlier <> '{}' AND _has_only_begun(id)) IS NOT TRUE OR progress.silence > (
             SELECT max(greatest(patience, duration / 10, 120)) FROM _run_progress WHERE run_id = ANY (earlier)
         );
     END IF;

@@ -78,6 +78,8 @@ def next_command(db: Client, result: CheckResult, failures: Sequence[Failure]) -
     if not failures:
         return None
     first, baseline = failures[0], _nearest_baseline(result, failures[0])
+    if first.has_ended_early and first.row["metric"] is None:
+        return f"tfarchive show {_argument(db, result.run)}"
     if (
         baseline is None
         or first.part in (Part.HEALTH, Part.LEARNING)

@@ -38,7 +38,7 @@ class Health(StrEnum):
 
 
 def show_report(
-    run: Row, problems: Rows, typical_step: Row, series: Rows, params: Rows
+    run: Row, problems: Rows, typical_step: Row, series: Rows, params: Rows, checks: Rows
 ) -> list[Line]:
     """Words what `Archive.show` gives. A label with nothing to say is left out."""
     sections: list[tuple[str, Sequence[str | None]]] = [
@@ -47,6 +47,7 @@ def show_report(
         ("health", _health(run)),
         *(("cannot show", [caveat["detail"], caveat["remedy"]]) for caveat in run["caveats"]),
         ("problems", _some([_problem(row) for row in problems], problems.hidden)),
+        *(("checked", _check(each)) for each in checks if each["verdict"] == "fail"),
         ("started", [run["started_at"] and f"{text.moment(run['started_at'])} UTC"]),
         ("tensorflow", [run["tensorflow_version"]]),
         ("tags", [text.tags(run["tags"])]),
@@ -149,6 +150,11 @@ def _health(run: Row) -> list[str | None]:
     if run["checked_tensors"]:
         return [f"unknown: no inf or NaN in {checked}, but one could have gone unrecorded"]
     return ["unknown: no tensor was checked for inf or NaN"]
+
+
+def _check(failed: Row) -> list[str | None]:
+    again = ", as the run before it did" if failed["is_repeat"] else ""
+    return [f"failed{again}: {failed['summary']}", *failed["detail"].splitlines()]
 
 
 def _metrics(run: Row, series: Rows) -> list[str | None]:

@@ -68,6 +68,7 @@ def test_news_names_its_cause_and_a_command_that_works(runs):
     assert "run0: the first of its series" in shown
     assert "run2: slower" in shown
     assert "Changed since run1: commit a1b2 > c3d4." in shown
+    assert "failed: slower" in tfarchive("show", "run2", db=runs.url).stdout
     [stored] = runs.archive.check_results("run2")
     assert stored["next_command"] == "tfarchive compare run1 run2"
     assert tfarchive(*stored["next_command"].split()[1:], db=runs.url).code == 0

@@ -137,6 +137,21 @@ def test_a_night_that_broke_off_is_news_but_early_stopping_is_not(nights):
     assert nights.check("n05").verdict == "pass"  # Against chosen runs, it may be a short trial.
 
 
+def test_a_night_that_died_in_its_first_epoch_is_news(nights):
+    model = {"class_name": "Sequential"}
+    nights.add(*({"losses": losses, "model": model} for losses in ([2, 1], [], [2, 1])))
+    [news] = nights.archive.check_new().news
+    assert (news.result.run, news.stored["summary"]) == ("n02", "ended early")
+    assert news.stored["detail"] == "Ended early: the training began, and logged no metrics."
+    assert "FAIL" in nights.said("check", "n02")
+
+
+@pytest.mark.parametrize(("last", "verdict"), [(5e9, "fail"), (9, "too_little_evidence")])
+def test_a_first_run_fails_if_its_loss_has_grown_a_thousandfold(nights, last, verdict):
+    nights.add([2, 1, last])
+    assert nights.archive.check_new().rows.column("verdict") == [verdict]
+
+
 def test_a_night_in_a_long_pause_has_not_ended_early(nights):
     usual, now = [4.0, 2.0, 1.0, 0.5], time.time()
     for name, start, epochs in (("a", 9000, 4), ("b", 8000, 4), ("died", 7000, 2), ("live", 60, 2)):
