@@ -67,14 +67,15 @@ def simulate(archive: Archive, folder: Path, nights: int, seed: int, jobs: int =
     random = np.random.default_rng(seed)
     sound = [n for n in range(1, nights + 1) if n % CYCLE not in (BAD_NIGHT, NAN_NIGHT)]
     followed = [night for night in sound if night % WORSE_EVERY == 0]
-    for training in TRAININGS:
+    # Files that begin with the same NaN at the same time would be copies of one run.
+    for minute, training in enumerate(TRAININGS):
         for kind, of_nights, factor in (
             ("night", range(nights + 1), 1),
             ("worse", followed, training.worse_by),
         ):
             name = f"{training.name}-{kind}"
             for night in of_nights:
-                started = FIRST_NIGHT + night * DAY + 3600 * (kind == "worse")
+                started = FIRST_NIGHT + night * DAY + 3600 * (kind == "worse") + 60 * minute
                 level = level_of(night, nights) * factor
                 write_run(folder / name / f"{name}-{night:03}", started, training, level, random)
             archive.ingest(folder / name, tags={"series": name}, jobs=jobs)

@@ -1,5 +1,6 @@
 """The report of `tfarchive show`, and the phrases that `tfarchive runs` and the pages use."""
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
@@ -15,7 +16,7 @@ from archive.text.lines import Line, and_more, labelled
 MOST_LISTED = 8
 _MOST_TELLING_FIRST = ("graph_traces", "executions", "graph_ops", "stack_frames", "source_files")
 _MAIN_SETTINGS = ("model", "layers", "optimizer", "learning_rate", "loss", "jit_compile")
-_SHAPE_OF_A_SERIES = ("split", "points", "first_value", "last_value", "min_value", "max_value")
+_KERAS_COPY = re.compile(r"^evaluation_(.+)_vs_iterations$")
 # By TensorBoard's plugin.
 _SKIPPED_NOUNS = {
     "histograms": "histogram",
@@ -44,7 +45,7 @@ def show_report(
     sections: list[tuple[str, Sequence[str | None]]] = [
         ("run", [f"{run['run']} (id {run['run_id']})"]),
         (run["outcome"], [run["outcome_detail"]]),
-        ("health", _health(run)),
+        ("health", [*_health(run), _loss_fault(run, series)]),
         *(("cannot show", [caveat["detail"], caveat["remedy"]]) for caveat in run["caveats"]),
         ("problems", _some([_problem(row) for row in problems], problems.hidden)),
         *(("checked", _check(each)) for each in checks if each["verdict"] == "fail"),
@@ -152,6 +153,14 @@ def _health(run: Row) -> list[str | None]:
     return ["unknown: no tensor was checked for inf or NaN"]
 
 
+def _loss_fault(run: Row, series: Rows) -> str | None:
+    if run["health"] != Health.NONFINITE and any(
+        row["is_main_loss"] and row["nonfinite_points"] for row in series
+    ):
+        return f"fault: its loss held inf or NaN; see `tfarchive why {shlex.quote(run['run'])}`"
+    return None
+
+
 def _check(failed: Row) -> list[str | None]:
     again = ", as the run before it did" if failed["is_repeat"] else ""
     return [f"failed{again}: {failed['summary']}", *failed["detail"].splitlines()]
@@ -159,14 +168,18 @@ def _check(failed: Row) -> list[str | None]:
 
 def _metrics(run: Row, series: Rows) -> list[str | None]:
     """The main loss, and then whatever went to NaN or infinity, come first."""
-    distinct: dict[str, Row] = {}
-    for row in sorted(
-        series, key=lambda row: (not row["is_main_loss"], not row["nonfinite_points"])
-    ):
-        # Keras logs each validation metric twice.
-        distinct.setdefault(repr([row[column] for column in _SHAPE_OF_A_SERIES]), row)
-    shown = list(distinct.values())[:MOST_LISTED]
-    hidden = and_more(len(series) - len(shown))
+    ends = {(row["split"], row["name"]): repr(row["last_value"]) for row in series}
+
+    def is_copy(row: Row) -> bool:
+        """Keras logs each validation metric a second time, by iterations."""
+        original = _KERAS_COPY.sub(r"epoch_\1", row["name"])
+        is_same = ends.get((row["split"], original)) == repr(row["last_value"])
+        return is_same and original != row["name"]
+
+    distinct = [row for row in series if not is_copy(row)]
+    distinct.sort(key=lambda row: (not row["is_main_loss"], not row["nonfinite_points"]))
+    shown = distinct[:MOST_LISTED]
+    hidden = and_more(len(distinct) - len(shown))
     return [
         *map(_series, shown),
         hidden and f"{hidden}: `tfarchive metrics {shlex.quote(run['run'])}`",
@@ -175,7 +188,8 @@ def _metrics(run: Row, series: Rows) -> list[str | None]:
 
 def _series(series: Row) -> str:
     first, last = (text.number(series[end]) for end in ("first_value", "last_value"))
-    values = last if series["points"] == 1 else f"{first} > {last}"
+    is_constant = series["min_value"] == series["max_value"] and not series["nonfinite_points"]
+    values = last if is_constant or series["points"] == 1 else f"{first} > {last}"
     name, begins, ends = series["name"], series["first_step"], series["last_step"]
     steps = metric_step(name, ends) if begins == ends else f"{step_noun(name)}s {begins} to {ends}"
     said = f"{series['label']}: {values}, {steps}"

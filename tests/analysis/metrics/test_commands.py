@@ -88,7 +88,9 @@ def test_a_name_or_condition_that_means_nothing_is_refused(url, command, words):
 def test_show_gives_each_curve_once_and_the_parameters(url):
     shown = said(url, "show", "broken")
     assert "metrics validation/epoch_loss: 2 > NaN, epochs 0 to 2; first NaN at epoch 2" in shown
-    assert "and 1 more: `tfarchive metrics broken`" in shown
+    assert "evaluation_loss" not in shown
+    assert "more: `tfarchive metrics" not in shown
+    assert "fault: its loss held inf or NaN; see `tfarchive why broken`" in shown
     assert "optimizer=Adam, rate=1, width=64" in shown
 
 
