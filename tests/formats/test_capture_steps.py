@@ -289,3 +289,28 @@ def test_jax_outside_jit_is_an_eager_loop(functions, names):
     calls = enumerate(functions.split() * 4)
     steps = steps_of(python=[(f"PjitFunction({name})", 3 * n, 2) for n, name in calls])
     assert [step.name for step in steps] == names * 4
+
+
+@pytest.mark.parametrize(("fusions", "expected"), [(0, (100, 6)), (4, (12, 6))])
+def test_jax_outside_jit_is_eager_unless_a_compiled_function_does_the_work(fusions, expected):
+    python, pool = [], []
+    for start in (0, 100, 200):
+        python.append(marker(start // 100, start, 100))
+        python += [(f"PjitFunction(f{n})", start + 2 * n, 2) for n in range(6)]
+        if fusions:
+            python.append(("PjitFunction(update)", start + 12, 1))
+            stats = {"hlo_op": "dot", "hlo_module": "jit_update", "run_id": start}
+            pool += [("dot", start + 13 + 20 * n, 20, stats) for n in range(fusions)]
+    step = steps_of(python=python, pool=pool)[1]
+    assert (step.split.eager / 1000, step.split.eager_ops) == expected
+
+
+@pytest.mark.parametrize("is_marked", [False, True])
+def test_an_optimizer_outside_the_function_is_eager_with_pythons_time(is_marked):
+    python = []
+    for start in (0, 1000, 2000):
+        python += call("gradients", start, 100)
+        python += [event for n in range(30) for event in eager("Mul", start + 100 + 20 * n)]
+        python += [marker(start // 1000, start, 990)] * is_marked
+    step = steps_of(python=python, pool=[(GRADIENT, 1000 * n + 5, 90) for n in range(3)])[1]
+    assert (step.split.eager / 1000, step.split.eager_ops) == (581, 30)

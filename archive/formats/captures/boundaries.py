@@ -26,7 +26,7 @@ _HOUSEKEEPING = re.compile(
     r"|^_|^Identity|^Cast$|^Pack$|^Const$|^ConcatV2$|^StridedSlice$"
 )
 # JAX runs each operation outside `jit` as a function, so a loop of this many is an eager one.
-_FEWEST_EAGER_FUNCTIONS = 5
+FEWEST_EAGER_FUNCTIONS = 5
 
 # The name, number and group of a step on a device's line.
 _Identity = tuple[str, int | None, int]
@@ -111,7 +111,7 @@ def _eager_loop(capture: Capture) -> list[Boundary]:
         jax = _on_busiest_thread(jax, jax)
         iterations = find_iterations(jax)
         inside = jax[Spans.listed(iterations[1:2]).encloses(jax.spans)]
-        if len(set(inside.names)) < _FEWEST_EAGER_FUNCTIONS:
+        if len(set(inside.names)) < FEWEST_EAGER_FUNCTIONS:
             return []
     else:
         return []

@@ -31,6 +31,7 @@ _TPU_PLANE = re.compile(r"/device:TPU:\d+")
 _STREAM_LINE = "Stream #"
 _TPU_LINE = "XLA Ops"
 _MEMORY_STATS = ("memset_details", "memalloc_details", "memfree_details")
+_COMPLETION_EVENT = "end: "
 _CONTROL_FLOW = re.compile(r"(while|call|cond|conditional)([._]\d+)*")
 
 
@@ -156,7 +157,37 @@ def _read_instructions(plane: Plane, programs: Programs) -> Ops:
         lane = Lane(plane.name, device, LaneRole.EXECUTOR)
         return _node(lane, RowKind.HOST, sort.name, op, None, sort.name)
 
-    return Ops.of(events, codes, list(map(describe, sorts)), jax_launch_times(events))
+    nodes = list(map(describe, sorts))
+    is_op = np.array([node is not None for node in nodes], bool)[codes]
+    ops = Ops.of(events, codes, nodes, jax_launch_times(events))
+    return _until_done(ops, _completion_times(events[is_op]))
+
+
+def _completion_times(instructions: Events) -> Ints:
+    """An instruction that hands its work to other threads returns early. An event marks its end."""
+    ends = instructions.plane.events.named(lambda name: name.startswith(_COMPLETION_EVENT))
+    ends = ends[ends.numbers("_c") != UNKNOWN]
+    if not len(ends):
+        return instructions.end
+    ids, wanted = ends.numbers("_c"), instructions.numbers("_p")
+    order = ids.argsort()
+    rows = order[ids[order].searchsorted(wanted).clip(max=len(ids) - 1)]
+    return np.maximum(instructions.end, np.where(ids[rows] == wanted, ends.start[rows], 0))
+
+
+def _until_done(ops: Ops, done: Ints) -> Ops:
+    """Gives work that was handed over the time in which no instruction had a thread of its own.
+
+    Such work queues up, so of several that are under way the next to finish gets the time.
+    """
+    is_work = ~ops.where(lambda node: _CONTROL_FLOW.fullmatch(node.event_name))
+    rows = np.flatnonzero(is_work & (done > ops.end))
+    rows = rows[done[rows].argsort(kind="stable")]
+    turns = Spans(np.maximum(ops.end[rows], np.append(0, done[rows])[:-1]), done[rows])
+    end, nested = ops.end.copy(), ops.nested.copy()
+    nested[rows] = turns.start - ops.end[rows] + ops.spans[is_work].time_in(turns)
+    end[rows] = done[rows]
+    return replace(ops, end=end, nested=nested)
 
 
 def _without_waiting(ops: Ops) -> Ops:

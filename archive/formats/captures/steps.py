@@ -79,7 +79,9 @@ def divide_into_steps(capture: Capture) -> list[CapturedStep]:
     counts: Counter[object] = Counter()
     divided = []
     is_outside = np.ones(len(capture.ops), bool)
-    for step, split in zip(steps, split_windows(capture, windows, working, own), strict=True):
+    are_calls = all(step.boundary.source is Source.CALL for step in steps)
+    splits = split_windows(capture, windows, working, own, are_calls=are_calls)
+    for step, split in zip(steps, splits, strict=True):
         boundary, is_timed = step.boundary, step.longest.length >= 0
         series = (boundary.label, step.phase if boundary.source is Source.EAGER_LOOP else None)
         divided.append(

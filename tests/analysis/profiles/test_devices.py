@@ -181,3 +181,22 @@ def test_devices_and_replicas_add_up_and_can_be_seen_one_by_one(runs, open_web):
         assert max(map(len, printed.splitlines())) < 220
     page = open_web(runs.url).get(f"/runs/{run}/profile?by=kernel").text
     assert ">EigenMetaKernel&lt;TensorMap&lt;float&gt;" in page
+
+
+def test_work_that_xla_hands_to_other_threads_counts_until_it_is_done(store):
+    lines = {
+        "python": [marker(0, 0, 100)],
+        "pool": [
+            ("gemm_fusion.1", 0, 2, compiled("gemm_fusion.1") | {"_p": 71}),
+            ("fusion.3", 2, 1, compiled("fusion.3") | {"_p": 72}),
+            ("fusion.2", 10, 5, compiled("fusion.2") | {"_p": 73}),
+            ("end: fusion.2", 14, 0, {"_c": 73}),
+        ],
+        "pool 2": [("end: gemm_fusion.1", 50, 0, {"_c": 71}), ("end: fusion.3", 80, 0, {"_c": 72})],
+    }
+    run = store(with_programs(capture({"/host:CPU": lines}), {"jit_step(7)": STEP}))
+    assert run.rows("op_type, host_us", "op_timings", "ORDER BY 2") == [
+        ("BiasAdd", 5),
+        ("reshape", 31),
+        ("dot_general", 44),
+    ]
