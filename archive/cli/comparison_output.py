@@ -159,7 +159,9 @@ def _place(row: Row) -> str | None:
 def _print_time(comparison: TimeComparison) -> None:
     """Prints the step and its parts, then the causes and the ops by time gained, then memory."""
     figures, ops = comparison.figures, comparison.ops
-    times = figures.where(lambda row: row["unit"] in ("us", "factor"))
+    times = figures.where(
+        lambda row: row["unit"] == "us" or (row["unit"] == "factor" and row["note"])
+    )
     memory = figures.where(lambda row: row["unit"] == "bytes")
     notable = timing_report.notable_ops(figures, ops)
     resized = ops.where(lambda row: row["memory_verdict"] in MEMORY_CHANGES)

@@ -30,6 +30,8 @@ def test_an_older_capture_is_read_again(empty_db_url, db_url, tmp_path, is_prune
             old.prune(RUN)
         assert "older_capture" in [caveat["kind"] for caveat in old.show(RUN)["caveats"]]
         assert "the time between steps" in " ".join(old.profile(RUN).notices)
+        [memory] = old.check(RUN, RUN, parts="memory").findings
+        assert "read only in part" in memory["detail"]
 
         report = old.ingest(folder, restore=is_pruned)
         new.ingest(folder)

@@ -78,6 +78,9 @@ BEGIN
         step.detail := 'The baseline ran on a busy machine, which could hide a slowdown.';
     ELSIF step.outcome IN ('pass', 'accepted') THEN
         NULL;
+    ELSIF contention = 1 AND step.outcome = 'not_judged' AND step.detail = _new_pauses(level, id, step.baseline_value) THEN
+        step.outcome := 'fail';
+        step.detail := 'Slower. ' || step.detail;
     ELSIF contention > 1 AND _is_machine_alone(typical_id, id, contention) THEN
         step.outcome := 'not_judged';
         step.detail := format(

@@ -62,7 +62,22 @@ END;
 -- Says so if the run has no figures because its capture lacks something.
 CREATE OR REPLACE FUNCTION _why_untimed(id integer) RETURNS text LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
 BEGIN
-    RETURN (SELECT min(concat_ws(' ', 'Its capture is incomplete.', remedy)) FROM _timing_caveats WHERE run_id = id AND hides_timings);
+    RETURN (
+        SELECT min(concat_ws(' ', CASE WHEN hides_timings THEN 'Its capture is incomplete.' ELSE 'Its capture was read only in part.' END, remedy))
+        FROM _timing_caveats WHERE run_id = id AND (hides_timings OR kind = 'older_capture')
+    );
+END
+$$;
+
+CREATE OR REPLACE FUNCTION _basis_text(ids integer[], figure text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+BEGIN
+    RETURN (
+        SELECT min(basis) || CASE
+            WHEN figure = 'step_time' AND min(basis) = 'the profiler' THEN ', without the time between steps' ELSE ''
+        END
+        FROM run_figures WHERE run_id = ANY (ids) AND metric = figure
+    );
 END
 $$;
 
@@ -93,6 +108,7 @@ DECLARE
     noise double precision := thresholds.min_score * error;
     verdict text;
     note text;
+    pauses text;
 BEGIN
     IF b.runs = 0 AND r.runs = 0 THEN
         RETURN;
@@ -106,8 +122,7 @@ BEGIN
         verdict := 'not_comparable';
         note := format(
             'The baseline was measured by %s, and the run by %s.',
-            (SELECT min(basis) FROM run_figures WHERE run_id = ANY (baseline_ids) AND metric = figure),
-            (SELECT basis FROM run_figures WHERE run_id = id AND metric = figure)
+            _basis_text(baseline_ids, figure), _basis_text(ARRAY[id], figure)
         );
     ELSIF _metric_unit(figure) = 'bytes' AND EXISTS (SELECT FROM allocator_steps WHERE run_id = id) THEN
         verdict := _captured_memory_verdict(comparable, id, figure, b.median, r.median - accepted_gain, thresholds.min_memory_change);
@@ -141,6 +156,12 @@ BEGIN
                 round(100 * (exp(least(noise, 10)) - 1))
             );
         END IF;
+    END IF;
+    IF figure = 'step_time' AND comparable <> '{}' AND verdict <> 'slower' THEN
+        -- The median cannot vouch for a run that has begun to pause every few steps.
+        pauses := _new_pauses(comparable, id, 0.5 * b.median + greatest(b.median - r.median, 0));
+        verdict := CASE WHEN pauses IS NULL THEN verdict ELSE 'too_few_samples' END;
+        note := coalesce(pauses, note);
     END IF;
 
     RETURN QUERY SELECT

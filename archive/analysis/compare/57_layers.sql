@@ -7,7 +7,8 @@ RETURN nullif(trim(BOTH '/' FROM regexp_replace(
         '/' || _op_scope(op_name) || '/',
         '^.*/(gradient_tape|gradients(_\d+)?|(Stateful)?PartitionedCall(_\d+)?)/|^/while/(body/_\d+/(while/)?)?', '/'
     ),
-    '/([^/]*_grad|(moments|batchnorm|Tensordot|einsum|stateless_dropout|Gelu|while|cond)(_\d+)?)/.*', ''
+    '/([^/]*_grad|(moments|batchnorm|Tensordot|einsum|stateless_dropout|random_uniform|AssignMovingAvg|Gelu|while|cond)(_\d+)?'
+    || '|ArithmeticOptimizer|(?<=/dropout(_\d+)?/)dropout)/.*', ''
 )), '');
 
 -- The optimizer's own scope, if the layer lies in it.
@@ -27,7 +28,7 @@ BEGIN
     RETURN QUERY
     WITH own AS MATERIALIZED (SELECT op_id, op_name, work_us FROM _step_ops WHERE run_id = id),
     named AS MATERIALIZED (
-        SELECT op_name, _layer_scope(op_name) AS scope, op_name ~ '(^|/)gradient_tape/' AS is_gradient,
+        SELECT op_name, _layer_scope(op_name) AS scope, op_name ~ '(^|/)gradient_tape/|/ReadVariableOp(_\d+)?$' AS is_derived,
             sum(before) AS before, sum(after) AS after
         FROM (
             SELECT op_name, 0 AS before, work_us AS after FROM own
@@ -40,11 +41,11 @@ BEGIN
         ) AS both_runs
         GROUP BY op_name
     ),
-    forward AS (SELECT scope FROM named WHERE NOT is_gradient AND scope IS NOT NULL),
+    forward AS (SELECT scope FROM named WHERE NOT is_derived AND scope IS NOT NULL),
     layered AS (
-        -- A gradient's scope may end with the name of its forward op.
+        -- The scope of a gradient, or of a variable's read, may end with the name of the op that it serves.
         SELECT before, after, _optimizer_of(scope) AS optimizer, CASE
-            WHEN is_gradient AND scope NOT IN (TABLE forward) AND parent IN (TABLE forward) THEN parent
+            WHEN is_derived AND scope NOT IN (TABLE forward) AND parent IN (TABLE forward) THEN parent
             ELSE coalesce(scope, op_name)
         END AS name
         FROM named, substring(scope FROM '^(.*)/') AS parent

@@ -29,7 +29,8 @@ BEGIN
     ops_us := coalesce(ops.work_us, 0);
     copy_ops_us := CASE WHEN typical.transfer_us IS NULL THEN coalesce(ops.copy_us, 0) ELSE 0 END;
     eager_overhead_us := greatest(typical.eager_us - coalesce(ops.eager_us, 0), 0);
-    is_eager := coalesce(typical.eager_us > work_us / 2, false);
+    -- Python's time can outweigh a function that still does most of the work.
+    is_eager := coalesce(typical.eager_us > work_us / 2 AND (ops.eager_us > ops_us / 2 OR _is_jax(id)), false);
     eager_ops := coalesce(typical.eager_ops, 0);
     traces := coalesce(typical.traces, 0);
     input_stage := typical.input_stage;
@@ -109,12 +110,29 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION _advice(cause text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+CREATE OR REPLACE FUNCTION _is_jax(id integer) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM _step_ops WHERE run_id = id AND op_name ~ '^(p?jit|pmap)\(');
+
+-- What to try against a cause, in the terms of the run's program.
+CREATE OR REPLACE FUNCTION _advice(cause text, id integer, input_stage text) RETURNS text LANGUAGE sql STABLE
 RETURN CASE cause
-    WHEN 'input' THEN 'Try `num_parallel_calls`, `cache()` or `prefetch()` in the pipeline, and check the storage that it reads.'
-    WHEN 'between_steps' THEN 'Look at callbacks, logging and the other Python between calls. In a loop, call the model rather than `predict()`.'
-    WHEN 'retracing' THEN 'Pass tensors rather than Python numbers, and keep their shapes fixed.'
-    WHEN 'eager' THEN 'Turn `run_eagerly` off, or put the step in a `tf.function`.'
+    WHEN 'input' THEN CASE
+        WHEN input_stage ~ '^Generator' THEN 'That is your Python generator: make it faster, or give a `PyDataset` more `workers`.'
+        ELSE 'Try `num_parallel_calls`, `cache()` or `prefetch()` in the pipeline, and check the storage that it reads.'
+    END
+    WHEN 'between_steps' THEN CASE
+        WHEN (SELECT phase FROM typical_steps WHERE run_id = id) = 'predict'
+            THEN 'Look at the Python between calls. In a loop, call the model rather than `predict()`.'
+        ELSE 'Look at callbacks, logging, and data that is loaded without tf.data.'
+    END
+    WHEN 'retracing' THEN CASE
+        WHEN _is_jax(id) THEN 'Keep shapes and static arguments fixed, and call `jax.jit` outside the loop.'
+        ELSE 'Pass tensors rather than Python numbers, and keep their shapes fixed.'
+    END
+    WHEN 'eager' THEN CASE
+        WHEN _is_jax(id) THEN 'Put the step in `jax.jit`.'
+        ELSE 'Turn `run_eagerly` off, or put the whole step in a `tf.function`.'
+    END
     WHEN 'ops' THEN 'Look for a changed size, dtype or device.'
     WHEN 'copies' THEN 'Keep tensors on one device, and pin the host memory that feeds it.'
     WHEN 'machine' THEN 'Run it again on a quiet machine of the same kind, with the same libraries and threads. If it stays, look for what gives every op more work.'
@@ -184,7 +202,7 @@ BEGIN
             END)
         END || '.',
         gained_us / nullif(total, 0),
-        CASE WHEN gained_us > 0 THEN _advice(cause) END
+        CASE WHEN gained_us > 0 THEN _advice(cause, id, r.input_stage) END
     FROM every_cause,
         concat(_duration_text(abs(gained_us)), CASE WHEN gained_us > 0 THEN ' more' ELSE ' less' END, ' a step') AS amount
     WHERE abs(gained_us) > 1e-6

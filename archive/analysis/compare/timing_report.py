@@ -18,6 +18,8 @@ _STRIKING_CHANGE = 0.1
 # A further cause, or an op, is named in the conclusion if it has this share of the step's change.
 _NOTABLE_CAUSE = 0.25
 _NOTABLE_OP = 0.1
+# An op that was added or removed is listed if it has this share of the step.
+_LEAST_UNPAIRED_OP = 0.01
 
 MEDIANS = "Figures are medians of steps without warm-up"
 
@@ -43,7 +45,13 @@ def notable_ops(figures: Rows, ops: Rows) -> Rows:
     """
     top = 0 if _run_wide_shift(figures) else _UNCHANGED_OPS_SHOWN
     no_change = (Verdict.UNCHANGED, Verdict.TOO_FEW_SAMPLES)
-    comparable = ops.where(lambda op: op["gained_us"] is not None)
+    step_us = max((f["run_value"] or 0 for f in figures if f["metric"] == "step_time"), default=0)
+
+    def is_trifle(op: Row) -> bool:
+        is_unpaired = None in (op["baseline_us"], op["run_us"])
+        return is_unpaired and abs(op["gained_us"]) < _LEAST_UNPAIRED_OP * step_us
+
+    comparable = ops.where(lambda op: op["gained_us"] is not None and not is_trifle(op))
     return comparable.where(lambda op: op["rank"] <= top or op["verdict"] not in no_change)
 
 

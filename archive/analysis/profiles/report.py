@@ -43,7 +43,7 @@ def split_step(step: Row) -> list[StepPart]:
         # A program without tf.data loads its data between the steps.
         ("input", step["input_us"] or None, waiting),
         ("compute", step["compute_us"], f"with {' and '.join(within)}" if within else None),
-        ("copies", step["transfer_us"] if step["copy_us"] is not None else None, None),
+        ("copies", step["transfer_us"] or None, None),
         ("between steps", step["between_us"], between),
     ]
     return [
@@ -88,7 +88,7 @@ def describe_typical_step(step: Row, *, is_whole_run: bool) -> list[Line]:
     sums = [
         f"{name} {text.duration(step[column])}"
         for name, column in TIME_PARTS.items()
-        if step[column] is not None
+        if step[column]
     ]
     memory = [
         f"{text.size(step[column])} {what}"

@@ -25,8 +25,11 @@ def scaled(factor, part=""):
     return {name: time * (factor if part in name else 1) for name, time in MODEL.items()}
 
 
-def training(ops=MODEL, *, wait=100, pause=100, tracing=0, is_eager=False, validation=0):
-    """Eight steps that wait, trace, run the ops and pause. An epoch ends after the fourth."""
+def training(ops=MODEL, *, wait=100, pause=100, tracing=0, is_eager=False, validation=0, stall=0):
+    """Eight steps that wait, trace, run the ops and pause. An epoch ends after the fourth.
+
+    The second and the sixth also stall.
+    """
     python, compute, producer, clock = [], [], [], 0
     for number in range(8):
         start, clock = clock, clock + wait + tracing
@@ -42,7 +45,7 @@ def training(ops=MODEL, *, wait=100, pause=100, tracing=0, is_eager=False, valid
             traces = {"count": number + 1, "tracing": tracing} if tracing else {}
             python += call("train_step", start + wait, clock - start - wait, **traces)
         python.append(marker(number, start, clock - start))
-        clock += pause + 500_000 * (number == 3)
+        clock += pause + 500_000 * (number == 3) + stall * (number in (1, 5))
     for _ in range(validation):
         python += call("test_function", clock, 50_000)
         compute += [(f"{name}:MatMul", clock + n, 1) for n, name in enumerate(ops)]
@@ -69,6 +72,8 @@ def url(make_database, tmp_path_factory):
         "machine": training(scaled(2), wait=200, pause=200),
         "waiting_and_slower": training(scaled(2), wait=50_100),
         "validating": training(validation=20),
+        "stalling": training(stall=60_000),
+        "hesitating": training(stall=15_000),
         "incomplete": incomplete(),
     }
     for name, space in captures.items():
@@ -163,6 +168,44 @@ def test_validation_and_an_epochs_end_are_no_slowdown(archive):
     assert gains(archive, "base", "validating") == {"unexplained": 0}
 
 
+@pytest.mark.parametrize(
+    ("baseline", "run", "outcome", "said"),
+    [
+        ("base", "stalling", "fail", "3 of 6 steps pause, in a callback or other work between"),
+        ("base", "hesitating", "not_judged", "That adds at least 5 ms to the mean step"),
+        ("stalling", "stalling", "pass", "nchanged"),
+    ],
+)
+def test_a_pause_every_few_steps_does_not_hide_behind_the_median(
+    archive, baseline, run, outcome, said
+):
+    [step] = archive.check(run, baseline, parts="step").findings
+    assert (step["outcome"], said in step["detail"]) == (outcome, True)
+    assert said in archive.compare_time(baseline, run).conclusion
+
+
+def test_an_optimizer_outside_the_function_is_eager_and_the_models_ops_still_count(runs, tmp_path):
+    for name, matmul_us, updates in (("inside", 1000, 0), ("outside", 2000, 40)):
+        python, compute, period = [], [], matmul_us + 200 * updates + 100
+        for start in range(0, 8 * period, period):
+            python += call("train_step", start, matmul_us)
+            python += [e for n in range(updates) for e in eager("Mul", start + 2000 + 200 * n)]
+            compute.append(("net/wide/MatMul:MatMul", start, matmul_us))
+        space = capture({"/host:CPU": {"python": python, "compute": compute}})
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "worker.xplane.pb").write_bytes(space.SerializeToString())
+    runs.archive.ingest(tmp_path)
+    found = gains(runs.archive, "inside", "outside")
+    assert (found["eager"], found["ops"]) == (7801, 1000)
+
+
+def test_the_advice_fits_the_program(archive, runs):
+    assert "predict" not in archive.slowdown_causes("base", "callback")[0]["advice"]
+    jax = runs.add({"jit(step)/wide/dot_general": 1000})
+    [(advice,)] = runs.archive.sql("SELECT _advice('eager', _run_id(%s), NULL)", [jax]).tuples
+    assert "`jax.jit`" in advice
+
+
 def test_an_incomplete_capture_gets_no_verdict_and_says_why(archive, url):
     assert not archive.slowdown_causes("base", "incomplete")
     for command in ("check incomplete --baseline base", "compare base incomplete"):
@@ -181,11 +224,29 @@ def test_an_incomplete_capture_gets_no_verdict_and_says_why(archive, url):
         ("StatefulPartitionedCall/net/dense/Tensordot/MatMul", "net/dense"),
         ("training/Adam/gradients/conv1/Conv2D_grad/Conv2DBackpropFilter", "conv1"),
         ("gradients/MatMul_grad/MatMul", None),
+        ("net/dropout_2/dropout/random_uniform/RandomUniform", "net/dropout_2"),
+        ("net/dropout/stateless_dropout/Mul", "net/dropout"),
         ("jit(step)/transpose(jvp(proj))/dot_general", "proj"),
     ],
 )
 def test_an_ops_layer(archive, op_name, layer):
     assert archive.sql("SELECT _layer_scope(%s)", [op_name]).tuples == [(layer,)]
+
+
+def test_a_convolution_is_one_layer_with_its_reads_and_gradients(runs):
+    names = ["net/body/Relu", "net/body/convolution/ReadVariableOp"]
+    ops = dict.fromkeys([*names, "gradient_tape/net/body/convolution/Conv2DBackpropInput"], 1000)
+    pair = runs.add_all([OPS | ops, OPS | dict.fromkeys(ops, 9000)], noise=0)
+    assert runs.archive.slowdown_causes(*pair)[0]["detail"].endswith(
+        "above all `body` (9.0 times)."
+    )
+
+
+def test_small_ops_that_came_or_went_are_not_listed(runs):
+    pair = runs.add_all([OPS, OPS | {"extra/large": 5000, "extra/tiny": 5}], noise=0)
+    printed = tfarchive("compare", *pair, "--time", db=runs.url).stdout
+    assert ("extra/large" in printed, "extra/tiny" in printed) == (True, False)
+    assert "run-wide shift  " not in printed
 
 
 def test_many_slower_layers_are_named_by_their_block(runs):
