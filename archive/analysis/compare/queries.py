@@ -58,6 +58,7 @@ _NOTABLE_TIMINGS = """
         OR memory_verdict IN ('grown', 'shrunk')
     ORDER BY rank
 """
+_INCOMPLETE = "SELECT min(run) FROM _timing_caveats WHERE run_id IN (%s, %s) AND hides_timings"
 _DISTINCT_METRICS = "SELECT label FROM _ranked_metrics WHERE run_id IN (%s, %s)"
 # Less than this share of a step's change is not worth a row of the report.
 _LEAST_CAUSE = 0.01
@@ -138,7 +139,14 @@ def compare_parts(
             found.append(Conclusion(Part.TIME, time.conclusion, time.is_finding))
         if Part.OPS in wanted:
             ops = _op_changes(db, old, new, limit)
-            found.append(report.on_ops(ops))
+            incomplete = db.value(_INCOMPLETE, [old.run_id, new.run_id])
+            if incomplete and (ops.added or ops.removed):
+                # An op that the profiler missed was neither added nor removed.
+                ops = OpChanges(0, 0, 0, 0, Rows(ops.changes.columns, []))
+                reason = f"Not compared: {incomplete} has an incomplete capture."
+                found.append(Conclusion(Part.OPS, reason, False))
+            else:
+                found.append(report.on_ops(ops))
         if Part.SOURCE in wanted:
             source = compare_source(db, old, new)
             has_source = "SELECT count(text_digest) > 0 FROM _user_files WHERE run_id = %s"

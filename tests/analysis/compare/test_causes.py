@@ -54,7 +54,7 @@ def training(ops=MODEL, *, wait=100, pause=100, tracing=0, is_eager=False, valid
 
 
 def incomplete():
-    space = training()
+    space = training(dict(list(MODEL.items())[2:]))
     space.warnings.append(b"Detected GPU events dropped on worker: 12 dropped.")
     return space
 
@@ -213,6 +213,10 @@ def test_an_incomplete_capture_gets_no_verdict_and_says_why(archive, url):
         assert "12 dropped" in result.stderr
         assert "capture is incomplete" in " ".join(result.stdout.split())
     assert archive.check("incomplete", "base").verdict == "too_little_evidence"
+    [ops] = archive.compare("base", "incomplete", "ops").conclusions
+    assert ops.text == "Not compared: incomplete has an incomplete capture."
+    with web_client(url) as client:
+        assert ops.text in client.get("/compare?baseline=base&run=incomplete").text
     assert "12 dropped" in archive.history(run="incomplete").notices[0]
 
 
