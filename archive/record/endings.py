@@ -5,12 +5,14 @@ import linecache
 import re
 import signal
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from archive.formats.endings import EndingFile, ProgramOutcome
 from archive.formats.source_paths import user_paths
+from archive.record.parameters import without_secrets
 
 # The launcher writes into these. They are filled with blanks first, in case the disk fills.
 EXCEPTION_FILES = ("exception", "thread_exception")
@@ -43,10 +45,14 @@ class _Frame:
 
 
 def completed_ending(
-    unfinished: EndingFile, control: Path, returncode: int, was_stopped: bool
+    unfinished: EndingFile,
+    control: Path,
+    returncode: int,
+    was_stopped: bool,
+    arguments: Sequence[str],
 ) -> EndingFile:
     """Fills in how the program ended. `returncode` is negative for a signal."""
-    ending = _with_exception(unfinished, control, returncode)
+    ending = _with_exception(unfinished, control, returncode, arguments)
     has_crashed = returncode or ending.exception_type is not None
     outcome = ProgramOutcome.CRASHED if has_crashed else ProgramOutcome.FINISHED
     names = {number.value: number.name for number in signal.Signals}
@@ -59,7 +65,9 @@ def completed_ending(
     )
 
 
-def _with_exception(ending: EndingFile, control: Path, returncode: int) -> EndingFile:
+def _with_exception(
+    ending: EndingFile, control: Path, returncode: int, arguments: Sequence[str]
+) -> EndingFile:
     """Adds the exception that ended the program, or else the first that ended a thread."""
     # Test runners leave their last failure where Python leaves an uncaught exception.
     for name in EXCEPTION_FILES if returncode else EXCEPTION_FILES[1:]:
@@ -69,6 +77,7 @@ def _with_exception(ending: EndingFile, control: Path, returncode: int) -> Endin
             break
     else:
         return ending
+    whole_message = without_secrets(whole_message, arguments)
     linecache.checkcache()
     frames = [_Frame(*each) for each in stack]  # Outermost first.
     listed = "".join(

@@ -65,7 +65,9 @@ class Supervisor:
                 returncode = self._watch(program, relay)
             finally:
                 program.terminate()  # Only an exception leaves it running.
-            ending = completed_ending(self.ending, Path(control), returncode, self.was_stopped)
+            ending = completed_ending(
+                self.ending, Path(control), returncode, self.was_stopped, self._command.arguments
+            )
         # A capture that was cut short cannot be read at all.
         is_captured = Event.CAPTURED in self.events and not self.events.failure
         self.ending = replace(
