@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from ._tfarchive_dump import Dump
-from ._tfarchive_probes import tensorflow, wrap
+from ._tfarchive_probes import pass_on_if_signalled, tensorflow, wrap
 from ._tfarchive_profile import Profile
 from ._tfarchive_startup import report_event, report_uncaught
 
@@ -88,6 +88,7 @@ class _ProcessHooks:
         try:
             self._recorder.on_op(op_type, inputs, attrs, outputs, op_name, graph)
         except Exception as error:  # It spoils the recording, and must not end the program.
+            pass_on_if_signalled(error)
             self._report("failed", f"{type(error).__name__}: {error}")
         # TensorFlow gives a tuple, and uses what comes back where the op itself returns a list.
         return outputs if graph is None or outputs is None else list(outputs)

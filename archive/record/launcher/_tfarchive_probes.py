@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import functools
 import inspect
+import signal
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -33,6 +35,15 @@ def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     with suppress(TypeError, ValueError):  # Keras reads signatures, and does not look behind this.
         wrapped.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]
     setattr(owner, name, wrapped)
+
+
+def pass_on_if_signalled(error: BaseException) -> None:
+    """Raises the error again if the program's signal handler raised it within our code."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    functions = (getattr(each, "func", each) for each in handlers)  # It may be a partial.
+    codes = {getattr(each, "__code__", None) for each in functions}
+    if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
+        raise error
 
 
 def tensorflow(module: str) -> Any:

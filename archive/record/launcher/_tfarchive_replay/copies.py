@@ -83,18 +83,27 @@ class Draft:
 Probe = Callable[[Draft, Edge, Mapping[Edge, str], Sequence[str]], "list[str]"]
 
 
-def write_copy(graph: Graph, probe: Probe | None, fed: Sequence[Node] | None) -> list[Any]:
+def write_copy(
+    graph: Graph, probe: Probe | None, fed: Sequence[Node] | None, awaits_probes: bool = False
+) -> list[Any]:
     """Gives the definitions of a copy, the graph's own last.
 
     With `fed`, the copy is for a replay. It takes those nodes' outputs as further arguments,
     reports nothing, and is not compiled. Without, it does all that the original does.
+    With `awaits_probes`, an op waits until its inputs are measured: to raise cancels all probes.
     """
     definitions: list[Any] = []
-    _write(graph, probe, fed, definitions)
+    _write(graph, probe, fed, awaits_probes, definitions)
     return definitions
 
 
-def _write(graph: Graph, probe: Probe | None, fed: Sequence[Node] | None, into: list[Any]) -> str:
+def _write(
+    graph: Graph,
+    probe: Probe | None,
+    fed: Sequence[Node] | None,
+    awaits_probes: bool,
+    into: list[Any],
+) -> str:
     original = graph.source.cached_definition
     draft = Draft(proto("framework.function").FunctionDef())
     signature = draft.definition.signature
@@ -117,14 +126,15 @@ def _write(graph: Graph, probe: Probe | None, fed: Sequence[Node] | None, into: 
                 fed is not None and effect_of(node) is Effect.REPORTS
             )
             written = _write_node(draft, node, names, is_left_out, is_for_replay=fed is not None)
+            if node.bodies or awaits_probes:
+                written.input.extend(f"^{name}" for name in earlier)
             if node.bodies:
                 written.op = _WITH_STATE.get(node.op, node.op) if probe else node.op
-                written.input.extend(f"^{name}" for name in earlier)
                 bodies = {
                     body.source.cached_definition.signature.name: body for body in node.bodies
                 }
                 for reference in function_attributes(written):
-                    reference.name = _write(bodies[reference.name], probe, fed, into)
+                    reference.name = _write(bodies[reference.name], probe, fed, awaits_probes, into)
                 earlier = [node.name] if probe else []
         added = (
             [n for edge in node.outputs for n in probe(draft, edge, names, earlier)]

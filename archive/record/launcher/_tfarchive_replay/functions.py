@@ -70,6 +70,9 @@ class StepGraph:
             if node.dtypes == [RESOURCE] and runtime.variable_dtype(inputs[position])
         ]
         self.data = [i for i, node in enumerate(self.graph.arguments) if node.dtypes != [RESOURCE]]
+        # How many of the arguments the caller gives. The function has captured the rest.
+        captured = getattr(function._cached_graph, "external_captures", ())
+        self.given = len(self.graph.arguments) - len(captured)
         self.written: list[int] = []
         self.taken_in: list[Node] = []
         self.drawn: list[Node] = []

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._tfarchive_probes import pass_on_if_signalled
 from . import runtime
 from .functions import Call, Method, StepGraph
 from .loops import Place
@@ -35,6 +36,9 @@ class Series:
     last_whole: int = 0
     # The positions of the results that have held inf or NaN.
     bad_results: set[int] = field(default_factory=set)
+    # The same of the data that its steps are given, and the latest step that added to them.
+    bad_inputs: set[int] = field(default_factory=set)
+    newly_bad_at: int | None = None
     investigations: int = 0
     skips_in_a_row: int = 0
     steps_per_call: int = 1
@@ -81,6 +85,13 @@ class Step:
         """All that it took, apart from variables and other resources."""
         return [*(self.call.inputs[each] for each in self.graph.data), *self.call.taken]
 
+    @property
+    def data(self) -> list[Any]:
+        """Its batch, without the constants that it has captured and the numbers that it drew."""
+        graph, call = self.graph, self.call
+        read = sum(len(node.dtypes) for node in graph.taken_in)
+        return [*call.inputs[: graph.given], *call.taken[:read]]
+
 
 @dataclass(eq=False)
 class Window:
@@ -91,7 +102,9 @@ class Window:
     known: set[int] = field(default_factory=set)
     # The variables that the steps have written since they were last checked, by id.
     unchecked: dict[int, Any] = field(default_factory=dict)
-    # The graphs whose variables are all in both.
+    # The values that were read for calls under way. The first step to end takes those it needs.
+    unclaimed: dict[int, Any] = field(default_factory=dict)
+    # The graphs whose variables are all known, and are unchecked if they write them.
     graphs: dict[StepGraph, list[int]] = field(default_factory=dict)
     variable_bytes: int = 0
     batch_bytes: int = 0
@@ -109,22 +122,23 @@ class Window:
 
     def add(self, step: Step) -> None:
         self.steps.append(step)
+        if self.unclaimed and step.graph.method is Method.REPLAYED:
+            ids = (step.call.inputs[position]._id for position in step.graph.variables)
+            step.start = {key: self.unclaimed.pop(key) for key in ids if key in self.unclaimed}
         self.batch_bytes += sum(map(runtime.byte_size, [*step.batch, *(step.call.outputs or ())]))
 
-    def prepare(self, graph: StepGraph, inputs: list[Any]) -> dict[int, Any]:
+    def prepare(self, graph: StepGraph, inputs: list[Any]) -> None:
         """Reads those of a step's variables that the window does not account for."""
         ids = [inputs[position]._id for position in graph.variables]
         if self.graphs.get(graph) == ids:
-            return {}
-        start = {}
+            return
         for position in graph.variables:
             if (handle := inputs[position])._id not in self.known:
-                start[handle._id] = value = runtime.on_host(runtime.read(handle))
+                self.known.add(handle._id)
+                self.unclaimed[handle._id] = value = runtime.on_host(runtime.read(handle))
                 self.variable_bytes += runtime.byte_size(value)
-        self.known.update(start)
         self.graphs[graph] = ids
         self.unchecked.update((inputs[each]._id, inputs[each]) for each in graph.written)
-        return start
 
 
 class History:
@@ -206,4 +220,5 @@ class Sandbox:
             try:
                 self.run(step)
             except Exception as error:
+                pass_on_if_signalled(error)
                 raise ReplayError(step, error) from error

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from .._tfarchive_probes import pass_on_if_signalled
 from . import runtime
 from .copies import Draft, write_copy
 from .dump import Summary, is_traced
@@ -39,13 +40,14 @@ class Probed:
         for variable in names.variables.values():
             for edge in {each for pair in variable.gradients or () for each in pair if each}:
                 self._gradients[edge].append(variable)
-        self._function = Function(write_copy(step.graph, self._probe, fed))
+        self._function = Function(write_copy(step.graph, self._probe, fed, awaits_probes=is_whole))
 
     def run(self, inputs: Sequence[Any], device: str) -> tuple[Any, list[tuple[Any, Summary]]]:
         """Gives the results or the error, and each summary with its subject, causes first."""
         try:
             outcome = self._function(inputs, device)
         except Exception as error:
+            pass_on_if_signalled(error)
             outcome = error
         numbers, rows = self._queue.take_stacked()
         found = zip(numbers.tolist(), rows.tolist())

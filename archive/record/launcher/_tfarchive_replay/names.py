@@ -12,7 +12,7 @@ from typing import Any
 from .._tfarchive_probes import tensorflow
 from . import runtime
 from .effects import DATA_READS
-from .graphs import Edge, Graph, Node, behind_identities
+from .graphs import Edge, Graph, Node, argument_positions, behind_identities
 from .notes import LAYERS, METRICS, OPTIMIZERS, Notes, is_model, notes_of
 from .runtime import FLOATS, RESOURCE
 
@@ -65,8 +65,7 @@ class Names:
         self.inputs: dict[Edge, tuple[str, str]] = {}
         self.targets: list[Edge] = []
         self.rates: list[Edge] = []
-        # Positions of variables: the loss's total and count; the loss scale and its counter.
-        self.tracker: tuple[int, int] | None = None
+        # Positions of variables: the loss scale and its counter.
         self.scaling: tuple[int, int] | None = None
         self.rate: int | None = None
         self.optimizer: str | None = None
@@ -86,6 +85,7 @@ class Names:
         self._find_gradients(noted)
         self._name_inputs(graph, taken_in, model)
         self.results = _name_results(graph, self.targets)
+        self.tracker = self._find_tracker(graph)
         losses = [loss for notes, _ in noted for loss in notes.losses]
         self.loss = ", ".join(dict.fromkeys(map(_loss_name, losses))) or None
         from_logits = {_takes_logits(loss) for loss in losses} - {None}
@@ -169,19 +169,12 @@ class Names:
                 self._add(variable, f"{prefix}/{_short_name(variable)}", kind, layer)
 
     def _name_other_variables(self, graph: Any) -> None:
-        for metric in sorted(METRICS, key=lambda each: each.name != "loss"):
+        for metric in sorted(METRICS, key=lambda each: each.name):
             for variable in [
                 *getattr(metric, "_variables", ()),
                 *getattr(metric, "_non_trainable_weights", ()),
             ]:
                 self._add(variable, f"{metric.name}/{_short_name(variable)}", "metric")
-            parts = [self._positions_of(getattr(metric, name, None)) for name in ("total", "count")]
-            if (
-                self.tracker is None
-                and "loss" in metric.name.lower()
-                and [*map(len, parts)] == [1, 1]
-            ):
-                self.tracker = (parts[0][0], parts[1][0])
         for optimizer in list(OPTIMIZERS):
             held = vars(optimizer)
             if any(map(self._positions_of, [held.get("_iterations")])) and not hasattr(
@@ -216,6 +209,23 @@ class Names:
             self._add(variable, variable.name.partition(":")[0], "other")
         for position in self._positions.values():
             self.variables.setdefault(position, Variable(f"variable_{position}", "other"))
+
+    def _find_tracker(self, graph: Graph) -> tuple[int, int] | None:
+        """The positions of the total and count of the mean that the step adds its loss to."""
+        means = {}
+        for metric in METRICS:
+            parts = [self._positions_of(getattr(metric, name, None)) for name in ("total", "count")]
+            if "loss" in metric.name.lower() and [*map(len, parts)] == [1, 1]:
+                means[parts[0][0], parts[1][0]] = metric.name
+        if named := [mean for mean, name in means.items() if name == "loss"]:
+            return min(named)
+        # Of several, such as a loss and its terms, the one that takes what is differentiated.
+        for target in self.targets if means else ():
+            fed = _variables_fed_by(graph, behind_identities(target).node)
+            if found := [mean for mean in means if mean[0] in fed]:
+                return min(found)
+        is_plain = len(means) == 1 and "loss" not in self.results.values()
+        return min(means) if is_plain else None
 
     def _find_gradients(self, noted: list[tuple[Notes, Any]]) -> None:
         for notes, tensors in noted:
@@ -256,6 +266,16 @@ class Names:
         elif isinstance(data, list) and len(data) == 1:  # `predict` passes a list of batches.
             data = data[0]
         self.inputs = dict(zip(edges, _keras_inputs(data, model)))
+
+
+def _variables_fed_by(graph: Graph, source: Node) -> set[int | None]:
+    """The positions of the variables that are assigned something made from the node's output."""
+    reached = {source}
+    for node in graph.nodes:
+        if any(edge.node in reached for edge in node.inputs):
+            reached.add(node)
+    position_of = argument_positions(graph)
+    return {position_of(node.inputs[0]) for node in reached if node.op.startswith("Assign")}
 
 
 def _keras_inputs(data: Any, model: Any) -> Iterator[tuple[str, str]]:

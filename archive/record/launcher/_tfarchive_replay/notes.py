@@ -50,6 +50,8 @@ class Notes:
     scaled: dict[TensorName, tuple[TensorName, Any]] = field(default_factory=dict)
     rates: list[TensorName] = field(default_factory=list)
     losses: list[Any] = field(default_factory=list)
+    # How the graph's functions are recorded. They lie here so as to last as long as it does.
+    plans: list[Any] = field(default_factory=list)
 
 
 class Origin(NamedTuple):

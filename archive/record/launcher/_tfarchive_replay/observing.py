@@ -11,7 +11,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from .._tfarchive_probes import tensorflow
+from .._tfarchive_probes import pass_on_if_signalled, tensorflow
 from . import runtime
 from .copies import Draft, write_copy
 from .dump import FULL_HEALTH, DumpWriter, Site, Summary, is_traced
@@ -197,6 +197,7 @@ class Observer:
             probed = _probed(graph, fed, is_whole)
             outcome, found = probed.run([*inputs, *step.call.taken], step.device)
         except Exception as error:
+            pass_on_if_signalled(error)
             raise ReplayError(step, error) from error
         has_raised = isinstance(outcome, Exception)
         if has_raised and step.call.outputs is not None:

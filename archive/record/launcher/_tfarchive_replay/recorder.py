@@ -10,17 +10,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from .._tfarchive_dump import Dump
 from .._tfarchive_graphs import COPIES
-from .._tfarchive_probes import tensorflow, wrap
+from .._tfarchive_probes import pass_on_if_signalled, tensorflow, wrap
 from . import loops, notes, runtime, scalars
 from .dump import DumpWriter
 from .eager import EagerOps
 from .functions import Method, Plan, python_name
 from .graphs import text
-from .history import Series, Step
+from .history import Series, Step, Window
 from .logs import Logs
 from .loops import Loop, Place
 from .names import KERAS_STEPS
@@ -50,8 +50,9 @@ class Replay:
         self._eager = EagerOps(self._debugger, self._dump)
         self._lock = threading.RLock()
         self._is_on = True
-        # By a function's name. None for one that is left alone.
-        self._plans: dict[bytes, Plan | None] = {}
+        # By a function's name. Its graph owns the plan, so a model that is done with can be freed.
+        self._plans: WeakValueDictionary[bytes, Plan] = WeakValueDictionary()
+        self._left_alone: set[bytes] = set()
         self._series_of_plans: WeakKeyDictionary[Plan, Series] = WeakKeyDictionary()
         # By tf.function or Keras model, and then by phase.
         self._series: WeakKeyDictionary[Any, dict[str | None, Series]] = WeakKeyDictionary()
@@ -65,6 +66,7 @@ class Replay:
         wrap(tensorflow("eager.context").Context, "call_function", self._call)
         wrap(self._atomic, "__del__", self._delete)
         notes.follow(tensorflow("eager.backprop").GradientTape, "__enter__", self._on_tape)
+        notes.follow(tensorflow("client.session").BaseSession, "_do_run", self._on_session)
         notes.follow_tapes()
         loops.follow_keras(self)
 
@@ -76,6 +78,7 @@ class Replay:
             try:
                 yield
             except Exception as error:
+                pass_on_if_signalled(error)
                 self._is_on = False
                 self._watcher.history.release()
                 self._report("failed", f"{type(error).__name__}: {error}")
@@ -96,13 +99,15 @@ class Replay:
         elif _ops.executing_eagerly_outside_functions():
             notes.note_op(graph, op_name)
         else:
-            self._note_method("(Session)", Method.TRACED, "a Session runs it")
             self._debugger.on_op(op_type, inputs, attrs, outputs, op_name, graph)
 
     def _on_tape(self, *_: Any) -> None:
         if runtime.context().executing_eagerly() and not self._eager.compiled_loops:
             self._eager.is_tracing = True
             self._note_method("(eager)", Method.TRACED, "it runs eagerly")
+
+    def _on_session(self, *_: Any) -> None:
+        self._note_method("(Session)", Method.TRACED, "a Session runs it")
 
     def _note_method(self, name: str, method: Method, reason: str) -> None:
         if name not in self._noted:
@@ -113,6 +118,7 @@ class Replay:
 
     def _delete(self, original: Any, function: Any) -> None:
         self._plans.pop(function.name, None)
+        self._left_alone.discard(function.name)
         original(function)
 
     def _call(self, original: Any, context: Any, name: bytes, inputs: Any, count: int) -> Any:
@@ -121,8 +127,10 @@ class Replay:
         # TensorFlow's own threads, as of a generator or a py_function, have no callbacks.
         if self._is_on and self._has_callbacks() and not self._eager.thread.is_unseen:
             with self._guarded():
-                if name not in self._plans:
-                    plan = self._plans[name] = self._plan(_calling(self._atomic, name), inputs)
+                if (plan := self._plans.get(name)) is None and name not in self._left_alone:
+                    plan = self._plan(_calling(self._atomic, name), inputs)
+                    if plan is None:
+                        self._left_alone.add(name)
                 state = self._before(plan, inputs)
         if plan is None:
             return original(context, name, inputs, count)
@@ -158,6 +166,7 @@ class Replay:
         try:
             plan = Plan(function, inputs)
         except Exception as error:  # That is no reason to miss the other functions.
+            pass_on_if_signalled(error)
             reason = f"its graph is not understood ({type(error).__name__}: {error})"
             self._note_method(python_name(function), Method.UNRECORDED, reason[:300])
             return None
@@ -169,6 +178,8 @@ class Replay:
         self._observer.introduce(graph, series)
         if graph.method is Method.TRACED:
             plan.substitute = self._observer.traced_copy(graph)
+        notes.notes_of(function.graph).plans.append(plan)
+        self._plans[function.name] = plan
         return plan
 
     def _find_series(self, plan: Plan, name: str) -> Series:
@@ -176,7 +187,10 @@ class Replay:
         if loop and loop.place and name in KERAS_STEPS:
             return self._series_of_loop(loop)
         owner = _calling(tensorflow("eager.def_function").Function) or plan
-        return self._series_for(owner, None, name, plan.step.names.is_training)
+        names = plan.step.names
+        if name in KERAS_STEPS and names.model:
+            name = f"{names.model}.{'train_on_batch' if names.is_training else 'on_batch'}"
+        return self._series_for(owner, None, name, names.is_training)
 
     def _series_of_loop(self, loop: Loop) -> Series:
         phase = loop.place.phase if loop.place and loop.place.phase else "train"
@@ -199,8 +213,8 @@ class Replay:
             self._watcher.forget(inputs)
             return None
         graph, series, given = plan.step, self._series_of_plans[plan], plan.step_inputs(inputs)
-        start = self._watcher.before_call(graph, series, given)
-        return series, start, given, scalars.read_counters(graph, given), time.time(), inputs
+        window = self._watcher.before_call(graph, series, given)
+        return series, window, given, scalars.read_counters(graph, given), time.time(), inputs
 
     def _after(
         self,
@@ -208,7 +222,7 @@ class Replay:
         calls: list[Any],
         error: Any,
         series: Series,
-        start: dict[int, Any],
+        window: Window,
         given: list[Any],
         counters: dict[int, float],
         started_at: float,
@@ -233,7 +247,8 @@ class Replay:
             return
         series.count += len(steps)
         series.steps_per_call = max(series.steps_per_call, len(steps))
-        steps[0].start = start
+        if graph.method is Method.REPLAYED and window is not self._watcher.history.window:
+            self._watcher.history.window.prepare(graph, given)  # Another thread has closed it.
         if error is not None and steps[-1].call.outputs is None:
             steps[-1].error = type(error).__name__
         if done := [step for step in steps if not step.error]:

@@ -58,16 +58,31 @@ def _fill_in_from_mean(
     steps: Sequence[Step], first: tuple[float, float], last: tuple[float, float]
 ) -> None:
     """Undoes a running mean, given its total and count before and after the call."""
-    sizes = [_batch_size(step) for step in steps] if len(steps) > 1 else [1]
+    if len(steps) == 1:
+        steps[0].loss = _added(first[0], last[0], last[1] - first[1])
+        return
+    if (name := _running_mean(steps[-1], last[0] / last[1])) is None:
+        for step in steps:
+            step.loss = results_of(step).get("loss")
+        return
+    # Keras 3 weighs its own mean by the size of each batch.
+    is_weighted = last[1] - first[1] != len(steps)
+    sizes = [_batch_size(step) if is_weighted else 1 for step in steps]
     total, count = first
     for step, size in zip(steps, sizes):
         added = (last[1] - first[1]) * size / sum(sizes)
-        mean = None if step is steps[-1] else results_of(step).get("loss")
-        if mean is None and step is not steps[-1]:
-            return
-        new_total = last[0] if mean is None else mean * (count + added)
+        new_total = last[0] if step is steps[-1] else results_of(step)[name] * (count + added)
         step.loss = _added(total, new_total, added)
         total, count = new_total, count + added
+
+
+def _running_mean(step: Step, mean: float) -> str | None:
+    """The name of the result that is the tracker's mean, if the step returns that."""
+    results = sorted(results_of(step).items(), key=lambda each: each[0] != "loss")
+    for name, value in results:
+        if math.isclose(value, mean, rel_tol=1e-6) or (math.isnan(value) and math.isnan(mean)):
+            return name
+    return None
 
 
 def loss_of_eager_step(series: Series, model: Any, batch: int | None) -> float | None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from .._tfarchive_probes import pass_on_if_signalled
 from . import runtime
 from .functions import Method, StepGraph
 from .history import History, ReplayError, Sandbox, Series, Step, Window
@@ -63,20 +64,21 @@ class Watcher:
             for position, each in step.graph.names.variables.items()
         )
 
-    def before_call(self, graph: StepGraph, series: Series, inputs: list[Any]) -> dict[int, Any]:
-        """Gives the values that the call's first step must be replayed from."""
+    def before_call(self, graph: StepGraph, series: Series, inputs: list[Any]) -> Window:
+        """Keeps the values that the call must be replayed from, and gives their window."""
         is_replayed = graph.method is Method.REPLAYED
         is_due = is_replayed and series.due < series.count + series.steps_per_call
         if self.history.window.steps and (is_due or self.history.is_full()):
             self.close_window()
         window = self.history.window
         if is_replayed:
-            return window.prepare(graph, inputs)
+            window.prepare(graph, inputs)
+            return window
         for position in graph.variables if graph.method is Method.TRACED else graph.written:
             window.forget(inputs[position]._id)
             if graph.method is Method.WATCHED:
                 window.unchecked[inputs[position]._id] = inputs[position]
-        return {}
+        return window
 
     def close_window(self) -> None:
         self.examine()
@@ -98,7 +100,7 @@ class Watcher:
             if is_new or step.error or series.skips_in_a_row in _SUSPECT_SKIPS:
                 suspects.append(step)
             series.bad_results |= bad
-            if step.number >= series.due:
+            if self._has_new_bad_input(step) or step.number >= series.due:
                 series.due = next_due(step.number)
                 due.append(step)
             self.history.window.add(step)
@@ -106,6 +108,17 @@ class Watcher:
             self.examine(suspects, due)
         if steps[-1].error:  # It may have written some variables and not others.
             self.history.advance()
+
+    def _has_new_bad_input(self, step: Step) -> bool:
+        """Checks the batch too, since a fused op can swallow a NaN and give a finite loss."""
+        series = step.series
+        for position, each in enumerate(step.data):
+            # To fetch each batch from an accelerator would cost too much.
+            is_checked = position not in series.bad_inputs and "CPU" in each.backing_device
+            if is_checked and not runtime.is_finite(each):
+                series.bad_inputs.add(position)
+                series.newly_bad_at = step.number
+        return series.newly_bad_at == step.number
 
     def observe_the_last(self, is_the_end: bool) -> None:
         """Observes the latest step of each training, unless one shortly before it was observed."""
@@ -179,7 +192,7 @@ class Watcher:
         if step.graph.method is not Method.REPLAYED or self.has_lost_weights(step):
             return False
         is_early = step.series.tensors_written + tensor_count(step.graph) <= _EARLY_TENSORS
-        return is_early or step.number == 0 or step.number in _WHOLE_STEPS
+        return is_early or step.number in (0, step.series.newly_bad_at, *_WHOLE_STEPS)
 
     def _find_culprit(self, spoilt: dict[int, Any]) -> Step | None:
         """Runs the window again, to find the first step after which such a variable is bad."""
@@ -191,7 +204,8 @@ class Watcher:
             if step.graph.method is Method.REPLAYED:
                 try:
                     inputs = sandbox.run(step)
-                except Exception:  # Observing it will tell why.
+                except Exception as error:  # Observing it will tell why.
+                    pass_on_if_signalled(error)
                     return None
                 if not all(runtime.is_finite(runtime.read(inputs[each])) for each in own):
                     return step
