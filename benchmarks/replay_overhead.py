@@ -21,6 +21,7 @@ from archive import Archive, text
 PROGRAM = Path(__file__).parent / "tensorflow_side/transformer.py"
 TFARCHIVE = [sys.executable, "-m", "archive"]
 STEPS, SIZED_STEPS, TURN_SECONDS = 10_000, 1_000, 1
+FEWEST_STEPS = 100  # Two epochs.
 
 
 class Job:
@@ -91,7 +92,8 @@ def measure(archive, python, scratch, steps, variant):
 
 
 def main(python, steps=STEPS):
-    steps = int(steps)
+    if (steps := int(steps)) < FEWEST_STEPS:
+        sys.exit(f"A steady step takes at least {FEWEST_STEPS} steps to measure.")
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.pop("TFARCHIVE_DB", None)
         os.environ.update(TFARCHIVE_HOME=f"{scratch}/home", TF_CPP_MIN_LOG_LEVEL="2")

@@ -1,6 +1,6 @@
 """Trainings that go wrong between the steps that are observed anyway, in one process.
 
-Usage: faulty.py KERAS [OPTION ...], where KERAS is keras or tf_keras.
+Usage: faulty.py KERAS, where KERAS is keras or tf_keras.
 """
 
 import contextlib
@@ -44,7 +44,9 @@ def in_a_layer():
 
 
 def in_validation():
-    fit(model_of("validation"), X[:4], Y[:4], validation_data=(spoilt(42, np.nan), Y))
+    """A fused relu can swallow the NaN, and leave the loss finite."""
+    model = model_of("validation", keras.layers.Dense(8, "relu"))
+    fit(model, X[:4], Y[:4], validation_data=(spoilt(42, np.nan), Y))
 
 
 def in_the_pipeline():
@@ -81,6 +83,17 @@ def by_chance():
         lucky(coming[number] if number == 21 else tf.constant(2.0))
 
 
+def by_an_unknown_word():
+    """The step's very first op raises."""
+    words = np.zeros((60, 3), "int32")
+    words[55, 1] = 9
+    model = model_of(
+        "words", keras.layers.Embedding(4, 1), keras.layers.Flatten(), steps_per_execution=4
+    )
+    with contextlib.suppress(tf.errors.InvalidArgumentError):
+        fit(model, words, Y)
+
+
 def by_raising():
     labels = np.zeros(60, "int32")
     labels[27] = 2
@@ -90,6 +103,7 @@ def by_raising():
 
 for each in (
     by_raising,
+    by_an_unknown_word,
     in_a_layer,
     in_validation,
     in_the_pipeline,

@@ -3,11 +3,17 @@
 Usage: trainings.py KERAS CASE ..., where KERAS is keras or tf_keras.
 """
 
+import contextlib
+import gc
 import hashlib
 import importlib
+import io
 import json
 import sys
 import tempfile
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import tensorflow as tf
@@ -16,9 +22,12 @@ import tensorflow as tf
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 keras = importlib.import_module(sys.argv[1])
 layers = keras.layers
+if keras.__name__ == "tf_keras":  # Or its dropout under XLA would differ from run to run.
+    keras.backend.experimental.enable_tf_random_generator()
 X = np.random.default_rng(0).normal(size=(44, 6)).astype("float32")
 Y = X[:, :1] - X[:, 1:2]
 CASES = {}
+MODELS = weakref.WeakValueDictionary()
 
 
 def case(function):
@@ -57,10 +66,13 @@ def fit(name, optimizer, callbacks=(), **compiling):
     hidden += [layers.BatchNormalization(name="norm"), layers.Dense(1, dtype="float32", name="out")]
     model = keras.Sequential([keras.Input((6,), name="features"), *hidden], name=name)
     model.compile(optimizer, "mse", **compiling)
-    witness = Witness()
+    MODELS[name], witness = model, Witness()
     callbacks = [witness, *callbacks]
     model.fit(data, epochs=2, validation_data=(X, Y), callbacks=callbacks, verbose=0, shuffle=False)
     witness.seen.append(model.evaluate(X, Y, batch_size=4, verbose=0))
+    if name == "plain":
+        with contextlib.redirect_stdout(io.StringIO()):  # It prints addresses.
+            model.export("exported")
     state = [*model.get_weights(), model.optimizer.iterations.numpy()]
     return {"seen": witness.seen, "state": digest(state), "served": served}
 
@@ -68,7 +80,8 @@ def fit(name, optimizer, callbacks=(), **compiling):
 @case
 def plain():
     halve = keras.callbacks.LearningRateScheduler(lambda epoch: 0.125 / 2**epoch)
-    return fit("plain", keras.optimizers.SGD(), [halve], jit_compile=False)
+    board = keras.callbacks.TensorBoard("logs", update_freq="batch")
+    return fit("plain", keras.optimizers.SGD(), [halve, board], jit_compile=False)
 
 
 @case
@@ -83,6 +96,32 @@ def scaled():
         return fit("scaled", "sgd", jit_compile=False, steps_per_execution=3)
     finally:
         keras.mixed_precision.set_global_policy("float32")
+
+
+@case
+def own_step():
+    """It tracks a loss and its two terms, unweighted, and its last batch is short."""
+
+    class Terms(keras.Model):
+        def __init__(self):
+            super().__init__(name="terms")
+            self.w = self.add_weight(name="w", shape=(6, 1), initializer="ones")
+            self.means = [keras.metrics.Mean(f"{each}_loss") for each in ("fit", "whole", "size")]
+            self.built = True
+
+        def train_step(self, data):
+            with tf.GradientTape() as tape:
+                fit, size = tf.reduce_mean((data[0] @ self.w - data[1]) ** 2), tf.norm(self.w)
+                whole = fit + size
+            self.optimizer.apply_gradients([(tape.gradient(whole, self.w), self.w)])
+            for mean, value in zip(self.means, (fit, whole, size), strict=True):
+                mean.update_state(value)
+            return {mean.name: mean.result() for mean in self.means}
+
+    model = Terms()
+    model.compile("sgd", jit_compile=False, steps_per_execution=3)
+    history = model.fit(X, Y, batch_size=8, verbose=0).history
+    return {"seen": history, "state": digest(model.get_weights())}
 
 
 @case
@@ -142,6 +181,7 @@ def with_a_generator():
 
 @case
 def mirrored():
+    """These steps are traced, which can change their last digits."""
     strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     with strategy.scope():
         model = keras.Sequential([keras.Input((6,)), layers.Dense(1, name="out")], name="mirrored")
@@ -164,7 +204,37 @@ def mirrored():
 
     iterator = iter(strategy.experimental_distribute_dataset(data))
     losses = [float(mirrored_step(iterator)) for _ in range(11)]
-    return {"seen": history, "losses": losses, "state": digest([weights, *model.get_weights()])}
+    return [f"{each:.4g}" for each in (*history["loss"], *losses, *model.get_weights()[1])]
+
+
+@case
+def in_threads():
+    """The first call to begin is the last to end."""
+    scale, inside, done = tf.Variable(2.0), threading.Event(), threading.Event()
+
+    def wait(x):
+        if not x:
+            inside.set()
+            done.wait()
+        return x
+
+    @tf.function
+    def shared_step(x):
+        return scale * tf.numpy_function(wait, [x], tf.float32)
+
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(shared_step, tf.constant(0.0))
+        inside.wait()
+        results = [float(shared_step(tf.constant(1.0))) for _ in range(3)]
+        done.set()
+        return [*results, float(first.result())]
+
+
+@case
+def freed():
+    keras.backend.clear_session()
+    gc.collect()
+    return "scaled" not in MODELS
 
 
 @case

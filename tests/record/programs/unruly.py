@@ -1,4 +1,4 @@
-"""Keeps a dump of its own, uses threads and workers, and ends from its own SIGTERM handler."""
+"""Keeps a dump of its own, uses threads, workers and alarms, and ends from a SIGTERM handler."""
 
 import ctypes
 import multiprocessing
@@ -26,6 +26,23 @@ if __name__ == "__main__":
     newer = threading.Thread(target=lambda: tf.cos(tf.constant(1.0)))
     newer.start()
     newer.join()
+
+    def time_out(*_):
+        raise TimeoutError
+
+    def ring_in_the_recorder(frame, *_):
+        if frame.f_code.co_name in ("on_op", "_plan"):
+            signal.raise_signal(signal.SIGALRM)
+
+    signal.signal(signal.SIGALRM, time_out)
+    one = tf.constant(1.0)
+    traced = tf.function(tf.abs).get_concrete_function(one)
+    for action in (tf.negative, traced):
+        try:
+            sys.setprofile(ring_in_the_recorder)
+            action(one)
+        except TimeoutError:
+            print("timed out", flush=True)
 
     tf.exp(1.0)
     if not (child := os.fork()):
