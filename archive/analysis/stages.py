@@ -23,7 +23,21 @@ from archive.db import citus
 from archive.db.analysis_version import ANALYSIS_VERSION, IS_OUTDATED
 from archive.db.database import Connection
 
-_STAGES: tuple[Callable[[Connection, int], None], ...] = (
+Stage = Callable[[Connection, int], None]
+
+
+def _without_nested_loops(stage: Stage) -> Stage:
+    """The planner takes a new run for one row in each table, and its loops then take minutes."""
+
+    def run(connection: Connection, run_id: int) -> None:
+        connection.execute("SET LOCAL enable_nestloop = off")
+        stage(connection, run_id)
+        connection.execute("SET LOCAL enable_nestloop TO DEFAULT")
+
+    return run
+
+
+_STAGES: tuple[Stage, ...] = (
     assign_steps,
     find_user_frames,
     label_graphs,
@@ -33,7 +47,7 @@ _STAGES: tuple[Callable[[Connection, int], None], ...] = (
     find_caveats,
     assign_op_keys,
     find_origins,
-    find_findings,
+    _without_nested_loops(find_findings),
     roll_up_timings,
     assign_series,
     measure_size,
