@@ -60,11 +60,11 @@ def layer_maps(health: Iterable[Row], first: Iterable[str | None]) -> Iterator[L
             function,
             steps,
             {
-                name: [_cell(r and r["gradient_norm"], 0) for r in its]
+                name: [_cell(r["gradient_norm"] if r else None, 0) for r in its]
                 for name, its in table.items()
             },
             {
-                name: [_cell(r and _relative_update(r), -2) for r in its]
+                name: [_cell(_relative_update(r) if r else None, -2) for r in its]
                 for name, its in table.items()
             },
             len(layers) - len(shown),

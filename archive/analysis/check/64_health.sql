@@ -30,8 +30,14 @@ DECLARE
     outcomes text[] := '{}';
 BEGIN
     FOR fault IN
-        SELECT *, CASE WHEN op_name LIKE ANY (accepted) THEN 'accepted' ELSE 'fail' END AS outcome
-        FROM nonfinite_origins(run, baseline) WHERE verdict = 'fault' ORDER BY rank
+        SELECT o.*, CASE WHEN op_name LIKE ANY (accepted) THEN 'accepted' ELSE 'fail' END AS outcome,
+            CASE
+                WHEN NOT _only_trains(o.code) THEN concat(o.file, ':' || o.line)
+                WHEN NOT _only_trains(f.code) THEN concat(f.file, ':' || f.line)
+            END AS place
+        FROM nonfinite_origins(run, baseline) AS o
+        LEFT JOIN run_findings AS f ON f.run_id = id AND f.origin_id = o.origin_id AND f.kind <> 'diverged'
+        WHERE verdict = 'fault' ORDER BY rank
     LOOP
         IF NOT fault.is_new_fault THEN
             old_faults := old_faults + 1;
@@ -42,7 +48,7 @@ BEGIN
             'health', fault.outcome,
             concat(
                 'Inf or NaN ', CASE WHEN fault.is_certain THEN 'begins' ELSE 'is first seen' END, ' here',
-                ' at step ' || fault.step, ', ' || regexp_replace(fault.file, '.*[/\\]', ''), ':' || fault.line, '.',
+                ' at step ' || fault.step, ', ' || regexp_replace(nullif(fault.place, ''), '.*[/\\]', ''), '.',
                 CASE WHEN fault.is_new_fault IS NULL THEN ' No baseline shows whether it is new.' END
             ),
             'fault', fault.op_name, fault.graph

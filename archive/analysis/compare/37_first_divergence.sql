@@ -249,13 +249,18 @@ BEGIN
                 WHEN c.are_all_compared OR r.op_type = 'Const' THEN true
             END,
             r.graph, r.op_type, c.slot, d.name, c.max_abs_error, c.max_rel_error, c.differing_elements,
-            c.element_count, s.file, s.line, s.code, c.kind, c.seq, c.baseline_seq, r.op_id, b.op_id,
+            c.element_count, coalesce(l.file, s.file), coalesce(l.line, s.line), coalesce(l.code, s.code),
+            c.kind, c.seq, c.baseline_seq, r.op_id, b.op_id,
             c.output_id, c.baseline_output_id, c.all_compared::bigint, c.from_step, c.to_step
         FROM placed AS c
         JOIN pairs AS p USING (pairing, op_id)
         JOIN ops AS r ON r.run_id = id AND r.op_id = p.op_id
         JOIN ops AS b ON b.run_id = baseline_id AND b.op_id = p.baseline_op_id
         LEFT JOIN stacks AS s ON s.run_id = id AND s.stack_id = r.stack_id
+        LEFT JOIN LATERAL (
+            SELECT * FROM _op_layers
+            WHERE run_id = id AND op_id = r.op_id AND file IS NOT NULL AND _only_trains(s.code) LIMIT 1
+        ) AS l ON true
         LEFT JOIN devices AS d ON d.run_id = id AND d.device_id = c.device_id
         WINDOW in_order AS (
             ORDER BY c.difference IS NULL, c.step_time, c.is_inherited IS TRUE, c.wall_time, c.seq,

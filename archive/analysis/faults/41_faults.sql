@@ -77,16 +77,18 @@ FROM (
             CASE WHEN f.file IS NULL THEN o.code ELSE f.code END AS code
         FROM _placed_origins AS o
         LEFT JOIN run_findings AS f USING (run_id, origin_id)
-        WHERE o.is_fault
+        -- Which op overflows in a training that diverges is chance.
+        WHERE o.is_fault AND f.kind IS DISTINCT FROM 'diverged'
+            AND (f.kind IS NOT NULL OR NOT EXISTS (SELECT FROM run_findings WHERE run_id = o.run_id AND kind = 'diverged'))
         UNION ALL
         SELECT
-            run_id, NULL, concat(kind, layer), false,
+            run_id, NULL, kind, false,
             (
-                SELECT label FROM _nonfinite_losses AS l WHERE l.run_id = f.run_id AND f.position = 0
+                SELECT label FROM _nonfinite_losses AS l WHERE l.run_id = f.run_id AND f.position = 0 AND f.origin_id IS NULL
                 ORDER BY first_nonfinite_step, rank DESC, label LIMIT 1
             ),
-            position, kind, layer, input_name, summary, file, line, code
-        FROM run_findings AS f WHERE origin_id IS NULL AND kind <> 'frozen' AND faint_share IS NULL
+            position, kind, CASE WHEN kind <> 'diverged' THEN layer END, input_name, summary, file, line, code
+        FROM run_findings AS f WHERE (origin_id IS NULL OR kind = 'diverged') AND kind <> 'frozen' AND faint_share IS NULL
     ) AS o
     JOIN runs AS r USING (run_id)
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8
@@ -94,7 +96,7 @@ FROM (
 GROUP BY f.op_type, f.file_name, f.code, f.line_without_code, f.name_without_type, f.metric, f.kind, f.layer, f.input_name;
 
 COMMENT ON VIEW recurring_faults IS 'One row for each op type and line of code at which a fault began in any run, pruned runs included, and for each other finding but crashes and notes.';
-COMMENT ON COLUMN recurring_faults.op_type IS 'The type of the op at which it began.';
+COMMENT ON COLUMN recurring_faults.op_type IS 'The type of the op at which it began; NULL for divergence and for warnings.';
 COMMENT ON COLUMN recurring_faults.file IS 'The user''s file, as in the latest run. Files of one name in different folders count as one.';
 COMMENT ON COLUMN recurring_faults.code IS 'The text of the line, which stays the same when the line moves.';
 COMMENT ON COLUMN recurring_faults.runs IS 'How many runs had it.';

@@ -73,7 +73,8 @@ def _bad_label(fault: Fault) -> Finding | None:
     """On a CPU a label out of range raises, and so does its replay. Under XLA it gives NaN."""
     origin, observed = fault.origin, fault.observation
     said = [each.reason for each in fault.training.graphs] if fault.training else []
-    message = _BAD_LABEL.search(" ".join(filter(None, [observed and observed.difference, *said])))
+    said += [observed.difference] if observed else []
+    message = _BAD_LABEL.search(" ".join(filter(None, said)))
     is_from_loss = (origin.op_type, origin.cause) == (
         "SparseSoftmaxCrossEntropyWithLogits",
         "computed",

@@ -103,9 +103,14 @@ def masked_too_late(fault: Fault) -> Finding:
             f"The {values} comes from {source}.",
             "The gradient also runs through the branch that is left out, and 0 times NaN is NaN.",
         ],
-        advice="Mask before you compute too: with a second where, give those elements a safe value.",
+        advice="Mask before you compute too: give those elements a safe value with a second where.",
         **at(fault.moment, fault.code_of(fault.origin.masked_by_op_id)),
     )
+
+
+def is_overflow(fault: Fault) -> bool:
+    """Whether plain arithmetic gave it, which only values far beyond the usual can make it do."""
+    return _failure(fault) is _OVERFLOW
 
 
 def _failure(fault: Fault) -> Failure:

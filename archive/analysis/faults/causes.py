@@ -23,7 +23,10 @@ def fault_findings(rows: RunRows, trainings: dict[str, Training], layers: Layers
         origin, training = fault.origin, fault.training
         model, function = (training.model, training.function) if training else (None, None)
         is_lost = model in spoilt or (model is None and bool(spoilt))
-        is_leftover = origin.cause == Cause.VARIABLE and bool(found)
+        # What was stored comes back as a variable or, after `adapt`, as a constant.
+        is_leftover = bool(found) and (
+            origin.cause == Cause.VARIABLE or (origin.cause == Cause.CONSTANT and is_lost)
+        )
         if is_leftover or (is_lost and origin.is_aftermath) or function in diverged:
             continue
         each = _explain(fault, trainings, layers)
@@ -38,11 +41,11 @@ def fault_findings(rows: RunRows, trainings: dict[str, Training], layers: Layers
     findings = list(found.values())
     for training in distinct(trainings):
         kinds = {each.kind for each in findings if each.function == training.function}
-        if not kinds and (each := divergence.without_overflow(rows, training)):
-            findings.append(each)
+        if not kinds and (exploded := divergence.without_overflow(rows, training)):
+            findings.append(exploded)
         elif Kind.SKIPPED_UPDATES not in kinds and training.model not in spoilt:
             findings += filter(None, [skips.stalled(training)])
-    return findings or list(logged_fault(rows))
+    return findings or list(logged_fault(rows, is_start_seen=bool(trainings)))
 
 
 def _explain(fault: Fault, trainings: dict[str, Training], layers: Layers) -> Finding:

@@ -7,6 +7,7 @@ from math import isfinite
 from statistics import median
 
 from archive.analysis.faults.bad_data import input_in_words
+from archive.analysis.faults.bad_ops import is_overflow
 from archive.analysis.faults.finding import Code, Finding, Kind, Moment, at
 from archive.analysis.faults.run_rows import RunRows
 from archive.analysis.faults.stored import Fault
@@ -49,10 +50,13 @@ def before_overflow(fault: Fault, training: Training) -> Finding | None:
     else:
         seen = [each for each in seen if each.wall_time < (fault.origin.wall_time or 0)]
         before = [each.loss for each in seen]
-    if has_grown([loss for loss in before if loss is not None and isfinite(loss)]):
+    losses = [loss for loss in before if loss is not None and isfinite(loss)]
+    if has_grown(losses):
         how = "the loss grew until a value overflowed"
     elif _have_weights_grown(seen):
         how = "the weights grew until a value overflowed"
+    elif is_overflow(fault) and _is_overshooting(losses, seen[-2:-1]):
+        how = "the loss rose, and then one update made a value overflow"
     else:
         return None
     return _diverged(fault.rows, training, seen, how, fault.moment)
@@ -63,7 +67,7 @@ def without_overflow(rows: RunRows, training: Training) -> Finding | None:
     losses, seen = training.losses, list(training.observations.values())
     if not training.is_training or not has_exploded(losses, losses):
         return None
-    first = next(each for each in seen if each.loss and has_grown([losses[0], each.loss]))
+    first = next(each for each in seen if each.loss and has_grown([*losses[:3], each.loss]))
     how = f"the loss grew from {losses[0]:.3g} to {losses[-1]:.3g}"
     return _diverged(rows, training, seen, how, first.moment)
 
@@ -144,6 +148,11 @@ def _have_weights_grown(observations: Sequence[Observation]) -> bool:
     ]
     norms = [norm for norm in norms if norm and isfinite(norm)]
     return bool(norms) and norms[-1] > min(_WEIGHT_GROWTH * norms[0], _GROWTH * norms[-4:][0])
+
+
+def _is_overshooting(losses: Sequence[float], last: Sequence[Observation]) -> bool:
+    """Whether the loss had doubled, and the last update was larger than a layer's weights."""
+    return len(losses) > 1 and losses[-1] > 2 * abs(losses[0]) and any(_largest_updates(last))
 
 
 def _largest_updates(observations: Sequence[Observation]) -> Iterator[tuple[str, str]]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict, cast
 
 
 class Severity(StrEnum):
@@ -58,7 +58,7 @@ class Whereabouts(TypedDict):
 
 def at(moment: Moment, code: Code) -> Whereabouts:
     """The fields of a Finding that say when it was, and on which line."""
-    return Whereabouts(**moment._asdict(), **code._asdict())  # type: ignore[typeddict-item]
+    return cast(Whereabouts, moment._asdict() | code._asdict())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -81,7 +81,7 @@ class Layers:
     def _scopes(self) -> dict[str, str]:
         parameters = {"run": self._run_id, "keras": _KERAS_LAYER}
         rows = self._connection.execute(_DEPTHS, parameters).fetchall()
-        ops = [(_NO_LAYER.sub("", name).split("/"), *rest) for name, *rest in rows]
+        ops = [(_NO_LAYER.sub("", name).split("/"), kind, depth) for name, kind, depth in rows]
         paths = {tuple(parts[:depth]) for parts, _, depth in ops if 0 < depth < len(parts)}
         return dict(_of_keras(paths) if paths else _of_name_scopes(ops))
 

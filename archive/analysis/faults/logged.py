@@ -11,6 +11,8 @@ from archive.analysis.faults.run_rows import RunRows
 from archive.text.figures import metric_value
 
 _POINTS_BEFORE = 6
+# A squared error of a billion. A loss can get there before it is first logged.
+_ABSURD_LOSS = 1e18
 # Training comes before validation, so of two at one step it went wrong first.
 _LOSSES = """
     SELECT r.*, m.is_main_loss, m.curve_values[1:3] AS first_values,
@@ -40,19 +42,24 @@ def loss_growth(rows: RunRows) -> str | None:
     return None
 
 
-def logged_fault(rows: RunRows) -> Iterator[Finding]:
+def logged_fault(rows: RunRows, is_start_seen: bool) -> Iterator[Finding]:
+    """`is_start_seen` says that the loss of the very first step is known, as under `record`."""
     losses = rows(_LOSSES, points=_POINTS_BEFORE)
     for loss in losses[:1]:
         values, kind, advice = _finite_part(loss), Kind.DIVERGED, divergence.LOWER_THE_RATE
         step, bad = loss.first_nonfinite_step, metric_value(loss.first_nonfinite_value)
         evidence = []
         if not loss.nonfinite_points:
-            if not divergence.has_exploded(loss.first_values, loss.last_values):
+            if divergence.has_exploded(loss.first_values, loss.last_values):
+                step, how = loss.last_step, "grew to"
+            elif not is_start_seen and min(loss.last_values[-2:], default=0) > _ABSURD_LOSS:
+                step, how = None, "ends at"
+                evidence = [
+                    "The log does not show it growing, so the targets may instead be unscaled."
+                ]
+            else:
                 return
-            step, summary = (
-                loss.last_step,
-                f"Training diverged: {loss.label} grew to {values[-1]:.3g}.",
-            )
+            summary = f"Training diverged: {loss.label} {how} {values[-1]:.3g}."
         elif divergence.has_grown(values):
             summary = f"Training diverged: {loss.label} grew until it was {bad}."
         else:
@@ -73,7 +80,7 @@ def logged_fault(rows: RunRows) -> Iterator[Finding]:
             kind=kind,
             summary=summary,
             phase="validation" if loss.is_validation else "train",
-            epoch=step if by_epoch and 0 <= step < 2**31 else None,
+            epoch=step if by_epoch and 0 <= (step or 0) < 2**31 else None,
             step=None if by_epoch else step,
             losses=divergence.loss_trail([*values, *ends]),
             evidence=evidence,

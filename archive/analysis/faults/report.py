@@ -34,9 +34,10 @@ def why_report(diagnosis: Diagnosis) -> list[Line]:
     notes = [each for each in diagnosis.findings if each.severity is Severity.NOTE]
     first = next(iter(wrong), None)
     faults = sorted(diagnosis.faults, key=lambda o: not first or o.origin_id != first.origin_id)
-    baseline = diagnosis.baseline and diagnosis.baseline.name
+    baseline = diagnosis.baseline.name if diagnosis.baseline else None
+    op_id = faults[0].op_id if faults else None
     # The op's own comparison with the baseline says more than that of its finding.
-    lines = list(finding_lines(first, baseline, is_new_told=bool(faults))) if first else []
+    lines = list(finding_lines(first, baseline, bool(faults), op_id)) if first else []
     lines += listed("also", wrong[1:], baseline)
     lines += note_lines(notes, baseline)
     if not faults and not (first and first.severity is Severity.FAULT):
@@ -62,8 +63,10 @@ def no_fault_seen(run: str) -> str:
 
 def _of_first_fault(origin: Origin, diagnosis: Diagnosis, told: Finding | None) -> Iterator[Line]:
     values = _joined(", ", origin.dtype, _nonfinite(origin))
-    uncertain = None if origin.is_certain else "(earliest seen)"
-    title = [_title(origin, diagnosis), _step(origin.step), values, uncertain]
+    # A tensor of the batch is where the value enters the program, so there is no doubt to tell of.
+    is_batch = told and told.function and told.input_name and origin.cause is Cause.ARGUMENT
+    uncertain = None if origin.is_certain or is_batch else "(earliest seen)"
+    title: _Parts = [_title(origin, diagnosis), _step(origin.step), values, uncertain]
     yield Line("op" if told else "fault", title)
     own = (origin.file, origin.line, origin.code)
     if not told or not (_is_told(told, *own) or (told.file and _only_trains(origin.code))):
@@ -72,11 +75,14 @@ def _of_first_fault(origin: Origin, diagnosis: Diagnosis, told: Finding | None) 
     if origin.forward_op_name:
         forward = (origin.forward_file, origin.forward_line, origin.forward_code)
         gradient = f"the gradient of {origin.forward_op_name}"
-        is_known = told and (_is_told(told, *forward) or _only_trains(origin.forward_code))
+        is_known = told and (
+            _is_told(told, *forward) or forward == own or _only_trains(origin.forward_code)
+        )
         yield Line(
             "forward", [gradient] if is_known else _source(*forward, origin.op_id, f"{gradient}, ")
         )
-    yield Line("why", [origin.reason])
+    if not is_batch:
+        yield Line("why", [origin.reason])
     yield from labelled("input", map(_input, origin.inputs))
     yield from _spread(origin, diagnosis)
     yield from labelled("before", _steps_before(origin))
@@ -201,6 +207,8 @@ def _briefly(reading: Reading) -> str:
 def _input(reading: Reading) -> str:
     if reading.is_nonfinite is None:
         return f"{reading.tensor} was not recorded"
+    if reading.element_count == 0:
+        return f"{reading.tensor} was empty"
     if reading.is_nonfinite:
         return f"{reading.tensor} was not finite either: {_nonfinite(reading)}"
     return _joined(", with ", f"{reading.tensor} was finite", " and ".join(_figures(reading)))
@@ -213,7 +221,8 @@ def _figures(reading: Reading) -> Iterator[str]:
     if reading.negative_count and not reading.steps_before:
         yield text.plural(reading.negative_count, "negative")
     if reading.minimum is not None and reading.maximum is not None:
-        yield f"values from {reading.minimum:.3g} to {reading.maximum:.3g}"
+        low, high = f"{reading.minimum:.3g}", f"{reading.maximum:.3g}"
+        yield f"the value {low}" if low == high else f"values from {low} to {high}"
 
 
 def _nonfinite(tensor: Origin | Reading) -> str:

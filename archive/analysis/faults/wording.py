@@ -20,9 +20,12 @@ class SourceLine:
 
 
 def finding_lines(
-    finding: Finding, baseline: str | None = None, is_new_told: bool = False
+    finding: Finding,
+    baseline: str | None = None,
+    is_new_told: bool = False,
+    op_id: int | None = None,
 ) -> Iterator[Line]:
-    """What, when, where, why, and what to try."""
+    """What, when, where, why, and what to try. The op says which process's source is meant."""
     yield Line(_label(finding), [finding.summary])
     if moment := when(finding):
         yield Line("when", [f"{moment}, counting from 0"])
@@ -32,7 +35,7 @@ def finding_lines(
         yield Line("seen", [" ".join(finding.evidence)])
     if finding.file:
         place = text.code_place(finding.file, finding.line or None)
-        link = Part(place, target=SourceLine(finding.file, finding.line))
+        link = Part(place, target=SourceLine(finding.file, finding.line, op_id))
         yield Line("code", [link, finding.code and Part(finding.code, Style.CODE)])
     if baseline and finding.is_new is not None and (finding.baseline_note or not is_new_told):
         verdict = (

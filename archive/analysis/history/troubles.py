@@ -27,7 +27,7 @@ def troubles(db: Client, runs: Mapping[int, Row]) -> Iterator[tuple[str, Trouble
     for series, ids in troubled[:_MOST_SERIES]:
         latest, *earlier = dropwhile(lambda each: each not in wrong, ids)
         first = read_findings(db, latest)[0]
-        what = (first.kind, first.layer, first.input_name)
-        alike = {each for each in earlier if what in wrong.get(each, ())}
+        trouble = (first.kind, first.layer, first.input_name)
+        alike = {each for each in earlier if trouble in wrong.get(each, ())}
         *_, since = latest, *takewhile(alike.__contains__, earlier)
         yield series, Trouble(first, runs[latest]["run"], runs[since]["run"], latest == ids[0])

@@ -73,6 +73,10 @@ COMMENT ON COLUMN layer_health.has_gradient IS 'False if the tape found no way t
 COMMENT ON COLUMN layer_health.layer_position IS 'The layer''s order in the model, from 0.';
 
 
+-- Whether a line of code is the one that all ops of a Keras model have, and so says nothing.
+CREATE OR REPLACE FUNCTION _only_trains(code text) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN coalesce(code ~ '\.(fit|evaluate|predict)\(', false);
+
 -- The layer of each op that has one. An op of a gradient has that of its forward op.
 CREATE OR REPLACE VIEW _op_layers AS
 SELECT p.run_id, p.op_id, l.layer, l.file, l.line, l.code

@@ -4,6 +4,7 @@
 CREATE OR REPLACE VIEW _learning_evidence AS
 SELECT r.run_id,
     CASE
+        WHEN r.analysis_version = 0 THEN NULL  -- Release 0.1 did not look.
         WHEN (
             SELECT count(*) FROM (
                 SELECT DISTINCT set_id, seq FROM layer_readings WHERE run_id = r.run_id AND gradient_norm IS NOT NULL LIMIT 3
@@ -24,6 +25,20 @@ SELECT
     f.run_id, f.position, _severity(f.kind) AS severity, f.kind, f.phase, f.epoch, f.batch, f.step, f.layer, f.input_name,
     f.file, f.line, f.code, f.summary, f.losses, f.evidence, f.advice, f.learning_rate, f.function, f.origin_id, f.faint_share
 FROM run_findings AS f
+UNION ALL
+-- A run that release 0.1 pruned cannot be analysed again, so its first fault stands for itself.
+SELECT
+    r.run_id, 0, 'fault', CASE WHEN o.cause IN ('argument', 'data') THEN 'bad_input' ELSE 'bad_op' END,
+    NULL, NULL, NULL, o.step, NULL, NULL, p.file, p.line, p.code,
+    format('Inf or NaN %s %s.', CASE WHEN o.is_certain THEN 'begins at' ELSE 'is first seen at' END, p.op_name),
+    NULL, '{}', NULL, NULL, NULL, o.origin_id, NULL
+FROM runs AS r
+CROSS JOIN LATERAL (
+    SELECT * FROM origins WHERE run_id = r.run_id AND is_fault
+    ORDER BY cause = 'inner_argument', is_aftermath, position LIMIT 1
+) AS o
+CROSS JOIN LATERAL (SELECT * FROM _placed_ops WHERE run_id = r.run_id AND op_id = o.op_id LIMIT 1) AS p
+WHERE r.analysis_version = 0
 UNION ALL
 SELECT
     e.run_id, 2147483647, 'fault', 'crashed', s.phase, s.epoch, s.batch, s.step, NULL, CASE WHEN is_label THEN 'y' END,

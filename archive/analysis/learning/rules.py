@@ -196,6 +196,8 @@ def _no_updates(
             summary, tip = f"{summary}: the gradients are never applied.", advice.NOT_APPLIED
         elif all(each.learning_rate == 0 for each in idle):
             summary, tip = f"{summary}: the learning rate is 0.", advice.RATE_OF_ZERO
+        elif training.has_learnt:
+            return  # Once the loss stops falling, a rate may be cut until nothing is left of it.
         else:
             summary = f"{summary}, though there are gradients."
     else:

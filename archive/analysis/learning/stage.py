@@ -1,7 +1,7 @@
 """Gathers what is wrong with a run, once its origins of inf and NaN are known."""
 
 from archive.analysis.faults.causes import fault_findings
-from archive.analysis.faults.finding import Kind
+from archive.analysis.faults.finding import Finding, Kind
 from archive.analysis.faults.layers import Layers
 from archive.analysis.faults.moments import Moments
 from archive.analysis.faults.placing import mark_hidden_harm, place_origins
@@ -37,7 +37,7 @@ def find_findings(connection: Connection, run_id: int) -> None:
 
     # A training that a fault has ruined has dead units and no gradients too.
     ruined = {each.function for each in faults if each.phase in ("train", None)}
-    warnings = []
+    warnings: list[Finding] = []
     for training in distinct(trainings):
         if training.is_training and training.function not in ruined:
             warnings += warnings_of(training, [t for t in distinct(trainings) if t is not training])

@@ -18,8 +18,10 @@ _SOFTMAX_TWICE = """
         FROM reached AS r
         JOIN op_inputs AS i ON i.run_id = %(run)s AND i.input_op_id = r.op_id AND i.position = 0
         JOIN ops AS p ON p.run_id = %(run)s AND p.op_id = i.op_id
-        WHERE NOT r.is_end
-            AND p.op_type ~ '^(Identity|Cast|Reshape|Squeeze|(Log|Sparse)?Softmax(CrossEntropyWithLogits)?)$'
+        WHERE NOT r.is_end AND (
+            p.op_type IN ('Identity', 'Cast', 'Reshape', 'Squeeze')
+            OR p.op_type ~ '^(Log|Sparse)?Softmax(CrossEntropyWithLogits)?$'
+        )
     )
     SELECT first.op_id, first.op_name, o.graph_id, first.file, first.line, first.code, second.op_id,
         second.op_name, second.op_type
@@ -50,7 +52,7 @@ def double_softmax(
         finding = Finding(
             kind=Kind.DOUBLE_SOFTMAX,
             summary=f"Softmax is applied twice: {places}.",
-            function=training and training.function,
+            function=training.function if training else None,
             layer=layer,
             evidence=["The second takes probabilities for logits, so the model can never be sure."],
             advice=advice.DOUBLE_SOFTMAX,

@@ -43,13 +43,18 @@ def why(
             # `latest` is the run that started last, which need not be the one ingested last.
             output.notice(f"{run} is {found.name}.")
         if every_finding:
-            shown = ["rank", "severity", "kind", "epoch", "batch", "layer", _LINE, "summary"]
+            shown: list[Column | str] = ["rank", "severity", "kind", "epoch", "batch", "layer"]
+            shown += [_LINE, "summary"]
             output.print_rows(archive.findings(found, baseline), format, shown, empty="No finding.")
             return
         if format is Format.TABLE and not every_origin:
             output.print_lines(why_report(archive.why(found, baseline)))
             return
         rows = archive.nonfinite_origins(found, baseline)
+        for first in archive.findings(found, baseline, limit=1):
+            is_opless = first["function"] and first["origin_id"] is None
+            if first["severity"] != "note" and (is_opless or first["severity"] == "warning"):
+                rows = rows.with_notices(f"`why --findings` has more: {first['summary']}")
     columns = [
         Column("rank"),
         Column("verdict"),
