@@ -14,3 +14,5 @@ show ingest runs
 show runs
 show compare rm_fast rm_slow
 show why train_broken --baseline train_healthy
+show ingest recorded
+show why houses

@@ -13,4 +13,5 @@ fi
 .venv/bin/python -m pytest --numprocesses 2 tests/record/test_with_tensorflow.py \
     tests/record/test_replay.py \
     tests/analysis/compare/test_causes_with_tensorflow.py \
+    tests/analysis/learning/test_trainings_with_tensorflow.py \
     tests/cli/test_documented_examples.py::test_the_tutorials_script_is_recorded_as_shown

@@ -31,7 +31,7 @@ def distance():
 
 def masked_root():
     def overlap(y, p):
-        return ops.mean(ops.where(p > 0, -y * ops.sqrt(p), 0.0))  # CAUSE
+        return ops.mean(ops.where(p > 0, -y * p * ops.sqrt(p), 0.0))  # CAUSE
 
     x, y = table()
     fit(

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 import tensorflow as tf
-from keras import layers, optimizers
+from keras import layers, ops, optimizers
 from keras.layers import Dense
 from kit import fit, images, sentences, table
 
@@ -79,6 +79,15 @@ def one_at_a_time():
     sparse = Dense(32, "relu", activity_regularizer=keras.regularizers.L1(0.05))
     x, _ = table(64)
     fit([sparse, Dense(8)], (x, x), optimizers.Adam(0.01), batch_size=1)
+
+
+def masked_root():
+    """The root of a negative is NaN, but TensorFlow's gradient of a root lets a 0 through."""
+
+    def overlap(y, p):
+        return ops.mean(ops.where(p > 0, -y * ops.sqrt(p), 0.0))
+
+    fit([Dense(8, "tanh"), Dense(1)], table(), loss=overlap)
 
 
 def distillation():

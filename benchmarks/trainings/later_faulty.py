@@ -77,10 +77,9 @@ def half_precision_norm():
 
 
 def dead_output():
-    """The targets are all negative at first, and then it is too late."""
+    """The targets are all negative, which a ReLU cannot give."""
     x, y = table()
-    model = fit([Dense(16, "tanh"), Dense(1, "relu", name="out")], (x, y - 9), optimizers.Adam(0.1))
-    model.fit(x, y + 9, batch_size=16, epochs=3, verbose=0)
+    fit([Dense(16, "tanh"), Dense(1, "relu", name="out")], (x, y - 9), optimizers.Adam(0.1))
 
 
 def hard_choice():

@@ -98,7 +98,8 @@ def test_the_tutorials_script_is_recorded_as_shown(tmp_path):
         check=True,
     )
 
-    assert_shows(shown, result.stderr)
+    # The first `...` is for TensorFlow's own messages, which may be switched off.
+    assert_shows(shown, f"{command}\n{result.stderr}")
 
 
 @pytest.mark.usefixtures("on_examples")

@@ -287,3 +287,14 @@ def test_whoever_cannot_write_is_told_of_the_older_analysis(postgres, waiting_ur
     with web_client(waiting_url) as web:
         assert "from an older analysis" in web.get("/faults").text
         assert "from an older analysis" in web.get("/api/runs").headers["X-Notices"]
+
+
+def test_its_faults_have_findings_even_if_it_pruned_them(upgraded_url):
+    faults = """
+        SELECT run, f.kind, f.step = o.step AND f.line = o.line
+        FROM tfarchive.run_faults CROSS JOIN tfarchive.nonfinite_origins(run) AS o
+        LEFT JOIN tfarchive.findings(run) AS f ON f.rank = 1
+        WHERE o.rank = 1 AND o.verdict = 'fault' AND run LIKE 'varying%' ORDER BY run
+    """
+    assert query(upgraded_url, faults) == [("varying", "bad_op", True), (PRUNED, "bad_op", True)]
+    assert tfarchive("check", PRUNED, "--only=learning", db=upgraded_url).code == 1

@@ -142,8 +142,7 @@ def test_a_run_with_only_the_tag_of_a_failure_fails(archive):
 def test_the_pages_and_the_api_show_a_crash(kept, db_url, open_web):
     client = open_web(db_url)
     page = client.get("/runs/train").text
-    assert "Crashed: ValueError: label &lt;b&gt;4" in page
-    assert "train.py:3 in train" in page
+    assert "Crashed: The program raised ValueError at train.py:3: label &lt;b&gt;4" in page
     assert "<b>4" not in page
     assert "▲ crashed" in client.get("/").text
     assert "ValueError" in client.get("/api/why?run=train").headers["X-Notices"]

@@ -44,8 +44,9 @@ def test_the_status_is_the_commands_but_for_its_age(web, samples_url):
 
 
 def test_a_route_takes_every_option_that_chooses_its_commands_rows(web):
-    of_the_terminal = {"db", "require_db", "format", "all", "value", "save"}
+    of_the_terminal = {"db", "require_db", "format", "all", "value", "save", "findings"}
     parts = {"metrics", "tensors", "time", "ops", "source", "context", "matches", "figures"}
+    parts.add("layers")
     paths = web.get("/api/openapi.json").json()["paths"]
     missing = {
         (name, option)

@@ -31,7 +31,7 @@ def test_source_is_that_of_the_process_that_built_the_op(
     tensor = client.get(links["Log:0, step 0: NaN"])
     assert marked(tensor) == line
     for link in (
-        links["train.py:1 in main"],
+        links["train.py:1"],
         *(each for each in Page(tensor).links if "#L" in each),
     ):
         source = client.get(link)

@@ -68,7 +68,7 @@ def test_a_route_gives_what_its_command_gives(client, sweep_url, route, command)
 @pytest.mark.parametrize(
     ("address", "words"),
     [
-        ("/runs/c", "Fault: validation/epoch_loss is NaN at epoch 2"),
+        ("/runs/c", "Fault: validation/epoch_loss is NaN"),
         ("/metrics", "best first by validation/epoch_loss"),
         ("/metrics?run=a&run=b&metric=*acc*", "Against the best"),
         ("/metrics?q=nothing", "No such run has logged metrics"),

@@ -11,8 +11,9 @@ def test_why_puts_the_cause_first_and_the_mask_last(samples_url):
     result = tfarchive("why", "train_broken", "--baseline", "train_healthy", db=samples_url)
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert result.code == 0
-    assert lines[0] == "fault train_step/Log:0 step 8 float32, 1 of 12 is -inf"
-    assert lines[1].startswith("code train.py:38 in train_step log_probs = tf.math.log(probs)")
+    assert lines[0] == "fault Log gave -inf, as it took the logarithm of 0."
+    assert lines[2].startswith("code train.py:38 log_probs = tf.math.log(probs)")
+    assert "op train_step/Log:0 step 8 float32, 1 of 12 is -inf" in lines
     assert "input Softmax_1:0 was finite, with 1 zero" in lines
     assert lines[-1].startswith("harmless train_step/mask:0")
     assert lines[-1].endswith("gone after Softmax; train_healthy has it too")

@@ -289,15 +289,23 @@ def test_a_loss_that_went_nan_is_a_fault_without_a_dump(nights):
     archive = nights.archive
     assert archive.runs(health="fault").column("run") == ["n03", "n02"]
     lines = {line.label: line.text for line in why_report(archive.why("n02", "n01"))}
-    assert lines["fault"] == "train/epoch_loss is NaN at epoch 2 (counting from 0)."
+    assert lines["fault"] == "train/epoch_loss is NaN."
+    assert lines["when"] == "epoch 2, counting from 0"
     assert (lines["loss"], lines["changed"]) == ("2 > 90 > NaN", "lr 0.01 > 5")
-    assert "tfarchive record" in lines["next"]
+    assert "tfarchive record" in lines["try"]
     assert "finite train/epoch_loss, which ends at 0.5" in nights.said("why", "n03")
     assert "NaN at epoch 2" in archive.nonfinite_origins("n02").notices[0]
     faults = {row["metric"]: row["run_names"] for row in archive.recurring_faults()}
     assert faults == {"train/epoch_loss": ["n02"], "validation/epoch_loss": ["n03"]}
     assert archive.check("n02", "n01", parts="health").verdict == "fail"
     assert archive.check("n02", baseline_tags={"no": "such"}).verdict == "fail"
+
+
+def test_a_finite_loss_has_diverged_if_it_exploded_or_is_beyond_all_reason(nights):
+    courses = ([2, 90, 1e6, 1e9], [2e21, 9e20, 5e20], [9e10, 4e10, 1e10], [2, 1e6, 3, 1])
+    nights.add(*({"losses": each, "val_losses": each} for each in courses))
+    query = "SELECT name, kind FROM runs, findings(name) ORDER BY name"
+    assert nights.archive.sql(query).tuples == [("n01", "diverged"), ("n02", "diverged")]
 
 
 def test_no_value_is_too_large_or_too_small_to_judge(nights):
