@@ -211,12 +211,12 @@ END
 $$;
 
 -- The largest cause but for `ignored`, and any other with a quarter of the change, each with what to try.
+-- The body is a string, since Citus takes a parsed one that reads a type's fields for a circular dependency.
 CREATE OR REPLACE FUNCTION _main_causes(baseline_id integer, id integer, min_samples integer, ignored text DEFAULT '')
-RETURNS text LANGUAGE sql STABLE
-RETURN (
+RETURNS text LANGUAGE sql STABLE SET search_path = tfarchive AS $$
     SELECT string_agg(concat_ws(' ', detail, advice), ' ' ORDER BY rank) FILTER (WHERE rank = first OR share >= 0.25)
     FROM (SELECT *, min(rank) OVER () AS first FROM _slowdown_causes(baseline_id, id, min_samples) WHERE cause <> ignored) AS c
-);
+$$;
 
 CREATE OR REPLACE FUNCTION slowdown_causes(
     baseline text,

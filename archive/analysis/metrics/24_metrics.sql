@@ -12,19 +12,17 @@ COMMENT ON VIEW metric_summary IS 'One row for each scalar series of a run. Prun
 CALL _inherit_comments('metric_summary', 'run_caveats', 'metric_rollups');
 
 
+-- A pruned run has only its rollup's curve. With a union of the two cases, Citus would ask every shard.
 CREATE OR REPLACE VIEW metrics AS
 SELECT r.name AS run, m.split, m.name, p.step, _moment(p.wall_time) AS wall_time, p.value, m.run_id, m.series_id
 FROM runs AS r
 JOIN metric_rollups AS m USING (run_id)
-JOIN scalar_blocks AS b ON b.run_id = m.run_id AND b.name_id = m.name_id AND b.file_id = ANY(m.file_ids)
-CROSS JOIN unnest(b.steps, b.numbers, b.wall_times) WITH ORDINALITY AS p (step, value, wall_time, n)
-WHERE (b.replaced >> (p.n::integer - 1)) & 1 = 0 AND r.pruned_at IS NULL
-UNION ALL
-SELECT r.name, m.split, m.name, p.step, _moment(p.wall_time), p.value, m.run_id, m.series_id
-FROM runs AS r
-JOIN metric_rollups AS m USING (run_id)
-CROSS JOIN unnest(m.curve_steps, m.curve_values, m.curve_times) AS p (step, value, wall_time)
-WHERE r.pruned_at IS NOT NULL;
+LEFT JOIN scalar_blocks AS b
+    ON b.run_id = m.run_id AND b.name_id = m.name_id AND b.file_id = ANY(m.file_ids) AND r.pruned_at IS NULL
+CROSS JOIN unnest(
+    coalesce(b.steps, m.curve_steps), coalesce(b.numbers, m.curve_values), coalesce(b.wall_times, m.curve_times)
+) WITH ORDINALITY AS p (step, value, wall_time, n)
+WHERE b.replaced IS NULL OR (b.replaced >> (p.n::integer - 1)) & 1 = 0;
 
 COMMENT ON VIEW metrics IS 'One row for each point of a scalar series, without those that a resumed training replaced. A pruned run keeps about 256 points of a longer series.';
 CALL _inherit_comments('metrics', 'metric_summary');

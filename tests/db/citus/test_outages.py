@@ -54,7 +54,7 @@ def test_with_a_worker_down_a_query_that_needs_it_fails_whole(cluster, full_url,
         for command in needs_it:
             result = tfarchive(*command, db=full_url)
             assert (result.code, result.stdout) == (4, ""), command
-        assert len(tfarchive("runs", "--format", "json", db=full_url).json) == 5
+        assert len(tfarchive("runs", "--format", "json", db=full_url).json) == 7
     assert digest(full_url) == before
 
 

@@ -31,7 +31,7 @@ def test_a_view_filtered_by_run_id_reaches_one_shard(one_shard_url):
         assert {("tensor_health",), ("op_timings",), ("node_memory",)} < set(views)
         for (view,) in views:
             query = sql.SQL("SELECT * FROM {} WHERE run_id = %s").format(sql.Identifier(view))
-            assert any(connection.execute(query, [run_id]).rowcount for run_id in range(1, 6)), view
+            assert any(connection.execute(query, [run_id]).rowcount for run_id in range(1, 8)), view
 
 
 def test_commands_reach_one_shard_at_a_time_and_answer_as_before(
