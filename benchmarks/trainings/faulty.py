@@ -46,6 +46,11 @@ def softmax_twice():
     fit(stack, table(classes=3), loss=LABELS)
 
 
+def softmax_of_one():
+    x, _ = table()
+    fit([Dense(8, "relu"), Dense(1, "softmax", name="head")], (x, x[:, :1] > 0), "sgd")
+
+
 def raw_pixels():
     x, y = images()
     stack = [layers.Flatten(), Dense(16, "tanh", name="squash"), Dense(3, "softmax")]

@@ -28,6 +28,8 @@ class Reading(NamedTuple):
     update_norm: float | None
     dead_share: float | None
     saturated_share: float | None
+    activation_max: float | None
+    activation_deviation: float | None
 
     @property
     def relative_update(self) -> float | None:

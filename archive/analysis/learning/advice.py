@@ -4,6 +4,7 @@ DEAD = 'Lower the learning rate, or use an activation that keeps a slope, such a
 DEAD_AT_BIRTH = "Check the layer's initializers, and that its inputs are centred and scaled."
 SATURATED = "Lower the learning rate, or put a normalisation before the activation."
 SATURATED_AT_BIRTH = "Scale the layer's inputs to about 1, and check its initializers."
+LONE_SOFTMAX = 'Use "sigmoid" for one unit, or give the layer a unit for each class.'
 NO_GRADIENT = (
     "Look between it and the loss for stop_gradient, argmax, a cast to integers or NumPy."
     " If that is meant, set trainable=False."

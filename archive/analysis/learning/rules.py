@@ -29,6 +29,7 @@ _IDLE_SHARE = 0.2
 _LONGEST_ACCUMULATION = 64
 # Weights that change by less than this share in the whole training, at this rate, have not learnt.
 _LEAST_CHANGE, _TINY_RATE = 1e-4, 1e-6
+_ROUNDING = 1e-3
 _RECTIFIERS = ("relu", "relu6")
 
 
@@ -38,6 +39,7 @@ def warnings_of(training: Training, others: Sequence[Training]) -> Iterator[Find
         each for each in training.observations.values() if each.readings and not each.is_skipped
     ]
     units = [*_dead_units(training, seen), *_saturated(training, seen)]
+    units += _lone_softmax(training, seen)
     yield from units
     yield from _untrained(training, others)
     if all(each.faint_share for each in units):  # Or they explain the rest.
@@ -112,6 +114,24 @@ def _saturated(training: Training, seen: Sequence[Observation]) -> Iterator[Find
             faint_share=None if is_sure else share,
             **at(since[0].moment, training.built_at(name)),
         )
+
+
+def _lone_softmax(training: Training, seen: Sequence[Observation]) -> Iterator[Finding]:
+    def is_all_ones(observation: Observation, name: str) -> bool:
+        largest = _figure(observation, name, "activation_max") or 0
+        deviation = _figure(observation, name, "activation_deviation")
+        return deviation is not None and abs(largest - 1) + deviation < _ROUNDING
+
+    for name, layer in training.layers.items():
+        if seen and layer.activation == "softmax" and all(is_all_ones(each, name) for each in seen):
+            yield Finding(
+                kind=Kind.SATURATED,
+                summary=f"{name} always gives 1: it takes the softmax of a single unit.",
+                function=training.function,
+                layer=name,
+                advice=advice.LONE_SOFTMAX,
+                **at(seen[0].moment, training.built_at(name)),
+            )
 
 
 def _untrained(training: Training, others: Sequence[Training]) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ DEAD = from_step(13, "middle", dead_share=1.0, gradient_norm=0.0)
 STILL = {"update_norm": 0.0}
 FAINT = from_step(0, "first", gradient_norm=1e-8, update_norm=1e-10)
 TANH = {"activations": ("tanh", "relu", "linear")}
+SOFTMAX = {"activations": ("relu", "relu", "softmax")}
 FALLING = {"loss": lambda step: 0.8**step}
 FROZEN = {"kind": "frozen", "has_gradient": None, "is_written": False}
 
@@ -22,6 +23,11 @@ WRONG = {
         [from_step(0, "first", saturated_share=0.97)],
         TANH,
         ("saturated", "first", 0, 1),
+    ),
+    "lone_softmax": (
+        [from_step(0, "out", activation_max=1.0, activation_deviation=0.0)],
+        SOFTMAX,
+        ("saturated", "out", 0, 3),
     ),
     "vanishing": ([FAINT], {}, ("vanishing_gradients", "first", 0, 1)),
     "cut_off": (
@@ -52,6 +58,7 @@ HEALTHY = {
     "good": ([], {}),
     "revived": ([from_step(3, "middle", 15, dead_share=1.0)], {}),
     "sparse_and_learning": ([from_step(5, "first", dead_share=0.95)], FALLING),
+    "sure": ([from_step(0, "out", activation_max=1.0, activation_deviation=0.4)], SOFTMAX),
     "half_dead": ([from_step(5, "first", dead_share=0.7)], {}),
     "saturates_by_learning": ([from_step(9, "first", saturated_share=0.97)], TANH | FALLING),
     "small_gradient_under_adam": ([from_step(0, "first", gradient_norm=1e-8)], {}),
