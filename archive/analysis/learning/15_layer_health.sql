@@ -30,40 +30,41 @@ CREATE OR REPLACE FUNCTION _square(norm double precision) RETURNS numeric
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN norm::numeric * norm::numeric;
 
+-- Steps are joined before the grouping. Joined after it, a run without statistics is grouped once for each step.
 CREATE OR REPLACE VIEW layer_health AS
 WITH readings AS NOT MATERIALIZED (
-    SELECT h.*, s.graph_id, a.kind, a.has_gradient
+    SELECT h.*, r.name AS run, s.step, s.phase, s.epoch, s.batch, s.graph_id, g.function, a.kind, a.has_gradient
     FROM layer_readings AS h
     JOIN observed_steps AS s USING (run_id, set_id, seq)
+    JOIN runs AS r USING (run_id)
+    JOIN step_graphs AS g USING (run_id, graph_id)
     LEFT JOIN step_arguments AS a
         ON a.run_id = h.run_id AND a.graph_id = s.graph_id AND a.name = h.variable AND a.is_written IS NOT NULL
+    WHERE s.phase = 'train'
 )
 SELECT
-    r.name AS run, s.step, h.layer, h.variable, h.weight_norm, h.gradient_norm, h.update_norm,
+    h.run, h.step, h.layer, h.variable, h.weight_norm, h.gradient_norm, h.update_norm,
     h.activation_max, h.zero_share, h.dead_share, h.saturated_share, h.activation_deviation,
-    h.kind, h.has_gradient, s.phase, s.epoch, s.batch, g.function, l.position AS layer_position,
-    s.graph_id, h.run_id
+    h.kind, h.has_gradient, h.phase, h.epoch, h.batch, h.function, l.position AS layer_position,
+    h.graph_id, h.run_id
 FROM (
     SELECT
-        run_id, set_id, seq, layer, variable, weight_norm, gradient_norm, update_norm, activation_max,
+        run_id, run, step, phase, epoch, batch, graph_id, function, layer, variable,
+        weight_norm, gradient_norm, update_norm, activation_max,
         zero_share, dead_share, saturated_share, activation_deviation, kind, has_gradient
     FROM readings WHERE variable IS NOT NULL
     UNION ALL
     SELECT
-        run_id, set_id, seq, layer, NULL,
+        run_id, run, step, phase, epoch, batch, graph_id, function, layer, NULL,
         sqrt(sum(_square(weight_norm)) FILTER (WHERE kind <> 'state'))::double precision,
         sqrt(sum(_square(gradient_norm)))::double precision,
         sqrt(sum(_square(update_norm)) FILTER (WHERE kind <> 'state'))::double precision,
         max(activation_max), max(zero_share), max(dead_share), max(saturated_share),
         max(activation_deviation), max(kind) FILTER (WHERE kind <> 'state'), bool_or(has_gradient)
     FROM readings WHERE layer IS NOT NULL
-    GROUP BY run_id, set_id, seq, layer
+    GROUP BY run_id, set_id, seq, layer, run, step, phase, epoch, batch, graph_id, function
 ) AS h
-JOIN observed_steps AS s USING (run_id, set_id, seq)
-JOIN runs AS r USING (run_id)
-JOIN step_graphs AS g USING (run_id, graph_id)
-LEFT JOIN step_layers AS l USING (run_id, graph_id, layer)
-WHERE s.phase = 'train';
+LEFT JOIN step_layers AS l USING (run_id, graph_id, layer);
 
 COMMENT ON VIEW layer_health IS 'One row for each observed training step and each layer or variable. A layer''s norms are over all its weights. A figure is NaN or infinite if its tensor held such a value.';
 CALL _inherit_comments('layer_health', 'layer_readings', 'observed_steps', 'recorded_functions');
