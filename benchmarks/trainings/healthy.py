@@ -82,7 +82,7 @@ def one_at_a_time():
 
 
 def masked_root():
-    """The root of a negative is NaN, but TensorFlow's gradient of a root lets a 0 through."""
+    """The root of a negative is NaN, but its gradient is 0. Under XLA it is a true fault."""
 
     def overlap(y, p):
         return ops.mean(ops.where(p > 0, -y * ops.sqrt(p), 0.0))

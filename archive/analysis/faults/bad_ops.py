@@ -51,6 +51,11 @@ _ARITHMETIC = {
     *("Add", "AddV2", "AddN", "Sub", "BiasAdd", "Sum", "Prod", "Cast"),
 }
 
+_UNREPEATED = """
+    SELECT step FROM observed_steps
+    WHERE run_id = %(run)s AND step = %(step)s AND difference IS NOT NULL
+"""
+
 
 def bad_op(fault: Fault) -> Finding:
     origin, values = fault.origin, fault.values
@@ -70,6 +75,12 @@ def bad_op(fault: Fault) -> Finding:
     if origin.cause == Cause.CONSTANT:
         summary = f"A constant{where} holds {values}, which does harm."
         advice = "If it is a mask, use a large finite number such as -1e9, and mask no row whole."
+    elif origin.cause == Cause.VARIABLE and fault.rows(_UNREPEATED, step=origin.step):
+        summary = f"A step left {values} in a variable. No replay shows which op made it."
+        advice = (
+            "Under XLA, a gradient can let through NaN that is otherwise masked: look at the ops"
+            " listed as harmless, or try jit_compile=False. Else record with --mode full_health."
+        )
     elif origin.cause == Cause.VARIABLE:
         summary = f"A variable{where} holds {values}."
         advice = "Check its initial value, or the checkpoint that it was loaded from."
