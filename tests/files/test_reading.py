@@ -56,7 +56,8 @@ def test_a_grown_object_is_read_from_the_stored_offset(
     url = s3.upload(file.parent, "live")
     s3.put(key, whole[: stored + 5])
     archive.ingest(url, batch_size=4_000)
-    assert len(s3.ranges(TRACES)) <= 4
+    # Its end, to learn when the run ended, and then four ranges of growing size.
+    assert len(s3.ranges(TRACES)) <= 5
 
     s3.put(key, whole)
     s3.requests.clear()

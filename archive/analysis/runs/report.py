@@ -72,7 +72,8 @@ def brief_health(run: Row, verdict: str | None) -> str:
     """The health with the verdict of `why`, so that a run with a mask does not look broken."""
     judged = verdict if verdict in (Health.FAULT, Health.HARMLESS) else None
     ended = run["outcome"] if run["outcome"] != "finished" else None
-    return ", ".join(filter(None, [run["health"], judged, ended]))
+    health = None if judged and run["health"] == Health.UNKNOWN else run["health"]
+    return ", ".join(filter(None, [health, judged, ended]))
 
 
 def contents(run: Row, *, with_problems: bool = True) -> str:
