@@ -2,4 +2,3 @@
 
 make install
 .venv/bin/python -m benchmarks.gate_simulation
-.venv/bin/python -m benchmarks.metrics_simulation

@@ -1,0 +1,3 @@
+# The environment that all later steps share.
+
+make install
