@@ -101,7 +101,7 @@ class Archive:
         db: str | Database | None = None,
         *,
         require_db: bool = False,
-        home: Path | None = None,
+        home: str | Path | None = None,
         read_only: bool = False,
         notify: Callable[[str], None] | None = None,
     ) -> None:

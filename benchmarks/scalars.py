@@ -5,7 +5,7 @@ import statistics
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Bench, command
+from benchmarks.harness import Bench, command, seconds_of
 from benchmarks.ingestion import Figures
 from tests.support.event_logs import START, write_training
 
@@ -18,16 +18,19 @@ _POINTS = "SELECT run, step, value FROM metrics WHERE run = ANY(%s) AND split = 
 
 def sweep(bench: Bench) -> Figures:
     folder = bench.workloads.kept("sweep", partial(_write_runs, _TRIALS, _EPOCHS))
-    rounds = []
+    rounds, without_imports = [], []
     for _ in range(bench.repeats):
         theirs = bench.tensorflow_takes("read_scalars", folder)
         with bench.empty_archive() as archive:
             rounds.append((command(archive, "ingest", folder), theirs))
             count = sum(archive.runs().column("scalars"))
+        with bench.empty_archive() as archive:
+            without_imports.append(seconds_of(partial(archive.ingest, folder)))
     ours = sorted((cost for cost, _ in rounds), key=lambda cost: cost.seconds)[len(rounds) // 2]
     yield f"ingest of {count:,} scalars", str(ours)
+    yield "the same without imports", f"{statistics.median(without_imports):.2f} s"
     yield (
-        "TensorBoard's Python reader",
+        "TensorBoard's Python reader, without imports",
         f"{statistics.median(theirs for _, theirs in rounds):.1f} s;"
         f" {statistics.median(theirs / cost.seconds for cost, theirs in rounds):.1f} times ingest",
     )

@@ -43,7 +43,7 @@ class Database:
 
     @classmethod
     def resolve(
-        cls, url: str | None = None, *, home: Path | None = None, allow_private: bool = True
+        cls, url: str | None = None, *, home: str | Path | None = None, allow_private: bool = True
     ) -> Self:
         """Chooses `url`, else TFARCHIVE_DB, else the private server in `home` or TFARCHIVE_HOME."""
         source = "The database URL" if url is not None else "TFARCHIVE_DB"
@@ -59,7 +59,7 @@ class Database:
                 "No database is given and the private server is forbidden"
                 " (--require-db, TFARCHIVE_REQUIRE_DB): pass --db or set TFARCHIVE_DB."
             )
-        return cls(PrivateServer((home or default_home()).expanduser().resolve()))
+        return cls(PrivateServer(Path(home or default_home()).expanduser().resolve()))
 
     @property
     def server(self) -> PrivateServer | None:
