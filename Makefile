@@ -21,7 +21,7 @@ install: $(INSTALLED) ## Install tfarchive and the development tools
 test: $(INSTALLED) ## Run the tests, against a throwaway PostgreSQL server
 	$(BIN)/python -m pytest $(PYTEST_ARGS) -m 'not slow'
 
-test-slow: $(INSTALLED) ## Run the rest of the tests: kills, full disks, poolers, S3 and Dask
+test-slow: $(INSTALLED) ## Run the rest of the tests: browsers, kills, upgrades, S3 and whole trees
 	$(BIN)/python -m pytest $(PYTEST_ARGS) -m slow
 
 lint: $(INSTALLED) ## Check style, formatting and types
@@ -53,7 +53,7 @@ constraints: | $(BIN)/pip ## Pin new dependencies in constraints.txt; with UPGRA
 		$(if $(UPGRADE),--upgrade) --output-file constraints.txt
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check \
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile \
 		--constraint constraints.txt --editable '.[dev]'
 	@touch $@
 

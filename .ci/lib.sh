@@ -15,7 +15,7 @@ install_and_ingest() {
     "$checkout/.venv/bin/python" -m venv "$scratch/venv"
     cp -R "$checkout/examples/runs/train_broken" "$scratch/"
     cd "$scratch"
-    venv/bin/pip install --quiet --disable-pip-version-check "$1"
+    venv/bin/pip install --quiet --disable-pip-version-check --no-compile "$1"
     venv/bin/tfarchive ingest train_broken
     venv/bin/tfarchive runs --format json | tee runs.json
     venv/bin/python - <<'PYTHON'

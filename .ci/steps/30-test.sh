@@ -1,7 +1,4 @@
-# The tests, and with them the checks on other people's published files where those are at hand.
+# The README's tests.
 
-if [ -z "${TFARCHIVE_PUBLIC_FILES:-}" ] && [ -d ../shared/public ]; then
-    TFARCHIVE_PUBLIC_FILES=$(cd ../shared/public && pwd)
-    export TFARCHIVE_PUBLIC_FILES
-fi
+source .ci/public.sh
 make test

@@ -1,3 +1,4 @@
-# The tests that kill processes, fill disks or start other services.
+# The tests that start other processes and services, or need many ingests.
 
+source .ci/public.sh
 make test-slow

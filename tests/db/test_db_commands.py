@@ -8,6 +8,8 @@ from archive.db.server.programs import find_programs
 from archive.db.urls import parse_url
 from tests.support.cli import tfarchive
 
+pytestmark = pytest.mark.slow
+
 
 def status(db=None):
     return tfarchive("db", "status", "--format", "json", db=db).json[0]

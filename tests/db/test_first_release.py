@@ -19,6 +19,8 @@ from tests.support.digest import digest
 from tests.support.fixtures_web import web_client
 from tests.support.queries import column_of, rows_of
 
+pytestmark = pytest.mark.slow
+
 PRUNED = "varying_reordered"
 # Two of them, the bare files and the event file of rm_session, become one.
 WHOLE_RUNS = 8

@@ -19,6 +19,8 @@ from archive.db.server.programs import find_programs
 from archive.db.server.sockets import SOCKET_NAME, short_path, socket_folder
 from archive.errors import UnavailableError, UsageError
 
+pytestmark = pytest.mark.slow
+
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="Only root can act as other users.")
 
 COUNT_RUNS = """

@@ -25,6 +25,8 @@ from tests.support.postgres import needs_one_snapshot
 from tests.support.queries import column_of
 from tests.support.samples import copy_of, sample
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def exports(tmp_path):

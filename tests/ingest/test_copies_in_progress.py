@@ -17,6 +17,8 @@ from tests.support.operation import damage, small_dump
 from tests.support.queries import column_of, rows_of
 from tests.support.samples import copy_of, sample
 
+pytestmark = pytest.mark.slow
+
 TRACES = "graph_execution_traces"
 SEEDS = range(int(os.environ.get("TFARCHIVE_TEST_EXHAUSTIVE", 0)) * 12 or 1)
 

@@ -3,7 +3,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.dumps import Dump
+
+pytestmark = pytest.mark.slow
 
 # A child's peak starts from its parent's size, so a small process stands in between.
 PEAK_OF = """

@@ -3,9 +3,13 @@
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from tests.support.cli import tfarchive
 from tests.support.queries import column_of, rows_of
 from tests.support.samples import public
+
+pytestmark = pytest.mark.slow
 
 KERAS_LOGS = "../samples/keras_logs"
 # Every other tree is one run.

@@ -9,6 +9,8 @@ from tests.db.first_release import TWINS_DUMP, TWINS_EXPORT, restore, write_twin
 from tests.support.cli import tfarchive
 from tests.support.queries import rows_of
 
+pytestmark = pytest.mark.slow
+
 FORMER_NAMES = {
     "first-20231114T221320": "first",
     "second-20231114T231320": "second",

@@ -11,6 +11,8 @@ from tests.record.harness import as_if_new
 from tests.support.cli import tfarchive
 from tests.support.samples import sample
 
+pytestmark = pytest.mark.slow
+
 RAISES = """\
 def train():
     raise ValueError("label <b>4</b>\\n is \\0 out of range \\ud800")

@@ -14,6 +14,8 @@ from archive.record.folder import DumpFolder
 from tests.record.harness import as_if_new, finish, outage, recording, suggested_command, wait_for
 from tests.support.cli import tfarchive
 
+pytestmark = pytest.mark.slow
+
 WRITE_DUMP = """
 import glob, os, shutil, sys, time
 [folder] = glob.glob(os.environ["DUMP_FOLDER"])

@@ -11,6 +11,8 @@ from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.samples import sample
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def back_up_and_restore(private_home, tmp_path):

@@ -13,6 +13,8 @@ from archive.web.access import Access
 from tests.support.cli import tfarchive
 from tests.support.fixtures_web import running_site
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "correct-horse-battery"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 

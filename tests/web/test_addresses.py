@@ -13,6 +13,8 @@ from tests.support.pages import Page
 from tests.support.samples import sample
 from tests.web.conftest import ingest_nights
 
+pytestmark = pytest.mark.slow
+
 
 def opened(client, address):
     """What tells a tensor from all others here: its name, its zeros and its record."""

@@ -10,6 +10,8 @@ from archive.web.access import Access
 from tests.support.cli import tfarchive
 from tests.support.fixtures_web import running_site
 
+pytestmark = pytest.mark.slow
+
 expect.set_options(timeout=30_000)  # CI machines can be very busy.
 
 

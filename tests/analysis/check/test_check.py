@@ -124,6 +124,7 @@ def test_markdown_keeps_names_as_text(runs):
     assert (printed.code, printed.stdout) == (1, written)
 
 
+@pytest.mark.slow
 def test_a_short_simulation_meets_the_bounds_of_the_long_one(runs):
     rates = simulate(runs.archive, runs.folder, nights=12, seed=1)
     assert [rate for rate in rates if not rate.is_met] == []

@@ -11,6 +11,8 @@ from tests.support.profiles import call, capture, eager, marker
 from tests.support.samples import public
 from tests.support.timed_runs import OPS, changed
 
+pytestmark = pytest.mark.slow
+
 MODEL = {
     "net/embed/MatMul": 1000,
     "net/wide/MatMul": 2000,

@@ -7,6 +7,8 @@ from tests.support.cli import tfarchive
 from tests.support.fixtures_web import web_client
 from tests.support.timed_runs import OPS, changed
 
+pytestmark = pytest.mark.slow
+
 NIGHTLY = {"series": "nightly"}
 BUMP = [1] * 6 + [2, 2, 1, 1]
 STAIRS = [1] * 5 + [2, 2] + [4] * 5

@@ -12,6 +12,8 @@ from archive import Archive
 from tests.support.queries import rows_of
 from tests.support.samples import public
 
+pytestmark = pytest.mark.slow
+
 TENSORFLOW = os.environ.get("TFARCHIVE_TEST_TENSORFLOW")
 TREES = ("../samples/keras_logs", "t4_keras", "keras_tuner", "torch_scalars", "estimator")
 NIGHT = "2026-12-"
@@ -48,7 +50,6 @@ def logs(make_database, folder):
         yield archive
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not TENSORFLOW, reason="TFARCHIVE_TEST_TENSORFLOW is not set")
 def test_counts_and_values_are_what_tensorboard_reads(logs, folder):
     command = [TENSORFLOW, "-c", _READ_WITH_TENSORBOARD, folder]

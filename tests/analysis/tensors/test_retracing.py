@@ -13,6 +13,8 @@ from tests.support.digest import digest
 from tests.support.dumps import SUFFIXES, Dump, dump_file, record_offsets
 from tests.support.queries import column_of, rows_of
 
+pytestmark = pytest.mark.slow
+
 CALL_STEPS = """
     SELECT step FROM execution_details WHERE run = %s AND kind = 'call' AND code LIKE %s
     ORDER BY seq
