@@ -82,8 +82,7 @@ def bad_op(fault: Fault) -> Finding:
             " listed as harmless, or try jit_compile=False. Else record with --mode full_health."
         )
     elif origin.cause == Cause.VARIABLE:
-        summary = f"A variable{where} holds {values}."
-        advice = "Check its initial value, or the checkpoint that it was loaded from."
+        summary, advice = _bad_variable(fault, where)
     elif not origin.is_certain:
         summary = f"{values} is first seen in {op}{where}, but may have begun earlier."
         advice = None
@@ -97,6 +96,25 @@ def bad_op(fault: Fault) -> Finding:
         evidence=list(fault.harm()),
         advice=advice,
         **at(fault.moment, fault.code()),
+    )
+
+
+def _bad_variable(fault: Fault, where: str) -> tuple[str, str]:
+    """The summary and advice for a variable that no recorded op has spoilt."""
+    summary = f"A variable{where} holds {fault.values}"
+    own = (each for each in fault.tensors() if not each.position)
+    finite = [each.step for each in own if each.is_nonfinite is False]
+    if not finite:
+        return f"{summary}.", "Check what set it: its initial value, a checkpoint, or set_weights."
+    # Only a recording by replay checks what a step leaves in the variables.
+    update = (
+        ""
+        if fault.observation and fault.observation.readings
+        else "the optimiser's update, and at "
+    )
+    return (
+        f"{summary}, though it was finite in step {finite[-1]:,}.",
+        f"Look at {update}what sets it between steps: a callback, assign, or load_weights.",
     )
 
 

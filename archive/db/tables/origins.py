@@ -20,7 +20,9 @@ origins = sa.Table(
     sa.Column("dtype", sa.Text, comment="NULL in the modes that do not record it."),
     sa.Column("is_fault", sa.Boolean, nullable=False, comment="Whether its value ever did harm."),
     sa.Column("is_certain", sa.Boolean, nullable=False, comment="False where it is only the earliest seen."),
-    sa.Column("is_aftermath", sa.Boolean, nullable=False, comment="Whether a variable already held inf or NaN by then."),
+    sa.Column(
+        "is_aftermath", sa.Boolean, nullable=False, comment="Whether a variable already held inf or NaN by then, and may have led to it."
+    ),
     sa.Column("cause", sa.Text, nullable=False, comment="Why the search stopped here."),
     sa.Column("fate", sa.Text, nullable=False, comment="Where its value ended."),
     sa.Column("reason", sa.Text, nullable=False, comment="Cause and fate, in words."),

@@ -53,6 +53,7 @@ COMMENT ON COLUMN step_graphs.optimizer_code IS 'The text of that line.';
 ALTER TABLE origins ADD COLUMN masked_by_op_id BIGINT;
 COMMENT ON COLUMN origins.masked_by_op_id IS 'The `where` that hid the value from the results, if only the gradient took it further.';
 ALTER TABLE origins ADD COLUMN phase TEXT;
+COMMENT ON COLUMN origins.is_aftermath IS 'Whether a variable already held inf or NaN by then, and may have led to it.';
 COMMENT ON COLUMN origins.phase IS 'train, validation or predict; NULL where it is not known.';
 ALTER TABLE origins ADD COLUMN epoch INTEGER;
 COMMENT ON COLUMN origins.epoch IS 'The epoch of that step, from 0.';

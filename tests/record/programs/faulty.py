@@ -68,6 +68,16 @@ def in_a_variable_alone():
         silent(tf.constant(-1.0 if number == 19 else 1.0))
 
 
+def between_steps():
+    model = model_of("callback")
+
+    def spoil(epoch, _):
+        if epoch == 1:
+            model.set_weights([each * np.nan for each in model.get_weights()])
+
+    fit(model, X, Y, epochs=3, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=spoil)])
+
+
 def by_chance():
     """Only the real step draws the number that does the harm."""
     draws = tf.Variable(0.0, name="draws")
@@ -104,6 +114,7 @@ def by_raising():
 for each in (
     by_raising,
     by_an_unknown_word,
+    between_steps,
     in_a_layer,
     in_validation,
     in_the_pipeline,

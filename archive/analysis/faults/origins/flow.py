@@ -88,9 +88,10 @@ class Flow:
         return {node.output.op for node in self.nodes if node.output}
 
     @cached_property
-    def reads_bad_data(self) -> bool:
-        data = self.outside.get(Carried.DATA)
-        return data is not None and any(data in node.parents for node in self.nodes)
+    def taken_in(self) -> set[Carried | int]:
+        """The places outside the pass from which it took inf or NaN."""
+        parents = {parent for node in self.nodes for parent in node.parents}
+        return {source for source, node in self.outside.items() if node in parents}
 
     @cached_property
     def reached(self) -> dict[Node, list[Node]]:

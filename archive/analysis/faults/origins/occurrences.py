@@ -80,10 +80,12 @@ class Origins:
     in_data: frozenset[Origin] = frozenset()
     is_data_read: bool = False
 
-    def record(self, output: Output, kinds: Kinds, cause: Cause, at: Pass) -> Origin:
-        """Notes that the op is an origin in this pass."""
-        key = _key(output)
-        occurrence = Occurrence(output, kinds, cause, at, bool(self.in_variables))
+    def record(
+        self, output: Output, kinds: Kinds, cause: Cause, at: Pass, is_isolated: bool = False
+    ) -> Origin:
+        """Notes that the op is an origin in this pass. If isolated, it owes nothing to others."""
+        key, follows_bad_variable = _key(output), bool(self.in_variables) and not is_isolated
+        occurrence = Occurrence(output, kinds, cause, at, follows_bad_variable)
         origin = self.found.get(key)
         if origin is None:
             origin = self.found[key] = Origin(occurrence, occurrence, kinds)

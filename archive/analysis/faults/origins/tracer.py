@@ -86,7 +86,7 @@ class Tracer:
             flow = self._flow(at, arguments)
         at.codes = ()  # Origins keep the pass, and need not keep all its tensors.
         origins = {**self._record(flow, at), **self._from_outside(flow, arguments)}
-        self._origins.is_data_read |= flow.reads_bad_data
+        self._origins.is_data_read |= Carried.DATA in flow.taken_in
         for sink in flow.distinct_sinks:
             for harm in self._harms(flow, sink, origins, at):
                 if sink.effect in (Effect.VARIABLE, Effect.STORED):
@@ -145,7 +145,8 @@ class Tracer:
         for node in flow.origins:
             assert node.output
             assert node.cause
-            origin = self._origins.record(node.output, node.kinds, node.cause, at)
+            is_isolated = node.cause.is_certain and not flow.taken_in
+            origin = self._origins.record(node.output, node.kinds, node.cause, at, is_isolated)
             if not origin.harmless_spread:
                 origin.harmless_spread = partial(harmless_spread, self._dependencies, flow, node)
             origins[node] = [origin]
