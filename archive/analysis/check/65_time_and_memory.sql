@@ -155,7 +155,7 @@ DECLARE
     );
 BEGIN
     IF (_pooled(ARRAY[id], 'allocated_memory')).runs + (_pooled(ARRAY[id], 'peak_memory')).runs = 0 THEN
-        RETURN QUERY SELECT * FROM _finding('memory', 'not_judged', coalesce(_why_untimed(id), 'The run''s memory was not traced.'));
+        RETURN QUERY SELECT * FROM _finding('memory', 'not_judged', coalesce(_why_untimed(id), 'The run''s memory is not known.'));
         RETURN;
     END IF;
     RETURN QUERY SELECT f.*

@@ -171,7 +171,7 @@ def profile_run(db: Client, ref: RunRef, wanted: Breakdown, limit: int | None, o
             "The capture gives no memory for these rows, so this order means nothing."
             " `--peaks` shows each allocator's."
             if any(each.is_capture and each.peak_bytes for each in timed)
-            else "Memory was not traced, so this order means nothing."
+            else "Memory is not known, so this order means nothing."
         )
     return rows.with_notices(*notices)
 

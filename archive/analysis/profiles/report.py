@@ -100,5 +100,5 @@ def describe_typical_step(step: Row, *, is_whole_run: bool) -> list[Line]:
         *labelled("step time", [span, *remark_on_step(step)]),
         *labelled("of which", _aligned(split_step(step))),
         *labelled("sum of ops", [f"{', '.join(sums)} (ops can overlap)" if sums else None]),
-        Line("memory", [", ".join(memory) or "not traced"]),
+        Line("memory", [", ".join(memory) or "not known"]),
     ]

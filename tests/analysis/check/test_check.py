@@ -31,7 +31,7 @@ MAIN = {"branch": "main"}
         ("rm_slow --baseline rm_fast --only health --only ops", 1, "Not judged: health"),
         ("rm_fast --baseline rm_slow", 0, "Judged: step, ops, memory. Not judged: health."),
         ("rm_fast --baseline rm_slow --only health --only ops", 3, "no debugger dump"),
-        ("profiler_slow --baseline profiler_fast --only memory", 3, "not traced"),
+        ("profiler_slow --baseline profiler_fast --only memory", 3, "memory is not known"),
         ("rm_fast --baseline train_healthy", 3, "baseline has no op timings"),
         ("train_healthy --baseline-tag no=such", 3, "No earlier run can be the baseline"),
         ("train_broken --baseline-tag no=such", 1, "train.py:38"),
