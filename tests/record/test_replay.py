@@ -101,6 +101,7 @@ def test_faults_between_the_replayed_steps_are_found(archive, db_url, tmp_path):
     query = "SELECT function, summary, advice FROM findings('faulty') WHERE severity = 'fault'"
     found = {function: rest for function, *rest in archive.sql(query).tuples}
     assert found["silent"][0] == "Sqrt gave NaN, as its input was negative."
+    assert found["checked"][0] == "The input target holds +inf in the training data."
     assert found["callback.fit"] == [
         "A variable in the layer out holds NaN, though it was finite in step 59.",
         "Look at what sets it between steps: a callback, assign, or load_weights.",
@@ -116,7 +117,7 @@ def test_faults_between_the_replayed_steps_are_found(archive, db_url, tmp_path):
         ("lucky", 21, None),
     }
     raised = "SELECT batch FROM observed_steps WHERE reason = 'raised' ORDER BY batch"
-    assert archive.sql(raised).column("batch") == [13, 27]
+    assert archive.sql(raised).column("batch") == [13, 27, None]
     [(kind, detail)] = archive.sql("SELECT kind, detail FROM run_caveats").tuples
     assert kind == "replay_differs"
     assert "step 21 of lucky" in detail

@@ -51,7 +51,9 @@ def fault_findings(rows: RunRows, trainings: dict[str, Training], layers: Layers
 def _explain(fault: Fault, trainings: dict[str, Training], layers: Layers) -> Finding:
     if fault.origin.fate == Effect.SKIPPED:
         return skips.skipped_by(fault, bad_ops.bad_op(fault))
-    if fault.origin.masked_by_op_id is not None:
+    # In a step that raised, a `where` without a bad record may simply not have run.
+    has_raised = fault.observation and fault.observation.has_raised
+    if fault.origin.masked_by_op_id is not None and not has_raised:
         return bad_ops.masked_too_late(fault)
     if found := bad_data.bad_input(fault, layers):
         return found

@@ -48,6 +48,7 @@ class Observation:
     is_skipped: bool | None
     difference: str | None
     wall_time: float
+    has_raised: bool
     readings: dict[str, Reading] = field(default_factory=dict)
 
 
@@ -132,6 +133,7 @@ def read_trainings(of_run: RunRows) -> dict[str, Training]:
         training.observations[row.step] = Observation(
             *(Moment(row.phase, row.epoch, row.batch, row.step), row.step, row.loss),
             *(row.learning_rate, row.loss_scale, row.is_skipped, row.difference, row.wall_time),
+            row.error is not None,
             readings[training.function, row.step],
         )
     return by_graph

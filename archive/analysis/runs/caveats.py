@@ -291,7 +291,8 @@ def _of_replays(run: _Run) -> Iterator[Caveat]:
     for function, step, difference in run.rows(
         "SELECT function, step, difference FROM observed_steps AS s"
         " JOIN step_graphs USING (run_id, graph_id) WHERE run_id = %(run)s"
-        " AND difference IS NOT NULL ORDER BY s.reason = 'scheduled', seq LIMIT 1"
+        " AND difference IS NOT NULL AND method = 'replayed'"
+        " ORDER BY s.reason = 'scheduled', seq LIMIT 1"
     ):
         detail = (
             f"The replay of step {step} of {function} differs from the real step: {difference}."

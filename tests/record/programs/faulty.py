@@ -111,7 +111,25 @@ def by_raising():
         fit(model_of("raising", loss="sparse_categorical_crossentropy"), X, labels)
 
 
+def before_a_where():
+    """The where would let the value through, but the step raises before it runs."""
+    weight = tf.Variable(1.0, name="weight")
+
+    @tf.function
+    def checked(target):
+        with tf.GradientTape() as tape:
+            error = weight * target
+        check = tf.debugging.check_numerics(tape.gradient(error, weight), "gradient")
+        with tf.control_dependencies([check]):
+            return tf.where(target > 0, error, 0.0)
+
+    with contextlib.suppress(tf.errors.InvalidArgumentError):
+        for number in range(14):
+            checked(tf.constant(np.inf if number == 13 else 1.0))
+
+
 for each in (
+    before_a_where,
     by_raising,
     by_an_unknown_word,
     between_steps,

@@ -202,15 +202,15 @@ class Observer:
         has_raised = isinstance(outcome, Exception)
         if has_raised and step.call.outputs is not None:
             raise ReplayError(step, outcome)
-        after = {} if has_raised else {each: runtime.read(inputs[each]) for each in graph.written}
+        left = {each: runtime.read(inputs[each]) for each in graph.written}
+        after = {} if has_raised else left
         summaries: dict[Any, list[Summary]] = defaultdict(list)
         for subject, summary in found:
             summaries[subject].append(summary)
 
         difference = _difference(step, outcome)
-        spoilt = [position for position, value in after.items() if not runtime.is_finite(value)]
-        step.has_spoilt = bool(spoilt)
-        if spoilt and is_sound and not reason.is_trouble:
+        step.has_spoilt = not all(map(runtime.is_finite, left.values()))
+        if step.has_spoilt and is_sound and not reason.is_trouble:
             # Its tensors would blame the program for what did not happen to it.
             difference = "the replay left inf or NaN in a variable, and the step did not"
             is_whole = False
