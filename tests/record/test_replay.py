@@ -98,14 +98,16 @@ def test_faults_between_the_replayed_steps_are_found(archive, db_url, tmp_path):
     origins = archive.sql(query).tuples
     assert {(41, 1, 11, "Log"), (19, None, None, "Sqrt")} <= {*origins}
     assert "Reciprocal" in [each[-1] for each in origins]
-    query = "SELECT function, summary, advice FROM findings('faulty') WHERE severity = 'fault'"
-    found = {function: rest for function, *rest in archive.sql(query).tuples}
-    assert found["silent"][0] == "Sqrt gave NaN, as its input was negative."
-    assert found["checked"][0] == "The input target holds +inf in the training data."
-    assert found["callback.fit"] == [
-        "A variable in the layer out holds NaN, though it was finite in step 59.",
-        "Look at what sets it between steps: a callback, assign, or load_weights.",
-    ]
+    found = {each["function"]: each for each in reversed(list(archive.findings("faulty")))}
+    expected = {
+        "silent": "Sqrt gave NaN, as its input was negative.",
+        "checked": "The input target holds +inf in the training data.",
+        "callback.fit": "A variable in the layer out holds NaN, though it was finite in step 59.",
+        "frozen.fit": "No weight changes from the start: none is trainable.",
+    }
+    assert {name: found[name]["summary"] for name in expected} == expected
+    assert found["callback.fit"]["advice"].startswith("Look at what sets it between steps")
+    assert [found["gradient.fit"][key] for key in ("input_name", "layer")] == ["size", "entry"]
     query = """
         SELECT function, step, phase FROM observed_steps JOIN step_graphs USING (run_id, graph_id)
         WHERE has_tensors AND step IN (19, 21) AND observed_steps.reason <> 'lead_up'

@@ -92,9 +92,11 @@ def _bad_label(fault: Fault) -> Finding | None:
 
 
 def _first_layer(fault: Fault, layers: Layers) -> tuple[str | None, Code]:
-    """The first layer that the value reaches on its way forward."""
-    forward = (hop for hop in fault.hops if "gradient" not in hop.op_name)
-    found = (layers.of(hop.op_id, hop.op_name) for hop in forward)
+    """The first layer that the value enters."""
+    # An input may do its harm through that layer's gradient. A target enters no layer.
+    is_input = fault.argument and fault.argument.kind == "input"
+    hops = (hop for hop in fault.hops if is_input or "gradient" not in hop.op_name)
+    found = (layers.of(hop.op_id, hop.op_name) for hop in hops)
     return next((each for each in found if each[0]), (None, Code()))
 
 

@@ -150,7 +150,7 @@ def _failure(fault: Fault) -> Failure:
         return _EMPTY
     if op_type in _LOGARITHMS and "-inf" in kinds:
         return _LOG_OF_ZERO
-    if op_type in {*_LOGARITHMS, "Sqrt", "Rsqrt"} and "NaN" in kinds:
+    if op_type in {*_LOGARITHMS, "Sqrt", "Rsqrt", "Pow"} and "NaN" in kinds:
         return _NEGATIVE
     if op_type in ("SqrtGrad", "RsqrtGrad") and inputs and inputs[0].zero_count:
         return _ROOT_OF_ZERO

@@ -18,20 +18,22 @@ def fault_findings(rows: RunRows, trainings: dict[str, Training], layers: Layers
     found: dict[object, Finding] = {}
     # The models whose weights are lost. None stands for all that is outside a known model.
     spoilt: set[str | None] = set()
+    faulty: set[str | None] = set()
     diverged: set[str | None] = set()
     for fault in stored_faults(rows, trainings):
         origin, training = fault.origin, fault.training
         model, function = (training.model, training.function) if training else (None, None)
         is_lost = model in spoilt or (model is None and bool(spoilt))
         # What was stored comes back as a variable or, after `adapt`, as a constant.
-        is_leftover = bool(found) and (
-            origin.cause == Cause.VARIABLE or (origin.cause == Cause.CONSTANT and is_lost)
-        )
+        is_leftover = (
+            origin.cause == Cause.VARIABLE and (model in faulty if model else bool(found))
+        ) or (origin.cause == Cause.CONSTANT and is_lost)
         if is_leftover or (is_lost and origin.is_aftermath) or function in diverged:
             continue
         each = _explain(fault, trainings, layers)
         same = (each.kind, each.phase, each.layer, each.input_name, each.file, each.line)
         found.setdefault(same, replace(each, function=function, origin_id=origin.origin_id))
+        faulty.add(model)
         if origin.fate in (Effect.VARIABLE, Effect.STORED):
             spoilt.add(model)
         if each.kind is Kind.DIVERGED:

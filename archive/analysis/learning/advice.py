@@ -13,6 +13,7 @@ ZERO_GRADIENT = (
     "Look between it and the loss for an op that is flat, such as sign, round or clip,"
     " and for weights that start at 0."
 )
+ALL_FROZEN = "Set trainable = True on the layers that should learn, and compile again."
 NOT_APPLIED = "Pass the gradients to optimizer.apply_gradients."
 RATE_OF_ZERO = "Check the schedule: its steps count batches, not epochs."
 TINY_RATE = "Raise the learning rate."

@@ -212,7 +212,9 @@ def _no_updates(
     fewest = FEWEST_OBSERVATIONS if rate == 0 or not is_applied else _LONGEST_ACCUMULATION
     if len(idle) > 1 and training.steps - idle[0].step >= max(_IDLE_SHARE * training.steps, fewest):
         summary = f"No weight changes {_since(idle, seen)}"
-        if not is_applied:
+        if {"weight", "frozen"} & {each.kind for each in training.arguments} == {"frozen"}:
+            summary, tip = f"{summary}: none is trainable.", advice.ALL_FROZEN
+        elif not is_applied:
             summary, tip = f"{summary}: the gradients are never applied.", advice.NOT_APPLIED
         elif all(each.learning_rate == 0 for each in idle):
             summary, tip = f"{summary}: the learning rate is 0.", advice.RATE_OF_ZERO

@@ -49,6 +49,19 @@ def in_validation():
     fit(model, X[:4], Y[:4], validation_data=(spoilt(42, np.nan), Y))
 
 
+def in_the_first_gradient():
+    """The relu gives 0 for -inf, so only the gradient of its weights takes it further."""
+    first = keras.layers.Dense(2, "relu", kernel_initializer="ones", name="entry")
+    fit(model_of("gradient", first), spoilt(50, -np.inf), Y)
+
+
+def by_freezing_all():
+    model = model_of("frozen")
+    model.trainable = False
+    model.compile("sgd", "mse")
+    fit(model, X, Y)
+
+
 def in_the_pipeline():
     def inverse(x, y):
         return tf.math.reciprocal(x), y
@@ -135,6 +148,8 @@ for each in (
     between_steps,
     in_a_layer,
     in_validation,
+    in_the_first_gradient,
+    by_freezing_all,
     in_the_pipeline,
     in_a_variable_alone,
     by_chance,
