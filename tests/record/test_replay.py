@@ -97,6 +97,7 @@ def test_faults_between_the_replayed_steps_are_found(archive, db_url, tmp_path):
     """
     origins = archive.sql(query).tuples
     assert {(41, 1, 11, "Log"), (19, None, None, "Sqrt")} <= {*origins}
+    assert (26, 0, 26, "IteratorGetNext") in origins
     assert "Reciprocal" in [each[-1] for each in origins]
     found = {each["function"]: each for each in reversed(list(archive.findings("faulty")))}
     expected = {
@@ -107,6 +108,7 @@ def test_faults_between_the_replayed_steps_are_found(archive, db_url, tmp_path):
     }
     assert {name: found[name]["summary"] for name in expected} == expected
     assert found["callback.fit"]["advice"].startswith("Look at what sets it between steps")
+    assert (found["pipeline.fit"]["phase"], found["pipeline.fit"]["step"]) == ("train", 19)
     assert [found["gradient.fit"][key] for key in ("input_name", "layer")] == ["size", "entry"]
     query = """
         SELECT function, step, phase FROM observed_steps JOIN step_graphs USING (run_id, graph_id)

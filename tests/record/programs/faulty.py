@@ -62,6 +62,18 @@ def by_freezing_all():
     fit(model, X, Y)
 
 
+def from_an_iterator():
+    """It has nothing to do with the map that goes wrong later."""
+    rows = iter(tf.data.Dataset.from_tensor_slices(spoilt(26, np.inf)))
+
+    @tf.function
+    def reading(iterator):
+        return tf.reduce_sum(next(iterator))
+
+    for _ in range(30):
+        reading(rows)
+
+
 def in_the_pipeline():
     def inverse(x, y):
         return tf.math.reciprocal(x), y
@@ -150,6 +162,7 @@ for each in (
     in_validation,
     in_the_first_gradient,
     by_freezing_all,
+    from_an_iterator,
     in_the_pipeline,
     in_a_variable_alone,
     by_chance,

@@ -20,7 +20,7 @@ from archive.analysis.faults.origins.passes import Nonfinite
 from archive.analysis.faults.origins.program import Edge, Graph, Op, Output, Role
 from archive.analysis.runs.caveats import CaveatKind
 
-_LOST_TRACES = {CaveatKind.RING_BUFFER, CaveatKind.MISSING_TRACES}
+LOST_TRACES = {CaveatKind.RING_BUFFER, CaveatKind.MISSING_TRACES}
 
 
 class Carried(Enum):
@@ -245,7 +245,7 @@ class FlowBuilder:
 
     def _is_lost(self, output: Output, sources: Sources) -> bool:
         """Whether a ring buffer cut the pass short, between this op and one of its inputs."""
-        if not self._dependencies.program.caveats & _LOST_TRACES:
+        if not self._dependencies.program.caveats & LOST_TRACES:
             return False
         return output.op.is_call or any(
             each.first_seq > (output.first_nonfinite_seq or 0) for each in sources.direct

@@ -29,6 +29,7 @@ _AFTER_LAST_EXECUTION = f"""
     SELECT {_CODE}, step FROM tensors WHERE {_NONFINITE} AND execution_seq IS NULL
     ORDER BY seq, output_id
 """
+_FIRST_EXECUTION = f"SELECT min(execution_seq) FROM tensors WHERE {_NONFINITE}"
 _EXECUTIONS = """
     SELECT seq, op_id, step, input_tensor_ids, output_tensor_ids FROM executions
     WHERE run_id = %(run)s AND set_id = %(set)s AND seq >= %(first)s ORDER BY seq
@@ -80,6 +81,13 @@ def read_passes(program: Program, outputs: Sequence[Output]) -> Iterator[Pass]:
             yield Pass(next(numbers), codes, step, seq, program.ops[op_id], taken, made)
         assert next_seq is None, "A tensor names an execution that is not there."
     yield from _by_step(program, stream("rest", _AFTER_LAST_EXECUTION, _ROWS_PER_FETCH), numbers)
+
+
+def first_call_with(program: Program, outputs: Sequence[Output]) -> int:
+    """The seq of the first call by whose end one of these outputs had held inf or NaN, or 0."""
+    given = {"run": program.run_id, "outputs": [each.output_id for each in outputs]}
+    [(seq,)] = program.connection.execute(_FIRST_EXECUTION, given)
+    return int(seq or 0)
 
 
 def _by_step(

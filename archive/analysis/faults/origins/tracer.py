@@ -9,9 +9,17 @@ from archive.analysis.faults.origins import nonfinite, op_types
 from archive.analysis.faults.origins.attribution import Attribution, inherit
 from archive.analysis.faults.origins.dependencies import Dependencies
 from archive.analysis.faults.origins.eager import Contents, EagerTracer
-from archive.analysis.faults.origins.flow import Carried, Context, Flow, FlowBuilder, Node, Sink
+from archive.analysis.faults.origins.flow import (
+    LOST_TRACES,
+    Carried,
+    Context,
+    Flow,
+    FlowBuilder,
+    Node,
+    Sink,
+)
 from archive.analysis.faults.origins.occurrences import Harm, Origin, Origins, responsible
-from archive.analysis.faults.origins.passes import Pass, dataset_tensors, decode
+from archive.analysis.faults.origins.passes import Pass, dataset_tensors, decode, first_call_with
 from archive.analysis.faults.origins.program import Op, OpKind, Output
 from archive.analysis.faults.origins.spread import harmful_spread, harmless_spread
 
@@ -32,10 +40,14 @@ class Tracer:
         self._flows: OrderedDict[object, Flow] = OrderedDict()
         self._tensors_cached = 0
         self._possible_writes: list[Harm] = []
+        # Calls before the one with this seq cannot have read what the input pipeline spoilt.
+        self._data_spoilt_at = 0
 
     def trace(self, dataset_outputs: Sequence[Output], passes: Iterable[Pass]) -> list[Origin]:
         yielded = self._trace_datasets(dataset_outputs) if dataset_outputs else []
         self._origins.in_data = frozenset(harm.origin for harm in yielded)
+        if yielded and not self._program.caveats & LOST_TRACES:
+            self._data_spoilt_at = first_call_with(self._program, dataset_outputs)
         for at in passes:
             if at.op and at.op.kind is OpKind.EAGER:
                 if at.codes and at.op.type in op_types.VARIABLE_READS:
@@ -108,9 +120,10 @@ class Tracer:
 
     def _flow(self, at: Pass, arguments: Mapping[int, Contents]) -> Flow:
         """The pass's flow. Most passes repeat a pattern of non-finite tensors, so it is cached."""
+        is_too_early = at.seq is not None and at.seq < self._data_spoilt_at
         carried = {
             Carried.VARIABLES: self._origins.in_variables,
-            Carried.DATA: self._origins.in_data,
+            Carried.DATA: () if is_too_early else self._origins.in_data,
         }
         context = Context(
             at.op,

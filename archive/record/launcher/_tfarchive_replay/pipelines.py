@@ -109,7 +109,7 @@ class Pipelines:
     def explain(self, step: Step) -> None:
         """Writes the element from which the step's pipeline makes inf or NaN, if it finds one."""
         batch = step.batch
-        if step.dataset is None or all(map(runtime.is_finite, batch)):
+        if step.dataset is None or not _has_map(step.dataset) or all(map(runtime.is_finite, batch)):
             return
         if step.dataset in self._searched or self._searches >= _MOST_SEARCHES:
             return
