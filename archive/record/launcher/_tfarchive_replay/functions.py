@@ -46,6 +46,7 @@ class Method(Enum):
 class Call:
     """What one step took and gave."""
 
+    # Empty if it raised before they could be tapped.
     inputs: list[Any]
     # What its taps gave: the batch, then the random numbers. A step that raised may lack them.
     taken: list[Any] = field(default_factory=list)
@@ -257,8 +258,12 @@ class Plan:
         after: list[Any] = self._after.take_each() if self._after else []
         pairs = zip(before, [*after, None])
         if self._sources is None:
-            return [Call(list(inputs), taken, given) for taken, given in pairs]
-        return [Call(self.step_inputs(inputs, taken), [], given) for taken, given in pairs]
+            calls = [Call(list(inputs), taken, given) for taken, given in pairs]
+        else:
+            calls = [Call(self.step_inputs(inputs, taken), [], given) for taken, given in pairs]
+        if outputs is None and len(before) == len(after):
+            calls.append(Call([]))  # To raise at once can cancel the tap on a step's batch.
+        return calls
 
 
 def _loop_of_steps(function: Any) -> tuple[Node, Tap] | None:

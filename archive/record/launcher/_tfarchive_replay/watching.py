@@ -95,6 +95,9 @@ class Watcher:
             self._logs.watched(step, is_finite=not bad)
             if step.graph.method is Method.TRACED:
                 continue
+            if step.error and not step.call.inputs:
+                self._observer.write_unobserved(step, Reason.RAISED, time.time())
+                continue
             series.skips_in_a_row = series.skips_in_a_row + 1 if step.is_skipped else 0
             is_new = not bad <= series.bad_results and not self.has_lost_weights(step)
             if is_new or step.error or series.skips_in_a_row in _SUSPECT_SKIPS:
@@ -107,7 +110,7 @@ class Watcher:
         if suspects or due:
             self.examine(suspects, due)
         if steps[-1].error:  # It may have written some variables and not others.
-            self.history.advance()
+            self.close_window()
 
     def _has_new_bad_input(self, step: Step) -> bool:
         """Checks the batch too, since a fused op can swallow a NaN and give a finite loss."""
