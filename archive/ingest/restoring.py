@@ -7,6 +7,7 @@ from typing import Any
 
 from psycopg import Rollback
 
+from archive.analysis.history.series import assign_series
 from archive.db.run_tables import RECORDED_TABLES, delete_rows
 from archive.files.listing import InputFile
 from archive.formats.text import storable
@@ -62,6 +63,7 @@ def reread_run(
             "DELETE FROM run_identities WHERE run_id = %s AND identity = ANY(%b::bytea[])",
             [run_id, [each.identity for each in superseded]],
         )
+        assign_series(connection, run_id)  # Its label may have come from one of those.
         writer.new_problems[:] = [
             each
             for each in writer.new_problems
