@@ -59,11 +59,12 @@ def reread_run(
             "DELETE FROM problems WHERE run_id = %s AND source_id = ANY(%s::bigint[])",
             [run_id, list(former_ids)],
         )
-        connection.execute(
-            "DELETE FROM run_identities WHERE run_id = %s AND identity = ANY(%b::bytea[])",
-            [run_id, [each.identity for each in superseded]],
-        )
-        assign_series(connection, run_id)  # Its label may have come from one of those.
+        if superseded:
+            connection.execute(
+                "DELETE FROM run_identities WHERE run_id = %s AND identity = ANY(%b::bytea[])",
+                [run_id, [each.identity for each in superseded]],
+            )
+            assign_series(connection, run_id)  # Its label may have come from one of those.
         writer.new_problems[:] = [
             each
             for each in writer.new_problems

@@ -18,16 +18,18 @@ def fault_findings(rows: RunRows, trainings: dict[str, Training], layers: Layers
     found: dict[object, Finding] = {}
     # The models whose weights are lost. None stands for all that is outside a known model.
     spoilt: set[str | None] = set()
+    # Those that have a finding already.
     faulty: set[str | None] = set()
     diverged: set[str | None] = set()
     for fault in stored_faults(rows, trainings):
         origin, training = fault.origin, fault.training
         model, function = (training.model, training.function) if training else (None, None)
         is_lost = model in spoilt or (model is None and bool(spoilt))
+        has_fault = model in faulty if model else bool(faulty)
         # What was stored comes back as a variable or, after `adapt`, as a constant.
-        is_leftover = (
-            origin.cause == Cause.VARIABLE and (model in faulty if model else bool(found))
-        ) or (origin.cause == Cause.CONSTANT and is_lost)
+        is_leftover = (origin.cause == Cause.VARIABLE and has_fault) or (
+            origin.cause == Cause.CONSTANT and is_lost
+        )
         if is_leftover or (is_lost and origin.is_aftermath) or function in diverged:
             continue
         each = _explain(fault, trainings, layers)

@@ -18,9 +18,6 @@ from archive.analysis.faults.origins.dependencies import Dependencies, Gap, Sour
 from archive.analysis.faults.origins.nonfinite import INF, NAN, UNKNOWN_KINDS, Kinds
 from archive.analysis.faults.origins.passes import Nonfinite
 from archive.analysis.faults.origins.program import Edge, Graph, Op, Output, Role
-from archive.analysis.runs.caveats import CaveatKind
-
-LOST_TRACES = {CaveatKind.RING_BUFFER, CaveatKind.MISSING_TRACES}
 
 
 class Carried(Enum):
@@ -245,7 +242,7 @@ class FlowBuilder:
 
     def _is_lost(self, output: Output, sources: Sources) -> bool:
         """Whether a ring buffer cut the pass short, between this op and one of its inputs."""
-        if not self._dependencies.program.caveats & LOST_TRACES:
+        if not self._dependencies.program.has_lost_traces:
             return False
         return output.op.is_call or any(
             each.first_seq > (output.first_nonfinite_seq or 0) for each in sources.direct

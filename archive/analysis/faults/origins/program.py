@@ -10,6 +10,7 @@ from typing import Any
 
 from archive.analysis.faults.origins import op_types
 from archive.analysis.faults.origins.nonfinite import NAN, NEG_INF, POS_INF, UNKNOWN_KINDS, Kinds
+from archive.analysis.runs.caveats import CaveatKind
 from archive.db.database import Connection
 
 _BODY = re.compile(r"(^|_)(body|cond|true|false|branch\d+)_\d+(_|$)")
@@ -149,6 +150,10 @@ class Program:
         self._load_outputs()
         self._find_owners()
         self.callees = dict(self._guess_callees())
+
+    @property
+    def has_lost_traces(self) -> bool:
+        return bool(self.caveats & {CaveatKind.RING_BUFFER, CaveatKind.MISSING_TRACES})
 
     def _rows(self, select: str, more: str = "") -> list[tuple[Any, ...]]:
         query = f"{select} WHERE run_id = %(run)s {more}"

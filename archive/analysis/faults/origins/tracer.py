@@ -9,15 +9,7 @@ from archive.analysis.faults.origins import nonfinite, op_types
 from archive.analysis.faults.origins.attribution import Attribution, inherit
 from archive.analysis.faults.origins.dependencies import Dependencies
 from archive.analysis.faults.origins.eager import Contents, EagerTracer
-from archive.analysis.faults.origins.flow import (
-    LOST_TRACES,
-    Carried,
-    Context,
-    Flow,
-    FlowBuilder,
-    Node,
-    Sink,
-)
+from archive.analysis.faults.origins.flow import Carried, Context, Flow, FlowBuilder, Node, Sink
 from archive.analysis.faults.origins.occurrences import Harm, Origin, Origins, responsible
 from archive.analysis.faults.origins.passes import Pass, dataset_tensors, decode, first_call_with
 from archive.analysis.faults.origins.program import Op, OpKind, Output
@@ -46,7 +38,7 @@ class Tracer:
     def trace(self, dataset_outputs: Sequence[Output], passes: Iterable[Pass]) -> list[Origin]:
         yielded = self._trace_datasets(dataset_outputs) if dataset_outputs else []
         self._origins.in_data = frozenset(harm.origin for harm in yielded)
-        if yielded and not self._program.caveats & LOST_TRACES:
+        if yielded and not self._program.has_lost_traces:
             self._data_spoilt_at = first_call_with(self._program, dataset_outputs)
         for at in passes:
             if at.op and at.op.kind is OpKind.EAGER:

@@ -107,10 +107,10 @@ class Watcher:
                 series.due = next_due(step.number)
                 due.append(step)
             self.history.window.add(step)
-        if suspects or due:
+        if suspects or due or steps[-1].error:
             self.examine(suspects, due)
         if steps[-1].error:  # It may have written some variables and not others.
-            self.close_window()
+            self.history.advance()
 
     def _has_new_bad_input(self, step: Step) -> bool:
         """Checks the batch too, since a fused op can swallow a NaN and give a finite loss."""
