@@ -1,6 +1,7 @@
 """Times real commands against a private server with its ordinary, durable settings."""
 
 import os
+import select
 import statistics
 import subprocess
 import sys
@@ -66,6 +67,29 @@ def seconds_of(work: Callable[[], object]) -> float:
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+def bare_copy(archive: Archive, table: str, columns: str | None = None) -> float:
+    """Empties the table, and gives the seconds that one COPY takes to send its rows back."""
+    target = f"{table} ({columns})" if columns else table
+    with (
+        archive.database.connect() as connection,
+        connection.cursor() as cursor,
+        tempfile.TemporaryFile() as rows,
+    ):
+        with cursor.copy(f"COPY (SELECT {columns or '*'} FROM {table}) TO STDOUT BINARY") as copy:
+            rows.writelines(copy)
+        connection.execute(f"TRUNCATE {table}")
+        rows.seek(0)
+
+        def load() -> None:
+            with cursor.copy(f"COPY {target} FROM STDIN BINARY") as copy:
+                while piece := rows.read(1 << 20):
+                    copy.write(piece)
+                    while connection.pgconn.flush():
+                        select.select([], [connection], [])
+
+        return seconds_of(load)
 
 
 def command(archive: Archive | None, *arguments: str | Path) -> Cost:

@@ -1,6 +1,5 @@
 """How fast ingest is, and how much room its result takes."""
 
-import select
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from archive import Archive
-from benchmarks.harness import Bench, Cost, command, seconds_of
+from benchmarks.harness import Bench, Cost, bare_copy, command
 
 Figures = Iterator[tuple[str, str]]
 
@@ -45,7 +44,7 @@ def traces(bench: Bench) -> Figures:
             size = (archive.sql(_SIZE).tuples[0][0] - empty_size) / count
             if not rounds:
                 parquet_size = _parquet_bytes(archive) / count
-            rounds.append(_Round(cost, indexing, _bare_copy(archive, "tensors", _TRACE_COLUMNS)))
+            rounds.append(_Round(cost, indexing, bare_copy(archive, "tensors", _TRACE_COLUMNS)))
     ours = sorted((each.ingest for each in rounds), key=lambda cost: cost.seconds)[len(rounds) // 2]
     yield f"ingest of {count:,} traces", f"{ours}; {count / ours.seconds:,.0f} traces/s"
     yield (
@@ -79,7 +78,7 @@ def other_inputs(bench: Bench) -> Figures:
         with bench.empty_archive() as archive:
             ours = command(archive, "ingest", folder)
             run = archive.runs()[0]
-            floor = _bare_copy(archive, table)
+            floor = bare_copy(archive, table)
         megabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
         records = max(run[name] for name in ("executions", "graph_traces", "node_stats"))
         yield f"{label}: {records:,} records, {megabytes:,.0f} MB", str(ours)
@@ -101,26 +100,3 @@ def _parquet_bytes(archive: Archive) -> int:
     with tempfile.TemporaryDirectory() as folder:
         command(archive, "export", "latest", "--to", "parquet", "--output", folder)
         return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
-
-
-def _bare_copy(archive: Archive, table: str, columns: str | None = None) -> float:
-    """Empties the table, and gives the seconds that one COPY takes to send its rows back."""
-    target = f"{table} ({columns})" if columns else table
-    with (
-        archive.database.connect() as connection,
-        connection.cursor() as cursor,
-        tempfile.TemporaryFile() as rows,
-    ):
-        with cursor.copy(f"COPY (SELECT {columns or '*'} FROM {table}) TO STDOUT BINARY") as copy:
-            rows.writelines(copy)
-        connection.execute(f"TRUNCATE {table}")
-        rows.seek(0)
-
-        def load() -> None:
-            with cursor.copy(f"COPY {target} FROM STDIN BINARY") as copy:
-                while piece := rows.read(1 << 20):
-                    copy.write(piece)
-                    while connection.pgconn.flush():
-                        select.select([], [connection], [])
-
-        return seconds_of(load)
