@@ -14,6 +14,7 @@ from psycopg import sql
 from archive.db.core import DIALECT
 from archive.db.database import Connection
 from archive.db.partitions import partition_name
+from archive.formats.tfrecord.payloads import Lists, at_every_offset
 
 Row = Sequence[Any]
 
@@ -140,6 +141,53 @@ class ColumnCopy:
             wire = np.dtype(_WIRE_TYPES.get(type_name) or np.asarray(value).dtype)
             fields += [(">i4", wire.itemsize), (wire, value)]
         self._copy.write(_pack(count, fields).view(np.uint8).data)
+
+    def write_uneven(
+        self,
+        count: int,
+        values: Mapping[str, NDArray[Any] | int | Lists],
+        is_null: Mapping[str, NDArray[np.bool_]],
+    ) -> None:
+        """As `write`, for rows that differ in their NULLs and in the lengths of their arrays.
+
+        Every column is given. `is_null` has a mask for those of the numbers that may be NULL.
+        """
+        wires = {
+            name: np.dtype(_WIRE_TYPES[type_name.removesuffix("[]")])
+            for name, type_name in self._types.items()
+        }
+        sizes: dict[str, Any] = {}
+        for name, wire in wires.items():
+            if isinstance(lists := values[name], Lists):
+                sizes[name] = np.where(lists.lengths, 20 + lists.lengths * (4 + wire.itemsize), 12)
+            else:
+                sizes[name] = wire.itemsize * ~is_null[name] if name in is_null else wire.itemsize
+        row_sizes = sum(sizes.values(), np.full(count, 2 + 4 * len(wires)))
+        rows = np.empty(row_sizes.sum(), np.uint8)
+        at = row_sizes.cumsum() - row_sizes
+        at_every_offset(rows, ">i2")[at] = len(wires)
+        at += 2
+        integers = at_every_offset(rows, ">i4")
+        for name, wire in wires.items():
+            value, numbers = values[name], at_every_offset(rows, wire.str)
+            integers[at] = (
+                np.where(is_null[name], -1, sizes[name]) if name in is_null else sizes[name]
+            )
+            at += 4
+            if isinstance(value, Lists):
+                is_filled = value.lengths > 0
+                oid = psycopg.postgres.types[self._types[name].removesuffix("[]")].oid
+                integers[at], integers[at + 4], integers[at + 8] = is_filled, 0, oid
+                filled, lengths = at[is_filled], value.lengths[is_filled]
+                integers[filled + 12], integers[filled + 16] = lengths, 1
+                elements = Lists.ranges(filled + 20, lengths, 4 + wire.itemsize).values
+                integers[elements], numbers[elements + 4] = wire.itemsize, value.values
+            elif name in is_null:
+                numbers[at[~is_null[name]]] = np.asarray(value)[~is_null[name]]
+            else:
+                numbers[at] = value
+            at += sizes[name]
+        self._copy.write(rows.data)
 
 
 def like_rows(*traits: NDArray[Any]) -> list[NDArray[np.int64]]:

@@ -135,7 +135,7 @@ class TensorCollector:
             self._groups += _vector_groups(record, site, mode, vectors)
 
     def groups(self) -> list[TensorGroup]:
-        """Gives the groups. Call it once, when every tensor has been added."""
+        """Gives the groups of the tensors so far. Only then is `failures` complete."""
         for mode, added in self._vectors.items():
             record, site, contents = zip(*added, strict=True)
             vectors = np.frombuffer(b"".join(contents), "<f8").reshape(len(added), -1)
@@ -143,6 +143,8 @@ class TensorCollector:
         self._groups += map(_value_group, self._whole.values())
         if self._blank:
             self.add_blanks(*_ints(self._blank).T)
+        for added_singly in (self._vectors, self._whole, self._blank):
+            added_singly.clear()
         return self._groups
 
     def _fail(self, record: int, site: int, reason: str) -> None:

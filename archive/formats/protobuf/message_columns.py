@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archive.formats.protobuf.wire import FIXED64, LENGTH_DELIMITED, VARINT, encode_varint
-from archive.formats.tfrecord.payloads import Ints, Payloads, at_every_offset
+from archive.formats.tfrecord.payloads import Ints, Lists, Payloads, at_every_offset
 
 Octets = NDArray[np.uint8]
 # Some of the messages by index, or all of them, which spares NumPy a gather and a scatter.
@@ -149,6 +149,33 @@ class MessageColumns:
         rows, _, starts, ends = self._delimited(number)
         return rows, Payloads(self._buffer.block, starts, ends)
 
+    def repeated_strings(self, number: int) -> tuple[Ints, Payloads]:
+        """Reads every occurrence of a string or message, in order. Also says whose each is."""
+        rows, _, starts, ends = self._repeated(number)
+        return rows, Payloads(self._buffer.block, starts, ends)
+
+    def packed_numbers(self, number: int) -> Lists:
+        """Reads a repeated integer field."""
+        counts = np.zeros(len(self), np.int64)
+        rows, _, starts, ends = self._delimited(number)
+        if not len(rows):
+            return Lists(counts, _NONE)
+        octets = self._buffer.octets
+        if (octets.take(ends - 1) >= 0x80).any() or (starts == ends).any():
+            raise UnusualEncodingError
+        # A number begins after each byte that ends one, and a field's length is a number too.
+        offsets = Lists.ranges(starts, ends - starts).values
+        firsts = offsets[octets.take(offsets - 1) < 0x80]
+        counts[rows] = np.diff(firsts.searchsorted(ends), prepend=0)
+        return Lists(counts, self._buffer.read_varints(firsts)[0])
+
+    def cursors(self) -> Ints:
+        return self._at.copy()
+
+    def read_since(self, cursors: Ints) -> Payloads:
+        """The bytes of the fields that each message has passed since its cursor was there."""
+        return Payloads(self._buffer.block, cursors, self.cursors())
+
     def skip(self, number: int) -> None:
         """Passes over a string, or a message that is not repeated, without checking its content."""
         self._delimited(number)
@@ -179,13 +206,7 @@ class MessageColumns:
 
     def messages(self, number: int) -> "MessageColumns":
         """Enters every occurrence of a repeated message field, in order."""
-        rounds = [self._delimited(number)]
-        while len(rounds[-1][0]):
-            rounds.append(self._delimited(number, rounds[-1][0]))
-        if len(rounds) <= 2:
-            return self._enter(*rounds[0])
-        found = np.concatenate(rounds, axis=1)
-        return self._enter(*found[:, found[0].argsort(kind="stable")])
+        return self._enter(*self._repeated(number))
 
     @contextmanager
     def cutting(self) -> Iterator[None]:
@@ -226,6 +247,16 @@ class MessageColumns:
             return slice(None), at + len(key)
         (rows,) = is_here.nonzero()
         return rows if among is None else among[rows], at[rows] + len(key)
+
+    def _repeated(self, number: int) -> tuple[Ints, ...]:
+        """As `_delimited`, for every occurrence in order."""
+        rounds = [self._delimited(number)]
+        while len(rounds[-1][0]):
+            rounds.append(self._delimited(number, rounds[-1][0]))
+        if len(rounds) <= 2:
+            return rounds[0]
+        found = np.concatenate(rounds, axis=1)
+        return tuple(found[:, found[0].argsort(kind="stable")])
 
     def _delimited(self, number: int, among: Ints | None = None) -> tuple[Ints, Ints, Ints, Ints]:
         """Finds the messages that have the field, and where its length, content and end are."""

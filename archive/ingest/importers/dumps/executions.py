@@ -1,12 +1,13 @@
 """Loads an .execution file: eager ops, calls of top-level functions, and their output tensors."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 
 from archive.analysis.tensors.steps.call_ops import call_op_id, dispatch_frames
 from archive.analysis.tensors.steps.eager_loop import HEAD_EXECUTIONS, Executed, find_loop, is_call
@@ -14,15 +15,23 @@ from archive.analysis.tensors.steps.executions import HAS_TRUE_STEP, read_head, 
 from archive.analysis.tensors.steps.functions import find_functions
 from archive.analysis.tensors.steps.rollups import UNKNOWN
 from archive.db import ids
-from archive.db.copy import Row, copy_columns, copy_rows, like_rows
+from archive.db.copy import ColumnCopy, Row, copy_columns, copy_rows
 from archive.db.tables.tensors import calls, executions
+from archive.formats.dumps.executions import ExecutionDecoder, Executions
 from archive.formats.dumps.summaries import Mode, TensorCollector, mode_name
-from archive.formats.protobuf.messages import DebugEvent
 from archive.formats.text import storable
+from archive.formats.tfrecord.payloads import Ints
 from archive.ingest.importers.dumps.outputs import Outputs, OutputSite
 from archive.ingest.importers.dumps.program import ProgramRows
 from archive.ingest.importers.dumps.tensors import Columns, TensorWriter
 from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
+
+# A batch's tensors are held until its executions are stored.
+_MAX_BATCH_RECORDS = 100_000
+_AS_RECORDED = (
+    *("num_outputs", "mode"),
+    *("input_tensor_ids", "output_tensor_ids", "output_device_numbers"),
+)
 
 
 class _Op(NamedTuple):
@@ -38,32 +47,16 @@ class _Op(NamedTuple):
         return self.function_id or self.op_id
 
 
-class _Record(NamedTuple):
-    op: _Op
-    seq: int
-    wall_time: float
-    event_step: int
-    num_outputs: int
-    mode: int
-    input_tensor_ids: list[int]
-    output_tensor_ids: list[int]
-    output_device_numbers: list[int]
+class _Decoded(NamedTuple):
+    executions: Executions
+    seq: Ints
+    tensors: TensorCollector
 
     @property
-    def true_step(self) -> int | None:
-        """The step that `record` wrote. Only it uses this mode."""
-        is_given = self.mode == Mode.FULL_NUMERICS and 0 <= self.event_step < 2**31
-        return self.event_step if is_given else None
-
-
-_LISTS = ("input_tensor_ids", "output_tensor_ids", "output_device_numbers")
-
-
-@dataclass
-class _Pending:
-    tensors: TensorCollector
-    records: list[_Record] = field(default_factory=list)
-    origins: list[tuple[Chunk, int]] = field(default_factory=list)
+    def has_true_step(self) -> NDArray[np.bool_]:
+        """Where `record` wrote the step. Only it uses this mode."""
+        mode, step = self.executions.mode, self.executions.event_step
+        return np.asarray((mode == Mode.FULL_NUMERICS) & (step >= 0) & (step < 2**31))
 
 
 class ExecutionLoader:
@@ -73,12 +66,13 @@ class ExecutionLoader:
         assert key.set_id is not None
         self._connection = connection = writer.connection
         self._scope = scope = (writer.run_id, key.set_id)
-        self._max_value_bytes = writer.options.max_value_bytes
+        self._decoder = ExecutionDecoder(writer.options.max_value_bytes)
         self._program = ProgramRows(writer, key)
-        self._ops: dict[tuple[bytes, bytes, int | None], _Op] = {}
+        # By kind of execution: the op, and as columns its id, its member and whether it is a call.
+        self._ops: list[_Op] = []
+        self._op_columns = np.zeros((3, 0), np.int64)
         self._outputs = Outputs(connection, *scope, "eager")
         self._tensors = TensorWriter(connection, writer.run_id, self._outputs)
-        self._sites: dict[tuple[int, ...], list[int]] = {}
         self._dispatch = dispatch_frames(connection, writer.run_id)
         self._functions = find_functions(connection, writer.run_id)
         counted = connection.execute(
@@ -103,52 +97,60 @@ class ExecutionLoader:
         self._last_wall_time: float | None = last[0] if last else None
 
     def load(self, batch: Batch) -> Mapping[str, int]:
+        is_learning = len(self._head) < HEAD_EXECUTIONS
         # A first batch of this size learns the loop before any step is stored.
-        batch.limit(HEAD_EXECUTIONS)
-        pending = _Pending(TensorCollector(self._max_value_bytes))
-        for chunk in batch:
-            for index, payload in enumerate(chunk.payloads):
-                if not self._parse(payload, chunk, index, pending):
-                    self._program.add_record(batch, chunk, index)
-        self._learn_loop(pending.records)
-        counts = self._write(pending) if pending.records else {}
-        for record, reason in pending.tensors.failures.items():
-            self._program.keep_rejected(batch, *pending.origins[record], reason)
+        batch.limit(HEAD_EXECUTIONS if is_learning else _MAX_BATCH_RECORDS)
+        blocks: Iterator[_Decoded] = (self._decode(batch, chunk) for chunk in batch)
+        if is_learning:
+            head = list(blocks)
+            self._learn_loop(head)
+            blocks = iter(head)
+        call_rows: list[Row] = []
+        with self._tensors.batch() as counts:
+            while stored := self._copy_executions(blocks, call_rows):
+                for collected, records in stored:
+                    self._tensors.write(collected, records)
+                    counts["executions"] += len(records["seq"])
+                self._tensors.pause()
+        copy_rows(self._connection, calls, call_rows)
         self._program.flush()
-        return {**counts, "executions": len(pending.records)}
+        return counts
 
-    def _parse(self, payload: bytes, chunk: Chunk, index: int, pending: _Pending) -> bool:
-        try:
-            event = DebugEvent.FromString(payload)
-        except DecodeError:
-            return False
-        if not event.HasField("execution"):
-            return False
-        execution, seq = event.execution, chunk.first_seq + index
-        record = _Record(
-            self._op_of(execution, seq),
-            seq,
-            event.wall_time,
-            event.step,
-            execution.num_outputs,
-            execution.tensor_debug_mode,
-            execution.input_tensor_ids[:],
-            execution.output_tensor_ids[:],
-            execution.output_tensor_device_ids[:],
-        )
-        # A slice is a list, and spares the exception that ends iteration over a repeated field.
-        protos = execution.tensor_protos[:]
-        for site, proto in zip(self._sites_of(record, len(protos)), protos, strict=True):
-            pending.tensors.add(len(pending.records), site, record.mode, proto)
-        pending.records.append(record)
-        pending.origins.append((chunk, index))
-        return True
+    def _copy_executions(
+        self, blocks: Iterator[_Decoded], call_rows: list[Row]
+    ) -> list[tuple[TensorCollector, Columns]]:
+        """Stores blocks up to one with values, which are too large to hold; gives their tensors."""
+        stored: list[tuple[TensorCollector, Columns]] = []
+        with ExitStack() as stack:
+            for block in blocks:
+                if not stored:
+                    opening = copy_columns(self._connection, executions, run_id=self._scope[0])
+                    copy = stack.enter_context(opening)
+                # The server stores this block while the next is decoded.
+                stored.append((block.tensors, self._write(block, copy, call_rows)))
+                if block.tensors.values:
+                    break
+        return stored
 
-    def _op_of(self, execution: Any, seq: int) -> _Op:
+    def _decode(self, batch: Batch, chunk: Chunk) -> _Decoded:
+        """It does not use the connection."""
+        block = self._decoder.decode(chunk.payloads)
+        records = block.executions.record
+        if block.new_kinds:
+            new = [self._add_kind(each, chunk.first_seq + at) for at, each in block.new_kinds]
+            self._ops += new
+            columns = [(op.op_id, op.member, op.function_id is not None) for op in new]
+            self._op_columns = np.concatenate([self._op_columns, np.array(columns).T], axis=1)
+        if len(records) < len(chunk.payloads):
+            for index in np.setdiff1d(np.arange(len(chunk.payloads)), records).tolist():
+                self._program.add_record(batch, chunk, index)
+        block.tensors.groups()
+        for index, reason in block.tensors.failures.items():
+            self._program.keep_rejected(batch, chunk, int(records[index]), reason)
+        return _Decoded(block.executions, chunk.first_seq + records, block.tensors)
+
+    def _add_kind(self, execution: Any, seq: int) -> _Op:
         stack_id = self._program.add_stack(execution.code_location)
-        key = (execution.op_type, execution.graph_id, stack_id)
-        if op := self._ops.get(key):
-            return op
         op_type, graph_id = storable(execution.op_type), storable(execution.graph_id) or None
         if is_call(op_type):
             frame_ids = map(ids.frame_id, execution.code_location.stack_frame_ids)
@@ -159,80 +161,64 @@ class ExecutionLoader:
             function_id = None
         kind = "eager" if function_id is None else "call"
         self._program.add_op(op_id, kind, graph_id, op_type, op_type, stack_id, seq)
-        op = self._ops[key] = _Op(op_id, op_type, function_id, stack_id)
-        return op
+        for site in _sites_of(op_id, execution):
+            self._outputs.add_site(site)
+        return _Op(op_id, op_type, function_id, stack_id)
 
-    def _sites_of(self, record: _Record, count: int) -> list[int]:
-        devices = record.output_device_numbers
-        key = (record.op.op_id, record.mode, count, record.num_outputs, *devices)
-        sites = self._sites.get(key)
-        if sites is None:
-            described = (_describe_output(record, position, count) for position in range(count))
-            sites = self._sites[key] = list(map(self._outputs.add_site, described))
-        return sites
-
-    def _learn_loop(self, records: list[_Record]) -> None:
+    def _learn_loop(self, blocks: Iterable[_Decoded]) -> None:
         stored = len(self._head)
-        inferred = [each for each in records if each.true_step is None]
-        for record in inferred[: HEAD_EXECUTIONS - stored]:
-            first_input = next(iter(record.input_tensor_ids), None)
-            self._head.append(Executed(record.op.member, record.op.op_type, first_input))
+        for block in blocks:
+            ops = map(self._ops.__getitem__, block.executions.kind.tolist())
+            both = zip(ops, block.executions.input_tensor_ids.firsts(), strict=True)
+            inferred = compress(both, (~block.has_true_step).tolist())
+            self._head += (Executed(op.member, op.op_type, first) for op, first in inferred)
+        del self._head[HEAD_EXECUTIONS:]
         if len(self._head) > stored and (loop := find_loop(self._head)) != self._loop:
-            self._loop, self._openers = loop, 0
+            self._loop = loop
             save_loop(self._connection, *self._scope, loop)
-            for each in self._head[:stored]:
-                self._next_step(each.op_id)
+            opener = loop.opener if loop else None
+            self._openers = sum(each.op_id == opener for each in self._head[:stored])
 
-    def _next_step(self, member: int) -> int | None:
-        if self._loop is None:
-            return None
-        self._openers += member == self._loop.opener
-        return self._loop.step(member, self._openers)
+    def _infer_steps(self, members: Ints) -> Ints:
+        """As `Loop.step`, for the executions that come next."""
+        if (loop := self._loop) is None or not len(members):
+            return np.full(len(members), UNKNOWN)
+        openers = self._openers + np.cumsum(members == loop.opener)
+        self._openers = int(openers[-1])
+        is_inside = np.fromiter(map(loop.members.__contains__, members.tolist()), np.bool_)
+        return np.where(is_inside & (openers > 0), (openers - 1) // loop.period, UNKNOWN)
 
-    def _write(self, pending: _Pending) -> Mapping[str, int]:
+    def _write(self, block: _Decoded, copy: ColumnCopy, call_rows: list[Row]) -> Columns:
+        """Sends the executions, and returns what their tensors take from them."""
         run_id, set_id = self._scope
-        call_rows: list[Row] = []
-        steps = []
-        for record in pending.records:
-            op, seq, wall_time, *_ = record
-            given = record.true_step
-            step = self._next_step(op.member) if given is None else given
-            if op.function_id is not None:
-                step = self._call_counts[op.function_id] if given is None else given
-                self._call_counts[op.function_id] += 1
-                call = (op.op_id, op.function_id, step, wall_time, self._last_wall_time)
-                call_rows.append((run_id, set_id, seq, *call, op.stack_id))
-            self._last_wall_time = wall_time
-            steps.append(UNKNOWN if step is None else step)
-        fields = dict(zip(_Record._fields, zip(*pending.records, strict=True), strict=True))
-        columns = {name: np.array(fields[name]) for name in ("seq", "wall_time", "event_step")}
-        columns["step"] = np.array(steps)
-        self._copy_executions(columns, fields)
-        copy_rows(self._connection, calls, call_rows)
-        with self._tensors.batch() as counts:
-            self._tensors.write(pending.tensors, columns | {"execution_seq": columns["seq"]})
-        return counts
-
-    def _copy_executions(self, columns: Columns, fields: Mapping[str, Sequence[Any]]) -> None:
-        run_id, set_id = self._scope
-        numbers = {name: np.array(fields[name]) for name in ("num_outputs", "mode")}
-        numbers |= {"op_id": np.array([op.op_id for op in fields["op"]]), **columns}
-        is_null = {"step": numbers["step"] == UNKNOWN, "event_step": numbers["event_step"] == 0}
-        lengths = (np.array(list(map(len, fields[name]))) for name in _LISTS)
-        with copy_columns(self._connection, executions, run_id=run_id) as copy:
-            for rows in like_rows(*is_null.values(), *lengths):
-                nulls = {name for name, mask in is_null.items() if mask[rows[0]]}
-                values = {name: numbers[name][rows] for name in numbers.keys() - nulls}
-                for name in _LISTS:
-                    values[name] = np.array([fields[name][row] for row in rows.tolist()], np.int64)
-                copy.write(len(rows), {"run_id": run_id, "set_id": set_id, **values})
+        found, is_given = block.executions, block.has_true_step
+        op_ids, members, is_a_call = self._op_columns[:, found.kind]
+        steps = found.event_step.copy()
+        steps[~is_given] = self._infer_steps(members[~is_given])
+        times = [self._last_wall_time, *found.wall_time.tolist()]
+        self._last_wall_time = times[-1]
+        for index in np.flatnonzero(is_a_call).tolist():
+            op = self._ops[found.kind[index]]
+            if not is_given[index]:
+                steps[index] = self._call_counts[op.member]
+            self._call_counts[op.member] += 1
+            call = (op.op_id, op.function_id, int(steps[index]), times[index + 1], times[index])
+            call_rows.append((run_id, set_id, int(block.seq[index]), *call, op.stack_id))
+        records = {"seq": block.seq, "step": steps}
+        records |= {name: getattr(found, name) for name in ("wall_time", "event_step")}
+        values = {name: getattr(found, name) for name in _AS_RECORDED}
+        values |= {"run_id": run_id, "set_id": set_id, "op_id": op_ids, **records}
+        is_null = {"step": steps == UNKNOWN, "event_step": found.event_step == 0}
+        copy.write_uneven(len(steps), values, is_null)
+        return records | {"execution_seq": block.seq}
 
 
-def _describe_output(record: _Record, position: int, count: int) -> OutputSite:
+def _sites_of(op_id: int, execution: Any) -> Iterator[OutputSite]:
+    count, numbers = len(execution.tensor_protos), execution.output_tensor_device_ids[:]
     # Some outputs get no proto, and then nothing says which output a proto belongs to.
-    is_complete = count == record.num_outputs
-    numbers = record.output_device_numbers
-    devices = numbers[position:][:1] if is_complete else numbers
-    device = devices[0] if len(set(devices)) == 1 else None
-    slot = position if is_complete else None
-    return OutputSite(record.op.op_id, slot, position, device, mode_name(record.mode))
+    is_complete = count == execution.num_outputs
+    for position in range(count):
+        devices = numbers[position : position + 1] if is_complete else numbers
+        device = devices[0] if len(set(devices)) == 1 else None
+        slot = position if is_complete else None
+        yield OutputSite(op_id, slot, position, device, mode_name(execution.tensor_debug_mode))

@@ -44,6 +44,11 @@ class TensorWriter:
             self._write_group(group, {name: each[group.record] for name, each in records.items()})
         self._write_values(collected.values)
 
+    def pause(self) -> None:
+        """Frees the connection until the next write."""
+        assert self._copy is not None
+        self._copy.close()
+
     def _write_group(self, group: TensorGroup, rows: dict[str, NDArray[Any]]) -> None:
         assert self._copy is not None
         columns = {**group.columns(), **rows, "output_id": self._outputs.add(group, rows)}
@@ -71,8 +76,7 @@ class TensorWriter:
     def _write_values(self, values: Mapping[bytes, TensorValue]) -> None:
         if not values:
             return
-        assert self._copy is not None
-        self._copy.close()
+        self.pause()
         found = self._connection.execute(
             "SELECT value_digest FROM tensor_values WHERE run_id = %s AND value_digest = ANY(%b)",
             [self._run_id, list(values)],
