@@ -36,6 +36,10 @@ class Workloads:
     def repeated(self, original: Path, times: int) -> Path:
         return self.kept(f"{original.name}_x{times}", lambda to: _repeat(original, to, times))
 
+    def twin(self, original: Path) -> Path:
+        """Another run with the same records."""
+        return self.kept(f"{original.name}_again", lambda to: _one_night([original], to, 2000))
+
     def wide_healthy(self) -> Path:
         """A baseline for wide_graph, whose last two steps are NaN."""
         original = self.recorded("wide_graph")

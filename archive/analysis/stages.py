@@ -16,6 +16,7 @@ from archive.analysis.profiles.rollups import roll_up_timings
 from archive.analysis.profiles.stage import analyse_profiles
 from archive.analysis.runs.caveats import find_caveats
 from archive.analysis.runs.sizes import measure_size
+from archive.analysis.tensors.digests import complete_digests
 from archive.analysis.tensors.labels import label_graphs, resolve_eager_devices
 from archive.analysis.tensors.steps import assign_steps
 from archive.analysis.tensors.user_frames import find_user_frames
@@ -39,6 +40,7 @@ def _without_nested_loops(stage: Stage) -> Stage:
 
 _STAGES: tuple[Stage, ...] = (
     assign_steps,
+    complete_digests,
     find_user_frames,
     label_graphs,
     resolve_eager_devices,

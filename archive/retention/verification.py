@@ -18,13 +18,13 @@ from archive.db.client import Client
 from archive.db.database import Connection
 from archive.db.locks import run_lock
 from archive.db.rows import Rows
-from archive.db.run_tables import DETAIL_TABLES, RECORDED_TABLES, for_each_table
+from archive.db.run_tables import DETAIL_TABLES, RECORDED_TABLES, delete_rows, for_each_table
 from archive.db.tables import is_large
 from archive.db.tables.dumps import op_creations
 from archive.db.tables.metrics import scalar_blocks
 from archive.db.tables.ops import ops
 from archive.db.tables.profiles import footprints, node_stats, timed_nodes
-from archive.db.tables.tensors import executions, outputs, tensor_values, tensors
+from archive.db.tables.tensors import executions, outputs, tensor_digests, tensor_values, tensors
 from archive.errors import UsageError
 
 # By what is counted, then by column.
@@ -148,7 +148,7 @@ _REFERENCES = (
 _REPRODUCIBLE_TABLES = [
     table
     for table in RECORDED_TABLES
-    if table.info.get("is_reproducible", True) and not is_large(table)
+    if table.info.get("is_reproducible", True) and (not is_large(table) or table is tensor_digests)
 ]
 
 
@@ -288,6 +288,7 @@ class _RunChecks:
         )
         # Keys that look current would not be worked out again.
         self.connection.execute("UPDATE ops SET op_key = NULL WHERE run_id = %s", [self.run_id])
+        delete_rows(self.connection, self.run_id, [tensor_digests])
         analyse(self.connection, self.run_id)
         for table, hashed in self._table_hashes().items():
             if hashed != before[table]:

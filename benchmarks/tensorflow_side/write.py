@@ -5,9 +5,20 @@ import sys
 import tensorflow as tf
 
 
-def dump_network(folder, *, steps, layers=24, width=16, mode="FULL_HEALTH", eager=False, nan_at=-1):
+def dump_network(
+    folder,
+    *,
+    steps,
+    layers=24,
+    width=16,
+    mode="FULL_HEALTH",
+    eager=False,
+    nan_at=-1,
+    seed=0,
+    clipped_layer=-1,
+):
     """The network of examples/programs/big_dump.py, in other sizes and modes."""
-    tf.random.set_seed(0)
+    tf.random.set_seed(seed)
     weights = [
         tf.Variable(tf.random.normal([width, width], stddev=1 / width)) for _ in range(layers)
     ]
@@ -21,6 +32,8 @@ def dump_network(folder, *, steps, layers=24, width=16, mode="FULL_HEALTH", eage
             for number, w in enumerate(weights):
                 with tf.name_scope(f"layer_{number}"):
                     h = tf.tanh(h @ w) + h * 0.5
+                    if number == clipped_layer:
+                        h = tf.minimum(h, 0.1)
             loss = tf.reduce_mean(tf.square(h - x))
         for w, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
             w.assign_sub(0.01 * gradient)
@@ -70,6 +83,11 @@ WORKLOADS = {
     "values": lambda folder: dump_network(folder, steps=90, width=128, mode="FULL_TENSOR"),
     "nightly": lambda folder: dump_network(folder, steps=63),
     "all_nan": lambda folder: dump_network(folder, steps=3000, nan_at=10),
+    "healthy": lambda folder: dump_network(folder, steps=3000),
+    "late_nan": lambda folder: dump_network(folder, steps=3000, nan_at=2990),
+    "other_seed": lambda folder: dump_network(folder, steps=3000, seed=1),
+    "shorter": lambda folder: dump_network(folder, steps=2900),
+    "edited": lambda folder: dump_network(folder, steps=3000, clipped_layer=3),
     "wide_graph": lambda folder: dump_network(folder, steps=12, layers=1340, nan_at=10),
     "wide_profile": lambda folder: trace_session(folder, steps=8, nodes=20_000),
     "wide_profile_again": lambda folder: trace_session(folder, steps=8, nodes=20_000),

@@ -2,8 +2,12 @@
 
 -- The outputs whose tensors can be paired. A negative slot stands in for one that is unknown.
 -- Dataset functions, which have no steps, run on many threads: their order pairs nothing.
+-- `evidence` is what all of an output's tensors record, and NULL if some of them are blank.
 CREATE OR REPLACE VIEW _pairable_outputs AS
-SELECT run_id, output_id, op_id, coalesce(slot, -1 - position) AS slot, mode, dtype, first_step, last_step
+SELECT run_id, output_id, op_id, coalesce(slot, -1 - position) AS slot, mode, dtype, first_step, last_step,
+    CASE WHEN checked_count IN (0, tensor_count) THEN _evidence(
+        mode = 'FULL_TENSOR' AND dtype IS NOT NULL, checked_count > 0, element_total IS NOT NULL
+    ) END AS evidence
 FROM outputs
 WHERE NOT (kind = 'graph' AND first_step IS NULL);
 

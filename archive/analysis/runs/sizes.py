@@ -6,8 +6,8 @@ from archive.db.tables import Retention, is_large
 from archive.db.tables.rollups import run_sizes
 from archive.db.tables.runs import files
 
-# A row with its index entries, by column of run_totals, as measured on large runs.
-_BYTES_PER_COUNTED_ROW = {"tensors": 94, "executions": 250, "node_stats": 158, "scalars": 27}
+# A row with its index entries and digest, by column of run_totals, as measured on large runs.
+_BYTES_PER_COUNTED_ROW = {"tensors": 104, "executions": 250, "node_stats": 158, "scalars": 27}
 # Beside a row's own bytes: its pointer in the page, and an entry in the primary key.
 _ROW_OVERHEAD_BYTES = 45
 _VALUE_ROW_BYTES = 180

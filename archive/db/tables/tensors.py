@@ -140,3 +140,20 @@ tensor_values = sa.Table(
     info={"retention": Retention.PRUNED},
     postgresql_partition_by=BY_RUN,
 )
+
+tensor_digests = sa.Table(
+    "tensor_digests",
+    metadata,
+    sa.Column("run_id", sa.Integer, nullable=False, comment="The run."),
+    sa.Column("output_id", sa.Integer, nullable=False, comment="The op output that made the tensors."),
+    sa.Column("block", sa.Integer, nullable=False, comment="Their steps divided by 128; -1 for the tensors without a step."),
+    sa.Column("tensor_count", sa.Integer, nullable=False, comment="How many there are."),
+    sa.Column("first_step", sa.Integer, comment="The least of their steps."),
+    sa.Column("last_step", sa.Integer, comment="The greatest of their steps."),
+    sa.Column("steps", sa.LargeBinary, comment="A byte for each, in order of seq: its step modulo 128. NULL if there are over 65,536."),
+    sa.Column("digests", sa.LargeBinary, comment="Eight bytes for each: a hash of its shape, counts and value. NULL where steps is."),
+    sa.PrimaryKeyConstraint("run_id", "output_id", "block"),
+    comment="A digest of each tensor, with a row for each output and 128 steps. Comparisons read only the tensors whose digests differ.",
+    info={"retention": Retention.PRUNED},
+    postgresql_partition_by=BY_RUN,
+)

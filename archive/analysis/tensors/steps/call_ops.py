@@ -10,6 +10,7 @@ from typing import Any
 
 from psycopg.rows import dict_row
 
+from archive.analysis.tensors.digests import redigest
 from archive.db import ids
 from archive.db.copy import copy_rows
 from archive.db.database import Connection
@@ -98,6 +99,7 @@ def _merge_outputs(
     }
     if moved:
         _replace_ids(connection, run_id, "tensors", "output_id", moved)
+        redigest(connection, run_id, {*moved, *moved.values()})
 
 
 def _combined(parts: Sequence[Record]) -> list[Any]:

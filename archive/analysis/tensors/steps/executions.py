@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from archive.analysis.tensors.digests import redigest
 from archive.analysis.tensors.steps.eager_loop import (
     HEAD_EXECUTIONS,
     Executed,
@@ -147,4 +148,5 @@ def _move(
             prepare=False,
         )
         if updated.rowcount:
+            redigest(connection, run_id, [each for (each,) in found])
             recount_steps(connection, run_id, set_id, kind)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from archive.analysis.tensors.digests import redigest
 from archive.analysis.tensors.steps.rollups import UNKNOWN, recount_steps
 from archive.analysis.tensors.steps.trace_steps import TraceSteps
 from archive.db.copy import update_rows
@@ -56,7 +57,8 @@ def _reassign(
         scope += " AND execution_seq IS NULL"
     parameters = {"run": run_id, "outputs": list(port_of_output)}
     tail_counts: Counter[int] = Counter()
-    has_moved = False
+    moved_outputs: set[int] = set()
+    moved_steps: set[int] = set()
     with connection.cursor("trace_steps", binary=True) as stored:
         stored.execute(
             "SELECT wall_time, output_id, seq, coalesce(step, -1), coalesce(execution_seq, -1)"
@@ -68,8 +70,10 @@ def _reassign(
             ports = np.array([port_of_output[each] for each in output_ids.tolist()])
             new_steps, new_calls = steps.assign(ports, wall_times)
             tail_counts.update(output_ids[new_calls == UNKNOWN].tolist())
-            has_moved |= bool((new_steps != old_steps).any())
-            differs = (new_steps != old_steps) | (new_calls != old_calls)
+            is_moved = new_steps != old_steps
+            moved_outputs.update(output_ids[is_moved].tolist())
+            moved_steps.update(old_steps[is_moved].tolist(), new_steps[is_moved].tolist())
+            differs = is_moved | (new_calls != old_calls)
             if differs.any():
                 changes = {"seqs": seqs, "steps": new_steps, "calls": new_calls}
                 connection.execute(
@@ -79,4 +83,6 @@ def _reassign(
                     f" AS given (at_seq, new_step, new_call) WHERE seq = at_seq AND {scope}",
                     parameters | {name: each[differs].tolist() for name, each in changes.items()},
                 )
-    return tail_counts, has_moved
+    if moved_outputs:
+        redigest(connection, run_id, moved_outputs, moved_steps)
+    return tail_counts, bool(moved_outputs)

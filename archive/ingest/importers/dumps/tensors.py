@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from archive.analysis.tensors.digests import DigestWriter
 from archive.analysis.tensors.steps.rollups import UNKNOWN
 from archive.db.copy import ColumnCopy, copy_columns, copy_rows, like_rows
 from archive.db.database import Connection
@@ -27,6 +28,7 @@ class TensorWriter:
         self._connection = connection
         self._run_id = run_id
         self._outputs = outputs
+        self._digests = DigestWriter(connection, run_id)
         self._copy: _LazyCopy | None = None
         self._counts: Counter[str] = Counter()
 
@@ -37,6 +39,7 @@ class TensorWriter:
         with _LazyCopy(self._connection, self._run_id) as self._copy:
             yield self._counts
         self._outputs.flush()
+        self._digests.flush()
 
     def write(self, collected: TensorCollector, records: Columns) -> None:
         """`records` has each record's seq, wall_time, event_step, step and execution_seq."""
@@ -52,6 +55,7 @@ class TensorWriter:
     def _write_group(self, group: TensorGroup, rows: dict[str, NDArray[Any]]) -> None:
         assert self._copy is not None
         columns = {**group.columns(), **rows, "output_id": self._outputs.add(group, rows)}
+        self._digests.add(columns)
         is_nonfinite = columns.get("is_nonfinite", np.zeros(len(group.record), np.bool_))
         self._counts.update(tensors=len(group.record), nonfinite_tensors=int(is_nonfinite.sum()))
         is_null = {
