@@ -3,13 +3,15 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import captures, ingestion, questions, scalars
+from benchmarks import captures, ingestion, profiles, questions, scalars
 from benchmarks.harness import Bench
 from benchmarks.workloads import Workloads
 
 PARTS = {
     "traces": ingestion.traces,
     "other-inputs": ingestion.other_inputs,
+    "small-profiles": profiles.small_profiles,
+    "large-profiles": profiles.large_profiles,
     "capture": captures.large_capture,
     "scalars": scalars.sweep,
     "curves": scalars.curves,

@@ -22,7 +22,7 @@ from archive.formats.event_files.summaries import SummaryDecoder
 from archive.formats.limits import HEAD_BYTES
 from archive.formats.protobuf.messages import RunMetadata, Summary, TensorProto
 from archive.formats.run_metadata.bare import message_digest, parse_whole, read_run_metadata
-from archive.formats.run_metadata.step_stats import read_traced_step
+from archive.formats.run_metadata.step_stats import read_traced_steps
 from archive.formats.tensors.dtypes import Kind, describe_dtype
 from archive.formats.tensors.values import decode_tensor, to_portable_array
 from archive.formats.tfrecord import checksums, framing
@@ -95,8 +95,7 @@ def readers_target(data: bytes) -> None:
     detect(_frame(data), len(data) + framing.FRAME_BYTES)
     with suppress(FormatError):
         for profile in EventDecoder({"trace": "graph_run_metadata"}).decode(data):
-            with suppress(FormatError):
-                read_traced_step(profile.payload)
+            read_traced_steps([profile.payload])
             parse_whole(RunMetadata, profile.payload)
 
 

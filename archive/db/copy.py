@@ -14,6 +14,7 @@ from psycopg import sql
 from archive.db.core import DIALECT
 from archive.db.database import Connection
 from archive.db.partitions import partition_name
+from archive.db.sending import BackgroundWriter
 from archive.formats.tfrecord.payloads import Lists, at_every_offset
 
 Row = Sequence[Any]
@@ -81,6 +82,15 @@ def insert_new(
     connection.execute(
         statement.format(sql.Identifier(table.name), _names(columns), source), values
     )
+
+
+def stored_ids(
+    connection: Connection, table: sa.Table, run_id: int, ids: Iterable[int]
+) -> set[int]:
+    """Those of the ids that the run has in the table's second column."""
+    query = sql.SQL("SELECT DISTINCT {id} FROM {} WHERE run_id = %s AND {id} = ANY(%b::bigint[])")
+    named = query.format(sql.Identifier(table.name), id=sql.Identifier(table.columns.keys()[1]))
+    return {found for (found,) in connection.execute(named, [run_id, list(ids)], prepare=False)}
 
 
 def update_rows(
@@ -233,15 +243,19 @@ def copy_columns(
     columns: Sequence[str] = (),
     *,
     run_id: int | None = None,
+    in_background: bool = False,
 ) -> Iterator[ColumnCopy]:
     """Opens a COPY of NumPy columns. The connection can do nothing else until it is closed.
 
     With `run_id`, the rows go straight to that run's partition, which saves the server a tenth.
+    With `in_background`, the server takes them in while the caller makes the next.
     """
     relation = table.name if run_id is None else partition_name(table.name, run_id)
     types = type_names(table)
     columns = columns or list(types)
-    with connection.cursor() as cursor, cursor.copy(_copy_statement(relation, columns)) as copy:
-        copy.write(_SIGNATURE)
-        yield ColumnCopy(copy, {name: types[name] for name in columns})
-        copy.write(_TRAILER)
+    with connection.cursor() as cursor:
+        writer = BackgroundWriter(cursor) if in_background else None
+        with cursor.copy(_copy_statement(relation, columns), writer=writer) as copy:
+            copy.write(_SIGNATURE)
+            yield ColumnCopy(copy, {name: types[name] for name in columns})
+            copy.write(_TRAILER)

@@ -146,7 +146,7 @@ class _FolderIngest:
         if self._connection.execute("SELECT FROM problems WHERE run_id = %s", [run_id]).rowcount:
             changed = [item.scanned for item in inputs if item.scanned.has_changed]
             for old in archived_files(self._connection, run_id):
-                for each in changed:
+                for each in changed if old.gaps else ():
                     with suppress(OSError):  # Reading the file will report it.
                         if old.is_at(each.file) and old.is_mended_in(each.file):
                             mended.append(each)

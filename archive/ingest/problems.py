@@ -62,9 +62,8 @@ class FailedFiles:
         self._by_path[path] = _Failure(run_id, problems, source_id or path_source(path))
 
     def assign(self, path: str, run_id: int | None) -> None:
-        """Puts the file's failure, if it has one, down to a run."""
-        if path in self:
-            self._by_path[path].run_id = run_id
+        """Puts the file's failure down to a run."""
+        self._by_path[path].run_id = run_id
 
     @contextmanager
     def trying(self, path: str, *others: str, run_id: int | None = None) -> Iterator[None]:

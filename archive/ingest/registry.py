@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache, partial
 
 from archive.analysis.history.series import assign_series
 from archive.db.database import Connection
@@ -67,9 +68,7 @@ def regroup(plan: Plan) -> list[Group]:
     if plan.options.restore:
         parts = {key: part for key, part in parts.items() if part.run_id}
     parts = _without_recordings(parts, storable(plan.folder.path))
-    for key, part in parts.items():
-        if (enclosed := _enclosed(part, plan)) is not None:
-            parts[key] = enclosed
+    parts |= {each.identity: each for each in _enclosed(parts.values(), plan)}
     # Of the names that one message has, one with a number says the most.
     found = sorted((e.part for e in plan.found), key=lambda e: any(map(str.isdecimal, e.name)))
     for seen in (*plan.revised, *found):
@@ -96,13 +95,12 @@ def _without_recordings(parts: Mapping[bytes, Part], log_folder: str) -> dict[by
     return {key: each for key, each in parts.items() if each.log_folder not in recordings}
 
 
-def _enclosed(part: Part, plan: Plan) -> Part | None:
-    """The part anew, if the folder that it was read in has proved to be a side of this one."""
-    if part.log_folder != (folder := storable(plan.folder.path)):
-        paths = (storable(each.file.path) for each in plan.folder.files)
-        if part.log_folder.startswith(folder) and part.full_path in paths:
-            return part.at(folder, part.full_path)
-    return None
+def _enclosed(parts: Iterable[Part], plan: Plan) -> list[Part]:
+    """Those parts anew that were read in a folder which has proved to be a side of this one."""
+    folder = storable(plan.folder.path)
+    inside = [e for e in parts if e.log_folder != folder and e.log_folder.startswith(folder)]
+    paths = {storable(each.file.path) for each in plan.folder.files} if inside else set()
+    return [each.at(folder, each.full_path) for each in inside if each.full_path in paths]
 
 
 @dataclass
@@ -179,16 +177,20 @@ def distribute_inputs(plan: Plan) -> None:
         settled = replace(item, part=part, replaces=item.replaces if is_replacing else None)
         plan.inputs[part.run_id or DELETED].append(settled)
     archived = [each for each in parts.values() if each.run_id]
-    for path, failed in plan.unidentified.items():
-        plan.failed.assign(path, _likeliest_run(failed, archived))
+    likeliest = cache(partial(_likeliest_run, archived))
+    for path, part in plan.unidentified.items():
+        if path in plan.failed:
+            plan.failed.assign(path, likeliest(part.role, part.folder, part.started_at))
 
 
-def _likeliest_run(failed: Part, archived: Sequence[Part]) -> int | None:
-    """The run of the nearest part of its kind or, if it has no time, of the latest."""
+def _likeliest_run(
+    archived: Sequence[Part], role: Role, folder: str, started_at: float | None
+) -> int | None:
+    """The run of the nearest part of that kind or, without a time, of the latest."""
     alike = (
-        (abs((each.started_at or 0) - (failed.started_at or _LATEST_PLAUSIBLE_TIME)), each.run_id)
+        (abs((each.started_at or 0) - (started_at or _LATEST_PLAUSIBLE_TIME)), each.run_id)
         for each in archived
-        if failed.role is Role.ENDING or (each.role, each.folder) == (failed.role, failed.folder)
+        if role is Role.ENDING or (each.role, each.folder) == (role, folder)
     )
     return min(alike, default=(math.inf, None))[1]
 

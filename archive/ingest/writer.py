@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from psycopg import sql
 from psycopg.rows import dict_row
 
+from archive.db.copy import copy_rows, stored_ids
 from archive.db.database import Connection
 from archive.db.ids import content_digest
 from archive.db.statistics import Summariser
+from archive.db.tables.runs import files as files_table
 from archive.errors import UnavailableError
 from archive.files.listing import InputFile
 from archive.files.temporary_names import final_names
@@ -165,9 +167,20 @@ class RunWriter:
         `write` stores their rows, and returns what to add to run_totals.
         """
         with self.connection.transaction():
+            known = stored_ids(
+                self.connection, files_table, self.run_id, (k.file_id for k in files)
+            )
+            new = []
             for key, file in files.items():
-                stored = self._checkpoint(key, file)
-                self._advance(key, stored, replace(stored, byte_offset=file.size, next_seq=1))
+                if key.file_id in known:
+                    stored = self._checkpoint(key, file)
+                    self._advance(key, stored, replace(stored, byte_offset=file.size, next_seq=1))
+                else:
+                    names = storable(file.name), storable(file.path)
+                    new.append(
+                        (self.run_id, key.file_id, key.kind, key.set_id, *names, file.size, 1)
+                    )
+            copy_rows(self.connection, files_table, new, _WHOLE_FILE_COLUMNS)
             counts = write()
             self._add_to_totals(counts)
         self.added.update(counts)
@@ -256,6 +269,16 @@ class RunWriter:
         return True
 
 
+_WHOLE_FILE_COLUMNS = (
+    "run_id",
+    "file_id",
+    "kind",
+    "set_id",
+    "name",
+    "path",
+    "byte_offset",
+    "next_seq",
+)
 _CHECKPOINT_COLUMNS = ", ".join(each.name for each in fields(Checkpoint))
 _SELECT_CHECKPOINT = f"SELECT {_CHECKPOINT_COLUMNS} FROM files WHERE run_id = %s AND file_id = %s"
 _ADVANCE_CHECKPOINT = (

@@ -2,12 +2,14 @@
 
 import re
 
+import numpy as np
 import psycopg
 import pytest
 
-from archive.db.copy import copy_rows
+from archive.db.copy import copy_columns, copy_rows
 from archive.db.partitions import ensure_partitions
 from archive.db.statistics import Summariser, refresh_statistics
+from archive.db.tables.profiles import node_stats
 from archive.db.tables.tensors import executions
 from tests.support.postgres import ON_CITUS
 
@@ -83,3 +85,34 @@ def test_integer_arrays_arrive_as_they_were_given(connection, numbers):
 
     stored = connection.execute("SELECT input_tensor_ids, output_device_numbers FROM executions")
     assert stored.fetchall() == [(wide, numbers)]
+
+
+def send_in_background(connection, *blocks):
+    """Each block is 20,000 timing rows, far more than a socket holds, or an error to raise."""
+    ensure_partitions(connection, 1)
+    with copy_columns(connection, node_stats, run_id=1, in_background=True) as copy:
+        for block in blocks:
+            if isinstance(block, BaseException):
+                raise block
+            rows = {"run_id": 1, "position": np.arange(20_000), "node_id": 1, "thread_id": 0}
+            copy.write(20_000, {**rows, "profile_id": block})
+
+
+def test_rows_sent_in_the_background_all_arrive(connection):
+    send_in_background(connection, 1, 2, 3, 4)
+
+    counted = "SELECT profile_id, count(DISTINCT position) FROM node_stats GROUP BY 1 ORDER BY 1"
+    assert connection.execute(counted).fetchall() == [(each, 20_000) for each in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize(
+    ("mishap", "error"),
+    [(None, psycopg.errors.NotNullViolation), (KeyboardInterrupt(), KeyboardInterrupt)],
+)
+def test_a_failure_while_sending_in_the_background_is_raised_and_stores_nothing(
+    connection, mishap, error
+):
+    with pytest.raises(error):
+        send_in_background(connection, 1, 2, mishap, 4)
+
+    assert connection.execute("SELECT count(*) FROM node_stats").fetchone() == (0,)

@@ -1,15 +1,18 @@
 """Builds RunMetadata and captures, and stores them through the profile writer alone."""
 
 import struct
+from io import BytesIO
 
 from archive.analysis.profiles.stage import analyse_profiles
 from archive.db.ids import content_id
 from archive.db.partitions import ensure_partitions
 from archive.formats.captures.planes import read_xspace
+from archive.formats.errors import FormatError
 from archive.formats.event_files.events import EventDecoder
 from archive.formats.protobuf.messages import RunMetadata, XSpace, XSpaceOutline
 from archive.formats.run_metadata.bare import parse_whole, read_run_metadata
 from archive.ingest.importers import CaptureImporter, RunMetadataImporter
+from archive.ingest.importers.message_files import Message
 from archive.ingest.importers.profiles.catalog import NodeCatalog
 from archive.ingest.importers.profiles.profile import ProfileSource
 from archive.ingest.importers.profiles.writer import ProfileWriter
@@ -116,7 +119,11 @@ class StoredRun:
             message, place = item if isinstance(item, tuple) else (item, source(f"m{index}.pb"))
             is_capture = isinstance(message, XSpace | XSpaceOutline)
             importer = CaptureImporter() if is_capture else RunMetadataImporter()
-            for profile in importer.profiles(message.SerializeToString(), place, nodes):
+            data = message.SerializeToString()
+            [found] = importer.profiles([(Message(BytesIO(data), 0, len(data)), place)], nodes)
+            if isinstance(found, FormatError):
+                raise found
+            for profile in found:
                 writer.add(profile)
         with self.connection.transaction():
             self.added = writer.flush()

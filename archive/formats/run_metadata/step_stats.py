@@ -7,13 +7,14 @@ rows that are encoded unusually.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
 
+from archive.formats.errors import FormatError
 from archive.formats.protobuf.message_columns import MessageColumns, Octets, UnusualEncodingError
 from archive.formats.protobuf.messages import NodeExecStats, RunMetadata, StepStats, message_class
 from archive.formats.run_metadata.bare import parse_whole
@@ -87,19 +88,23 @@ class TracedStep:
     rest: RunMetadata
 
 
-def read_traced_step(serialised: bytes) -> TracedStep:
-    """Reads a RunMetadata, or raises FormatError. Only `parse_row` checks what is in the keys."""
-    outline = parse_whole(_RunMetadataOutline, serialised)
+def read_traced_steps(messages: Sequence[bytes]) -> list[TracedStep | FormatError]:
+    """Reads each RunMetadata, or says why not. Only `parse_row` checks what is in the keys.
+
+    Their rows are read together, since NumPy takes as long for six rows as for six hundred.
+    """
     try:
-        devices, columns = _read_devices(outline.step_stats)
+        return _read_together(messages, rewriting=False)
     except UnusualEncodingError:
-        devices, columns = _read_devices(_rewritten(outline.step_stats))
-    outline.ClearField("step_stats")
-    return TracedStep(devices, columns, parse_whole(RunMetadata, outline.SerializeToString()))
+        return _read_together(messages, rewriting=True)
 
 
 def parse_row(row: bytes) -> NodeExecStats:
-    return parse_whole(NodeExecStats, row)
+    """Words damage as rewriting does, so that a report does not depend on the row's neighbours."""
+    try:
+        return parse_whole(NodeExecStats, row)
+    except FormatError:
+        raise FormatError("the binary StepStats is damaged") from None
 
 
 def split_label(label: str) -> tuple[str, str]:
@@ -115,12 +120,65 @@ def _rewritten(outline: Any) -> Any:
     return _StepStatsOutline.FromString(stats.SerializeToString())
 
 
-def _read_devices(outline: Any) -> tuple[list[DeviceRows], NodeColumns]:
+def _read_together(messages: Sequence[bytes], *, rewriting: bool) -> list[TracedStep | FormatError]:
+    opened: list[tuple[list[DeviceRows], RunMetadata] | FormatError] = []
+    rows: list[bytes] = []
+    bounds = [0]
+    for serialised in messages:
+        try:
+            devices, rest = _take_apart(serialised, rewriting=rewriting)
+        except FormatError as error:
+            opened.append(error)
+            continue
+        opened.append((devices, rest))
+        for device in devices:
+            rows += device.rows
+        bounds.append(len(rows))
+    columns = _divided(_read_nodes(rows), bounds)
+    return [
+        each if isinstance(each, FormatError) else TracedStep(each[0], next(columns), each[1])
+        for each in opened
+    ]
+
+
+def _take_apart(serialised: bytes, *, rewriting: bool) -> tuple[list[DeviceRows], RunMetadata]:
+    """Gives the devices' rows, and the rest of the message."""
+    outline = parse_whole(_RunMetadataOutline, serialised)
+    stats = _rewritten(outline.step_stats) if rewriting else outline.step_stats
     devices = [
         DeviceRows(device.device, dict(device.thread_names), device.node_stats[:])
-        for device in outline.dev_stats
+        for device in stats.dev_stats
     ]
-    return devices, _read_nodes(list(chain.from_iterable(device.rows for device in devices)))
+    outline.ClearField("step_stats")
+    return devices, parse_whole(RunMetadata, outline.SerializeToString())
+
+
+def _divided(columns: NodeColumns, bounds: Sequence[int]) -> Iterator[NodeColumns]:
+    """Gives the columns of the rows between each two bounds."""
+    times, use = columns.times, columns.allocators
+    entry_bounds = use.nodes.searchsorted(bounds)
+    record_bounds = use.record_entries.searchsorted(entry_bounds)
+    reading_bounds = np.append(0, columns.reading_counts.cumsum())[bounds]
+    edges = (bounds, entry_bounds.tolist(), record_bounds.tolist(), reading_bounds.tolist())
+    for rows, entries, records, readings in zip(
+        *(starmap(slice, pairwise(each)) for each in edges), strict=True
+    ):
+        yield NodeColumns(
+            columns.node_keys[rows],
+            columns.footprint_keys[rows],
+            Times(*(getattr(times, name)[rows] for name in Times.__slots__)),
+            columns.thread_ids[rows],
+            AllocatorUse(
+                use.nodes[entries] - rows.start,
+                use.peak_bytes[entries],
+                use.bytes_in_use[entries],
+                use.record_entries[records] - entries.start,
+                use.record_micros[records],
+                use.record_bytes[records],
+            ),
+            columns.readings[readings],
+            columns.reading_counts[rows],
+        )
 
 
 def _read_nodes(rows: Sequence[bytes]) -> NodeColumns:

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import sqlalchemy as sa
-from psycopg import sql
 
-from archive.db.copy import Row, copy_rows
+from archive.db.copy import Row, copy_rows, stored_ids
 from archive.db.database import Connection
 
 
@@ -44,12 +43,3 @@ class RowBatch:
                 copy_rows(connection, table, rows, table.columns.keys()[: len(rows[0])])
         self._groups.clear()
         self.row_count = 0
-
-
-def stored_ids(
-    connection: Connection, table: sa.Table, run_id: int, ids: Iterable[int]
-) -> set[int]:
-    """Those of the ids that the run has in the table's second column."""
-    query = sql.SQL("SELECT DISTINCT {id} FROM {} WHERE run_id = %s AND {id} = ANY(%b::bigint[])")
-    named = query.format(sql.Identifier(table.name), id=sql.Identifier(table.columns.keys()[1]))
-    return {found for (found,) in connection.execute(named, [run_id, list(ids)], prepare=False)}

@@ -1,6 +1,6 @@
 """Imports profiler captures (.xplane.pb). archive/formats/captures decodes their events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import IO
 
@@ -14,6 +14,7 @@ from archive.formats.captures.planes import EARLIEST_UNIX_NS, capture_span, read
 from archive.formats.captures.reading import read_capture
 from archive.formats.captures.steps import divide_into_steps
 from archive.formats.detection import FileFormat
+from archive.formats.errors import FormatError
 from archive.formats.protobuf.messages import XSpaceOutline
 from archive.formats.run_metadata.lanes import Lane
 from archive.formats.run_metadata.step_stats import UNKNOWN, Times
@@ -61,7 +62,16 @@ class CaptureImporter(MessageImporter):
             if zone is not None and part.ended_at is None and not each.has_changed
         )
 
-    def profiles(self, message: bytes, source: ProfileSource, nodes: NodeCatalog) -> list[Profile]:
+    def profiles(
+        self, messages: Iterable[tuple[Message, ProfileSource]], nodes: NodeCatalog
+    ) -> Iterator[list[Profile] | FormatError]:
+        for message, source in messages:
+            try:
+                yield self._steps(message.serialised(), source)
+            except FormatError as error:
+                yield error
+
+    def _steps(self, message: bytes, source: ProfileSource) -> list[Profile]:
         """Makes a profile of each step of one host's capture."""
         capture = read_capture(XSpaceOutline.FromString(message))
         del message

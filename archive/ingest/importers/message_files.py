@@ -1,7 +1,7 @@
 """What the importers share whose files are each one protobuf message of profiles."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from io import BytesIO
@@ -56,8 +56,10 @@ class MessageImporter(Importer[Message]):
         """From when to when the message was recorded, in Unix seconds."""
 
     @abstractmethod
-    def profiles(self, message: bytes, source: ProfileSource, nodes: NodeCatalog) -> list[Profile]:
-        """Decodes the serialised message."""
+    def profiles(
+        self, messages: Iterable[tuple[Message, ProfileSource]], nodes: NodeCatalog
+    ) -> Iterator[list[Profile] | FormatError]:
+        """Gives each message's profiles, or why it has none."""
 
     def identify(self, files: Sequence[ScannedFile], plan: Plan) -> Iterator[Input[Message]]:
         for each in files:
@@ -65,7 +67,10 @@ class MessageImporter(Importer[Message]):
                 with plan.failed.trying(each.file.path):
                     if item := self._read(each, plan):
                         yield item
-                plan.unidentified[each.file.path] = plan.folder.place(Part(b"", self.role), each)
+                if each.file.path in plan.failed:
+                    plan.unidentified[each.file.path] = plan.folder.place(
+                        Part(b"", self.role), each
+                    )
 
     def _read(self, scanned: ScannedFile, plan: Plan) -> Input[Message] | None:
         file = scanned.file
@@ -99,33 +104,53 @@ class MessageImporter(Importer[Message]):
         return None
 
     def load(self, inputs: Sequence[Input[Message]], writer: RunWriter) -> None:
-        stored = writer.connection.execute(
-            "SELECT file_id FROM files WHERE run_id = %s AND byte_offset > 0", [writer.run_id]
-        )
-        archived = {file_id for (file_id,) in stored}
-        archived -= older_capture_files(writer.connection, writer.run_id)
-        profiles, nodes = ProfileWriter(writer.connection, writer.run_id), NodeCatalog()
+        new, copies = _new_and_copies(inputs, writer)
+        profiles = ProfileWriter(writer.connection, writer.run_id)
         pending: dict[FileKey, InputFile] = {}
-        for item in inputs:
-            key, file = item.key, item.scanned.file
+        messages = (
+            (e.content, ProfileSource.of_file(key, e.scanned.file)) for key, e in new.items()
+        )
+        decoded = self.profiles(messages, NodeCatalog())
+        for key, item in new.items():
+            file, found = item.scanned.file, next(decoded)
             writer.progress.advanced(file.size)
-            if key.file_id in archived:
-                writer.adopt_final_name(key, file)
+            if isinstance(found, FormatError):
+                writer.failed.add(file.path, writer.run_id, [from_failure(file.path, found)])
                 continue
-            archived.add(key.file_id)
-            source = ProfileSource.of_file(key, file)
-            try:
-                for profile in self.profiles(item.content.serialised(), source, nodes):
-                    profiles.add(profile)
-            except FormatError as error:
-                writer.failed.add(file.path, writer.run_id, [from_failure(file.path, error)])
-                continue
+            for profile in found:
+                profiles.add(profile)
+            del found  # A capture's are large.
             pending[key] = file
             if profiles.is_full or len(pending) >= writer.options.batch_size:
                 writer.add_whole_files(pending, profiles.flush)
                 pending.clear()
         if pending:
             writer.add_whole_files(pending, profiles.flush)
+        for item in copies:
+            writer.progress.advanced(item.scanned.file.size)
+            writer.adopt_final_name(item.key, item.scanned.file)
+
+
+def _new_and_copies(
+    inputs: Sequence[Input[Message]], writer: RunWriter
+) -> tuple[dict[FileKey, Input[Message]], list[Input[Message]]]:
+    """The first file of each message that the run lacks, and all the other files."""
+    keys = [item.key for item in inputs]
+    stored = writer.connection.execute(
+        "SELECT file_id FROM files"
+        " WHERE run_id = %s AND file_id = ANY(%b::bigint[]) AND byte_offset > 0",
+        [writer.run_id, [key.file_id for key in keys]],
+        prepare=False,
+    )
+    archived = {file_id for (file_id,) in stored}
+    archived -= older_capture_files(writer.connection, writer.run_id)
+    new, copies = {}, []
+    for key, item in zip(keys, inputs, strict=True):
+        if key.file_id in archived or key in new:
+            copies.append(item)
+        else:
+            new[key] = item
+    return new, copies
 
 
 def _earlier_contents(scanned: ScannedFile, content: bytes, plan: Plan) -> Iterator[bytes]:

@@ -8,7 +8,7 @@ import pytest
 from archive import Archive
 from archive.analysis.metrics import series
 from archive.analysis.metrics.losses import main_loss
-from archive.ingest.importers.summaries import blocks
+from archive.ingest.importers.summaries import writer
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
 from tests.support.dumps import framed
@@ -77,7 +77,7 @@ def test_long_and_disorderly_series_give_what_a_plain_reading_does(
     archive, tmp_path, monkeypatch, seed
 ):
     monkeypatch.setattr(series, "_STRETCH_BLOCKS", 2)
-    monkeypatch.setattr(blocks, "_MAX_PENDING", 50)
+    monkeypatch.setattr(writer, "_MAX_PENDING", 50)
     chance, expected = random.Random(seed), []
     for attempt in range(3):
         steps = [150 * attempt + n + chance.choice([0, 0, 0, 1, 90]) for n in range(300)]

@@ -11,7 +11,7 @@ from archive.formats.run_metadata import step_stats as reader
 from archive.formats.run_metadata.step_stats import (
     UNKNOWN,
     parse_row,
-    read_traced_step,
+    read_traced_steps,
     split_label,
 )
 from archive.ingest.importers.profiles.catalog import NodeCatalog
@@ -95,7 +95,7 @@ def holding(rows):
 def assert_agrees_with_protobuf(rows):
     """For nodes and for footprints, returns the number of distinct keys and the true number."""
     nodes = [NodeExecStats.FromString(each) for each in rows]
-    columns = read_traced_step(holding(rows)).columns
+    columns = read_traced_steps([holding(rows)])[0].columns
     for column, name in TIMES.items():
         assert getattr(columns.times, column).tolist() == [time_of(node, name) for node in nodes]
     assert columns.thread_ids.tolist() == [node.thread_id for node in nodes]

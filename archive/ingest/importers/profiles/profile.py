@@ -29,6 +29,8 @@ from archive.ingest.importers.profiles.nodes import (
 from archive.ingest.importers.profiles.sizes import ProfileSizes
 from archive.ingest.writer import FileKey
 
+_IS_COUNTED = np.array([kind in COUNTED_KINDS for kind in KIND_NUMBERS])
+
 
 @dataclass(frozen=True)
 class ProfileSource:
@@ -93,11 +95,12 @@ class Timings:
         return int(((self.summaries["node_id"] | 1) * (self.sizes.ids | 1)).sum())
 
     def op_set_id(self) -> int | None:
-        is_counted = np.array([kind in COUNTED_KINDS for kind in KIND_NUMBERS])
-        op_ids = np.sort(self.summaries["op_id"][is_counted[self.summaries["kind"]]])
+        op_ids = self.summaries["op_id"][_IS_COUNTED[self.summaries["kind"]]]
         if not len(op_ids):
             return None
-        return content_id("op set", op_ids[np.append(True, op_ids[1:] != op_ids[:-1])].tobytes())
+        op_ids.sort()
+        later = op_ids[1:][op_ids[1:] != op_ids[:-1]]
+        return content_id("op set", op_ids[:1].tobytes() + later.tobytes())
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,15 @@
 """Buffers a run's profiles, and writes them in the caller's transaction."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import astuple, fields
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from operator import attrgetter
 
 import numpy as np
 
-from archive.db.copy import ColumnCopy, Row, copy_columns, like_rows
+from archive.db.copy import ColumnCopy, Row, copy_columns, like_rows, stored_ids
 from archive.db.database import Connection
 from archive.db.ids import device_id
 from archive.db.tables import profiles as tables
@@ -19,13 +20,27 @@ from archive.formats.run_metadata.lanes import RowKind
 from archive.formats.run_metadata.step_stats import UNKNOWN
 from archive.formats.text import storable
 from archive.formats.tfrecord.payloads import Ints
-from archive.ingest.importers.batch import RowBatch, stored_ids
+from archive.ingest.importers.batch import RowBatch
 from archive.ingest.importers.profiles.graphs import GraphReader
 from archive.ingest.importers.profiles.older_captures import delete_older_captures
 from archive.ingest.importers.profiles.profile import Profile, Timings
 
 # The most rows that wait in memory.
 _MAX_PENDING_ROWS = 200_000
+# A profile takes as much memory as this many of its rows.
+_ROWS_PER_PROFILE = 32
+# Small profiles are packed together, until they have this many rows.
+_ROWS_PER_WRITE = 4096
+
+# The columns of node_stats that may be UNKNOWN, and where Timings has them.
+_TIME_COLUMNS = {
+    "start_ns": "times.start",
+    "duration_ns": "times.duration",
+    "nested_ns": "nested_ns",
+    "compute_start_ns": "times.compute_start",
+    "compute_end_ns": "times.compute_end",
+    "scheduled_ns": "times.scheduled",
+}
 
 
 class ProfileWriter:
@@ -41,11 +56,13 @@ class ProfileWriter:
         self._batch = RowBatch()
         self._timings: dict[int, Timings] = {}
         self._timing_rows = 0
+        self._profile_count = 0
         self._capture_files: set[int] = set()
 
     @property
     def is_full(self) -> bool:
-        return self._batch.row_count + self._timing_rows > _MAX_PENDING_ROWS
+        rows = self._batch.row_count + self._timing_rows
+        return rows + self._profile_count * _ROWS_PER_PROFILE > _MAX_PENDING_ROWS
 
     def flush(self) -> Counter[str]:
         """Writes in the open transaction, under the run's lock. Returns what to add to totals."""
@@ -56,9 +73,9 @@ class ProfileWriter:
             replaced = delete_older_captures(self._connection, self._run_id, self._capture_files)
             self._capture_files.clear()
         stored = stored_ids(self._connection, tables.profiles, self._run_id, self._timings)
-        with copy_columns(self._connection, tables.node_stats) as copy:
+        with self._copying() as copy:
             counts = self._send_timings(copy, skipping=stored)
-        self._batch.flush(self._connection, self._run_id)
+        self._flush_batch()
         counts.subtract(replaced)
         return counts
 
@@ -66,22 +83,37 @@ class ProfileWriter:
         """Adds and flushes profiles that the run lacks. The server takes in one profile's timings
         while the next is decoded, so the iterator must leave the connection alone."""
         counts: Counter[str] = Counter()
-        is_full = True
-        while is_full:
-            is_full = False
-            with copy_columns(self._connection, tables.node_stats) as copy:
-                for profile in profiles:
+        for first in profiles:
+            with self._copying() as copy:
+                for profile in chain([first], profiles):
                     self.add(profile)
-                    counts += self._send_timings(copy)
-                    if is_full := self.is_full:
+                    if self._timing_rows >= _ROWS_PER_WRITE:
+                        counts += self._send_timings(copy)
+                    if self.is_full:
                         break
-            self._batch.flush(self._connection, self._run_id)
+                counts += self._send_timings(copy)
+            self._flush_batch()
         return counts
+
+    def _copying(self) -> AbstractContextManager[ColumnCopy]:
+        return copy_columns(
+            self._connection, tables.node_stats, run_id=self._run_id, in_background=True
+        )
+
+    def _flush_batch(self) -> None:
+        self._batch.flush(self._connection, self._run_id)
+        self._profile_count = 0
 
     def _send_timings(self, copy: ColumnCopy, skipping: Container[int] = ()) -> Counter[str]:
         new = {key: timings for key, timings in self._timings.items() if key not in skipping}
+        group, rows = {}, 0
         for profile_id, timings in new.items():
-            _copy_timings(copy, self._run_id, profile_id, timings)
+            group[profile_id] = timings
+            if (rows := rows + len(timings.nodes)) >= _ROWS_PER_WRITE:
+                _copy_timings(copy, self._run_id, group)
+                group, rows = {}, 0
+        if rows:
+            _copy_timings(copy, self._run_id, group)
         self._timings, self._timing_rows = {}, 0
         return Counter(profiles=len(new), node_stats=sum(len(t.nodes) for t in new.values()))
 
@@ -91,6 +123,7 @@ class ProfileWriter:
             return
         self._timings[profile_id] = timings
         self._timing_rows += len(timings.nodes)
+        self._profile_count += 1
         self._batch.add(tables.profiles, profile_id, [_profile_row(profile)])
         self._batch.add_numbered(tables.profile_threads, profile_id, profile.threads)
         for name in profile.devices:
@@ -165,30 +198,31 @@ def _microseconds(nanoseconds: int | None) -> float | None:
     return None if nanoseconds is None else nanoseconds / 1000
 
 
-def _copy_timings(copy: ColumnCopy, run_id: int, profile_id: int, timings: Timings) -> None:
-    if not timings.nodes:
-        return
-    times = {
-        "start_ns": timings.times.start,
-        "duration_ns": timings.times.duration,
-        "nested_ns": timings.nested_ns,
-        "compute_start_ns": timings.times.compute_start,
-        "compute_end_ns": timings.times.compute_end,
-        "scheduled_ns": timings.times.scheduled,
+def _copy_timings(copy: ColumnCopy, run_id: int, by_profile: Mapping[int, Timings]) -> None:
+    profiles = by_profile.values()
+
+    def joined(name: str) -> Ints:
+        return np.concatenate(list(map(attrgetter(name), profiles)))
+
+    counts = np.array([len(each.nodes) for each in profiles])
+    always = {
+        "position": np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts),
+        "profile_id": np.array(list(by_profile)).repeat(counts),
+        "node_id": np.concatenate([each.summaries["node_id"] for each in profiles]),
+        "thread_id": joined("thread_ids"),
     }
-    node_ids = timings.summaries["node_id"]
-    first_readings = timings.reading_counts.cumsum() - timings.reading_counts
-    for rows in like_rows(timings.reading_counts, *(time == UNKNOWN for time in times.values())):
-        values: dict[str, Ints | int] = {
-            "run_id": run_id,
-            "position": rows,
-            "profile_id": profile_id,
-            "node_id": node_ids[rows],
-            "thread_id": timings.thread_ids[rows],
-        }
+    times = {column: joined(name) for column, name in _TIME_COLUMNS.items()}
+    has_sizes = np.array([each.sizes is not None for each in profiles]).repeat(counts)
+    size_ids = np.concatenate(
+        [e.sizes.ids if e.sizes else np.zeros(len(e.nodes), np.int64) for e in profiles]
+    )
+    readings, widths = joined("readings"), joined("reading_counts")
+    first_readings = widths.cumsum() - widths
+    for rows in like_rows(widths, has_sizes, *(time == UNKNOWN for time in times.values())):
+        values = {name: column[rows] for name, column in always.items()}
         values |= {name: time[rows] for name, time in times.items() if time[rows[0]] != UNKNOWN}
-        if timings.sizes:
-            values["footprint_id"] = timings.sizes.ids[rows]
-        if width := timings.reading_counts[rows[0]]:
-            values["readings"] = timings.readings[first_readings[rows, None] + np.arange(width)]
-        copy.write(len(rows), values)
+        if has_sizes[rows[0]]:
+            values["footprint_id"] = size_ids[rows]
+        if width := widths[rows[0]]:
+            values["readings"] = readings[first_readings[rows, None] + np.arange(width)]
+        copy.write(len(rows), {"run_id": run_id, **values})

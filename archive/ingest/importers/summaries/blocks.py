@@ -10,9 +10,6 @@ from archive.db.database import Connection
 from archive.db.tables.metrics import BLOCK_POINTS, scalar_blocks
 from archive.formats.tfrecord.payloads import Ints
 
-# The most points that wait in memory.
-_MAX_PENDING = 100_000
-
 _COLUMNS = [column.name for column in scalar_blocks.columns if column.server_default is None]
 _COUNTS = """
     SELECT name_id, value_count FROM summary_tags
@@ -45,8 +42,6 @@ class BlockWriter:
         if len(points):
             self._name_ids.append(name_ids)
             self._points.append(points)
-        if sum(map(len, self._points)) >= _MAX_PENDING:
-            self.flush()
 
     def flush(self) -> None:
         if not self._points:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from archive.db.ids import content_id
@@ -14,7 +15,7 @@ from archive.formats.tfrecord.framing import Records, read_records
 from archive.ingest.importers.profiles.catalog import NodeCatalog
 from archive.ingest.importers.profiles.profile import Profile, ProfileSource
 from archive.ingest.importers.profiles.writer import ProfileWriter
-from archive.ingest.importers.run_metadata import read_profile
+from archive.ingest.importers.run_metadata import read_profiles
 from archive.ingest.importers.summaries.writer import SummaryWriter, resumed_decoder
 from archive.ingest.plan import Input
 from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
@@ -59,7 +60,9 @@ def _read_passed_over(item: Input[Any], writer: RunWriter) -> Counter[str]:
         with item.scanned.file.open() as stream:
             for piece in read_records(stream, 0, end):
                 if isinstance(piece, Records):
-                    counts["scalars"] += summaries.write(piece.payloads, seq)[1]
+                    counts["scalars"] += summaries.add(piece.payloads, seq)[1]
+                if summaries.is_full:
+                    summaries.flush()
                 seq += len(piece.payloads) if isinstance(piece, Records) else 1
         summaries.flush()
         writer.has_grown |= summaries.has_written
@@ -93,33 +96,48 @@ class _EventLoader:
 
     def load(self, batch: Batch) -> Mapping[str, int]:
         counts: Counter[str] = Counter()
-        for chunk in batch:
-            found, points = self._summaries.write(chunk.payloads, chunk.first_seq)
-            counts["scalars"] += points
-            if found.others:
-                counts += self._profiles.stream(self._profiles_in(chunk, found))
-            for index, reason in found.rejected.items():
-                batch.reject(chunk, index, reason)
-        self._summaries.flush()
+        chunks = iter(batch)
+        for first in chunks:
+            counts += self._profiles.stream(self._read(chain([first], chunks), batch, counts))
+            self._summaries.flush()
         return +counts
 
-    def _profiles_in(self, chunk: Chunk, found: Summaries) -> Iterator[Profile]:
+    def _read(
+        self, chunks: Iterator[Chunk], batch: Batch, counts: Counter[str]
+    ) -> Iterator[Profile]:
+        """Yields profiles and buffers summaries, until those must be written."""
+        for chunk in chunks:
+            found, points = self._summaries.add(chunk.payloads, chunk.first_seq)
+            counts["scalars"] += points
+            for source, profile in read_profiles(self._carried_by(chunk, found), self._nodes):
+                if isinstance(profile, FormatError):
+                    found.rejected[source.seq - chunk.first_seq] = str(profile)
+                else:
+                    yield profile
+            for index, reason in found.rejected.items():
+                batch.reject(chunk, index, reason)
+            if self._summaries.is_full:
+                return
+
+    def _carried_by(self, chunk: Chunk, found: Summaries) -> Iterator[tuple[bytes, ProfileSource]]:
         for index in found.others:
+            seq = chunk.first_seq + index
             try:
-                yield from self._carried_by(chunk.first_seq + index, chunk.payloads[index])
+                all_carried = self._decoder.decode(chunk.payloads[index])
             except FormatError as error:
                 found.rejected[index] = str(error)
-
-    def _carried_by(self, seq: int, payload: bytes) -> Iterator[Profile]:
-        for position, carried in enumerate(self._decoder.decode(payload)):
-            source = ProfileSource(
-                profile_id=content_id("profile", self._file_id, seq, position),
-                file_id=self._file_id,
-                file_name=self._file_name,
-                seq=seq,
-                carrier=carried.carrier.value,
-                tag=carried.tag,
-                event_step=carried.step,
-                wall_time=carried.wall_time or None,
-            )
-            yield read_profile(carried.payload, source, self._nodes)
+                continue
+            for position, carried in enumerate(all_carried):
+                yield (
+                    carried.payload,
+                    ProfileSource(
+                        profile_id=content_id("profile", self._file_id, seq, position),
+                        file_id=self._file_id,
+                        file_name=self._file_name,
+                        seq=seq,
+                        carrier=carried.carrier.value,
+                        tag=carried.tag,
+                        event_step=carried.step,
+                        wall_time=carried.wall_time or None,
+                    ),
+                )

@@ -18,6 +18,9 @@ from archive.formats.event_files.summaries import Summaries, SummaryDecoder, Tag
 from archive.formats.tfrecord.payloads import Payloads
 from archive.ingest.importers.summaries.blocks import BlockWriter
 
+# The most values that wait in memory.
+_MAX_PENDING = 100_000
+
 _ADD_TO_TAGS = """
     INSERT INTO summary_tags AS t SELECT * FROM {} ON CONFLICT (run_id, file_id, name_id) DO UPDATE
     SET value_count = t.value_count + excluded.value_count,
@@ -39,7 +42,7 @@ def resumed_decoder(connection: Connection, run_id: int, file_id: int) -> Summar
 
 
 class SummaryWriter:
-    """Writes in the caller's transaction. Throw it away if that fails."""
+    """Buffers summaries for the caller's transaction. Throw it away if that fails."""
 
     def __init__(self, connection: Connection, run_id: int, file_id: int) -> None:
         self._connection = connection
@@ -47,24 +50,34 @@ class SummaryWriter:
         self._decoder = resumed_decoder(connection, run_id, file_id)
         self._name_ids: list[int] = []
         self._blocks = BlockWriter(connection, run_id, file_id)
+        self._upserts: list[tuple[str, sa.Table, list[Row]]] = []
+        self._pending = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._pending >= _MAX_PENDING
 
     @property
     def has_written(self) -> bool:
         return bool(self._name_ids)
 
-    def write(self, payloads: Payloads, first_seq: int) -> tuple[Summaries, int]:
-        """Stores the file's next records. Returns what they hold, and the number of scalars."""
+    def add(self, payloads: Payloads, first_seq: int) -> tuple[Summaries, int]:
+        """Takes the file's next records. Returns what they hold, and the number of scalars."""
         found = self._decoder.decode(payloads)
         self._name_ids += (content_id(*tag) for tag in self._decoder.tags[len(self._name_ids) :])
         points = found.values[self._decoder.are_scalars(found.values["tag"])]
         self._blocks.add(np.array(self._name_ids, np.int64)[points["tag"]], points)
-        self._upsert(_ADD_TO_TAGS, summary_tags, list(self._tag_rows(found.values, first_seq)))
-        self._upsert(_SET_PARAMS, logged_params, self._param_rows(found))
+        tags, params = list(self._tag_rows(found.values, first_seq)), self._param_rows(found)
+        self._upserts += [(_ADD_TO_TAGS, summary_tags, tags), (_SET_PARAMS, logged_params, params)]
+        self._pending += len(found.values) + len(params)
         return found, len(points)
 
     def flush(self) -> None:
-        """Call it before the transaction ends."""
+        """Call it when it is full, and before the transaction ends."""
         self._blocks.flush()
+        for upsert in self._upserts:
+            self._upsert(*upsert)
+        self._upserts, self._pending = [], 0
 
     def _tag_rows(self, values: NDArray[np.void], first_seq: int) -> Iterable[Row]:
         order = np.argsort(values["tag"], kind="stable")
