@@ -23,7 +23,7 @@ LAYERS = {
         *("source_paths", "dumps", "event_files", "run_metadata", "captures", "detection"),
     ],
     "archive.analysis": [
-        *("filters", "runs", "tensors", "profiles", "metrics", "faults", "learning"),
+        *("filters", "marks", "runs", "tensors", "profiles", "metrics", "faults", "learning"),
         *("compare", "history", "check", "stages", "reanalysis"),
     ],
 }

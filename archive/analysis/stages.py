@@ -2,6 +2,8 @@
 
 Each stage is a function of the run's stored rows alone, so the result does not depend on how, or
 in how many goes, those rows arrived. Stages run in order, and may read what earlier ones wrote.
+A stage saves work by its marks: it is skipped while what it reads is unchanged, or it takes the
+marks itself and goes on from where it was.
 When a change alters what a stage gives, raise ANALYSIS_VERSION.
 """
 
@@ -9,9 +11,11 @@ from collections.abc import Callable
 
 from archive.analysis.compare.op_keys import assign_op_keys
 from archive.analysis.faults.origins import find_origins
-from archive.analysis.history.series import assign_series
+from archive.analysis.history.series import analyse_series
 from archive.analysis.learning.stage import find_findings
+from archive.analysis.marks import Marks, Source
 from archive.analysis.metrics.rollups import roll_up_metrics
+from archive.analysis.profiles.dump_figures import roll_up_dump
 from archive.analysis.profiles.rollups import roll_up_timings
 from archive.analysis.profiles.stage import analyse_profiles
 from archive.analysis.runs.caveats import find_caveats
@@ -24,34 +28,51 @@ from archive.db import citus
 from archive.db.analysis_version import ANALYSIS_VERSION, IS_OUTDATED
 from archive.db.database import Connection
 
-Stage = Callable[[Connection, int], None]
+Stage = Callable[[Marks], None]
+Work = Callable[[Connection, int], None]
+
+
+def _always(work: Work) -> Stage:
+    return lambda marks: work(marks.connection, marks.run_id)
+
+
+def _when_changed(work: Work, *reads: Source) -> Stage:
+    """Skips the work while all that it reads, itself or through earlier stages, is unchanged."""
+
+    def run(marks: Marks) -> None:
+        marks.result(
+            work.__name__, marks.basis(*reads), lambda: work(marks.connection, marks.run_id)
+        )
+
+    return run
 
 
 def _without_nested_loops(stage: Stage) -> Stage:
     """The planner takes a new run for one row in each table, and its loops then take minutes."""
 
-    def run(connection: Connection, run_id: int) -> None:
-        connection.execute("SET LOCAL enable_nestloop = off")
-        stage(connection, run_id)
-        connection.execute("SET LOCAL enable_nestloop TO DEFAULT")
+    def run(marks: Marks) -> None:
+        marks.connection.execute("SET LOCAL enable_nestloop = off")
+        stage(marks)
+        marks.connection.execute("SET LOCAL enable_nestloop TO DEFAULT")
 
     return run
 
 
 _STAGES: tuple[Stage, ...] = (
     assign_steps,
-    complete_digests,
-    find_user_frames,
-    label_graphs,
-    resolve_eager_devices,
-    analyse_profiles,
-    roll_up_metrics,
+    _when_changed(complete_digests),
+    _when_changed(find_user_frames, Source.PROGRAM),
+    _when_changed(label_graphs, Source.PROGRAM),
+    _when_changed(resolve_eager_devices, Source.PROGRAM),
+    _when_changed(analyse_profiles, Source.PROFILES),
+    _always(roll_up_metrics),
     find_caveats,
-    assign_op_keys,
+    _when_changed(assign_op_keys, Source.PROGRAM, Source.PROFILES),
     find_origins,
     _without_nested_loops(find_findings),
-    roll_up_timings,
-    assign_series,
+    _when_changed(roll_up_timings, Source.PROGRAM, Source.PROFILES),
+    _without_nested_loops(roll_up_dump),
+    analyse_series,
     measure_size,
 )
 
@@ -70,12 +91,16 @@ def reanalyse(connection: Connection, run_id: int) -> bool:
 
 
 def _analyse_if(connection: Connection, run_id: int, condition: str) -> bool:
-    due = f"SELECT FROM runs WHERE run_id = %s AND ({condition})"
-    if not connection.execute(due, [run_id]).rowcount:
+    due = f"SELECT {IS_OUTDATED} FROM runs WHERE run_id = %s AND ({condition})"
+    if (found := connection.execute(due, [run_id]).fetchone()) is None:
         return False
     citus.await_commits(connection, run_id)
+    marks = Marks(connection, run_id)
+    if found[0]:
+        marks.forget()
     for stage in _STAGES:
-        stage(connection, run_id)
+        stage(marks)
+    marks.save()
     connection.execute(
         "UPDATE runs SET analysis_version = %s WHERE run_id = %s", [ANALYSIS_VERSION, run_id]
     )

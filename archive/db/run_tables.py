@@ -20,8 +20,14 @@ RECORDED_TABLES = [table for table in RUN_TABLES if table not in USER_TABLES]
 
 
 def delete_rows(connection: Connection, run_id: int, tables: Iterable[sa.Table]) -> None:
+    forget_marks(connection, run_id)
     for table in reversed(list(tables)):
         core.execute(connection, table.delete().where(table.c.run_id == run_id))
+
+
+def forget_marks(connection: Connection, run_id: int) -> None:
+    """Makes the run's next analysis a whole one, as it must be once rows are removed or changed."""
+    connection.execute("DELETE FROM analysis_marks WHERE run_id = %s", [run_id])
 
 
 def drop_run(connection: Connection, run_id: int) -> bool:

@@ -12,7 +12,7 @@ from archive.db import core
 from archive.db.database import Connection
 from archive.db.locks import registry_transaction, run_lock
 from archive.db.partitions import ensure_partitions
-from archive.db.run_tables import DETAIL_TABLES, RUN_TABLES, delete_rows
+from archive.db.run_tables import DETAIL_TABLES, RUN_TABLES, delete_rows, forget_marks
 from archive.db.tables.runs import (
     caveats,
     former_names,
@@ -94,6 +94,7 @@ def merge_runs(connection: Connection, run_ids: Collection[int]) -> int | None:
         with connection.transaction():
             for other in others:
                 _move_rows(connection, other, kept.run_id)
+            forget_marks(connection, kept.run_id)
             if kept.is_pruned and not all(run.is_pruned for run in others):
                 connection.execute(_PARTLY_PRUNED, [kept.run_id])
             with registry_transaction(connection):

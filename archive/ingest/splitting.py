@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from archive.db import core
 from archive.db.database import Connection
 from archive.db.locks import registry_transaction, run_lock
-from archive.db.run_tables import RECORDED_TABLES
+from archive.db.run_tables import RECORDED_TABLES, forget_marks
 from archive.db.tables.profiles import profiles
 from archive.ingest.archived_files import ArchivedFile, archived_files
 from archive.ingest.importers.profiles.older_captures import delete_unused_ops
@@ -78,6 +78,7 @@ def _delete_files(writer: RunWriter, file_ids: list[int]) -> None:
     _delete_by(connection, run_id, "profile_id", profile_ids)
     _delete_by(connection, run_id, "file_id", file_ids)
     delete_unused_ops(connection, run_id)
+    forget_marks(connection, run_id)
 
 
 def _delete_by(connection: Connection, run_id: int, column: str, ids: list[int]) -> None:

@@ -17,7 +17,7 @@ from archive.db.client import Client
 from archive.db.database import Connection
 from archive.db.locks import run_lock
 from archive.db.rows import Rows
-from archive.db.run_tables import DETAIL_TABLES, delete_rows
+from archive.db.run_tables import DETAIL_TABLES, delete_rows, forget_marks
 from archive.db.tables.rollups import run_sizes
 from archive.db.tables.runs import run_tags, runs
 from archive.errors import ArchiveError, UsageError
@@ -133,6 +133,7 @@ def prune_run(connection: Connection, run_id: int) -> bool:
             "SELECT FROM runs WHERE run_id = %s AND NOT is_settled AND pruned_at IS NULL", [run_id]
         )
         if unanalysed.rowcount:
+            forget_marks(connection, run_id)
             analyse(connection, run_id)
             connection.execute(_UNFINISHED, [run_id])
         reanalyse(connection, run_id)

@@ -48,9 +48,9 @@ def outcomes(report):
     return {run.outcome for run in report.runs}
 
 
-def test_every_table_is_exported_but_those_about_no_run():
+def test_every_table_is_exported_but_the_caches_and_those_about_no_run():
     left_out = {table.name for table in TABLES if table not in EXPORTED_TABLES}
-    assert left_out == {"seen_files", "ingests", "former_names"}
+    assert left_out == {"seen_files", "ingests", "former_names", "analysis_marks"}
     assert not [table.name for table in EXPORTED_TABLES if "run" in arrow_schema(table).names]
 
 

@@ -6,7 +6,7 @@ from psycopg import sql
 from archive.db.tables import TABLES
 
 # Where and when something was ingested is no part of what was ingested.
-SKIPPED_TABLES = {"seen_files", "ingests", "former_names", "run_sizes"}
+SKIPPED_TABLES = {"seen_files", "ingests", "former_names", "run_sizes", "analysis_marks"}
 SKIPPED_COLUMNS = {
     "runs": ["archived_at", "location", "named_after"],
     "run_identities": ["log_folder", "path", "is_legacy"],

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from archive.analysis.faults.finding import Code
 from archive.analysis.faults.origins import op_types
-from archive.db.database import Connection
+from archive.analysis.marks import Marks, Source
 
 _GRADIENT = re.compile(r"(.*/)?(gradient_tape|gradients(_\d+)?)/")
 _NO_LAYER = re.compile(r"(?<![^/])(replica_\d+|while(_\d+)?|cond(_\d+)?)/")
@@ -49,8 +49,9 @@ class Frame(NamedTuple):
 
 
 class Layers:
-    def __init__(self, connection: Connection, run_id: int, is_noted: bool) -> None:
-        self._connection, self._run_id, self._is_noted = connection, run_id, is_noted
+    def __init__(self, marks: Marks, is_noted: bool) -> None:
+        self._marks, self._is_noted = marks, is_noted
+        self._connection, self._run_id = marks.connection, marks.run_id
         self.frames = cache(self._frames)
 
     def of(self, op_id: int, op_name: str) -> tuple[str | None, Code]:
@@ -79,6 +80,10 @@ class Layers:
 
     @cached_property
     def _scopes(self) -> dict[str, str]:
+        marks = self._marks
+        return dict(marks.result("layers", marks.basis(Source.PROGRAM), self._find_scopes))
+
+    def _find_scopes(self) -> dict[str, str]:
         parameters = {"run": self._run_id, "keras": _KERAS_LAYER}
         rows = self._connection.execute(_DEPTHS, parameters).fetchall()
         ops = [(_NO_LAYER.sub("", name).split("/"), kind, depth) for name, kind, depth in rows]

@@ -43,7 +43,7 @@ class Model:
     layers: tuple[str, ...]
 
     @classmethod
-    def read(cls, connection: Connection, run_id: int) -> Self:
+    def read(cls, connection: Connection, run_id: int, sketch: bytes) -> Self:
         settings: dict[str, str] = dict(
             connection.execute(
                 "SELECT name, value FROM logged_params WHERE run_id = %s AND source = 'model'"
@@ -57,9 +57,7 @@ class Model:
             for layer, kind in settings.items()
             if not _INCIDENTAL.search(kind)
         )
-        return cls(
-            _sketch(connection, run_id), "" if name.lower() in _UNNAMED else name, tuple(layers)
-        )
+        return cls(sketch, "" if name.lower() in _UNNAMED else name, tuple(layers))
 
     @property
     def is_known(self) -> bool:
@@ -92,7 +90,7 @@ def overlap(one: Counter[str], other: Counter[str]) -> float:
     return (one & other).total() / max((one | other).total(), 1)
 
 
-def _sketch(connection: Connection, run_id: int) -> bytes:
+def read_sketch(connection: Connection, run_id: int) -> bytes:
     """An op counts by its type, its name without counters, and the user's function that made it.
 
     This is looser than op_key on purpose: editing the line that starts training changes every key.

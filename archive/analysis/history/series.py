@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from archive.analysis.history.models import LINKED, Model, overlap
+from archive.analysis.history.models import LINKED, Model, overlap, read_sketch
 from archive.analysis.history.places import is_dated, place_of
+from archive.analysis.marks import Marks, Source
 from archive.db.database import Connection
 from archive.db.ids import content_digest, content_id
 
@@ -56,7 +57,14 @@ class _Member:
     identity: bytes
 
 
-def assign_series(connection: Connection, run_id: int) -> None:
+def analyse_series(marks: Marks) -> None:
+    """The stage, which sketches the run's model only when its ops have changed."""
+    scope, basis = (marks.connection, marks.run_id), marks.basis(Source.PROGRAM, Source.PROFILES)
+    sketch = marks.result("sketch", basis, lambda: read_sketch(*scope).hex())
+    assign_series(*scope, bytes.fromhex(sketch))
+
+
+def assign_series(connection: Connection, run_id: int, sketch: bytes | None = None) -> None:
     """Labels the run with its series, and relabels the runs that it links or no longer links."""
     _lock(connection)
     # Release 0.1 stored no place, and its pruned runs are not analysed again.
@@ -65,7 +73,8 @@ def assign_series(connection: Connection, run_id: int) -> None:
     former = connection.execute(
         "DELETE FROM run_programs WHERE run_id = ANY(%s) RETURNING place, program", [list(changed)]
     ).fetchall()
-    places = {_describe(connection, each) for each in changed} | {place for place, _ in former}
+    places = {_describe(connection, each, sketch if each == run_id else None) for each in changed}
+    places |= {place for place, _ in former}
     for place in places:
         if place is not None:
             _relabel(connection, place, {series for _, series in former})
@@ -116,10 +125,11 @@ def _relabel(connection: Connection, place: str, touched: set[str]) -> None:
             )
 
 
-def _describe(connection: Connection, run_id: int) -> str | None:
+def _describe(connection: Connection, run_id: int, sketch: bytes | None) -> str | None:
     """Stores the run's model and place, and gives the place; None if nothing can link the run."""
     [(location, is_recorded, has_params, metrics)] = connection.execute(_FACTS, [run_id])
-    model = Model.read(connection, run_id)
+    sketch = read_sketch(connection, run_id) if sketch is None else sketch
+    model = Model.read(connection, run_id, sketch)
     # `record` writes into a folder of its own each time.
     has_place = not is_recorded and (has_params or metrics or is_dated(location))
     if not (has_place or model.is_known):

@@ -10,8 +10,8 @@ from archive.analysis.faults.trainings import distinct, read_trainings
 from archive.analysis.learning.rules import warnings_of
 from archive.analysis.learning.structure import double_softmax
 from archive.analysis.learning.zero_counts import ZeroCounts
+from archive.analysis.marks import Marks
 from archive.db.copy import copy_rows
-from archive.db.database import Connection
 from archive.db.tables.findings import run_findings
 
 _STATE = """
@@ -21,15 +21,16 @@ _STATE = """
 """
 
 
-def find_findings(connection: Connection, run_id: int) -> None:
+def find_findings(marks: Marks) -> None:
     """Stores the run's findings. A pruned run keeps those that it has."""
+    connection, run_id = marks.connection, marks.run_id
     [(is_pruned, has_findings, has_origins, has_graphs)] = connection.execute(_STATE, [run_id])
     if is_pruned and has_findings:
         return
     of_run = RunRows(connection, run_id)
     trainings = read_trainings(of_run)
-    layers = Layers(connection, run_id, is_noted=any(t.layers for t in trainings.values()))
-    moments = Moments(connection, run_id, is_noted=any(t.observations for t in trainings.values()))
+    layers = Layers(marks, is_noted=any(t.layers for t in trainings.values()))
+    moments = Moments(marks, is_noted=any(t.observations for t in trainings.values()))
     if has_origins:
         mark_hidden_harm(connection, run_id, trainings)
         place_origins(connection, run_id, layers, moments)
@@ -42,9 +43,9 @@ def find_findings(connection: Connection, run_id: int) -> None:
         if training.is_training and training.function not in ruined:
             warnings += warnings_of(training, [t for t in distinct(trainings) if t is not training])
     if has_graphs:
-        warnings += double_softmax(connection, run_id, trainings, layers)
+        warnings += double_softmax(marks, trainings, layers)
         if not ruined:
-            counts = ZeroCounts(of_run, layers, moments)
+            counts = ZeroCounts(marks, layers, moments)
             warnings += [*counts.findings(), *(() if trainings else counts.untrained())]
     warnings.sort(key=lambda each: (list(Kind).index(each.kind), each.step or 0))
 

@@ -6,7 +6,7 @@ from archive.analysis.faults.finding import Code, Finding, Kind, Moment, at
 from archive.analysis.faults.layers import Layers
 from archive.analysis.faults.trainings import Training, distinct
 from archive.analysis.learning import advice
-from archive.db.database import Connection
+from archive.analysis.marks import Marks
 
 # Each softmax whose output is taken for logits, through ops that only hand it on.
 _SOFTMAX_TWICE = """
@@ -38,12 +38,11 @@ _SOFTMAX_TWICE = """
 
 
 def double_softmax(
-    connection: Connection, run_id: int, trainings: dict[str, Training], layers: Layers
+    marks: Marks, trainings: dict[str, Training], layers: Layers
 ) -> Iterator[Finding]:
     found: dict[object, Finding] = {}
-    for op_id, name, graph_id, *own, second_id, second_name, second_type in connection.execute(
-        _SOFTMAX_TWICE, {"run": run_id}
-    ).fetchall():
+    pairs = marks.program_rows("softmax twice", _SOFTMAX_TWICE)
+    for op_id, name, graph_id, *own, second_id, second_name, second_type in pairs:
         training = trainings.get(graph_id.partition("/")[0])
         layer, built_at = layers.of(op_id, name)
         other = "the loss" if "Entropy" in second_type else layers.of(second_id, second_name)[0]

@@ -1,8 +1,8 @@
 """Finds dead units and missing updates in a traced dump, which has counts of zeros and no norms."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from archive.analysis.faults.finding import Code, Finding, Kind, Moment, at
 from archive.analysis.faults.layers import Layers
@@ -10,6 +10,7 @@ from archive.analysis.faults.moments import Moments
 from archive.analysis.faults.run_rows import RunRows
 from archive.analysis.learning import advice
 from archive.analysis.learning.rules import FEWEST_OBSERVATIONS
+from archive.analysis.marks import Marks
 
 _IDLE_SHARE = 0.2
 # Accumulated gradients are applied on one step of so many at most.
@@ -25,18 +26,20 @@ _CANDIDATES = """
         WHERE run_id = %(run)s AND op_type = 'AssignSubVariableOp' AND i.position = 1
             AND op_name !~ 'Moving'
     )
-    SELECT o.output_id, o.set_id, o.last_step, p.op_id, p.op_name,
-        p.op_type ~ '^Relu6?$' AS is_relu, s.file, s.line, s.code,
-        coalesce(g.function_id::text, p.graph_id) AS function
+    SELECT o.output_id, o.set_id, p.graph_id, p.op_id, p.op_name, p.op_type ~ '^Relu6?$',
+        s.file, s.line, s.code
     FROM ops AS p JOIN training USING (graph_id) JOIN outputs AS o USING (run_id, op_id)
     LEFT JOIN stacks AS s USING (run_id, stack_id)
-    LEFT JOIN debugged_graphs AS g ON g.run_id = p.run_id AND g.set_id = o.set_id
-        AND g.graph_id = p.graph_id
-    WHERE p.run_id = %(run)s AND o.zero_total IS NOT NULL AND o.last_step IS NOT NULL
-        AND o.mode <> 'FULL_NUMERICS'
+    WHERE p.run_id = %(run)s AND o.mode <> 'FULL_NUMERICS'
         AND (p.op_type ~ '^Relu6?$' OR p.op_id IN (SELECT input_op_id FROM updates))
     ORDER BY p.position, o.set_id, o.first_seq
 """
+_LAST_STEPS = """
+    SELECT output_id, last_step FROM outputs
+    WHERE run_id = %(run)s AND output_id = ANY(%(outputs)b::int[])
+        AND zero_total IS NOT NULL AND last_step IS NOT NULL
+"""
+_FUNCTIONS = "SELECT set_id, graph_id, function_id FROM debugged_graphs WHERE run_id = %(run)s"
 # By step, the latest first: whether all of these outputs were all zeros.
 _ZEROS = """
     SELECT step, bool_and(zero_count = element_count) AS is_zero, min(wall_time) AS wall_time
@@ -66,15 +69,28 @@ _STOPS = """
 """
 
 
+class _Output(NamedTuple):
+    """A row of _CANDIDATES, and its last step."""
+
+    output_id: int
+    set_id: int
+    graph_id: str
+    op_id: int
+    op_name: str
+    is_relu: bool
+    file: str | None
+    line: int | None
+    code: str | None
+    last_step: int
+
+
 class ZeroCounts:
-    def __init__(self, rows: RunRows, layers: Layers, moments: Moments) -> None:
-        self._rows, self._layers, self._moments = rows, layers, moments
+    def __init__(self, marks: Marks, layers: Layers, moments: Moments) -> None:
+        self._marks, self._layers, self._moments = marks, layers, moments
+        self._rows = RunRows(marks.connection, marks.run_id)
 
     def findings(self) -> Iterator[Finding]:
-        by_function = defaultdict(list)
-        for each in self._rows(_CANDIDATES):
-            by_function[each.set_id, each.function].append(each)
-        for outputs in by_function.values():
+        for outputs in self._by_function():
             last = max(each.last_step for each in outputs)
             found = self._rows(_LIVE, outputs=[each.output_id for each in outputs], step=last)
             live = {row.output_id for row in found}
@@ -93,16 +109,31 @@ class ZeroCounts:
                 if not op.is_relu and _is_long(since, last)
             )
 
-    def _zero_since(self, outputs: list[Any], last: int) -> Moment | None:
+    def _by_function(self) -> Iterable[list[_Output]]:
+        if not (candidates := self._marks.program_rows("relus and updates", _CANDIDATES)):
+            return []
+        last_steps = dict(self._rows(_LAST_STEPS, outputs=[row[0] for row in candidates]))
+        functions = {(set_id, graph): id_ for set_id, graph, id_ in self._rows(_FUNCTIONS)}
+        by_function = defaultdict(list)
+        for row in candidates:
+            if row[0] in last_steps:
+                each = _Output._make([*row, last_steps[row[0]]])
+                function = functions.get((each.set_id, each.graph_id)) or each.graph_id
+                by_function[each.set_id, function].append(each)
+        return by_function.values()
+
+    def _zero_since(self, outputs: list[_Output], last: int) -> Moment | None:
         """When these outputs became zero for good."""
+        if all(each.last_step < last for each in outputs):
+            return None
         steps = self._rows(_ZEROS, outputs=[each.output_id for each in outputs])
         count = next((i for i, each in enumerate(steps) if not each.is_zero), len(steps))
-        if count < FEWEST_OBSERVATIONS or steps[0].step != last:
+        if count < FEWEST_OBSERVATIONS:
             return None
         first = steps[count - 1]
         return self._moments.of(outputs[0].set_id, first.step, first.wall_time, is_eager=False)
 
-    def _dead(self, op: Any, since: Moment) -> Finding | None:
+    def _dead(self, op: _Output, since: Moment) -> Finding | None:
         if not (layer := self._layers.by_scope(op.op_name)):
             return None  # A ReLU in a loss is zero once a margin is met.
         is_in_keras = any(frame.calls_layer for frame in self._layers.frames(op.op_id))
@@ -119,12 +150,13 @@ class ZeroCounts:
     def untrained(self) -> Iterator[Finding]:
         """Finds the layers whose variables no op updates, where those of others are seen to be."""
         updated: dict[str, bool] = {}
-        for reader, is_updated in self._rows(_VARIABLES):
+        for reader, is_updated in self._marks.program_rows("variables", _VARIABLES):
             if layer := reader and self._layers.by_scope(reader):
                 updated[layer] = updated.get(layer, False) or is_updated
         if all(updated.values()) or not any(updated.values()):
             return
-        stopped = {self._layers.by_scope(name) for (name,) in self._rows(_STOPS)}
+        stops = self._marks.program_rows("stopped gradients", _STOPS)
+        stopped = {self._layers.by_scope(name) for (name,) in stops}
         for layer in (name for name, is_updated in updated.items() if not is_updated):
             if layer in stopped:
                 summary = f"{layer} gets no gradient, since stop_gradient follows it."

@@ -25,11 +25,16 @@ _PEAK_OF_CAPTURES = """
     SET value = (SELECT max(peak_bytes) FROM profiles WHERE run_id = %(run)s AND is_capture)
     WHERE run_id = %(run)s AND metric = 'peak_memory'
 """
-# The sums come back as numeric, which cannot overflow.
-_HEALTH = """
-    SELECT op_id, sum(checked_count), sum(nonfinite_count), sum(zero_total),
-        sum(element_total) FILTER (WHERE zero_total IS NOT NULL)
-    FROM outputs WHERE run_id = %s AND checked_count > 0 GROUP BY op_id
+# Of rows of outputs, the shares of tensors that hold inf or NaN, and of elements that are zero.
+SHARES = """
+    sum(nonfinite_count)::float8 / sum(checked_count)::float8,
+    sum(zero_total)::float8
+        / nullif(sum(element_total) FILTER (WHERE zero_total IS NOT NULL), 0)::float8
+"""
+_KEY = "coalesce(op_key, md5(graph || '/' || op_name))"
+OP_SHARES = f"""
+    SELECT {_KEY}, {SHARES} FROM outputs JOIN ops USING (run_id, op_id)
+    WHERE run_id = %(run)s AND checked_count > 0 GROUP BY 1
 """
 _TIMES = """
     SELECT op_id, min(samples), sum(time_us ORDER BY device_id), sum(p25 ORDER BY device_id),
@@ -50,21 +55,14 @@ _LACKS_TIMINGS = "SELECT FROM _timing_caveats WHERE run_id = %s AND hides_timing
 
 
 def roll_up_timings(connection: Connection, run_id: int) -> None:
-    """Stores the figures of the run and of its ops. It needs the ops' keys.
+    """Stores the figures of the run's profiles, and of its ops. It needs the ops' keys.
 
     A pruned run keeps the figures that came from its timing rows.
     """
     if connection.execute("SELECT FROM timed_nodes WHERE run_id = %s LIMIT 1", [run_id]).rowcount:
         _roll_up_profiles(connection, run_id)
-    health = {op_id: counts for op_id, *counts in connection.execute(_HEALTH, [run_id])}
-    connection.execute(
-        "DELETE FROM run_figures WHERE run_id = %s AND metric <> ALL(%s)",
-        [run_id, ["step_time", "op_jitter", *_STEP_METRICS]],
-    )
-    figures = [*_dump_step_time(connection, run_id), *_health_figures(list(health.values()))]
-    copy_rows(connection, run_figures, [(run_id, *figure) for figure in figures])
     connection.execute("DELETE FROM op_figures WHERE run_id = %s", [run_id])
-    copy_rows(connection, op_figures, list(_op_figures(connection, run_id, health)))
+    copy_rows(connection, op_figures, list(_op_figures(connection, run_id)))
 
 
 def _roll_up_profiles(connection: Connection, run_id: int) -> None:
@@ -82,7 +80,7 @@ def _roll_up_profiles(connection: Connection, run_id: int) -> None:
     if (batches := batches_in_step(main)) > 1:
         basis += f", with {batches} batches in a step"
     figures = [
-        (run_id, *_figure(metric, basis, values))
+        (run_id, *figure_of(metric, basis, values))
         for metric, field in _STEP_METRICS.items()
         if (values := [value for step in main if (value := getattr(step, field)) is not None])
     ]
@@ -90,13 +88,13 @@ def _roll_up_profiles(connection: Connection, run_id: int) -> None:
     copy_rows(connection, op_rollups, op_rollup_rows(connection, run_id, main, others))
     [(jitter,)] = connection.execute(_JITTER, [run_id])
     if jitter:
-        figures.append((run_id, *_figure("op_jitter", basis, [jitter], len(main))))
+        figures.append((run_id, *figure_of("op_jitter", basis, [jitter], len(main))))
     copy_rows(connection, run_figures, figures)
     if main[0].is_capture:
         connection.execute(_PEAK_OF_CAPTURES, {"run": run_id})
 
 
-def _figure(metric: str, basis: str, values: Sequence[float], samples: int = 0) -> Row:
+def figure_of(metric: str, basis: str, values: Sequence[float], samples: int = 0) -> Row:
     (found,) = quantiles(np.array([values], np.float64))
     return metric, basis, found.median, samples or len(values), found.p25, found.p75, found.deciles
 
@@ -107,70 +105,29 @@ def _step_time(basis: str, steps: Sequence[Profile]) -> Iterator[Row]:
         if any(step.period_us is not None for step in steps):
             basis += ", from step to step"
         # The last step has no period of its own, but ends the one before it.
-        yield _figure("step_time", basis, times, min(len(steps), len(times) + 1))
+        yield figure_of("step_time", basis, times, min(len(steps), len(times) + 1))
 
 
-def _dump_step_time(connection: Connection, run_id: int) -> Iterator[Row]:
-    """Times the calls of the function that took longest, without the first, which traces it.
-
-    Calls that trace it again are left out too, unless that is what most of its calls do.
-    """
-    functions = connection.execute(
-        """
-        SELECT CASE WHEN count(*) FILTER (WHERE is_tracing) * 2 > count(*)
-            THEN array_agg(time_us ORDER BY set_id, seq)
-            ELSE array_agg(time_us ORDER BY set_id, seq) FILTER (WHERE NOT is_tracing) END
-        FROM (
-            SELECT c.*, seq = min(seq) OVER (PARTITION BY set_id, op_type) AS is_tracing, CASE
-                WHEN previous_wall_time > 0 AND wall_time < 2e11 AND wall_time > previous_wall_time
-                THEN (wall_time - previous_wall_time) * 1e6
-            END AS time_us
-            FROM calls AS c JOIN ops USING (run_id, op_id) WHERE run_id = %s
-        ) AS timed
-        WHERE step > 0 AND time_us IS NOT NULL
-        GROUP BY function_id ORDER BY function_id
-        """,
-        [run_id],
-    ).fetchall()
-    if functions:
-        times = max((times for (times,) in functions), key=lambda t: len(t) * float(np.median(t)))
-        modes = connection.execute("SELECT DISTINCT mode FROM outputs WHERE run_id = %s", [run_id])
-        mode = " and ".join(sorted(mode for (mode,) in modes)) or "an unknown"
-        yield _figure("dump_step_time", f"a dump in {mode} mode", times)
-
-
-def _shares(counts: Sequence[Row]) -> tuple[float | None, float | None]:
-    """Gives the shares of tensors that hold inf or NaN, and of elements that are zero."""
-    checked, nonfinite, zeros, elements = (sum(row[i] or 0 for row in counts) for i in range(4))
-    return (
-        float(nonfinite / checked) if checked else None,
-        float(zeros / elements) if elements else None,
-    )
-
-
-def _health_figures(counts: Sequence[Row]) -> Iterator[Row]:
-    checked = int(sum(row[0] for row in counts))
-    for metric, share in zip(("nonfinite_share", "zero_share"), _shares(counts), strict=True):
-        if share is not None:
-            yield metric, "a dump", share, checked, None, None, None
-
-
-def _op_figures(connection: Connection, run_id: int, health: dict[int, list[int]]) -> Iterator[Row]:
+def _op_figures(connection: Connection, run_id: int) -> Iterator[Row]:
     times = {op_id: figures for op_id, *figures in connection.execute(_TIMES, [run_id])}
+    # The planner takes a new run for one row in each table.
+    connection.execute("SET LOCAL enable_nestloop = off")
+    found = connection.execute(OP_SHARES, {"run": run_id}, prepare=False)
+    connection.execute("SET LOCAL enable_nestloop TO DEFAULT")
+    shares = {key: both for key, *both in found}
     by_key: defaultdict[str, list[Row]] = defaultdict(list)
     for op_key, *op in connection.execute(
-        "SELECT coalesce(op_key, md5(graph || '/' || op_name)), op_id, graph, op_name, op_type"
+        f"SELECT {_KEY}, op_id, graph, op_name, op_type"
         " FROM ops WHERE run_id = %s ORDER BY position, op_id",
         [run_id],
     ):
-        if op[0] in times or op[0] in health:
+        if op[0] in times or op_key in shares:
             by_key[op_key].append(op)
     for op_key, ops in by_key.items():
         timed = [times[op[0]] for op in ops if op[0] in times]
         samples = min((row[0] for row in timed), default=None)
         sums = [_known_sum([row[i] for row in timed]) for i in range(1, 5)]
-        shares = _shares([health[op[0]] for op in ops if op[0] in health])
-        yield run_id, op_key, *ops[0], samples, *sums, *shares
+        yield run_id, op_key, *ops[0], samples, *sums, *shares.get(op_key, (None, None))
 
 
 def _known_sum(values: Sequence[float | None]) -> float | None:

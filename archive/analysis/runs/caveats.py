@@ -1,11 +1,14 @@
 """Works out what a run's data cannot show, and which setting would have captured it."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from enum import StrEnum, auto
 from typing import Any
 
+from archive.analysis.marks import Marks
 from archive.analysis.runs.capture_gaps import CaptureGap, capture_gaps
+from archive.analysis.runs.tallies import Tally, tally_executions
 from archive.db.copy import copy_rows
 from archive.db.database import Connection
 from archive.db.tables.runs import caveats
@@ -82,13 +85,16 @@ class Caveat:
     hides_faults: bool
 
 
-def find_caveats(connection: Connection, run_id: int) -> None:
+def find_caveats(marks: Marks) -> None:
     """Replaces the run's rows in `caveats`."""
+    connection, run_id = marks.connection, marks.run_id
     run = _Run(connection, run_id)
     found = [*_of_files(run), *_of_run_metadata(run)]
     found += (Caveat(*gap, hides_faults=False) for gap in capture_gaps(connection, run_id))
-    if run.value("SELECT count(*) FROM file_sets WHERE run_id = %(run)s"):
-        found += [*_of_health(run), *_of_lost_records(run), *_of_calls(run), *_of_replays(run)]
+    if marks.set_ids:
+        tallies = tally_executions(marks)
+        found += [*_of_health(run, tallies), *_of_lost_records(run, tallies)]
+        found += [*_of_calls(run), *_of_replays(run)]
     for outcome, failure in run.rows(
         "SELECT outcome, recording_failure FROM endings WHERE run_id = %(run)s"
     ):
@@ -149,10 +155,9 @@ def _of_files(run: _Run) -> Iterator[Caveat]:
         yield Caveat(CaveatKind.MISSING_FILES, detail, remedy, hides_faults=True)
 
 
-def _of_health(run: _Run) -> Iterator[Caveat]:
-    executed = run.column("SELECT DISTINCT mode FROM executions WHERE run_id = %(run)s")
+def _of_health(run: _Run, tallies: Sequence[Tally]) -> Iterator[Caveat]:
     traced = run.column("SELECT DISTINCT mode FROM outputs WHERE run_id = %(run)s")
-    modes = {*map(mode_name, executed), *traced}
+    modes = {*(mode_name(each.mode) for each in tallies), *traced}
     if not modes:
         detail = (
             "The dump has no executions or traces: the job has only just begun, or was killed"
@@ -192,26 +197,31 @@ def _of_health(run: _Run) -> Iterator[Caveat]:
         yield Caveat(CaveatKind.VALUES_LEFT_OUT, detail, remedy, hides_faults=False)
 
 
-def _of_lost_records(run: _Run) -> Iterator[Caveat]:
+def _shortfalls(run: _Run, tallies: Sequence[Tally]) -> list[int]:
+    """For each function that was called and traced, how many of its calls lack traces."""
+    calls: Counter[tuple[int, str | None]] = Counter()
+    for each in tallies:
+        if each.is_call and each.graph_id:
+            calls[each.set_id, each.graph_id] += each.executions
     # An op of a called function is traced exactly once on each call.
-    [(compared, shortfall)] = run.rows(
+    traced = run.rows(
         """
-        WITH called AS MATERIALIZED (
-            SELECT set_id, graph_id, count(*) AS calls FROM calls JOIN ops USING (run_id, op_id)
-            WHERE run_id = %(run)s AND graph_id NOT IN (
-                SELECT graph_id FROM step_graphs WHERE run_id = %(run)s AND method <> 'traced')
-            GROUP BY 1, 2
-        ), traced AS MATERIALIZED (
-            SELECT set_id, graph_id, min(traces) AS traces FROM (
-                SELECT set_id, graph_id, sum(tensor_count) AS traces
-                FROM outputs AS o JOIN ops USING (run_id, op_id)
-                WHERE run_id = %(run)s AND o.kind = 'graph' GROUP BY set_id, graph_id, op_id, slot
-            ) AS each_output GROUP BY 1, 2
-        )
-        SELECT count(*), sum(greatest(calls - traces, 0))
-        FROM called JOIN traced USING (set_id, graph_id)
+        SELECT set_id, graph_id, min(traces)::bigint FROM (
+            SELECT set_id, graph_id, sum(tensor_count) AS traces
+            FROM outputs AS o JOIN ops USING (run_id, op_id)
+            WHERE run_id = %(run)s AND o.kind = 'graph' GROUP BY set_id, graph_id, op_id, slot
+        ) AS each_output
+        WHERE graph_id NOT IN (
+            SELECT graph_id FROM step_graphs WHERE run_id = %(run)s AND method <> 'traced')
+        GROUP BY 1, 2
         """
     )
+    return [max(calls[key] - row[2], 0) for row in traced if (key := (row[0], row[1])) in calls]
+
+
+def _of_lost_records(run: _Run, tallies: Sequence[Tally]) -> Iterator[Caveat]:
+    compared = _shortfalls(run, tallies)
+    shortfall = sum(compared)
     counts = dict(
         run.rows(
             "SELECT kind, max(next_seq) FROM files WHERE run_id = %(run)s"

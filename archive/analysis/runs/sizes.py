@@ -1,8 +1,12 @@
 """Estimates the room that a run takes, without reading its millions of rows."""
 
-from archive.db.database import Connection
+from functools import partial
+
+from archive.analysis.marks import Marks, Source
 from archive.db.run_tables import RECORDED_TABLES, for_each_table
 from archive.db.tables import Retention, is_large
+from archive.db.tables.dumps import op_creations, stack_frames, stacks
+from archive.db.tables.ops import graph_signatures, op_inputs, ops
 from archive.db.tables.rollups import run_sizes
 from archive.db.tables.runs import files
 
@@ -16,12 +20,17 @@ _VALUE_ROW_BYTES = 180
 _MEASURED = [
     table for table in RECORDED_TABLES if not is_large(table) and table not in (files, run_sizes)
 ]
+# The largest of those that further steps leave alone.
+_OF_PROGRAM = [op_creations, stack_frames, stacks, ops, op_inputs, graph_signatures]
 
 
-def measure_size(connection: Connection, run_id: int) -> None:
-    sizes = for_each_table(
-        connection, run_id, _MEASURED, f"sum(pg_column_size(t.*) + {_ROW_OVERHEAD_BYTES})"
-    )
+def measure_size(marks: Marks) -> None:
+    connection, run_id = marks.connection, marks.run_id
+    aggregate = f"sum(pg_column_size(t.*) + {_ROW_OVERHEAD_BYTES})"
+    measure = partial(for_each_table, connection, run_id, aggregate=aggregate)
+    sizes = measure(table for table in _MEASURED if table not in _OF_PROGRAM)
+    basis = marks.basis(Source.PROGRAM, Source.PROFILES)
+    sizes |= marks.result("size of the program", basis, lambda: measure(_OF_PROGRAM))
     detail = sum(
         sizes[table.name] for table in _MEASURED if table.info["retention"] is Retention.PRUNED
     )

@@ -2,7 +2,7 @@
 
 A table's `info` may hold:
 
-- `retention`: what pruning does to it. Every table that is keyed by run has one.
+- `retention`: what pruning does to it. Every table that is keyed by run has one, but for caches.
 - `is_reproducible`: False if analysing a run again need not give the same rows.
 """
 

@@ -146,6 +146,16 @@ seen_files = sa.Table(
     comment="A cache that lets a scan pass over unchanged files without opening them.",
 )
 
+analysis_marks = sa.Table(
+    "analysis_marks",
+    metadata,
+    run_id_key(),
+    sa.Column("name", sa.Text, primary_key=True, comment="The part of the analysis that left the mark."),
+    sa.Column("basis", sa.BigInteger, nullable=False, comment="A hash of what it rests on."),
+    sa.Column("state", sa.Text, nullable=False, comment="What that part remembers, as JSON."),
+    comment="A cache that lets the analysis of a growing run go on from where it was.",
+)
+
 problems = sa.Table(
     "problems",
     metadata,

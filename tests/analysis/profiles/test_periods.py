@@ -3,6 +3,7 @@
 import pytest
 
 from archive import Archive
+from archive.analysis.marks import Marks
 from archive.analysis.runs.caveats import find_caveats
 from archive.formats.protobuf.messages import RunMetadata
 from tests.support.cli import tfarchive
@@ -127,7 +128,7 @@ def test_a_run_with_a_capture_is_not_told_to_take_one(store):
     run = store(
         complaining(), RunMetadata(), RunMetadata(partition_graphs=[{"node": [{"name": b"a"}]}])
     )
-    find_caveats(run.connection, run.run_id)
+    find_caveats(Marks(run.connection, run.run_id))
     assert run.rows("kind", "caveats") == []
 
 

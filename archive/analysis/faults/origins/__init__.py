@@ -9,22 +9,28 @@ evidence, so they outlast pruning.
 
     Reading   program: ops and graphs; dependencies: what feeds what; passes: the tensors, in order
     Rules     op_types: what particular ops do; nonfinite: which inputs can explain which values
-    Tracing   tracer: from pass to pass; flow: within a graph's pass; eager: between eager ops
+    Tracing   tracer: from pass to pass; flow: within a graph's pass; eager: between eager ops;
+              checkpoints: where a tracer was, for the next analysis to go on from
     Findings  attribution: a tensor's origins; occurrences: an origin's history; spread: its path
-    Storing   evidence: the tensors around an origin; gradients: a gradient's forward op;
-              reasons: the sentence that explains the verdict; saving: the rows
+    Storing   evidence: the tensors around an origin; neighbours: the executions around it;
+              gradients: a gradient's forward op; reasons: the verdict's sentence; saving: the rows
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
+from archive.analysis.faults.origins import checkpoints
 from archive.analysis.faults.origins.dependencies import Dependencies
 from archive.analysis.faults.origins.evidence import Evidence, EvidenceReader, merge_gradients
-from archive.analysis.faults.origins.passes import read_passes
+from archive.analysis.faults.origins.passes import count_before, read_passes
 from archive.analysis.faults.origins.program import Output, Program
 from archive.analysis.faults.origins.saving import replace_origins
 from archive.analysis.faults.origins.tracer import Tracer
-from archive.db.database import Connection
+from archive.analysis.marks import Marks, Source
+from archive.analysis.runs.caveats import CaveatKind
+from archive.analysis.tensors.steps.trace_steps import traced_until
 
 _CAN_BE_TRACED = """
     SELECT FROM runs JOIN run_totals USING (run_id)
@@ -32,13 +38,15 @@ _CAN_BE_TRACED = """
 """
 
 
-def find_origins(connection: Connection, run_id: int) -> None:
+def find_origins(marks: Marks) -> None:
     """Traces a run's origins and stores them. A pruned run keeps those that it has."""
+    connection, run_id = marks.connection, marks.run_id
     if connection.execute(_CAN_BE_TRACED, [run_id]).rowcount:
-        replace_origins(connection, run_id, list(_trace_processes(Program(connection, run_id))))
+        processes = _trace_processes(marks, Program(connection, run_id))
+        replace_origins(connection, run_id, list(processes))
 
 
-def _trace_processes(program: Program) -> Iterator[list[Evidence]]:
+def _trace_processes(marks: Marks, program: Program) -> Iterator[list[Evidence]]:
     """Traces each process on its own, since no id or order holds from one to another."""
     dependencies = Dependencies(program)
     in_datasets: dict[int, list[Output]] = defaultdict(list)
@@ -48,6 +56,45 @@ def _trace_processes(program: Program) -> Iterator[list[Evidence]]:
             group = in_datasets if program.is_in_dataset(output.op) else in_passes
             group[output.set_id].append(output)
     for set_id in sorted({*in_datasets, *in_passes}):
-        passes = read_passes(program, in_passes[set_id])
-        origins = Tracer(dependencies).trace(in_datasets[set_id], passes)
-        yield merge_gradients(EvidenceReader(dependencies).read(origins))
+        tracer = Tracer(dependencies, in_datasets[set_id])
+        if outputs := in_passes[set_id]:
+            basis = _basis(marks, program, tracer, in_datasets[set_id])
+            _follow_passes(marks, basis, program, tracer, outputs)
+        yield merge_gradients(EvidenceReader(dependencies, marks).read(tracer.finish()))
+
+
+def _basis(marks: Marks, program: Program, tracer: Tracer, in_datasets: Sequence[Output]) -> int:
+    """Hashes all that decides what a tracer makes of the executions, but their own tensors."""
+    return marks.basis(
+        Source.PROGRAM,
+        [graph.function_id for graph in program.graphs.values()],
+        sorted(program.caveats & {CaveatKind.FILTERED, CaveatKind.UNRESOLVED_OPS}),
+        [(each.output_id, each.all_kinds, each.nonfinite_count > 1) for each in in_datasets],
+        tracer.data_spoilt_at,
+    )
+
+
+def _follow_passes(
+    marks: Marks, basis: int, program: Program, tracer: Tracer, outputs: Sequence[Output]
+) -> None:
+    """Goes on from the checkpoint, if no inf or NaN has arrived before it, and makes a new one."""
+    set_id, lacks_traces = outputs[0].set_id, program.has_lost_traces
+    # The traces of a live dump fall behind and catch up, and either way has its own rules.
+    name = f"origins of {set_id}{', lacking traces' if lacks_traces else ''}"
+    first_seq = passes_before = 0
+    if kept := marks.recall(name, basis):
+        seq, number, nonfinite, state = kept
+        if count_before(program, outputs, seq) == nonfinite:
+            checkpoints.unpack(program, state, tracer)
+            first_seq, passes_before = seq, number
+    whole_before = traced_until(marks, set_id)[0] if lacks_traces else math.inf
+    passes = read_passes(program, outputs, first_seq, passes_before)
+    for are_whole, alike in groupby(
+        passes, lambda at: at.seq is not None and at.seq < whole_before
+    ):
+        for at in alike:
+            tracer.follow(at)
+        if are_whole:
+            seq = (at.seq or 0) + 1
+            nonfinite = count_before(program, outputs, seq)
+            marks.keep(name, basis, [seq, at.number, nonfinite, checkpoints.pack(tracer)])

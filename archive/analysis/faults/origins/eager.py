@@ -1,8 +1,11 @@
 """Follows inf and NaN from one eager op to the next, by tensor id."""
 
+import struct
+import zlib
 from array import array
+from base64 import b64decode, b64encode
 from collections import OrderedDict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,6 +25,7 @@ from archive.analysis.faults.origins.program import Op, Output
 from archive.analysis.faults.origins.spread import Hop, Path, Spread
 
 _PAGE = 1024
+_PACKED_PAGE = struct.Struct(f"<{_PAGE}i")
 # Paths decide no verdict, so only recent tensors keep theirs, and only so far.
 _PATHS_KEPT = 10_000
 _LONGEST_PATH = 200
@@ -40,25 +44,44 @@ class Contents:
 _FINITE = Contents(0, UNATTRIBUTED)
 
 
-class _Tensors:
+class EagerTensors:
     """Contents by tensor id, in 4 bytes a tensor: ids are dense, and few contents differ."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, packed_pages: Iterable[tuple[int, str]] = (), contents: Iterable[Contents] = ()
+    ) -> None:
+        # A page has, for each tensor, its place in `contents` from 1, or else 0.
         self._pages: dict[int, array[int]] = {}
-        self._values: list[Contents | None] = [None]
-        self._numbers: dict[Contents, int] = {}
+        self._packed = dict(packed_pages)
+        self.contents = list(contents)
+        self._numbers = {each: number for number, each in enumerate(self.contents, 1)}
 
     def get(self, tensor_id: int) -> Contents | None:
-        page = self._pages.get(tensor_id // _PAGE)
-        return self._values[page[tensor_id % _PAGE]] if page else None
+        page = self._pages.get(tensor_id // _PAGE) or self._unpack(tensor_id // _PAGE)
+        number = page[tensor_id % _PAGE] if page else 0
+        return self.contents[number - 1] if number else None
 
     def put(self, tensor_id: int, contents: Contents) -> None:
         if contents not in self._numbers:
-            self._numbers[contents] = len(self._values)
-            self._values.append(contents)
-        if tensor_id // _PAGE not in self._pages:
+            self.contents.append(contents)
+            self._numbers[contents] = len(self.contents)
+        if tensor_id // _PAGE not in self._pages and not self._unpack(tensor_id // _PAGE):
             self._pages[tensor_id // _PAGE] = array("i", [0]) * _PAGE
         self._pages[tensor_id // _PAGE][tensor_id % _PAGE] = self._numbers[contents]
+
+    def packed_pages(self) -> list[tuple[int, str]]:
+        fresh = {
+            number: b64encode(zlib.compress(_PACKED_PAGE.pack(*page))).decode()
+            for number, page in self._pages.items()
+        }
+        return sorted((self._packed | fresh).items())
+
+    def _unpack(self, number: int) -> "array[int] | None":
+        if number not in self._packed:
+            return None
+        data = zlib.decompress(b64decode(self._packed.pop(number)))
+        self._pages[number] = array("i", _PACKED_PAGE.unpack(data))
+        return self._pages[number]
 
 
 class EagerTracer:
@@ -66,19 +89,19 @@ class EagerTracer:
 
     def __init__(self, origins: Origins) -> None:
         self._origins = origins
-        self._tensors = _Tensors()
-        self._paths: OrderedDict[int, Mapping[Origin, Path]] = OrderedDict()
+        self.tensors = EagerTensors()
+        self.paths: OrderedDict[int, Mapping[Origin, Path]] = OrderedDict()
         # By tensor id, the harm that it does if no op consumes it.
-        self._unconsumed: dict[int, list[Harm]] = {}
+        self.unconsumed: dict[int, list[Harm]] = {}
 
     def nonfinite_inputs(self, at: Pass) -> dict[int, Contents]:
         """The execution's non-finite inputs, by position."""
-        found = enumerate(map(self._tensors.get, at.input_ids))
+        found = enumerate(map(self.tensors.get, at.input_ids))
         return {position: each for position, each in found if each and each.kinds}
 
     def path(self, origin: Origin, at: Pass) -> Path:
         """The way by which the origin's value came to the execution."""
-        paths = (self._paths.get(each, {}).get(origin) for each in at.input_ids)
+        paths = (self.paths.get(each, {}).get(origin) for each in at.input_ids)
         return next(filter(None, paths), None) or [
             Hop(origin.latest.output.op, origin.latest.kinds)
         ]
@@ -113,19 +136,19 @@ class EagerTracer:
     def consume(self, at: Pass, op: Op) -> None:
         """Notes which of its inputs the op deals with, so that they are no results."""
         for tensor_id in at.input_ids:
-            if not (harms := self._unconsumed.get(tensor_id)):
+            if not (harms := self.unconsumed.get(tensor_id)):
                 continue
-            contents = self._tensors.get(tensor_id)
+            contents = self.tensors.get(tensor_id)
             if contents and nonfinite.has_nan(contents.kinds) and op.type in _MISLED_BY_NAN:
                 continue
             if all(_deals_with(op, harm.occurrence.output.op) for harm in harms):
-                del self._unconsumed[tensor_id]
+                del self.unconsumed[tensor_id]
 
     def note_outputs(self, at: Pass) -> None:
         """Notes that the outputs were recorded, which matters once a variable is bad."""
         if self._origins.in_variables:
             for tensor_id in at.output_ids:
-                self._tensors.put(tensor_id, _FINITE)
+                self.tensors.put(tensor_id, _FINITE)
 
     def note_nonfinite(
         self, at: Pass, slot: int | None, contents: Contents, paths: Mapping[Origin, Path]
@@ -133,22 +156,22 @@ class EagerTracer:
         """Notes a non-finite output. Where its slot is unknown, any of the outputs could be it."""
         tensor_ids = at.output_ids if slot is None else at.output_ids[slot:][:1]
         for tensor_id in tensor_ids:
-            self._tensors.put(tensor_id, contents)
+            self.tensors.put(tensor_id, contents)
             if paths:
-                self._paths[tensor_id] = paths
-                if len(self._paths) > _PATHS_KEPT:
-                    self._paths.popitem(last=False)
+                self.paths[tensor_id] = paths
+                if len(self.paths) > _PATHS_KEPT:
+                    self.paths.popitem(last=False)
         harms = [
             Harm(origin, origin.latest, Effect.RESULT, at, partial(Spread, paths[origin]))
             for origin in responsible(contents.attribution.origins)
             if origin in paths
         ]
         if harms and tensor_ids:
-            self._unconsumed[tensor_ids[0]] = harms
+            self.unconsumed[tensor_ids[0]] = harms
 
     def finish(self) -> None:
         """Takes each tensor that no op consumed for a result: it was made for the program."""
-        for harms in self._unconsumed.values():
+        for harms in self.unconsumed.values():
             for harm in harms:
                 harm.mark_as_fault()
 
@@ -190,7 +213,7 @@ class EagerTracer:
         if output.op.type in op_types.BATCHES or self._origins.has_given_harmlessly(output, kinds):
             return False
         # An op that is handed a variable reads it unrecorded, into a tensor that nothing made.
-        inputs = list(map(self._tensors.get, at.input_ids))
+        inputs = list(map(self.tensors.get, at.input_ids))
         return None in inputs and bool(kinds & ~nonfinite.combined(e.kinds for e in inputs if e))
 
     def _store(self, origin: Origin, effect: Effect, at: Pass, spread: Spread) -> None:

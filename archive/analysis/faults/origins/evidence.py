@@ -8,8 +8,10 @@ from archive.analysis.faults.diagnosis import Cause
 from archive.analysis.faults.origins import nonfinite, op_types
 from archive.analysis.faults.origins.dependencies import Dependencies, value_inputs
 from archive.analysis.faults.origins.gradients import by_neighbours, find_forward_op
+from archive.analysis.faults.origins.neighbours import read_neighbours
 from archive.analysis.faults.origins.occurrences import Occurrence, Origin
 from archive.analysis.faults.origins.program import Op, OpKind, Output
+from archive.analysis.marks import Marks
 from archive.analysis.runs.caveats import CaveatKind
 
 _STEPS_BEFORE = 4
@@ -24,12 +26,6 @@ _TENSORS = """
             WHERE v.run_id = t.run_id AND v.run_id = %(run)s AND v.value_digest = t.value_digest),
             ARRAY[t.minimum, t.maximum]), wall_time
     FROM tensors AS t WHERE run_id = %(run)s AND output_id = ANY(%(outputs)b::int[])
-"""
-_NEIGHBOURS = """
-    SELECT seq, op_id, step, input_tensor_ids, output_tensor_ids FROM executions
-    WHERE run_id = %(run)s AND set_id = %(set)s AND seq <= %(last)s
-        AND (output_tensor_ids && %(made)b::bigint[] OR input_tensor_ids && %(taken)b::bigint[])
-    ORDER BY seq
 """
 
 
@@ -97,7 +93,8 @@ class _Producer:
 class EvidenceReader:
     """Reads the evidence for the origins of one file set."""
 
-    def __init__(self, dependencies: Dependencies) -> None:
+    def __init__(self, dependencies: Dependencies, marks: Marks) -> None:
+        self._marks = marks
         self._dependencies, self._program = dependencies, dependencies.program
         self._connection, self._run_id = self._program.connection, self._program.run_id
         self._producers: dict[int, _Producer] = {}
@@ -118,14 +115,10 @@ class EvidenceReader:
         if not made:
             return
         gradients = (each for each in occurrences if each.output.op.is_in_backward_pass)
-        parameters = {
-            "run": self._run_id,
-            "set": occurrences[0].output.set_id,
-            "last": max(each.at.seq or 0 for each in occurrences),
-            "made": list(made),
-            "taken": [each for occurrence in gradients for each in occurrence.at.input_ids],
-        }
-        for seq, op_id, step, inputs, outputs in self._connection.execute(_NEIGHBOURS, parameters):
+        taken = {each for occurrence in gradients for each in occurrence.at.input_ids}
+        set_id, last = occurrences[0].output.set_id, max(each.at.seq or 0 for each in occurrences)
+        neighbours = read_neighbours(self._marks, set_id, last, made, taken)
+        for seq, op_id, step, inputs, outputs in neighbours:
             op = self._program.ops[op_id]
             for slot, tensor_id in enumerate(outputs):
                 self._producers.setdefault(tensor_id, _Producer(op, slot, seq, step))

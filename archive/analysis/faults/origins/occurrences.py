@@ -84,7 +84,7 @@ class Origins:
         self, output: Output, kinds: Kinds, cause: Cause, at: Pass, is_isolated: bool = False
     ) -> Origin:
         """Notes that the op is an origin in this pass. If isolated, it owes nothing to others."""
-        key, follows_bad_variable = _key(output), bool(self.in_variables) and not is_isolated
+        key, follows_bad_variable = origin_key(output), bool(self.in_variables) and not is_isolated
         occurrence = Occurrence(output, kinds, cause, at, follows_bad_variable)
         origin = self.found.get(key)
         if origin is None:
@@ -102,11 +102,11 @@ class Origins:
             self.in_variables |= {harm.origin}
 
     def has_given_harmlessly(self, output: Output, kinds: Kinds) -> bool:
-        origin = self.found.get(_key(output))
+        origin = self.found.get(origin_key(output))
         return origin is not None and not origin.fault and not kinds & ~origin.all_kinds
 
 
-def _key(output: Output) -> object:
+def origin_key(output: Output) -> object:
     """An op is one origin in all traces of its function, and a call wherever it is made."""
     op = output.op
     return op.type if op.is_call else op.in_all_traces[0], output.device_id

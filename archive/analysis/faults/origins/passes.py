@@ -23,13 +23,17 @@ _CODE = f"""
 _NONFINITE = "run_id = %(run)s AND is_nonfinite AND output_id = ANY(%(outputs)b::int[])"
 _BY_EXECUTION = f"""
     SELECT execution_seq, string_agg(int4send({_CODE}), '' ORDER BY seq, output_id)
-    FROM tensors WHERE {_NONFINITE} AND execution_seq IS NOT NULL GROUP BY 1 ORDER BY 1
+    FROM tensors WHERE {_NONFINITE} AND execution_seq >= %(first)s GROUP BY 1 ORDER BY 1
 """
 _AFTER_LAST_EXECUTION = f"""
     SELECT {_CODE}, step FROM tensors WHERE {_NONFINITE} AND execution_seq IS NULL
     ORDER BY seq, output_id
 """
 _FIRST_EXECUTION = f"SELECT min(execution_seq) FROM tensors WHERE {_NONFINITE}"
+_COUNT_FROM = f"""
+    SELECT count(*) FROM tensors
+    WHERE {_NONFINITE} AND (execution_seq >= %(first)s OR execution_seq IS NULL)
+"""
 _EXECUTIONS = """
     SELECT seq, op_id, step, input_tensor_ids, output_tensor_ids FROM executions
     WHERE run_id = %(run)s AND set_id = %(set)s AND seq >= %(first)s ORDER BY seq
@@ -54,13 +58,13 @@ class Pass:
     is_last: bool = False
 
 
-def read_passes(program: Program, outputs: Sequence[Output]) -> Iterator[Pass]:
+def read_passes(
+    program: Program, outputs: Sequence[Output], first_seq: int, passes_before: int
+) -> Iterator[Pass]:
     """Yields the passes in order, with the non-finite tensors of these outputs of one file set."""
-    if not outputs:
-        return
     output_ids = [each.output_id for each in outputs]
     given = {"run": program.run_id, "set": outputs[0].set_id, "outputs": output_ids}
-    numbers = count(1)
+    numbers = count(passes_before + 1)
 
     def stream(name: str, query: str, size: int, **more: int) -> Iterator[tuple[Any, ...]]:
         with program.connection.cursor(f"origins_{name}", binary=True) as cursor:
@@ -68,11 +72,12 @@ def read_passes(program: Program, outputs: Sequence[Output]) -> Iterator[Pass]:
             while rows := cursor.fetchmany(size):
                 yield from rows
 
-    nonfinite = stream("tensors", _BY_EXECUTION, _PASSES_PER_FETCH)
+    nonfinite = stream("tensors", _BY_EXECUTION, _PASSES_PER_FETCH, first=first_seq)
     next_seq, packed = next(nonfinite, (None, b""))
-    if next_seq is not None:
+    if passes_before or next_seq is not None:
         # Every execution from the first with inf or NaN on, since a finite one may absorb it.
-        executions = stream("executions", _EXECUTIONS, _ROWS_PER_FETCH, first=next_seq)
+        first = first_seq if passes_before else next_seq or 0
+        executions = stream("executions", _EXECUTIONS, _ROWS_PER_FETCH, first=first)
         for seq, op_id, step, taken, made in executions:
             codes: tuple[int, ...] = ()
             if seq == next_seq:
@@ -81,6 +86,13 @@ def read_passes(program: Program, outputs: Sequence[Output]) -> Iterator[Pass]:
             yield Pass(next(numbers), codes, step, seq, program.ops[op_id], taken, made)
         assert next_seq is None, "A tensor names an execution that is not there."
     yield from _by_step(program, stream("rest", _AFTER_LAST_EXECUTION, _ROWS_PER_FETCH), numbers)
+
+
+def count_before(program: Program, outputs: Sequence[Output], seq: int) -> int:
+    """Counts the outputs' non-finite tensors in the executions before `seq`, from the others."""
+    given = {"run": program.run_id, "outputs": [each.output_id for each in outputs], "first": seq}
+    [(later,)] = program.connection.execute(_COUNT_FROM, given, prepare=False)
+    return sum(each.nonfinite_count for each in outputs) - int(later)
 
 
 def first_call_with(program: Program, outputs: Sequence[Output]) -> int:

@@ -1,7 +1,7 @@
 """Goes through the passes of one process in order, carrying origins from each to the next."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 from archive.analysis.faults.diagnosis import Cause, Effect
@@ -25,36 +25,41 @@ NodeOrigins = Mapping[Node, Collection[Origin]]
 class Tracer:
     """Finds the origins of one process, and marks those that do harm as faults."""
 
-    def __init__(self, dependencies: Dependencies) -> None:
+    def __init__(self, dependencies: Dependencies, dataset_outputs: Sequence[Output]) -> None:
+        """Traces the input pipeline, which comes before all passes."""
         self._dependencies, self._program = dependencies, dependencies.program
-        self._origins = Origins()
-        self._eager = EagerTracer(self._origins)
+        # What it carries from pass to pass.
+        self.origins = Origins()
+        self.eager = EagerTracer(self.origins)
+        self.possible_writes: list[Harm] = []
         self._flows: OrderedDict[object, Flow] = OrderedDict()
         self._tensors_cached = 0
-        self._possible_writes: list[Harm] = []
+        self._yielded = self._trace_datasets(dataset_outputs) if dataset_outputs else []
+        self.dataset_counts = {each: each.count for each in self.origins.found.values()}
+        self.origins.in_data = frozenset(harm.origin for harm in self._yielded)
         # Calls before the one with this seq cannot have read what the input pipeline spoilt.
-        self._data_spoilt_at = 0
+        self.data_spoilt_at = 0
+        if self._yielded and not self._program.has_lost_traces:
+            self.data_spoilt_at = first_call_with(self._program, dataset_outputs)
 
-    def trace(self, dataset_outputs: Sequence[Output], passes: Iterable[Pass]) -> list[Origin]:
-        yielded = self._trace_datasets(dataset_outputs) if dataset_outputs else []
-        self._origins.in_data = frozenset(harm.origin for harm in yielded)
-        if yielded and not self._program.has_lost_traces:
-            self._data_spoilt_at = first_call_with(self._program, dataset_outputs)
-        for at in passes:
-            if at.op and at.op.kind is OpKind.EAGER:
-                if at.codes and at.op.type in op_types.VARIABLE_READS:
-                    self._confirm_writes()
-                self._eager.execute(at, at.op, decode(self._program, at))
-            else:
-                self._trace_graphs(at)
-        self._eager.finish()
+    def follow(self, at: Pass) -> None:
+        if at.op and at.op.kind is OpKind.EAGER:
+            if at.codes and at.op.type in op_types.VARIABLE_READS:
+                self._confirm_writes()
+            self.eager.execute(at, at.op, decode(self._program, at))
+        else:
+            self._trace_graphs(at)
+
+    def finish(self) -> list[Origin]:
+        """Judges what is still open, as if the process had ended."""
+        self.eager.finish()
         # What a pipeline yields is judged by what the program does with it, if that was recorded.
-        if not self._origins.is_data_read and not any(
+        if not self.origins.is_data_read and not any(
             each.op.type in op_types.BATCHES for each in self._program.outputs.values()
         ):
-            for harm in yielded:
+            for harm in self._yielded:
                 harm.mark_as_fault()
-        return list(self._origins.found.values())
+        return list(self.origins.found.values())
 
     def _trace_datasets(self, outputs: Sequence[Output]) -> list[Harm]:
         """Traces the input pipeline. Returns the harm that what it yields would do as a result."""
@@ -79,26 +84,26 @@ class Tracer:
         return yielded
 
     def _trace_graphs(self, at: Pass) -> None:
-        arguments = self._eager.nonfinite_inputs(at)
-        self._eager.note_outputs(at)
+        arguments = self.eager.nonfinite_inputs(at)
+        self.eager.note_outputs(at)
         if not at.codes and not arguments:
             return
         if at.op:
-            self._eager.consume(at, at.op)
+            self.eager.consume(at, at.op)
         flow = self._flow(at, arguments)
         if any(node.cause is Cause.VARIABLE for node in flow.origins) and self._confirm_writes():
             flow = self._flow(at, arguments)
         at.codes = ()  # Origins keep the pass, and need not keep all its tensors.
         origins = {**self._record(flow, at), **self._from_outside(flow, arguments)}
-        self._origins.is_data_read |= Carried.DATA in flow.taken_in
+        self.origins.is_data_read |= Carried.DATA in flow.taken_in
         for sink in flow.distinct_sinks:
             for harm in self._harms(flow, sink, origins, at):
                 if sink.effect in (Effect.VARIABLE, Effect.STORED):
-                    self._origins.mark_as_stored(harm)
+                    self.origins.mark_as_stored(harm)
                 elif sink.effect is not Effect.UNFINISHED or not harm.origin.is_known_harmless:
                     harm.mark_as_fault()
-        if flow.possible_writes and not self._origins.in_variables:
-            self._possible_writes = [
+        if flow.possible_writes and not self.origins.in_variables:
+            self.possible_writes = [
                 harm
                 for sink in flow.possible_writes
                 for harm in self._harms(flow, sink, origins, at)
@@ -108,14 +113,14 @@ class Tracer:
         if flow.in_optional:
             kinds = nonfinite.combined(node.kinds for node in flow.in_optional)
             attribution = inherit(kinds, [_attribution(n, origins) for n in flow.in_optional])
-            self._eager.note_nonfinite(at, None, Contents(kinds, attribution), {})
+            self.eager.note_nonfinite(at, None, Contents(kinds, attribution), {})
 
     def _flow(self, at: Pass, arguments: Mapping[int, Contents]) -> Flow:
         """The pass's flow. Most passes repeat a pattern of non-finite tensors, so it is cached."""
-        is_too_early = at.seq is not None and at.seq < self._data_spoilt_at
+        is_too_early = at.seq is not None and at.seq < self.data_spoilt_at
         carried = {
-            Carried.VARIABLES: self._origins.in_variables,
-            Carried.DATA: () if is_too_early else self._origins.in_data,
+            Carried.VARIABLES: self.origins.in_variables,
+            Carried.DATA: () if is_too_early else self.origins.in_data,
         }
         context = Context(
             at.op,
@@ -151,7 +156,7 @@ class Tracer:
             assert node.output
             assert node.cause
             is_isolated = node.cause.is_certain and not flow.taken_in
-            origin = self._origins.record(node.output, node.kinds, node.cause, at, is_isolated)
+            origin = self.origins.record(node.output, node.kinds, node.cause, at, is_isolated)
             if not origin.harmless_spread:
                 origin.harmless_spread = partial(harmless_spread, self._dependencies, flow, node)
             origins[node] = [origin]
@@ -159,8 +164,8 @@ class Tracer:
 
     def _from_outside(self, flow: Flow, arguments: Mapping[int, Contents]) -> NodeOrigins:
         sources: dict[Carried | int, Collection[Origin]] = {
-            Carried.VARIABLES: self._origins.in_variables,
-            Carried.DATA: self._origins.in_data,
+            Carried.VARIABLES: self.origins.in_variables,
+            Carried.DATA: self.origins.in_data,
             **{position: each.attribution.origins for position, each in arguments.items()},
         }
         return {node: sources[source] for source, node in flow.outside.items()}
@@ -172,7 +177,7 @@ class Tracer:
         harms = []
         for origin in responsible(firsts):
             first = firsts[origin]
-            before = () if first.output else self._eager.path(origin, at)
+            before = () if first.output else self.eager.path(origin, at)
             spread = partial(harmful_spread, self._dependencies, flow, first, sink, before)
             harms.append(Harm(origin, origin.latest, sink.effect, at, spread))
         return harms
@@ -188,15 +193,15 @@ class Tracer:
             elif not harm.origin.fault:
                 paths[harm.origin] = harm.spread().path
         if node.cause is Cause.LOST:  # Unseen, the call may well have spoilt the variables too.
-            self._origins.in_variables |= frozenset(origins[node])
+            self.origins.in_variables |= frozenset(origins[node])
         contents = Contents(node.kinds, _attribution(node, origins))
-        self._eager.note_nonfinite(at, node.output.slot, contents, paths)
+        self.eager.note_nonfinite(at, node.output.slot, contents, paths)
 
     def _confirm_writes(self) -> bool:
         """Takes the possible writes for real, now that a variable is bad. False without any."""
-        harms, self._possible_writes = self._possible_writes, []
+        harms, self.possible_writes = self.possible_writes, []
         for harm in harms:
-            self._origins.mark_as_stored(harm)
+            self.origins.mark_as_stored(harm)
         return bool(harms)
 
 

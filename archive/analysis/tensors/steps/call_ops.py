@@ -47,8 +47,8 @@ def call_op_id(
     return ids.content_id("call", op_type, graph_id or "", *place)
 
 
-def merge_call_ops(connection: Connection, run_id: int) -> None:
-    """Merges the ops that were stored before their frames were known."""
+def merge_call_ops(connection: Connection, run_id: int) -> bool:
+    """Merges the ops that were stored before their frames were known. False if there are none."""
     # Exports from release 0.1 have a call's stack in its op alone.
     connection.execute(
         "UPDATE calls AS c SET stack_id = p.stack_id FROM ops AS p"
@@ -70,7 +70,7 @@ def merge_call_ops(connection: Connection, run_id: int) -> None:
         if op_id != op["op_id"]:
             new_ids[op["op_id"]] = op_id
     if not new_ids:
-        return
+        return False
     affected = [*new_ids, *new_ids.values()]
     connection.execute(
         "DELETE FROM ops WHERE run_id = %s AND op_id = ANY(%b::bigint[])", [run_id, affected]
@@ -80,6 +80,7 @@ def merge_call_ops(connection: Connection, run_id: int) -> None:
     for table in ("executions", "calls"):
         _replace_ids(connection, run_id, table, "op_id", new_ids)
     _merge_outputs(connection, run_id, affected, new_ids)
+    return True
 
 
 def _merge_outputs(

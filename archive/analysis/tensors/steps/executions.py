@@ -1,8 +1,12 @@
 """Corrects the steps of stored calls and eager ops, and of the tensors that take theirs."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
+from archive.analysis.marks import Marks, Source
+from archive.analysis.runs.tallies import HAS_TRUE_STEP, Tally, tally_executions
 from archive.analysis.tensors.digests import redigest
 from archive.analysis.tensors.steps.eager_loop import (
     HEAD_EXECUTIONS,
@@ -11,32 +15,54 @@ from archive.analysis.tensors.steps.eager_loop import (
     find_loop,
     is_call,
 )
-from archive.analysis.tensors.steps.functions import Functions
+from archive.analysis.tensors.steps.functions import Functions, find_functions
 from archive.analysis.tensors.steps.rollups import recount_steps
 from archive.db.copy import update_rows
 from archive.db.database import Connection
+from archive.db.tables.dumps import debugged_graphs
 from archive.db.tables.tensors import calls, executions
-from archive.formats.dumps.summaries import Mode
 
 _ROWS_PER_FETCH = 100_000
-# Whether `record` wrote an execution with its step, which is then left as it is.
-HAS_TRUE_STEP = (
-    f"(mode = {Mode.FULL_NUMERICS} AND coalesce(event_step, 0) BETWEEN 0 AND {2**31 - 1})"
-)
+_MARK = "execution steps"
+_INFERRED = f"""
+    SELECT seq, op_id, step, input_tensor_ids[1] FROM executions
+    WHERE run_id = %s AND set_id = %s AND seq > %s AND NOT {HAS_TRUE_STEP} ORDER BY seq LIMIT %s
+"""
+
+# By op, its id in the loop and its type.
+_Known = Mapping[int, tuple[int, str]]
 
 
-def read_head(
-    connection: Connection, run_id: int, set_id: int, functions: Functions
-) -> list[Executed]:
-    """Reads the first executions, from which the loop is learnt."""
-    head = connection.execute(
-        "SELECT op_id, input_tensor_ids[1] FROM executions"
-        f" WHERE run_id = %s AND set_id = %s AND NOT {HAS_TRUE_STEP} ORDER BY seq LIMIT %s",
-        [run_id, set_id, HEAD_EXECUTIONS],
-        binary=True,
-    ).fetchall()
-    known = _executed_ops(connection, run_id, set_id, functions) if head else {}
-    return [Executed(*known[op_id], first_input) for op_id, first_input in head]
+class Numbering(NamedTuple):
+    """What a loader needs to give steps to a file set's next executions."""
+
+    functions: Functions
+    call_counts: Counter[int]
+    loop: Loop | None
+    openers: int
+    # The executions that the loop was learnt from; None once it holds for good.
+    head: list[Executed] | None
+
+
+def resume_numbering(marks: Marks, set_id: int) -> Numbering:
+    tallies = tally_executions(marks)
+    functions = find_functions(marks, tallies)
+    own = [each for each in tallies if each.set_id == set_id]
+    inferred = [each for each in own if not each.has_true_step]
+    scope = (marks.connection, marks.run_id, set_id)
+    loop = read_loop(*scope)
+    openers = sum(e.executions for e in inferred if loop and functions.member(e) == loop.opener)
+    head = None
+    if sum(each.executions for each in inferred) < HEAD_EXECUTIONS:
+        known = _executed_ops(own, functions)
+        rows = _read_head(*scope) if inferred else []
+        head = [Executed(*known[op_id], first_input) for _, op_id, _, first_input in rows]
+    return Numbering(functions, functions.call_counts(own), loop, openers, head)
+
+
+def _read_head(connection: Connection, run_id: int, set_id: int) -> list[tuple[Any, ...]]:
+    given = [run_id, set_id, -1, HEAD_EXECUTIONS]
+    return connection.execute(_INFERRED, given, binary=True, prepare=False).fetchall()
 
 
 def read_loop(connection: Connection, run_id: int, set_id: int) -> Loop | None:
@@ -51,63 +77,68 @@ def save_loop(connection: Connection, run_id: int, set_id: int, loop: Loop | Non
         "UPDATE file_sets SET eager_loop = %s WHERE run_id = %s AND set_id = %s",
         [[loop.opener, loop.period, *sorted(loop.members)] if loop else None, run_id, set_id],
     )
+    # The stored steps follow another loop.
+    connection.execute(
+        "DELETE FROM analysis_marks WHERE run_id = %s AND name = %s", [run_id, _MARK]
+    )
 
 
-def correct_execution_steps(
-    connection: Connection, run_id: int, set_id: int, functions: Functions
-) -> None:
-    """Numbers a file set's calls and eager ops anew. It needs a transaction."""
+def correct_execution_steps(marks: Marks, tallies: Sequence[Tally], functions: Functions) -> None:
+    """Numbers the calls and eager ops anew, if the functions or a loop may have changed."""
+    connection, run_id = marks.connection, marks.run_id
+    basis = marks.basis(Source.PROGRAM, functions)
+    if marks.recall(_MARK, basis):
+        return
+    of_graphs = list(functions.of_graphs.items())
+    update_rows(connection, debugged_graphs, run_id, ["graph_id"], ["function_id"], of_graphs)
+    for set_id in marks.set_ids:
+        own = [each for each in tallies if each.set_id == set_id]
+        if moved := _renumber(connection, run_id, set_id, own, functions):
+            _move(connection, run_id, set_id, moved)
+            marks.forget()
+    marks.keep(_MARK, basis)
+
+
+def _renumber(
+    connection: Connection, run_id: int, set_id: int, tallies: Sequence[Tally], functions: Functions
+) -> dict[int, int | None]:
+    """Gives the new steps of a file set's executions, by seq. It needs a transaction."""
     scope = (connection, run_id, set_id)
-    known = _executed_ops(*scope, functions)
-    regrouped, moved = _renumber_calls(*scope, known)
-    loop = find_loop(read_head(*scope, functions))
+    known = _executed_ops(tallies, functions)
+    regrouped, moved = _renumber_calls(*scope, known, any(e.has_true_step for e in tallies))
+    head = _read_head(*scope)
+    loop = find_loop([Executed(*known[op_id], first_input) for _, op_id, _, first_input in head])
     is_other_loop = loop != read_loop(*scope)
     if is_other_loop:
         save_loop(*scope, loop)
-    # A loader changes its mind about the loop only within the head.
-    limit = None if is_other_loop or regrouped else HEAD_EXECUTIONS
     openers = 0
-    with connection.cursor("eager_steps", binary=True) as stored:
-        stored.execute(
-            "SELECT seq, op_id, step FROM executions WHERE run_id = %s AND set_id = %s"
-            f" AND NOT {HAS_TRUE_STEP} ORDER BY seq LIMIT %s",
-            [run_id, set_id, limit],
-        )
-        stored.itersize = _ROWS_PER_FETCH
-        for seq, op_id, old_step in stored:
+    with connection.cursor("eager_steps", binary=True) as rest:
+        rest.itersize = _ROWS_PER_FETCH
+        # A loader changes its mind about the loop only within the head.
+        limit = None if is_other_loop or regrouped else 0
+        rest.execute(_INFERRED, [run_id, set_id, head[-1][0] if head else -1, limit])
+        for seq, op_id, old_step, _ in chain(head, rest):
             member, op_type = known[op_id]
             openers += loop is not None and member == loop.opener
             step = loop.step(member, openers) if loop else None
             if step != old_step and not is_call(op_type):
                 moved[seq] = step
-    if moved:
-        _move(*scope, moved)
+    return moved
 
 
-def _executed_ops(
-    connection: Connection, run_id: int, set_id: int, functions: Functions
-) -> dict[int, tuple[int, str]]:
-    """Gives each op's id in the loop, which for a call is its function's, and its type."""
-    found = connection.execute(
-        "SELECT op_id, kind, op_type, graph_id FROM ops"
-        " WHERE run_id = %s AND kind IN ('eager', 'call')",
-        [run_id],
-    )
-    return {
-        op_id: (functions.of_call(set_id, op_type, graph_id) if kind == "call" else op_id, op_type)
-        for op_id, kind, op_type, graph_id in found
-    }
+def _executed_ops(tallies: Sequence[Tally], functions: Functions) -> _Known:
+    return {each.op_id: (functions.member(each), each.op_type) for each in tallies}
 
 
 def _renumber_calls(
-    connection: Connection, run_id: int, set_id: int, known: Mapping[int, tuple[int, str]]
+    connection: Connection, run_id: int, set_id: int, known: _Known, has_true_steps: bool
 ) -> tuple[bool, dict[int, int | None]]:
     """Counts each function's calls. Returns whether any changed, and the new steps by seq."""
     counts: Counter[int] = Counter()
     changed = []
     moved: dict[int, int | None] = {}
     given = f"SELECT seq FROM executions WHERE run_id = %s AND set_id = %s AND {HAS_TRUE_STEP}"
-    true = {seq for (seq,) in connection.execute(given, [run_id, set_id])}
+    true = {seq for (seq,) in connection.execute(given, [run_id, set_id])} if has_true_steps else ()
     for seq, op_id, old_function, old_step in connection.execute(
         "SELECT seq, op_id, function_id, step FROM calls WHERE run_id = %s AND set_id = %s"
         " ORDER BY seq",

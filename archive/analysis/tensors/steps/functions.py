@@ -6,10 +6,12 @@ like: by the lines that it runs, then the variables that it takes, then the plac
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from archive.analysis.marks import Marks, Source
+from archive.analysis.runs.tallies import Tally
 from archive.analysis.tensors.steps.call_ops import dispatch_frames
 from archive.db import ids
 from archive.db.database import Connection
@@ -30,6 +32,19 @@ class Functions:
     def of_call(self, set_id: int, op_type: str, graph_id: str | None) -> int:
         known = self.of_graphs.get(graph_id or "") or self.of_taped_calls.get((set_id, op_type))
         return known or ids.function_id(graph_id or op_type)
+
+    def member(self, tally: Tally) -> int:
+        """What stands for the op in a loop: its id, or for a call its function's."""
+        if tally.is_call:
+            return self.of_call(tally.set_id, tally.op_type, tally.graph_id)
+        return tally.op_id
+
+    def call_counts(self, tallies: Iterable[Tally]) -> Counter[int]:
+        counts: Counter[int] = Counter()
+        for each in tallies:
+            if each.is_call:
+                counts[self.member(each)] += each.executions
+        return counts
 
 
 @dataclass(eq=False)
@@ -57,8 +72,20 @@ class _FirstCall:
     stack_id: int | None
 
 
-def find_functions(connection: Connection, run_id: int) -> Functions:
+def find_functions(marks: Marks, tallies: Iterable[Tally]) -> Functions:
     """Groups a run's graphs into functions, each with an id derived from its first graph's."""
+    calls = _first_calls(tallies)
+    of_graphs, of_taped_calls = marks.result(
+        "functions",
+        marks.basis(Source.PROGRAM, calls),
+        lambda: _find_functions(marks.connection, marks.run_id, calls),
+    )
+    return Functions(
+        of_graphs, {(set_id, op_type): id_ for (set_id, op_type), id_ in of_taped_calls}
+    )
+
+
+def _find_functions(connection: Connection, run_id: int, calls: Sequence[_FirstCall]) -> object:
     graphs = connection.execute(
         "SELECT graph_id, set_id, name, wall_time FROM debugged_graphs WHERE run_id = %s"
         " ORDER BY set_id, seq",
@@ -70,7 +97,6 @@ def find_functions(connection: Connection, run_id: int) -> Functions:
     same_named: dict[tuple[int, str], list[_Trace]] = defaultdict(list)
     for trace in traces.values():
         same_named[trace.set_id, trace.name].append(trace)
-    calls = _first_calls(connection, run_id)
     repeated = [each for each in same_named.values() if len(each) > 1 and each[0].name]
     if ambiguous := {trace.graph_id: trace for each in repeated for trace in each}:
         their_calls = [call for call in calls if call.graph_id in ambiguous]
@@ -82,7 +108,7 @@ def find_functions(connection: Connection, run_id: int) -> Functions:
         for function in _group(each)
         for trace in function
     }
-    return Functions(of_graphs, _of_taped_calls(calls, same_named, of_graphs))
+    return of_graphs, list(_of_taped_calls(calls, same_named, of_graphs).items())
 
 
 def _group(same_named: Iterable[_Trace]) -> list[list[_Trace]]:
@@ -122,16 +148,16 @@ def _overlap(one: set[int], other: set[int]) -> float:
     return len(one & other) / (len(one | other) or 1)
 
 
-def _first_calls(connection: Connection, run_id: int) -> list[_FirstCall]:
-    """Reads the first call of each op, in order."""
-    rows = connection.execute(
-        "SELECT set_id, seq, wall_time, op_type, graph_id, stack_id FROM ops JOIN ("
-        "  SELECT op_id, set_id, min(seq) AS seq, min(wall_time) AS wall_time FROM calls"
-        "  WHERE run_id = %(run)s GROUP BY op_id, set_id"
-        ") AS firsts USING (op_id) WHERE run_id = %(run)s ORDER BY set_id, seq",
-        {"run": run_id},
-    )
-    return [_FirstCall(*row) for row in rows]
+def _first_calls(tallies: Iterable[Tally]) -> list[_FirstCall]:
+    """Lists the first call of each op, in order."""
+    firsts: dict[tuple[int, int], _FirstCall] = {}
+    for each in tallies:
+        if each.is_call:
+            facts = (each.earliest_time, each.op_type, each.graph_id, each.stack_id)
+            firsts.setdefault(
+                (each.set_id, each.op_id), _FirstCall(each.set_id, each.first_seq, *facts)
+            )
+    return list(firsts.values())
 
 
 def _read_stacks(

@@ -7,15 +7,17 @@ counted from how often each op output has been traced.
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
 
+from archive.analysis.marks import Marks
+from archive.analysis.runs.tallies import Tally
+from archive.analysis.tensors.steps.functions import Functions
 from archive.analysis.tensors.steps.rollups import UNKNOWN
 from archive.db import ids
-from archive.db.database import Connection
 from archive.formats.dumps.summaries import Floats
 from archive.formats.tfrecord.payloads import Ints
 
@@ -40,21 +42,28 @@ class _Port:
     function: int | None
 
 
+def traced_until(marks: Marks, set_id: int) -> tuple[int, float | None]:
+    """The seq from which calls may get more traces, and the latest return of any call before it.
+
+    It is a guess from the last trace, which one from a slower thread can prove wrong.
+    """
+    seq, time = marks.recall(f"traces of {set_id}", marks.basis()) or (0, None)
+    return seq, time
+
+
 class TraceSteps:
     """Assigns steps to one file set's traces, given in order. `recall` resumes an earlier count."""
 
-    def __init__(self, connection: Connection, run_id: int, set_id: int) -> None:
-        self._connection, self._key = connection, [run_id, set_id]
-        calls = connection.execute(
-            "SELECT wall_time, seq, step, function_id FROM calls"
-            " WHERE run_id = %s AND set_id = %s ORDER BY seq",
-            [run_id, set_id],
-        ).fetchall()
-        times = np.nan_to_num(np.array([call[0] for call in calls], np.float64), nan=-np.inf)
-        self._call_times = np.maximum.accumulate(times)
-        self._call_seqs = np.array([*(call[1] for call in calls), UNKNOWN])
-        self._call_steps = np.array([*(call[2] for call in calls), UNKNOWN])
-        self._call_counts: Counter[int | None] = Counter(call[3] for call in calls)
+    def __init__(
+        self, marks: Marks, set_id: int, tallies: Sequence[Tally], functions: Functions
+    ) -> None:
+        connection, run_id = marks.connection, marks.run_id
+        self._marks, self._connection, self._key = marks, connection, [run_id, set_id]
+        self._traced_until = traced_until(marks, set_id)
+        self._read_calls(*self._traced_until)
+        calls = [each for each in tallies if each.set_id == set_id and each.is_call]
+        self._call_counts: Counter[int | None] = Counter({**functions.call_counts(calls)})
+        self._called = {each.graph_id for each in calls}
         graphs = connection.execute(
             "SELECT graph_id, name, outer_graph_id, function_id FROM debugged_graphs"
             " WHERE run_id = %s",
@@ -62,12 +71,6 @@ class TraceSteps:
         ).fetchall()
         self._graphs = {graph_id: (name, outer) for graph_id, name, outer, _ in graphs}
         self._functions = {graph_id: function_id for graph_id, *_, function_id in graphs}
-        called = connection.execute(
-            "SELECT graph_id FROM ops WHERE run_id = %(run)s AND op_id IN ("
-            " SELECT op_id FROM calls WHERE run_id = %(run)s AND set_id = %(set)s)",
-            {"run": run_id, "set": set_id},
-        )
-        self._called = {graph_id for (graph_id,) in called}
         switches = connection.execute(
             "SELECT op_name FROM ops WHERE run_id = %s AND kind = 'graph' AND op_type = ANY(%s)",
             [run_id, _V1_CONTROL_FLOW],
@@ -116,10 +119,19 @@ class TraceSteps:
         if in_tail:
             self._count_in_tail(port, in_tail)
 
+    def needs_earlier_calls(self, wall_times: Floats) -> bool:
+        """Whether `read_earlier_calls` must come before these traces are assigned."""
+        return self._time_before is not None and bool((wall_times <= self._time_before).any())
+
+    def read_earlier_calls(self) -> None:
+        self._read_calls(0, None)
+
     def assign(self, ports: Ints, wall_times: Floats) -> tuple[Ints, Ints]:
         """Gives each trace's step and the seq of its call, or UNKNOWN."""
         windows = np.searchsorted(self._call_times, wall_times)
         steps, call_seqs = self._call_steps[windows], self._call_seqs[windows]
+        if len(windows) and (before := windows[-1] - 1) >= 0:
+            self._traced_until = (int(self._call_seqs[before]) + 1, float(self._call_times[before]))
         in_tail = call_seqs == UNKNOWN
         if not all(self._is_seen):
             for port in np.unique(ports[~in_tail]).tolist():
@@ -138,7 +150,7 @@ class TraceSteps:
             f"{n} {p.graph_id} {p.role.name} {p.function} {self._call_counts[p.function]}"
             for p, n in ports.items()
         )
-        call_count = len(self._call_times)
+        call_count = self._call_counts.total()
         return [ids.content_id(*sorted(datasets)), ids.content_id(call_count, *sorted(roles))]
 
     def save_basis(self) -> None:
@@ -146,6 +158,24 @@ class TraceSteps:
             "UPDATE file_sets SET trace_step_basis = %s WHERE run_id = %s AND set_id = %s",
             [self.basis(), *self._key],
         )
+        self._marks.keep(f"traces of {self._key[1]}", self._marks.basis(), self._traced_until)
+        self._marks.save()
+
+    def _read_calls(self, first_seq: int, time_before: float | None) -> None:
+        calls = self._connection.execute(
+            "SELECT wall_time, seq, step FROM calls"
+            " WHERE run_id = %s AND set_id = %s AND seq >= %s ORDER BY seq",
+            [*self._key, first_seq],
+            binary=True,
+            prepare=False,
+        ).fetchall()
+        times = np.nan_to_num(np.array([call[0] for call in calls], np.float64), nan=-np.inf)
+        self._time_before = time_before
+        self._call_times = np.maximum.accumulate(
+            times if time_before is None else np.maximum(times, time_before)
+        )
+        self._call_seqs = np.array([*(call[1] for call in calls), UNKNOWN])
+        self._call_steps = np.array([*(call[2] for call in calls), UNKNOWN])
 
     def _see(self, number: int) -> None:
         if not self._is_seen[number]:

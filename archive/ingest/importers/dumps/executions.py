@@ -1,6 +1,5 @@
 """Loads an .execution file: eager ops, calls of top-level functions, and their output tensors."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import compress
@@ -9,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from archive.analysis.marks import Marks
 from archive.analysis.tensors.steps.call_ops import call_op_id, dispatch_frames
 from archive.analysis.tensors.steps.eager_loop import HEAD_EXECUTIONS, Executed, find_loop, is_call
-from archive.analysis.tensors.steps.executions import HAS_TRUE_STEP, read_head, read_loop, save_loop
-from archive.analysis.tensors.steps.functions import find_functions
+from archive.analysis.tensors.steps.executions import resume_numbering, save_loop
 from archive.analysis.tensors.steps.rollups import UNKNOWN
 from archive.db import ids
 from archive.db.copy import ColumnCopy, Row, copy_columns, copy_rows
@@ -74,21 +73,8 @@ class ExecutionLoader:
         self._outputs = Outputs(connection, *scope, "eager")
         self._tensors = TensorWriter(connection, writer.run_id, self._outputs)
         self._dispatch = dispatch_frames(connection, writer.run_id)
-        self._functions = find_functions(connection, writer.run_id)
-        counted = connection.execute(
-            "SELECT function_id, count(*) FROM calls WHERE run_id = %s AND set_id = %s GROUP BY 1",
-            scope,
-        )
-        self._call_counts: Counter[int] = Counter(dict(counted.fetchall()))
-        self._head = read_head(connection, *scope, self._functions)
-        self._loop = read_loop(connection, *scope)
-        opener = self._loop.opener if self._loop else 0
-        [(eager_openers,)] = connection.execute(
-            "SELECT count(*) FROM executions WHERE run_id = %s AND set_id = %s AND op_id = %s"
-            f" AND NOT {HAS_TRUE_STEP}",
-            [*scope, opener],
-        )
-        self._openers: int = eager_openers + self._call_counts[opener]
+        numbering = resume_numbering(Marks(connection, writer.run_id), key.set_id)
+        self._functions, self._call_counts, self._loop, self._openers, self._head = numbering
         last = connection.execute(
             "SELECT wall_time FROM executions WHERE run_id = %s AND set_id = %s"
             " ORDER BY seq DESC LIMIT 1",
@@ -97,7 +83,7 @@ class ExecutionLoader:
         self._last_wall_time: float | None = last[0] if last else None
 
     def load(self, batch: Batch) -> Mapping[str, int]:
-        is_learning = len(self._head) < HEAD_EXECUTIONS
+        is_learning = self._head is not None and len(self._head) < HEAD_EXECUTIONS
         # A first batch of this size learns the loop before any step is stored.
         batch.limit(HEAD_EXECUTIONS if is_learning else _MAX_BATCH_RECORDS)
         blocks: Iterator[_Decoded] = (self._decode(batch, chunk) for chunk in batch)
@@ -166,6 +152,7 @@ class ExecutionLoader:
         return _Op(op_id, op_type, function_id, stack_id)
 
     def _learn_loop(self, blocks: Iterable[_Decoded]) -> None:
+        assert self._head is not None
         stored = len(self._head)
         for block in blocks:
             ops = map(self._ops.__getitem__, block.executions.kind.tolist())

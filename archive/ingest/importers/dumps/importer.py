@@ -12,6 +12,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from archive.analysis.marks import Marks
 from archive.analysis.tensors.steps import assign_steps
 from archive.db.database import Connection
 from archive.db.ids import content_digest, content_id
@@ -143,7 +144,7 @@ class DumpImporter(Importer[_FileSet]):
         for suffix in _SUFFIXES:
             if suffix == _TRACES and writer.connection.execute(is_stale, [writer.run_id]).rowcount:
                 # Traces take their steps from the calls.
-                assign_steps(writer.connection, writer.run_id)
+                assign_steps(Marks(writer.connection, writer.run_id))
             for item in inputs:
                 scanned, file_set = item.scanned, item.content
                 if _suffix(scanned) != suffix or scanned.run_id == writer.run_id:

@@ -5,6 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from archive.analysis.marks import Marks
+from archive.analysis.runs.tallies import tally_executions
+from archive.analysis.tensors.steps.functions import find_functions
 from archive.analysis.tensors.steps.rollups import UNKNOWN
 from archive.analysis.tensors.steps.trace_steps import TraceSteps
 from archive.db import ids
@@ -29,7 +32,9 @@ class TraceLoader:
         self._program = ProgramRows(writer, key)
         self._outputs = Outputs(*self._scope, "graph")
         self._tensors = TensorWriter(writer.connection, writer.run_id, self._outputs)
-        self._steps = TraceSteps(*self._scope)
+        marks = Marks(writer.connection, writer.run_id)
+        tallies = tally_executions(marks)
+        self._steps = TraceSteps(marks, key.set_id, tallies, find_functions(marks, tallies))
         for _, port, total, in_tail in self._steps.stored_ports():
             self._steps.recall(port, total - in_tail, in_tail)
         self._port_of_site = np.zeros(0, np.int64)
@@ -58,6 +63,9 @@ class TraceLoader:
         self._register_new_sites()
         is_trace = block.site != NOT_A_TRACE
         steps, call_seqs = np.full((2, len(is_trace)), UNKNOWN)
+        if self._steps.needs_earlier_calls(block.wall_time[is_trace]):
+            self._tensors.pause()
+            self._steps.read_earlier_calls()
         steps[is_trace], call_seqs[is_trace] = self._steps.assign(
             self._port_of_site[block.site[is_trace]], block.wall_time[is_trace]
         )
