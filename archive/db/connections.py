@@ -5,6 +5,8 @@ every statement runs in a transaction that sets what it needs and leaves nothing
 that needs the session itself asks whether the session is ours, with `require_own_session`.
 """
 
+import os
+import socket
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -44,6 +46,9 @@ _SESSION_SETTINGS = {
     "tcp_keepalives_count": "3",
 }
 
+# The system may grant less.
+_SEND_BUFFER_BYTES = 4 << 20
+
 _PREPARE_THRESHOLD = 5  # psycopg's default.
 
 # On a busy pooler, one round could look like session mode by chance.
@@ -67,6 +72,7 @@ class ArchiveConnection(Connection):
     def set_up(self, open_another: Callable[[], Self]) -> None:
         """Applies our usual settings. `open_another` makes a second connection like this one."""
         self._open_another = open_another
+        self._widen_socket()
         # A pooler greets its clients with a process id of its own invention.
         if self._backend_pid() == self.info.backend_pid:
             self._set_for_session()
@@ -124,6 +130,12 @@ class ArchiveConnection(Connection):
         except NoAnswer:
             self.pgconn.finish()
             raise
+
+    def _widen_socket(self) -> None:
+        """Lets the server go on with a COPY while we decode. TCP sizes its own buffer."""
+        if self.info.host.startswith(("/", "@")):
+            with suppress(OSError), socket.socket(fileno=os.dup(self.fileno())) as ours:
+                ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
 
     def _is_idle(self) -> bool:
         return self.pgconn.transaction_status == TransactionStatus.IDLE

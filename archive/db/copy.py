@@ -52,12 +52,21 @@ def copy_rows(
     """Appends rows that have a value for each of `columns`, by default for all the table's."""
     if isinstance(rows, Sequence) and not rows:
         return
+    with open_row_copy(connection, table, columns) as copy:
+        for row in rows:
+            copy.write_row(row)
+
+
+@contextmanager
+def open_row_copy(
+    connection: Connection, table: sa.Table, columns: Sequence[str] = ()
+) -> Iterator[psycopg.Copy]:
+    """Opens a COPY for `write_row`. The connection can do nothing else until it is closed."""
     types = type_names(table)
     columns = columns or list(types)
     with connection.cursor() as cursor, cursor.copy(_copy_statement(table.name, columns)) as copy:
         copy.set_types([types[name] for name in columns])
-        for row in rows:
-            copy.write_row(row)
+        yield copy
 
 
 def unnest(

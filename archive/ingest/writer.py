@@ -70,7 +70,7 @@ class Batch:
     ) -> None:
         self.problems: list[Problem] = []
         self._source = source
-        self._room = max_records
+        self._room = self._max_records = max_records
         self._when_read = when_read
 
     def __iter__(self) -> Iterator[Chunk]:
@@ -85,6 +85,13 @@ class Batch:
                 self._room -= len(piece.payloads)
                 yield piece
         self._when_read(source.checkpoint.next_seq - first_seq)
+
+    def upcoming(self) -> Payloads | None:
+        """The records that come next, in this batch or the next, unless they are too many."""
+        piece = self._source.upcoming
+        if isinstance(piece, Records) and len(piece.payloads) <= self._max_records:
+            return piece.payloads
+        return None
 
     def limit(self, max_records: int) -> None:
         """Shortens the batch, for a loader that holds all of it in memory."""
@@ -315,20 +322,20 @@ class _RecordSource:
         self._stream = stream
         self._progress = progress
         self._pieces = read_records(stream, start.byte_offset, file.size)
-        self._next = next(self._pieces, None)
+        self.upcoming = next(self._pieces, None)
         self._ends_in_damage = False
 
     @property
     def is_exhausted(self) -> bool:
-        return self._next is None
+        return self.upcoming is None
 
     def take(self, max_records: int) -> Chunk | Damage:
-        piece, before = self._next, self.checkpoint
+        piece, before = self.upcoming, self.checkpoint
         assert piece is not None
         if isinstance(piece, Records) and len(piece.payloads) > max_records:
-            piece, self._next = piece.split(max_records)
+            piece, self.upcoming = piece.split(max_records)
         else:
-            self._next = next(self._pieces, None)
+            self.upcoming = next(self._pieces, None)
         if piece.end is None:
             self._ends_in_damage = True
             return piece

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from archive.analysis.tensors.digests import DigestWriter
 from archive.analysis.tensors.steps.rollups import UNKNOWN
-from archive.db.copy import ColumnCopy, copy_columns, copy_rows, like_rows
+from archive.db.copy import ColumnCopy, copy_columns, like_rows
 from archive.db.database import Connection
-from archive.db.tables.tensors import tensor_values, tensors
+from archive.db.tables.tensors import tensors
 from archive.formats.dumps.summaries import STATISTICS, TensorCollector, TensorGroup
-from archive.formats.tensors.values import TensorValue
 from archive.ingest.importers.dumps.outputs import Outputs
+from archive.ingest.importers.dumps.values import ValueWriter
 
 Columns = Mapping[str, NDArray[Any]]
 
@@ -29,31 +29,44 @@ class TensorWriter:
         self._run_id = run_id
         self._outputs = outputs
         self._digests = DigestWriter(connection, run_id)
-        self._copy: _LazyCopy | None = None
+        self._copy = _LazyCopy(connection, run_id)
+        self._values = ValueWriter(connection, run_id)
+        # Rows that wait while values stream, since only one COPY can be open.
+        self._held: list[dict[str, NDArray[Any]]] = []
         self._counts: Counter[str] = Counter()
 
     @contextmanager
     def batch(self) -> Iterator[Counter[str]]:
         """Inside, the connection is busy with COPY. Afterwards, the counts are complete."""
         self._counts = Counter()
-        with _LazyCopy(self._connection, self._run_id) as self._copy:
+        with self._copy, self._values:
             yield self._counts
+            self.pause()
         self._outputs.flush()
         self._digests.flush()
 
     def write(self, collected: TensorCollector, records: Columns) -> None:
         """`records` has each record's seq, wall_time, event_step, step and execution_seq."""
         for group in collected.groups():
-            self._write_group(group, {name: each[group.record] for name, each in records.items()})
-        self._write_values(collected.values)
+            self._add_group(group, {name: each[group.record] for name, each in records.items()})
+        if collected.values:
+            self._copy.close()
+            self._values.write(collected.values)
+        else:
+            self._send_held()
 
     def pause(self) -> None:
         """Frees the connection until the next write."""
-        assert self._copy is not None
+        self._send_held()
         self._copy.close()
 
-    def _write_group(self, group: TensorGroup, rows: dict[str, NDArray[Any]]) -> None:
-        assert self._copy is not None
+    def _send_held(self) -> None:
+        self._values.close()
+        for values in self._held:
+            self._copy.write(len(values["seq"]), {"run_id": self._run_id, **values})
+        self._held.clear()
+
+    def _add_group(self, group: TensorGroup, rows: dict[str, NDArray[Any]]) -> None:
         columns = {**group.columns(), **rows, "output_id": self._outputs.add(group, rows)}
         self._digests.add(columns)
         is_nonfinite = columns.get("is_nonfinite", np.zeros(len(group.record), np.bool_))
@@ -75,27 +88,7 @@ class TensorWriter:
                 for name in _ALL_COLUMNS
                 if name in columns and name not in nulls
             }
-            self._copy.write(len(values["seq"]), {"run_id": self._run_id, **values})
-
-    def _write_values(self, values: Mapping[bytes, TensorValue]) -> None:
-        if not values:
-            return
-        self.pause()
-        found = self._connection.execute(
-            "SELECT value_digest FROM tensor_values WHERE run_id = %s AND value_digest = ANY(%b)",
-            [self._run_id, list(values)],
-            prepare=False,
-        )
-        stored = {digest for (digest,) in found}
-        rows = (
-            (
-                *(self._run_id, value.digest, value.dtype, list(value.shape), value.byte_size),
-                *(value.minimum, value.maximum, value.mean, value.norm, value.content),
-            )
-            for value in values.values()
-            if value.digest not in stored
-        )
-        copy_rows(self._connection, tensor_values, rows)
+            self._held.append(values)
 
 
 class _LazyCopy(ExitStack):
@@ -111,16 +104,12 @@ class _LazyCopy(ExitStack):
         self._columns: set[str] = set()
         self._open: ColumnCopy | None = None
 
-    def close(self) -> None:
-        """Frees the connection until the next write."""
-        self._open = None
-        super().close()
-
     def write(self, count: int, values: Mapping[str, NDArray[Any] | int]) -> None:
         if self._open is None or not self._columns.issuperset(values):
             self.close()
             self._columns.update(values)
             columns = [name for name in _ALL_COLUMNS if name in self._columns]
             copy = copy_columns(self._connection, tensors, columns, run_id=self._run_id)
+            self.callback(setattr, self, "_open", None)
             self._open = self.enter_context(copy)
         self._open.write(count, values)

@@ -1,7 +1,7 @@
 """Loads a .graph_execution_traces file."""
 
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from archive.analysis.tensors.steps.trace_steps import TraceSteps
 from archive.db import ids
 from archive.formats.dumps.summaries import TensorCollector, mode_name
 from archive.formats.dumps.traces import NOT_A_TRACE, TraceBlock, TraceDecoder
+from archive.formats.tfrecord.payloads import Payloads
 from archive.ingest.importers.dumps.outputs import Outputs, OutputSite
 from archive.ingest.importers.dumps.program import ProgramRows
 from archive.ingest.importers.dumps.tensors import TensorWriter
 from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
 
-_Decoded = tuple[Chunk, TraceBlock, TensorCollector]
+_Decoded = tuple[TraceBlock, TensorCollector]
 
 
 class TraceLoader:
@@ -29,6 +30,8 @@ class TraceLoader:
         self._scope = (writer.connection, writer.run_id, key.set_id)
         self._max_value_bytes = writer.options.max_value_bytes
         self._decoder = TraceDecoder()
+        self._thread = ThreadPoolExecutor(1)
+        self._ahead: tuple[Payloads, Future[_Decoded]] | None = None
         self._program = ProgramRows(writer, key)
         self._outputs = Outputs(*self._scope, "graph")
         self._tensors = TensorWriter(writer.connection, writer.run_id, self._outputs)
@@ -41,26 +44,36 @@ class TraceLoader:
 
     def load(self, batch: Batch) -> Mapping[str, int]:
         with self._tensors.batch() as counts:
-            blocks = map(self._decode, batch)
-            for chunk, block, collected in blocks:
-                self._store(batch, chunk, block, collected)
-                if collected.values:
-                    break
-            # Summaries stream into one COPY, but each block of values waits for the server.
-            for decoded in _one_ahead(blocks):
-                self._store(batch, *decoded)
+            for chunk in batch:
+                self._store(batch, chunk, *self._decoded(chunk.payloads, batch.upcoming()))
         self._program.flush()
         self._steps.save_basis()
         return {**counts, "graph_traces": counts["tensors"]}
 
-    def _decode(self, chunk: Chunk) -> _Decoded:
+    def _decoded(self, payloads: Payloads, upcoming: Payloads | None) -> _Decoded:
+        """Values are slow to hash and measure, so a thread does the next block's meanwhile.
+
+        It goes on while a batch commits. If that block is then split, its work is lost.
+        """
+        ahead, self._ahead = self._ahead, None
+        if ahead and ahead[0] is payloads:
+            block, collected = ahead[1].result()
+        else:
+            if ahead:
+                ahead[1].result()
+            block, collected = self._decode(payloads)
+        if collected.values and upcoming:
+            self._ahead = (upcoming, self._thread.submit(self._decode, upcoming))
+        return block, collected
+
+    def _decode(self, payloads: Payloads) -> _Decoded:
         collected = TensorCollector(self._max_value_bytes)
-        return chunk, self._decoder.decode(chunk.payloads, collected), collected
+        return self._decoder.decode(payloads, collected), collected
 
     def _store(
         self, batch: Batch, chunk: Chunk, block: TraceBlock, collected: TensorCollector
     ) -> None:
-        self._register_new_sites()
+        self._register_sites(int(block.site.max()) + 1)
         is_trace = block.site != NOT_A_TRACE
         steps, call_seqs = np.full((2, len(is_trace)), UNKNOWN)
         if self._steps.needs_earlier_calls(block.wall_time[is_trace]):
@@ -82,9 +95,10 @@ class TraceLoader:
         for index, reason in collected.failures.items():
             self._program.keep_rejected(batch, chunk, index, reason)
 
-    def _register_new_sites(self) -> None:
+    def _register_sites(self, count: int) -> None:
+        """The decoder may know more than `count`, from records that are not stored yet."""
         ports = []
-        for site in self._decoder.sites[len(self._port_of_site) :]:
+        for site in self._decoder.sites[len(self._port_of_site) : count]:
             op_id = ids.graph_op_id(site.graph_id, site.op_name)
             self._program.add_op(op_id, "graph", site.graph_id, site.op_name)
             device_id = self._program.add_device(site.device) if site.device else None
@@ -93,15 +107,3 @@ class TraceLoader:
             ports.append(self._steps.port(site.graph_id, site.op_name, site.slot))
         if ports:
             self._port_of_site = np.append(self._port_of_site, ports)
-
-
-def _one_ahead(items: Iterator[_Decoded]) -> Iterator[_Decoded]:
-    """Another thread computes each item while the caller is busy with the one before.
-
-    Computing an item must not use the connection.
-    """
-    with ThreadPoolExecutor(1) as thread:
-        upcoming = thread.submit(next, items, None)
-        while (item := upcoming.result()) is not None:
-            upcoming = thread.submit(next, items, None)
-            yield item
