@@ -11,6 +11,7 @@ from archive.db.partitions import ensure_partitions
 from archive.db.statistics import Summariser, refresh_statistics
 from archive.db.tables.profiles import node_stats
 from archive.db.tables.tensors import executions
+from archive.formats.tfrecord.payloads import Lists
 from tests.support.postgres import ON_CITUS
 
 on_one_server = pytest.mark.skipif(ON_CITUS, reason="a cluster's rows are on its workers")
@@ -116,3 +117,23 @@ def test_a_failure_while_sending_in_the_background_is_raised_and_stores_nothing(
         send_in_background(connection, 1, 2, mishap, 4)
 
     assert connection.execute("SELECT count(*) FROM node_stats").fetchone() == (0,)
+
+
+def test_rows_that_differ_in_their_nulls_and_arrays_arrive_in_one_write(connection):
+    ensure_partitions(connection, 1)
+    wide, narrow = [[], [-1, 2**62], [5]], [[2**31 - 1], [], []]
+    values = dict.fromkeys(executions.columns.keys(), 1) | {
+        "seq": np.arange(3),
+        "step": np.array([7, 8, 9]),
+        "input_tensor_ids": Lists.of(wide),
+        "output_tensor_ids": Lists.of([[]] * 3),
+        "output_device_numbers": Lists.of(narrow),
+    }
+
+    with copy_columns(connection, executions) as copy:
+        copy.write_uneven(3, values, {"step": np.array([False, True, False])})
+
+    query = "SELECT step, input_tensor_ids, output_device_numbers FROM executions ORDER BY seq"
+    assert connection.execute(query).fetchall() == list(
+        zip([7, None, 9], wide, narrow, strict=True)
+    )
