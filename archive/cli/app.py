@@ -56,7 +56,8 @@ def _root(
     """
 
 
-def build_program() -> Program:
+def build_program(only: str | None = None) -> Program:
+    """Has all the commands, or `only` those of one module."""
     root = typer.Typer(
         name="tfarchive",
         cls=Program,
@@ -65,7 +66,7 @@ def build_program() -> Program:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for section, modules in SECTIONS.items():
-        for module in modules:
+        for module in (each for each in modules if only in (None, each)):
             app = import_module(f"archive.cli.commands.{module}").app
             for command in app.registered_commands:
                 command.rich_help_panel = section
@@ -104,7 +105,10 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _invoke(arguments: list[str]) -> None:
-    program = build_program()
+    # Most commands have a module of their name, and building the rest takes a tenth of a second.
+    program = build_program(only=arguments[0])
+    if arguments[0] not in program.commands:
+        program = build_program()
     # Typer's own `main` would exit with 1, the code of a finding, on a closed pipe.
     with program.make_context("tfarchive", arguments) as context:
         program.invoke(context)
