@@ -49,7 +49,11 @@ BEGIN
             ORDER BY ordered_at DESC, run_id DESC LIMIT last
         );
     ELSE
-        ids := ARRAY(SELECT earlier FROM _earlier_in_series(id) AS earlier WHERE _is_ready(earlier) LIMIT last);
+        -- OFFSET 0 keeps the planner from asking every run of the archive whether it is ready.
+        ids := ARRAY(
+            SELECT earlier FROM (SELECT * FROM _earlier_in_series(id) OFFSET 0) AS e (earlier)
+            WHERE _is_ready(earlier) LIMIT last
+        );
     END IF;
 
     findings := ARRAY(SELECT f FROM _check_ending(id) AS f);
