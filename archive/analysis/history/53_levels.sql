@@ -33,8 +33,8 @@ CREATE OR REPLACE FUNCTION _series_of(
     OUT run_ids integer[], OUT figures double precision[], OUT scaled double precision[],
     OUT errors double precision[], OUT sample_counts bigint[]
 ) LANGUAGE plpgsql STABLE SET search_path = tfarchive
--- It is called for each op: change_points takes 6 ms against 8 for 50 runs.
-SET plan_cache_mode = force_generic_plan AS $$
+-- A long series is read four times faster by its key than run by run, and a short one is not.
+SET plan_cache_mode = force_custom_plan SET enable_nestloop = off AS $$
 BEGIN
     SELECT array_agg(id), array_agg(value), array_agg(_scaled(figure, value - leeway)),
         array_agg(CASE WHEN figure NOT LIKE '%time' THEN 0.01 ELSE greatest(
@@ -43,18 +43,17 @@ BEGIN
         array_agg(samples)
     INTO run_ids, figures, scaled, errors, sample_counts
     FROM (
-        SELECT id, f.*
-        FROM unnest(ids) WITH ORDINALITY AS i (id, place),
-        LATERAL (
+        SELECT *
+        FROM unnest(ids) WITH ORDINALITY AS i (id, place)
+        JOIN (
             -- A capture's peak is placed by its floor, as chance only adds to it: see _captured_memory_verdict.
-            SELECT value, p25, p75, samples,
+            SELECT run_id AS id, value, p25, p75, samples,
                 CASE WHEN figure = 'peak_memory' AND basis LIKE 'the profiler%' THEN deciles[11] - deciles[1] ELSE 0 END AS leeway
-            FROM run_figures WHERE key IS NULL AND run_id = id AND metric = figure
+            FROM run_figures WHERE key IS NULL AND run_id = ANY (ids) AND metric = figure
             UNION ALL
-            SELECT _op_figure(figure, time_us, allocated_bytes, nonfinite_share, zero_share), p25, p75, samples, 0
-            FROM op_figures WHERE run_id = id AND op_key = key
-            LIMIT 1
-        ) AS f
+            SELECT run_id, _op_figure(figure, time_us, allocated_bytes, nonfinite_share, zero_share), p25, p75, samples, 0
+            FROM op_figures WHERE op_key = key AND (cardinality(ids) > 200 OR run_id = ANY (ids))
+        ) AS f USING (id)
         WHERE value IS NOT NULL
         ORDER BY place
     ) AS points;
@@ -94,6 +93,37 @@ BEGIN
 END
 $$;
 
+-- The scatter around each 32 runs of a long series, in a tenth of the time that _scatter takes for them.
+CREATE OR REPLACE FUNCTION _scatters(y double precision[]) RETURNS double precision[]
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = tfarchive AS $$
+DECLARE
+    scatters double precision[] := '{}';
+    sizes double precision[];
+    size double precision;
+    most double precision;
+    squares double precision;
+    counted integer;
+    first integer;
+BEGIN
+    FOR start IN 1..cardinality(y) BY 32 LOOP
+        first := least(start, cardinality(y) - 32);
+        SELECT array_agg(abs(later - earlier)), percentile_disc(0.5) WITHIN GROUP (ORDER BY abs(later - earlier))
+        INTO sizes, most
+        FROM (SELECT unnest(y[first:first + 31]), unnest(y[first + 1:first + 32])) AS pairs (earlier, later);
+        most := greatest(0.08, 3 * 1.483 * most);
+        squares := 0;
+        counted := 0;
+        FOREACH size IN ARRAY sizes LOOP
+            CONTINUE WHEN size > most;
+            squares := squares + size * size;
+            counted := counted + 1;
+        END LOOP;
+        scatters := scatters || sqrt(squares / counted / 2);
+    END LOOP;
+    RETURN scatters;
+END
+$$;
+
 -- The segments that fit `y` best by weighted least squares, where each new level and each slope must
 -- gain `min_score` squared. `places` are a segment's indexes into `y`, without single odd runs, and the
 -- fit goes from `first_fit` to `last_fit`. With `trusts_each_run`, no run is odd and scatter is no noise.
@@ -105,6 +135,11 @@ LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE ROWS 3 SET search_path = tfarchive AS $
 DECLARE
     penalty CONSTANT double precision := min_score ^ 2;
     n CONSTANT integer := cardinality(y);
+    -- A long series is cut only where it moves, and at about 64 other places, from which drifts can begin.
+    stride CONSTANT integer := greatest(n / 64, 1);
+    scatters CONSTANT double precision[] := CASE WHEN stride > 1 THEN _scatters(y) END;
+    cuts integer[] := '{0}';
+    cut integer := 1;
     kept integer[] := '{}';
     j integer := 0;
     s integer;
@@ -138,7 +173,10 @@ BEGIN
     FOR i IN 1..n LOOP
         -- A machine's noise varies over time, so it is taken from the runs nearby.
         IF i % 16 = 1 AND NOT trusts_each_run THEN
-            scatter := _scatter(y[least(i - 8, n - 31):i + 23]);
+            scatter := CASE
+                WHEN stride > 1 THEN greatest(scatters[(i + 16) / 32], scatters[(i + 16) / 32 + 1])
+                ELSE _scatter(y[least(i - 8, n - 31):i + 23])
+            END;
         END IF;
         noise := greatest(scatter, errors[i]);
         CONTINUE WHEN NOT trusts_each_run AND i > 1 AND i < n
@@ -147,7 +185,7 @@ BEGIN
         previous := y[i];
         j := j + 1;
         kept[j] := i;
-        w := 1 / noise ^ 2;
+        w := 1 / (noise * noise);
         v := y[i] - y[1];
         sw[j + 1] := sw[j] + w;
         sx[j + 1] := sx[j] + w * i;
@@ -155,11 +193,19 @@ BEGIN
         sxx[j + 1] := sxx[j] + w * i * i;
         sxy[j + 1] := sxy[j] + w * i * v;
         syy[j + 1] := syy[j] + w * v * v;
+    END LOOP;
+
+    FOR j IN 1..cardinality(kept) LOOP
+        -- It moves if the next run, or the next eight, differ from as many before. Past either end this is NULL.
+        CONTINUE WHEN j % stride > 0
+            AND abs(y[kept[j + 1]] - y[kept[j]]) < 3.2 / sqrt(sw[j + 1] - sw[j])
+            AND abs((sy[j + 9] - sy[j + 1]) / (sw[j + 9] - sw[j + 1]) - (sy[j + 1] - sy[j - 7]) / (sw[j + 1] - sw[j - 7]))
+                < greatest(4.6 / sqrt(sw[j + 9] - sw[j - 7]), least_change / 3);
 
         -- Trying only the cuts made so far and the latest runs keeps the work linear.
         costs[j + 1] := 'Infinity';
-        FOR try IN -3..least(j - 1, 20) LOOP
-            s := CASE WHEN try >= 0 THEN j - try WHEN try = -3 THEN starts[j - 1] ELSE starts[s - 1] END;
+        FOR try IN -3..least(cut - 1, 20) LOOP
+            s := CASE WHEN try >= 0 THEN cuts[cut - try] + 1 WHEN try = -3 THEN starts[cuts[cut]] ELSE starts[s - 1] END;
             CONTINUE WHEN s IS NULL OR costs[s] + penalty / 2 >= costs[j + 1];
             w := sw[j + 1] - sw[s];
             x := (sx[j + 1] - sx[s]) / w;
@@ -167,6 +213,8 @@ BEGIN
             xx := sxx[j + 1] - sxx[s] - w * x * x;
             xy := sxy[j + 1] - sxy[s] - w * x * v;
             level_cost := costs[s] + penalty + syy[j + 1] - syy[s] - w * v * v;
+            -- No shape gains more than the best slope does, or half a penalty. Most tries end here.
+            CONTINUE WHEN j - s >= 2 AND level_cost - greatest(xy * xy / nullif(xx, 0), penalty / 2) >= costs[j + 1];
             -- Where the segment before this one ends, seen from this one's centre.
             dx := x - kept[s - 1];
             dv := v - ends[s - 1];
@@ -193,10 +241,12 @@ BEGIN
                     costs[j + 1] := cost;
                     starts[j] := s;
                     slopes[j] := slope;
-                    ends[j] := centre + slope * (i - x);
+                    ends[j] := centre + slope * (kept[j] - x);
                 END IF;
             END LOOP;
         END LOOP;
+        cut := cut + 1;
+        cuts[cut] := j;
     END LOOP;
 
     WHILE j > 0 LOOP

@@ -112,7 +112,14 @@ BEGIN
     INTO total FROM run_figures WHERE run_id = ANY (ids) AND metric = figure;
     IF figure = 'step_time' THEN
         -- An index finds the heavy ops, so the others are never read.
-        RETURN ARRAY(SELECT DISTINCT op_key FROM op_figures WHERE run_id = ANY (ids) AND time_us > total.share);
+        RETURN ARRAY(
+            SELECT DISTINCT op_key
+            FROM run_figures AS step,
+                LATERAL (
+                    SELECT op_key FROM op_figures WHERE run_id = step.run_id AND time_us > thresholds.min_share * step.value OFFSET 0
+                ) AS heavy
+            WHERE step.run_id = ANY (ids) AND metric = figure
+        );
     ELSIF total.low = total.high THEN
         -- Counts repeat exactly, and where the total did, the ops are not looked at.
         RETURN '{}';

@@ -126,6 +126,28 @@ def test_random_drifts_are_drifts_and_noise_is_nothing(planted):
         assert planted.changes(noise.tolist()) == []
 
 
+def test_a_long_series_has_its_changes_at_their_runs_despite_odd_nights_and_a_noisy_spell(planted):
+    random = np.random.default_rng(3)
+    for count in (130, 250, 1000):
+        rise, bump = random.integers(10, 40), count - random.integers(10, 30)
+        spell = (np.arange(count) - 50) // 40 == 0
+        values = random.lognormal(0, np.where(spell, 0.12, 0.03))
+        values[rise:] *= 1.3
+        values[bump : bump + 2] *= 1.6
+        values[[3, 45, count - 5]] *= 2
+        values[-1] *= 1.5
+        expected = [("step", place) for place in (rise, bump, bump + 2, count - 1)]
+        assert [change[:2] for change in planted.changes(values.tolist())] == expected
+
+
+def test_a_long_series_has_a_gentle_drift_about_where_it_is(planted):
+    ramp = np.clip(np.arange(1000) - 400, 0, 200) * 0.002
+    values = np.exp(ramp + np.random.default_rng(4).normal(0, 0.03, 1000))
+    [(kind, place, before, after)] = planted.changes(values.tolist())
+    assert (kind, place) == ("drift", pytest.approx(600, abs=30))
+    assert after / before == pytest.approx(np.exp(0.4), rel=0.1)
+
+
 def test_what_cannot_be_confirmed_is_in_doubt(planted):
     slight, restless = [1] * 6 + [1.13] * 6, [1, 1.6, 0.7, 1.3, 0.6, 1.9, 1.1, 0.8]
     assert (planted.changes(slight), planted.doubts(slight)) == ([], ["slight"])
