@@ -86,12 +86,8 @@ def write_event_file(folder: Path, started: int, events: list[Message]) -> None:
                 file.write(part + struct.pack("<I", masked_crc(part)))
 
 
-def write_runs(folder: Path, nights: int, seed: int) -> None:
-    """A run for each night, and an hour after every second one, a run with one op slowed.
-
-    A second series, half as long, keeps changing level. Its runs are followed by slowed ones too.
-    """
-    random = np.random.default_rng(seed)
+def _night_maker(random: np.random.Generator) -> Callable[[], NDArray[np.float64]]:
+    """Draws a model. Each call of the result draws its ops' times in the steps of one night."""
     light = random.lognormal(0, 1, OPS - HEAVY_OPS)
     shares = np.array([*[0.1] * HEAVY_OPS, *light / light.sum() * (1 - 0.1 * HEAVY_OPS)])
 
@@ -100,6 +96,30 @@ def write_runs(folder: Path, nights: int, seed: int) -> None:
         noise[0] *= WARM_UP
         return np.asarray(STEP_NS * shares * noise)
 
+    return draw
+
+
+def varying_nights(random: np.random.Generator, count: int) -> Iterator[NDArray[np.float64]]:
+    """A long series, in which one night in fifty is odd, and a level changes now and then.
+
+    The machine is replaced twice, one op becomes slower for a while, and another keeps slowing.
+    """
+    draw = _night_maker(random)
+    for night in range(count):
+        age = night / count
+        pace = np.full(OPS, 1.4 if 0.3 <= age < 0.6 else 1.0)
+        pace[0] *= 1.8 if 0.45 <= age < 0.8 else 1
+        pace[1] *= 1 + 2 * max(age - 0.7, 0)
+        yield draw() * pace * (2 if random.random() < 0.02 else 1)
+
+
+def write_runs(folder: Path, nights: int, seed: int) -> None:
+    """A run for each night, and an hour after every second one, a run with one op slowed.
+
+    A second series, half as long, keeps changing level. Its runs are followed by slowed ones too.
+    """
+    random = np.random.default_rng(seed)
+    draw = _night_maker(random)
     for night in range(nights + 1):
         write_run(folder / "main" / f"night-{night:03}", FIRST_NIGHT + night * DAY, draw())
     for night, op in slowed_runs(nights).items():

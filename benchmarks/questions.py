@@ -8,10 +8,9 @@ from archive import Archive
 from benchmarks.harness import Bench, command
 from benchmarks.ingestion import Figures
 
-# The newest nights are the lowest numbers.
-_RUN, _BASELINE = "night-0000", "night-0001"
+_RUN, _BASELINE = "night-0999", "night-0998"
 _SERIES = {"series": "nightly"}
-_OP = "layer_3/Tanh"
+_OP = "layer0/MatMul"
 # Dumps of 20,000 ops, profiles of 20,000 ops, and dumps of 963,000 traces.
 _LARGE_PAIRS = (
     ("wide_healthy", "wide_graph"),
@@ -31,6 +30,7 @@ _RELATIONS = (
     f"op_history WHERE run = '{_RUN}'",
     f"op_history WHERE series = 'nightly' AND op_name = '{_OP}'",
     f"change_points WHERE run = '{_RUN}'",
+    "change_points",
     "change_points WHERE series = 'nightly'",
     f"change_points WHERE series = 'nightly' AND op_name = '{_OP}'",
     "recurring_faults",
@@ -66,7 +66,7 @@ def archive_of_runs(bench: Bench) -> Figures:
 @contextmanager
 def _archive_of(bench: Bench, count: int) -> Iterator[Archive]:
     workloads = bench.workloads
-    nights = sorted(workloads.nights(1000).iterdir())[:count]
+    nights = sorted(workloads.nights(1000).iterdir())[-count:]
     with bench.kept_archive(f"archive_{count}") as archive:
         archive.ingest(*nights, tags=_SERIES, jobs=2)
         recorded = ("all_nan", "wide_graph", "wide_profile", "wide_profile_again")
@@ -100,6 +100,7 @@ def _ask(bench: Bench, archive: Archive) -> dict[str, tuple[float, float]]:
         f"check {_RUN} --baseline-tag series=nightly": partial(
             archive.check, _RUN, baseline_tags=_SERIES
         ),
+        f"check {_RUN}": partial(archive.check, _RUN),
         f"why {_RUN}": partial(archive.why, _RUN),
         "why all_nan": partial(archive.why, "all_nan"),
         "why wide_graph": partial(archive.why, "wide_graph"),

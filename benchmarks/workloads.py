@@ -9,16 +9,18 @@ import struct
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from archive.formats.protobuf.messages import DebugEvent, Event
 from archive.formats.tfrecord.checksums import masked_crc
 from archive.formats.tfrecord.framing import Records, read_records
+from benchmarks.gate_simulation import DAY, FIRST_NIGHT, varying_nights, write_run
 
 TENSORFLOW_SIDE = Path(__file__).parent / "tensorflow_side"
 BIG_DUMP = Path(__file__).parents[1] / "examples" / "programs" / "big_dump.py"
-
-_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,21 @@ class Workloads:
         return self.kept("wide_healthy", lambda to: _heal(original, to, steps=12, broken=2))
 
     def nights(self, count: int) -> Path:
-        """A run for each night, with a dump of 20,000 tensors and 20 profiled steps."""
-        originals = [self.recorded("nightly"), self.recorded("nightly_profile")]
+        """A run for each night, with a dump of 20,000 tensors and 20 profiled steps.
+
+        The dump is any of six real recordings. The profiles' times are simulated.
+        """
+        record = partial(self._tensorflow, TENSORFLOW_SIDE / "write.py", "nightly")
+        dumps = [self.kept(f"nightly_{take}", record) for take in range(6)]
 
         def write(to: Path) -> None:
-            for night in range(count):
-                _one_night(originals, to / f"night-{night:04}", night)
+            random = np.random.default_rng(1)
+            for night, nanos in enumerate(varying_nights(random, count)):
+                folder, started = to / f"night-{night:04}", FIRST_NIGHT - (count - night) * DAY
+                write_run(folder, started + 1, nanos)
+                _copy_dump(dumps[random.integers(len(dumps))], folder, started)
 
-        return self.kept(f"nights_{count}", write)
+        return self.kept(f"varying_nights_{count}", write)
 
     def kept(self, name: str, write: Callable[[Path], None]) -> Path:
         """A folder that `write` fills the first time that it is asked for."""
@@ -110,7 +119,7 @@ def _repeat(original: Path, to: Path, times: int) -> None:
 
 def _heal(original: Path, to: Path, *, steps: int, broken: int) -> None:
     """Another run, whose last steps record what those before them did."""
-    _one_night([original], to, night=1000)
+    _copy_dump(original, to, FIRST_NIGHT)
     [path] = to.glob("*.graph_execution_traces")
     traces = list(_payloads(path))
     count = len(traces) // steps * broken
@@ -120,14 +129,13 @@ def _heal(original: Path, to: Path, *, steps: int, broken: int) -> None:
     path.write_bytes(b"".join(_later(trace, 0) for trace in traces))
 
 
-def _one_night(originals: list[Path], to: Path, night: int) -> None:
-    to.mkdir(exist_ok=True)
-    for path in (file for folder in originals for file in folder.iterdir()):
+def _copy_dump(original: Path, to: Path, started: int) -> None:
+    """The same records, as another run."""
+    for path in original.iterdir():
         if path.suffix == ".metadata":
             event = DebugEvent.FromString(next(_payloads(path)))
-            event.debug_metadata.tfdbg_run_id = b"%08x" % night
-            (to / path.name).write_bytes(_later(event.SerializeToString(), -night * _DAY - 1))
-        elif path.name.startswith("events"):
-            (to / path.name).write_bytes(b"".join(_later(p, night) for p in _payloads(path)))
+            event.debug_metadata.tfdbg_run_id = b"%08x" % started
+            event.wall_time = started
+            (to / path.name).write_bytes(_later(event.SerializeToString(), 0))
         else:
             os.link(path, to / path.name)

@@ -93,7 +93,6 @@ WORKLOADS = {
     "wide_profile_again": lambda folder: trace_session(folder, steps=8, nodes=20_000),
     "run_metadata": lambda folder: trace_session(folder, steps=20, nodes=5000),
     "varying_batch": lambda folder: trace_session(folder, steps=200, nodes=5000, varying=True),
-    "nightly_profile": lambda folder: trace_session(folder, steps=20, nodes=150),
 }
 
 if __name__ == "__main__":
