@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import captures, ingestion, profiles, questions, scalars
+from benchmarks import captures, comparisons, ingestion, profiles, questions, scalars
 from benchmarks.harness import Bench
 from benchmarks.workloads import Workloads
 
@@ -15,6 +15,8 @@ PARTS = {
     "capture": captures.large_capture,
     "scalars": scalars.sweep,
     "curves": scalars.curves,
+    "compare-long": comparisons.long_dumps,
+    "compare-wide": comparisons.wide_graphs,
     "archive": questions.archive_of_runs,
     "start-up": questions.start_up,
 }

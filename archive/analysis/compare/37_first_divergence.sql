@@ -1,6 +1,7 @@
 -- The differences between two runs' tensors, ranked so that a cause comes before its effects.
 
 -- The outputs that each op reads. Identity is never traced, so what it passes on stands in for it.
+-- Asked about many ops, it answers for all, which is quicker than picking them out.
 CREATE OR REPLACE FUNCTION _graph_inputs(id integer, op_ids bigint[])
 RETURNS TABLE (op_id bigint, port integer, producer_id bigint, slot integer)
 LANGUAGE plpgsql STABLE STRICT ROWS 5000 SET search_path = tfarchive SET plan_cache_mode = force_custom_plan AS $$
@@ -18,7 +19,7 @@ BEGIN
         WHERE run_id = id AND op_id = ANY (identities) AND NOT is_control
     ), direct AS MATERIALIZED (
         SELECT op_id, position, input_op_id, input_slot FROM op_inputs
-        WHERE run_id = id AND op_id + 0 = ANY (op_ids) AND NOT is_control
+        WHERE run_id = id AND (cardinality(op_ids) > 1000 OR op_id = ANY (op_ids)) AND NOT is_control
     ), indirect AS (
         SELECT * FROM direct WHERE input_op_id = ANY (identities)
         UNION
@@ -80,7 +81,7 @@ END;
 -- pairs of ops say which functions correspond. Only the earliest are given, since each costs a search.
 CREATE OR REPLACE FUNCTION _crossed_traces(baseline_id integer, id integer, paired_baseline_ops bigint[], paired_ops bigint[])
 RETURNS TABLE (baseline_op_ids bigint[], op_ids bigint[], from_step integer, to_step integer)
-LANGUAGE plpgsql STABLE STRICT ROWS 32
+LANGUAGE plpgsql STABLE STRICT ROWS 1
 SET search_path = tfarchive SET plan_cache_mode = force_custom_plan AS $$
 DECLARE
     most_pairs CONSTANT integer := 32;
@@ -143,23 +144,25 @@ END
 $$;
 
 
-CREATE OR REPLACE FUNCTION compare_tensors(
-    baseline text, run text, rtol double precision DEFAULT NULL, atol double precision DEFAULT NULL,
-    all_outputs boolean DEFAULT false
-) RETURNS SETOF tensor_difference
+-- The first rows of compare_tensors, each beside what was compared in all. If there are none, one row
+-- has the totals alone. Only ranking takes every output: names and causes are found for these rows.
+CREATE OR REPLACE FUNCTION _first_differences(
+    baseline_id integer, id integer, rtol double precision, atol double precision, all_outputs boolean, most numeric
+) RETURNS TABLE (
+    outputs bigint, differing bigint, pairs bigint, first integer, last integer, outputs_by_evidence jsonb,
+    described tensor_difference
+)
 LANGUAGE plpgsql STABLE
 SET search_path = tfarchive
 -- These hold in all the functions that it calls, too.
 SET jit = off  -- 0.13 s against 3.1 s.
 SET work_mem = '64MB' SET hash_mem_multiplier = 16  -- 1.8 s against 2.0 for 20,000 ops.
 -- The planner takes a run that it has not sampled for one row: 49 ms against 115 for 375 ops.
-SET enable_nestloop = off AS $$
+SET enable_nestloop = off SET enable_mergejoin = off AS $$
+#variable_conflict use_column
 DECLARE
-    baseline_id CONSTANT integer := _run_id(baseline);
-    id CONSTANT integer := _run_id(run);
     baseline_op_ids bigint[];
     op_ids bigint[];
-    found_row tensor_difference;
 BEGIN
     rtol := coalesce(rtol, _default('rtol'));
     atol := coalesce(atol, _default('atol'));
@@ -171,49 +174,57 @@ BEGIN
         FROM unnest(ARRAY['graph', 'eager']) AS kind, _align_ops(baseline_id, id, kind) AS m;
     END IF;
 
-    FOR found_row IN
+    RETURN QUERY
         -- Within a pairing, an op has one partner. Pairing 0 is that of the whole runs.
         WITH crossed AS MATERIALIZED (
             SELECT * FROM _crossed_traces(baseline_id, id, baseline_op_ids, op_ids)
                 WITH ORDINALITY AS x (old_ops, new_ops, from_step, to_step, pairing)
         ), pairs AS MATERIALIZED (
-            SELECT 0 AS pairing, * FROM unnest(baseline_op_ids, op_ids) AS p (baseline_op_id, op_id)
+            SELECT 0 AS pairing, unnest(baseline_op_ids) AS baseline_op_id, unnest(op_ids) AS op_id
             UNION ALL
             SELECT pairing, unnest(old_ops), unnest(new_ops) FROM crossed
         ), compared AS MATERIALIZED (
             SELECT c.pairing, c.output_id, c.baseline_output_id, c.compared, c.first_step, c.last_step, c.evidence,
-                (c.new).step, (c.new).seq, (c.new).wall_time, (c.new).execution_seq, (c.new).element_count,
-                (c.old).seq AS baseline_seq, (c.measured).*, o.op_id, o.slot, o.position, o.set_id, o.kind, o.device_id
+                (c.new).seq IS NOT NULL AS differs, (c.new).step, (c.new).seq, (c.new).wall_time, (c.new).execution_seq,
+                c.new, c.turn, (c.old).seq AS baseline_seq, c.measured, o.op_id, o.slot, o.position, o.set_id, o.kind, o.device_id
             FROM (
                 SELECT 0 AS pairing, * FROM _compare_outputs(baseline_id, id, baseline_op_ids, op_ids, rtol, atol)
                 UNION ALL
-                SELECT pairing, (each_pair).* FROM (
+                SELECT pairing, (each_pair).*, NULL FROM (
                     SELECT pairing, _compare_pair_by_pair(baseline_id, id, old_ops, new_ops, from_step, to_step, rtol, atol)
                     FROM crossed
                 ) AS x (pairing, each_pair)
             ) AS c
             JOIN outputs AS o ON o.run_id = id AND o.output_id = c.output_id
             WHERE op_ids IS NOT NULL
-        ), earliest AS MATERIALIZED (
-            SELECT DISTINCT ON (output_id) *, sum(compared) OVER of_output AS all_compared,
-                min(first_step) OVER of_output AS from_step, max(last_step) OVER of_output AS to_step
-            FROM compared
-            WINDOW of_output AS (PARTITION BY output_id)
-            ORDER BY output_id, difference IS NULL, step, pairing
+        ), earliest AS NOT MATERIALIZED (
+            SELECT *, compared AS all_compared, first_step AS from_step, last_step AS to_step
+            FROM compared WHERE NOT EXISTS (SELECT FROM crossed)
+            UNION ALL (
+                SELECT DISTINCT ON (output_id) *, (sum(compared) OVER of_output)::bigint,
+                    min(first_step) OVER of_output, max(last_step) OVER of_output
+                FROM compared WHERE EXISTS (SELECT FROM crossed)
+                WINDOW of_output AS (PARTITION BY output_id)
+                ORDER BY output_id, differs DESC, step, pairing
+            )
+        ), coverage AS (
+            SELECT sum(outputs)::bigint AS outputs, coalesce(sum(differing), 0)::bigint AS differing,
+                coalesce(sum(pairs), 0)::bigint AS pairs, min(first) AS first, max(last) AS last,
+                jsonb_object_agg(evidence, outputs) AS outputs_by_evidence
+            FROM (
+                SELECT evidence, count(*), count(seq), sum(all_compared), min(from_step), max(to_step)
+                FROM earliest GROUP BY evidence
+            ) AS by_evidence (evidence, outputs, differing, pairs, first, last)
         ), differing AS MATERIALIZED (
-            SELECT c.pairing, c.output_id, c.step, c.seq, c.wall_time, c.op_id, p.baseline_op_id, c.set_id, c.kind
-            FROM earliest AS c JOIN pairs AS p USING (pairing, op_id)
-            WHERE c.difference IS NOT NULL
-        ), inputs AS (
-            SELECT d.pairing, d.output_id, d.step, d.wall_time, i.producer_id, i.slot,
-                (was.producer_id, was.slot) <> (producer.baseline_op_id, i.slot) AS is_rewired
+            SELECT pairing, output_id, step, seq, wall_time, op_id, set_id, kind,
+                min(wall_time) OVER (PARTITION BY set_id, kind, step, execution_seq) AS step_time
+            FROM earliest WHERE differs
+        ), inputs AS MATERIALIZED (
+            SELECT d.pairing, d.output_id, d.step, d.wall_time, i.port, i.producer_id, i.slot
             FROM differing AS d
             JOIN _graph_inputs(id, ARRAY(SELECT op_id FROM differing)) AS i USING (op_id)
-            LEFT JOIN pairs AS producer ON producer.pairing = d.pairing AND producer.op_id = i.producer_id
-            LEFT JOIN _graph_inputs(baseline_id, ARRAY(SELECT baseline_op_id FROM differing)) AS was
-                ON was.op_id = d.baseline_op_id AND was.port = i.port
             UNION ALL
-            SELECT d.pairing, d.output_id, NULL, d.wall_time, i.producer_id, i.slot, NULL
+            SELECT d.pairing, d.output_id, NULL, d.wall_time, NULL, i.producer_id, i.slot
             FROM differing AS d
             JOIN _eager_inputs(
                 id,
@@ -221,59 +232,99 @@ BEGIN
                 ARRAY(SELECT seq FROM differing WHERE kind = 'eager' ORDER BY output_id)
             ) AS i USING (set_id, seq)
             WHERE d.kind = 'eager'
+        ), inherited AS (
+            SELECT DISTINCT i.output_id
+            FROM inputs AS i
+            JOIN compared AS source ON (source.pairing, source.op_id, source.slot) = (i.pairing, i.producer_id, i.slot)
+            WHERE source.differs AND coalesce(source.step <= i.step, source.wall_time <= i.wall_time)
+        ), foremost AS (
+            -- Ops of one step can be recorded in any order, so within it the edges decide.
+            SELECT output_id, step_time, inherited.output_id IS NOT NULL AS is_inherited
+            FROM differing LEFT JOIN inherited USING (output_id)
+            ORDER BY step_time, is_inherited, wall_time, seq
+            FETCH FIRST (least(most, 2147483647)) ROWS WITH TIES
+        ), shown AS MATERIALIZED (
+            SELECT c.*, f.step_time, f.is_inherited, p.baseline_op_id
+            FROM earliest AS c
+            LEFT JOIN foremost AS f USING (output_id)
+            JOIN pairs AS p USING (pairing, op_id)
+            WHERE f.output_id IS NOT NULL OR all_outputs
+        ), olds AS (
+            SELECT _tensors_in_turn(baseline_id, array_agg(baseline_output_id), array_agg(step), array_agg(turn)) AS found
+            FROM shown WHERE turn IS NOT NULL
+        ), shown_inputs AS MATERIALIZED (
+            SELECT i.*, c.baseline_op_id FROM inputs AS i JOIN shown AS c USING (output_id)
         ), causes AS (
             SELECT i.output_id,
-                bool_or(source.difference IS NOT NULL AND coalesce(source.step <= i.step, source.wall_time <= i.wall_time))
-                    AS is_inherited,
-                bool_or(i.is_rewired OR (recorded.op_id IS NOT NULL AND matched.op_id IS NULL)) AS has_new_input,
+                bool_or(
+                    (was.producer_id, was.slot) <> (producer.baseline_op_id, i.slot)
+                    OR (recorded.op_id IS NOT NULL AND producer.op_id IS NULL)
+                ) AS has_new_input,
                 bool_and(source.op_id IS NOT NULL) AS are_all_compared
-            FROM inputs AS i
-            LEFT JOIN compared AS source
-                ON source.pairing = i.pairing AND source.op_id = i.producer_id AND source.slot = i.slot
+            FROM shown_inputs AS i
+            LEFT JOIN _graph_inputs(baseline_id, ARRAY(SELECT baseline_op_id FROM shown WHERE differs)) AS was
+                ON was.op_id = i.baseline_op_id AND was.port = i.port
+            LEFT JOIN compared AS source ON (source.pairing, source.op_id, source.slot) = (i.pairing, i.producer_id, i.slot)
             LEFT JOIN ops AS recorded ON recorded.run_id = id AND recorded.op_id = i.producer_id
-            LEFT JOIN pairs AS matched ON matched.pairing = i.pairing AND matched.op_id = i.producer_id
+            LEFT JOIN pairs AS producer ON producer.pairing = i.pairing AND producer.op_id = i.producer_id
             GROUP BY i.output_id
-        ), placed AS (
-            -- Ops of one step can be recorded in any order, so within it the edges decide.
-            SELECT c.*, causes.is_inherited, causes.has_new_input, causes.are_all_compared,
-                min(c.wall_time) OVER (PARTITION BY c.set_id, c.kind, c.step, c.execution_seq) AS step_time
-            FROM earliest AS c
+        ), described AS (
+            SELECT row_number() OVER in_order AS place, (
+                CASE WHEN c.differs THEN row_number() OVER in_order END,
+                c.step, r.op_name, b.op_name,
+                CASE WHEN c.turn IS NULL THEN (c.measured).difference ELSE _compare_summaries((olds.found).tensor, c.new) END,
+                c.evidence,
+                CASE
+                    WHEN NOT c.differs THEN NULL
+                    WHEN c.is_inherited OR causes.has_new_input THEN false
+                    WHEN causes.are_all_compared OR r.op_type = 'Const' THEN true
+                END,
+                r.graph, r.op_type, c.slot, d.name,
+                (c.measured).max_abs_error, (c.measured).max_rel_error, (c.measured).differing_elements,
+                (c.new).element_count, coalesce(l.file, s.file), coalesce(l.line, s.line), coalesce(l.code, s.code),
+                c.kind, c.seq, coalesce(((olds.found).tensor).seq, c.baseline_seq), r.op_id, b.op_id,
+                c.output_id, c.baseline_output_id, c.all_compared, c.from_step, c.to_step
+            )::tensor_difference AS described
+            FROM shown AS c
             LEFT JOIN causes USING (output_id)
+            LEFT JOIN olds ON (olds.found).output_id = c.baseline_output_id AND c.turn IS NOT NULL
+            JOIN ops AS r ON r.run_id = id AND r.op_id = c.op_id
+            JOIN ops AS b ON b.run_id = baseline_id AND b.op_id = c.baseline_op_id
+            LEFT JOIN stacks AS s ON s.run_id = id AND s.stack_id = r.stack_id
+            LEFT JOIN LATERAL (
+                SELECT * FROM _op_layers
+                WHERE run_id = id AND op_id = r.op_id AND file IS NOT NULL AND _only_trains(s.code) LIMIT 1
+            ) AS l ON true
+            LEFT JOIN devices AS d ON d.run_id = id AND d.device_id = c.device_id
+            WINDOW in_order AS (
+                ORDER BY c.differs DESC, c.step_time, c.is_inherited, c.wall_time, c.seq,
+                    r.position, r.op_id, c.position, c.slot
+            )
         )
-        SELECT
-            CASE WHEN c.difference IS NOT NULL THEN row_number() OVER in_order END,
-            c.step, r.op_name, b.op_name, c.difference, c.evidence,
-            CASE
-                WHEN c.difference IS NULL THEN NULL
-                WHEN c.is_inherited OR c.has_new_input THEN false
-                WHEN c.are_all_compared OR r.op_type = 'Const' THEN true
-            END,
-            r.graph, r.op_type, c.slot, d.name, c.max_abs_error, c.max_rel_error, c.differing_elements,
-            c.element_count, coalesce(l.file, s.file), coalesce(l.line, s.line), coalesce(l.code, s.code),
-            c.kind, c.seq, c.baseline_seq, r.op_id, b.op_id,
-            c.output_id, c.baseline_output_id, c.all_compared::bigint, c.from_step, c.to_step
-        FROM placed AS c
-        JOIN pairs AS p USING (pairing, op_id)
-        JOIN ops AS r ON r.run_id = id AND r.op_id = p.op_id
-        JOIN ops AS b ON b.run_id = baseline_id AND b.op_id = p.baseline_op_id
-        LEFT JOIN stacks AS s ON s.run_id = id AND s.stack_id = r.stack_id
-        LEFT JOIN LATERAL (
-            SELECT * FROM _op_layers
-            WHERE run_id = id AND op_id = r.op_id AND file IS NOT NULL AND _only_trains(s.code) LIMIT 1
-        ) AS l ON true
-        LEFT JOIN devices AS d ON d.run_id = id AND d.device_id = c.device_id
-        WINDOW in_order AS (
-            ORDER BY c.difference IS NULL, c.step_time, c.is_inherited IS TRUE, c.wall_time, c.seq,
-                r.position, r.op_id, c.position, c.slot
-        )
-        ORDER BY row_number() OVER in_order
-    LOOP
-        EXIT WHEN found_row.rank IS NULL AND all_outputs IS NOT TRUE;
-        RETURN NEXT found_row;
+        SELECT coverage.*, d.described
+        FROM coverage LEFT JOIN described AS d ON d.place <= coalesce(most, d.place)
+        ORDER BY d.place;
+END
+$$;
+
+
+CREATE OR REPLACE FUNCTION compare_tensors(
+    baseline text, run text, rtol double precision DEFAULT NULL, atol double precision DEFAULT NULL,
+    all_outputs boolean DEFAULT false
+) RETURNS SETOF tensor_difference
+LANGUAGE plpgsql STABLE SET search_path = tfarchive AS $$
+DECLARE
+    baseline_id CONSTANT integer := _run_id(baseline);
+    id CONSTANT integer := _run_id(run);
+    each_row record;
+BEGIN
+    FOR each_row IN SELECT outputs, described FROM _first_differences(baseline_id, id, rtol, atol, all_outputs, NULL) LOOP
+        IF each_row.outputs IS NULL THEN
+            RAISE WARNING 'No tensors were compared: %.', _why_nothing_compared(baseline_id, id);
+        ELSIF (each_row.described).output_id IS NOT NULL THEN
+            RETURN NEXT each_row.described;
+        END IF;
     END LOOP;
-    IF NOT FOUND THEN
-        RAISE WARNING 'No tensors were compared: %.', _why_nothing_compared(baseline_id, id);
-    END IF;
 END
 $$;
 

@@ -30,23 +30,8 @@ from archive.errors import UsageError
 
 # What was compared in all, beside each of the first differences or, if there is none, beside NULLs.
 _FIRST_DIFFERENCES = """
-    WITH compared AS MATERIALIZED (
-        SELECT * FROM compare_tensors(
-            %(baseline)s, %(run)s, %(rtol)s::float8, %(atol)s::float8, all_outputs => true
-        )
-    ), by_evidence AS (
-        SELECT evidence, count(*) AS outputs, count(rank) AS differing,
-            sum(compared_tensors) AS pairs, min(first_step) AS first, max(last_step) AS last
-        FROM compared GROUP BY evidence
-    ), coverage AS (
-        SELECT sum(outputs)::bigint AS outputs, coalesce(sum(differing), 0)::bigint AS differing,
-            coalesce(sum(pairs), 0)::bigint AS pairs, min(first) AS first, max(last) AS last,
-            jsonb_object_agg(evidence, outputs) AS outputs_by_evidence
-        FROM by_evidence
-    )
-    SELECT * FROM coverage
-    LEFT JOIN compared ON rank = 1 OR rank <= coalesce(%(limit)s, rank)
-    ORDER BY rank
+    SELECT outputs, differing, pairs, first, last, outputs_by_evidence, (described).*
+    FROM _first_differences(%s, %s, %s::float8, %s::float8, false, %s::numeric)
 """
 # The first ops and all that changed, each after the number of ops and whether any is unchanged.
 # Fetching all the rows of a large graph would take longer than judging them.
@@ -213,12 +198,12 @@ def _run_pair(db: Client, baseline: RunRef, run: RunRef) -> dict[str, object]:
 def _tensor_differences(
     db: Client, baseline: Run, run: Run, rtol: float | None, atol: float | None, limit: int | None
 ) -> tuple[TensorDifferences, Conclusion]:
-    arguments = _run_pair(db, baseline, run) | {"rtol": rtol, "atol": atol, "limit": limit}
-    found = db.query(_FIRST_DIFFERENCES, arguments)
+    ids = [baseline.run_id, run.run_id]
+    # The conclusion needs the first row, even if none is to be shown.
+    found = db.query(_FIRST_DIFFERENCES, [*ids, rtol, atol, 1 if limit == 0 else limit])
     coverage, start = found[0], found.columns.index("rank")
     rows = [row[start:] for row in found.tuples[: coverage["differing"]][:limit]]
     shown = Rows(found.columns[start:], rows, hidden=coverage["differing"] - len(rows))
-    ids = [baseline.run_id, run.run_id]
     if coverage["outputs"]:
         totals = "SELECT tensors FROM run_totals WHERE run_id = %s"
         recorded = {each.name: db.value(totals, [each.run_id]) for each in (baseline, run)}

@@ -68,8 +68,9 @@ class DigestWriter:
 
     def add(self, columns: Columns) -> None:
         """Takes columns of the table tensors, in any order of rows. It sends nothing."""
-        places = (columns[name].astype(np.int32) for name in ("output_id", "step", "seq"))
-        self._added.append((*places, _digests(columns)))
+        if len(columns["seq"]):
+            places = (columns[name].astype(np.int32) for name in ("output_id", "step", "seq"))
+            self._added.append((*places, _digests(columns)))
 
     def flush(self) -> None:
         if not self._added:

@@ -35,4 +35,4 @@ BEGIN
 END
 $$;
 
-DROP FUNCTION IF EXISTS _tensors_at;
+DROP FUNCTION IF EXISTS _tensors_at, _compare_outputs;

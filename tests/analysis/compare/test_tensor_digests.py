@@ -10,19 +10,7 @@ from tests.support.dumps import Dump, health, vector
 
 OPS = [f"op{number}" for number in range(120)]
 COUNTS = ["size", "nan", "pos_inf", "neg_inf", "zero", "negative"]
-OF_BOTH = """
-    WITH pairs AS MATERIALIZED (
-        SELECT min(b.run_id) AS old_id, min(r.run_id) AS new_id,
-            array_agg(a.baseline_op_id) AS old_ops, array_agg(a.op_id) AS new_ops
-        FROM runs AS b, runs AS r, _align_ops(b.run_id, r.run_id) AS a
-        WHERE (b.name, r.name) = ('old', 'new')
-    )
-    SELECT c::text FROM pairs, {} AS c ORDER BY c.output_id
-"""
-SHORT_CUT = OF_BOTH.format("_compare_outputs(old_id, new_id, old_ops, new_ops, 0, 1)")
-PAIR_BY_PAIR = OF_BOTH.format(
-    "_compare_pair_by_pair(old_id, new_id, old_ops, new_ops, 0, 999, 0, 1)"
-)
+EVERY_OUTPUT = "SELECT * FROM compare_tensors('old', 'new', 0, 1, all_outputs => true)"
 MODES = [Mode.FULL_HEALTH] * 3 + [
     Mode.CURT_HEALTH,
     Mode.SHAPE,
@@ -105,9 +93,9 @@ def write_run(archive, folder, rng, traces_of, steps):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))]
+    "seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 7))]
 )
-def test_the_short_cut_agrees_with_going_pair_by_pair(archive, tmp_path, seed):
+def test_the_short_cut_agrees_with_going_pair_by_pair(archive, connection, tmp_path, seed):
     rng = random.Random(seed)
     pairs = {name: random_pair(rng) for name in OPS}
     for name, count in zip(OPS, COUNTS, strict=False):
@@ -115,9 +103,15 @@ def test_the_short_cut_agrees_with_going_pair_by_pair(archive, tmp_path, seed):
     for side, run in enumerate(("old", "new")):
         traces_of = {name: pair[side] for name, pair in pairs.items()}
         write_run(archive, tmp_path / run, rng, traces_of, steps=6 - side * (seed % 3))
-    assert archive.sql(SHORT_CUT).tuples == archive.sql(PAIR_BY_PAIR).tuples
-    assert 10 < len(archive.compare_tensors("old", "new")) < 100
     assert archive.verify().is_sound
+    by_digests = archive.sql(EVERY_OUTPUT)
+    differing = by_digests.where(lambda row: row["rank"]).tuples
+    assert 10 < len(differing) < 100
+    for limit in (0, 1, 7):
+        first = archive.compare("old", "new", "tensors", rtol=0, atol=1, limit=limit).tensors.rows
+        assert (first.tuples, first.hidden) == (differing[:limit], len(differing) - limit)
+    connection.execute("DELETE FROM tensor_digests")
+    assert archive.sql(EVERY_OUTPUT).tuples == by_digests.tuples
 
 
 @pytest.fixture
@@ -145,8 +139,7 @@ def test_only_the_first_step_that_differs_is_read(archive, connection, late_diff
 def test_a_run_that_lacks_digests_is_compared_by_its_rows(archive, connection, late_difference):
     connection.execute("DELETE FROM tensor_digests WHERE block = 1")
     assert list(archive.compare_tensors("old", "new")) == late_difference
-    assert not archive.verify().is_sound
-    archive.verify(repair=True)
+    assert archive.verify(repair=True).column("verdict") == ["repaired"] * 2
     assert archive.sql("SELECT bool_and(_is_digested(run_id)) FROM runs").tuples == [(True,)]
 
 
