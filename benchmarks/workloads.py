@@ -40,7 +40,9 @@ class Workloads:
 
     def twin(self, original: Path) -> Path:
         """Another run with the same records."""
-        return self.kept(f"{original.name}_again", lambda to: _one_night([original], to, 2000))
+        return self.kept(
+            f"{original.name}_again", lambda to: _copy_dump(original, to, FIRST_NIGHT - DAY)
+        )
 
     def wide_healthy(self) -> Path:
         """A baseline for wide_graph, whose last two steps are NaN."""
