@@ -9,7 +9,9 @@ from benchmarks.workloads import Workloads
 
 PARTS = {
     "traces": ingestion.traces,
-    "other-inputs": ingestion.other_inputs,
+    "eager": ingestion.eager,
+    "eager-keras": ingestion.eager_keras,
+    "values": ingestion.values,
     "small-profiles": profiles.small_profiles,
     "large-profiles": profiles.large_profiles,
     "capture": captures.large_capture,

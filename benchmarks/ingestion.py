@@ -1,8 +1,9 @@
 """How fast ingest is, and how much room its result takes."""
 
+import shutil
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,71 +21,93 @@ _TRACE_COLUMNS = (
     "run_id, output_id, seq, step, wall_time, element_count, zero_count, negative_count,"
     " execution_seq, rank, is_nonfinite"
 )
-_DUMP_READERS = {"read_dump": "reading every value", "index_dump": "`update()` alone"}
-_EVENT_READERS = {"read_nodes": "reading every field", "read_timings": "reading only the times"}
+_READERS = {
+    "index_dump": "`DebugDataReader.update()` alone",
+    "read_dump": "`DebugDataReader.update()`, then reading every value",
+}
 
 
 class _Round(NamedTuple):
     """Measured back to back, since a shared machine's speed drifts."""
 
     ingest: Cost
-    indexing: float
+    tensorflow: float
     bare_copy: float
 
 
 def traces(bench: Bench) -> Figures:
     dump = bench.workloads.big_dump()
+    ours = yield from _rounds(bench, "traces", dump, "index_dump", "tensors", _TRACE_COLUMNS)
+    yield _READERS["read_dump"], _against(bench, "read_dump", dump, ours)
+    with bench.empty_archive() as archive:
+        empty_size = archive.sql(_SIZE).tuples[0][0]
+        command(archive, "ingest", dump)
+        count = archive.runs()[0]["graph_traces"]
+        size = (archive.sql(_SIZE).tuples[0][0] - empty_size) / count
+        yield "space, with indexes and rollups", f"{size:.1f} bytes a trace"
+        yield "space in Parquet", f"{_parquet_bytes(archive) / count:.1f} bytes a trace"
+    yield _tenfold(bench, dump, ours)
+
+
+def eager(bench: Bench) -> Figures:
+    dump = bench.workloads.repeated(bench.workloads.recorded("eager"), 13)
+    ours = yield from _rounds(bench, "eager executions", dump, "read_dump", "executions")
+    yield _tenfold(bench, dump, ours)
+
+
+def eager_keras(bench: Bench) -> Figures:
+    dump = bench.workloads.recorded("eager_keras")
+    yield from _rounds(bench, "executions of an eager `fit`", dump, "read_dump", "executions")
+
+
+def values(bench: Bench) -> Figures:
+    dump = bench.workloads.recorded("values")
+    ours = yield from _rounds(bench, "`FULL_TENSOR` traces", dump, "read_dump", "tensor_values")
+    # The input, the table and the server's log.
+    if shutil.disk_usage(dump).free > 30 * _bytes_in(dump):
+        yield _tenfold(bench, dump, ours)
+
+
+def _rounds(
+    bench: Bench, what: str, dump: Path, work: str, table: str, columns: str | None = None
+) -> Generator[tuple[str, str], None, Cost]:
+    """Sets ingest against TensorFlow's `work` and a bare COPY of `table`; returns its median."""
     rounds = []
     for _ in range(bench.repeats):
-        indexing = bench.tensorflow_takes("index_dump", dump)
+        theirs = bench.tensorflow_takes(work, dump)
         with bench.empty_archive() as archive:
-            empty_size = archive.sql(_SIZE).tuples[0][0]
             cost = command(archive, "ingest", dump)
-            count = archive.runs()[0]["graph_traces"]
-            size = (archive.sql(_SIZE).tuples[0][0] - empty_size) / count
-            if not rounds:
-                parquet_size = _parquet_bytes(archive) / count
-            rounds.append(_Round(cost, indexing, bare_copy(archive, "tensors", _TRACE_COLUMNS)))
+            run = archive.runs()[0]
+            rounds.append(_Round(cost, theirs, bare_copy(archive, table, columns)))
     ours = sorted((each.ingest for each in rounds), key=lambda cost: cost.seconds)[len(rounds) // 2]
-    yield f"ingest of {count:,} traces", f"{ours}; {count / ours.seconds:,.0f} traces/s"
+    count = max(run["executions"], run["graph_traces"])
     yield (
-        "`DebugDataReader.update()` alone",
-        f"{statistics.median(each.indexing for each in rounds):.1f} s;"
-        f" {_spread([each.indexing / each.ingest.seconds for each in rounds])} times ingest",
+        f"ingest of {count:,} {what}, {_bytes_in(dump) / 1e6:,.0f} MB",
+        f"{ours}; {count / ours.seconds:,.0f} a second",
     )
-    yield "the same, then reading every value", _against(bench, "read_dump", dump, ours)
     yield (
-        "bare COPY of ready rows",
+        _READERS[work],
+        f"{statistics.median(each.tensorflow for each in rounds):.1f} s;"
+        f" {_spread([each.tensorflow / each.ingest.seconds for each in rounds])} times ingest",
+    )
+    yield (
+        f"bare COPY of ready rows into `{table}`",
         f"{statistics.median(each.bare_copy for each in rounds):.2f} s; ingest takes"
         f" {_spread([each.ingest.seconds / each.bare_copy for each in rounds])} times that",
     )
-    yield "space, with indexes and rollups", f"{size:.1f} bytes a trace"
-    yield "space in Parquet", f"{parquet_size:.1f} bytes a trace"
-    tenfold = bench.ingest(bench.workloads.repeated(dump, 10))
-    yield (
+    return ours
+
+
+def _tenfold(bench: Bench, dump: Path, ours: Cost) -> tuple[str, str]:
+    cost = bench.ingest(bench.workloads.repeated(dump, 10))
+    return (
         "ingest of ten times that dump",
-        f"{tenfold}; {tenfold.seconds / ours.seconds:.1f} times as long",
+        f"{cost}; {cost.seconds / ours.seconds:.1f} times as long",
     )
 
 
-def other_inputs(bench: Bench) -> Figures:
-    recorded, repeated = bench.workloads.recorded, bench.workloads.repeated
-    for label, folder, table, readers in (
-        ("eager executions", repeated(recorded("eager"), 13), "executions", _DUMP_READERS),
-        ("FULL_TENSOR", recorded("values"), "tensor_values", _DUMP_READERS),
-        ("RunMetadata", repeated(recorded("run_metadata"), 50), "node_stats", _EVENT_READERS),
-        ("RunMetadata, varying batch", recorded("varying_batch"), "node_stats", _EVENT_READERS),
-    ):
-        with bench.empty_archive() as archive:
-            ours = command(archive, "ingest", folder)
-            run = archive.runs()[0]
-            floor = bare_copy(archive, table)
-        megabytes = sum(path.stat().st_size for path in folder.iterdir()) / 1e6
-        records = max(run[name] for name in ("executions", "graph_traces", "node_stats"))
-        yield f"{label}: {records:,} records, {megabytes:,.0f} MB", str(ours)
-        yield f"bare COPY of its `{table}`", f"{floor:.1f} s"
-        for work, meaning in readers.items():
-            yield f"TensorFlow, {meaning}", _against(bench, work, folder, ours)
+def _bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def _against(bench: Bench, work: str, folder: Path, ours: Cost) -> str:
@@ -99,4 +122,4 @@ def _spread(ratios: list[float]) -> str:
 def _parquet_bytes(archive: Archive) -> int:
     with tempfile.TemporaryDirectory() as folder:
         command(archive, "export", "latest", "--to", "parquet", "--output", folder)
-        return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+        return _bytes_in(Path(folder))

@@ -45,6 +45,29 @@ def dump_network(
     tf.debugging.experimental.disable_dump_debug_info()
 
 
+def dump_eager_fit(folder, *, steps):
+    """Keras's fit, run eagerly, on batches that all differ in size and length."""
+    tf.keras.utils.set_random_seed(0)
+    layers = tf.keras.layers
+    model = tf.keras.Sequential(
+        [
+            *(tf.keras.Input((None,), dtype="int32"), layers.Embedding(50, 8)),
+            *(layers.Conv1D(8, 3, activation="relu"), layers.BatchNormalization()),
+            *(layers.GlobalMaxPooling1D(), layers.Dropout(0.2), layers.Dense(3, "softmax")),
+        ]
+    )
+    model.compile("adam", "sparse_categorical_crossentropy", metrics=["acc"], run_eagerly=True)
+
+    def batch(step):
+        words = tf.random.uniform([2 + step % 17, 4 + step % 23], 0, 50, tf.int32)
+        return words, words[:, 0] % 3
+
+    batches = tf.data.Dataset.range(steps).map(batch)
+    tf.debugging.experimental.enable_dump_debug_info(folder, "FULL_HEALTH", circular_buffer_size=-1)
+    model.fit(batches, shuffle=False, verbose=0)
+    tf.debugging.experimental.disable_dump_debug_info()
+
+
 def trace_session(folder, *, steps, nodes, varying=False):
     """If `varying`, no two steps have one batch size, and the width grows with every 50 ops."""
     v1 = tf.compat.v1
@@ -80,6 +103,7 @@ def capture_training(folder, *, steps, layers=24, width=16):
 WORKLOADS = {
     "capture": lambda folder: capture_training(folder, steps=1030),
     "eager": lambda folder: dump_network(folder, steps=55, eager=True),
+    "eager_keras": lambda folder: dump_eager_fit(folder, steps=500),
     "values": lambda folder: dump_network(folder, steps=90, width=128, mode="FULL_TENSOR"),
     "nightly": lambda folder: dump_network(folder, steps=63),
     "all_nan": lambda folder: dump_network(folder, steps=3000, nan_at=10),

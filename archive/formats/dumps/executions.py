@@ -93,7 +93,7 @@ class ExecutionDecoder:
 
     def _read_columns(self, payloads: Payloads) -> ExecutionBlock:
         """Reads by the field numbers of protos/debug_event.proto."""
-        events = MessageColumns.of(payloads)
+        events = MessageColumns.within(payloads)
         wall_times = np.zeros(len(events))
         timed, bits = events.present_words(1)
         wall_times[timed] = bits.view(np.float64)

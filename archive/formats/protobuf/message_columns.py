@@ -114,7 +114,17 @@ class MessageColumns:
 
     @classmethod
     def of(cls, messages: Sequence[bytes]) -> Self:
-        joined = Payloads.of([*messages, _PADDING])[:-1]
+        return cls._over(Payloads.of([*messages, _PADDING])[:-1])
+
+    @classmethod
+    def within(cls, messages: Payloads) -> Self:
+        """As `of`, without taking them apart. Its `remainders` would include what lies between."""
+        first, last = messages.starts[0], messages.ends[-1]
+        block = b"".join((memoryview(messages.block)[first:last], _PADDING))
+        return cls._over(Payloads(block, messages.starts - first, messages.ends - first))
+
+    @classmethod
+    def _over(cls, joined: Payloads) -> Self:
         octets = np.frombuffer(joined.block, np.uint8)
         buffer = _Buffer(joined.block, octets, at_every_offset(joined.block, "<u8"), octets.copy())
         return cls(buffer, joined.starts, joined.ends, np.zeros_like(joined.ends), 0)
