@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,13 @@ from numpy.typing import NDArray
 from archive.formats.errors import FormatError
 from archive.formats.limits import MAX_TENSOR_ELEMENTS, MAX_TENSOR_RANK
 from archive.formats.tensors.dtypes import FLOAT32, FLOAT64
-from archive.formats.tensors.values import TensorValue, decode_tensor, to_array
+from archive.formats.tensors.values import (
+    PlainForm,
+    TensorValue,
+    decode_tensor,
+    plain_form,
+    to_array,
+)
 from archive.formats.tfrecord.payloads import Ints
 
 Floats = NDArray[np.float64]
@@ -63,7 +70,10 @@ def mode_name(mode: int) -> str:
 
 @dataclass(frozen=True, slots=True)
 class TensorGroup:
-    """Tensors about which the same things are known. A column that is None was not recorded."""
+    """Tensors about which the same things are known. A column that is None was not recorded.
+
+    Those that are not blank come in the order of their records.
+    """
 
     record: Ints
     site: Ints
@@ -103,6 +113,7 @@ class TensorCollector:
         self._groups: list[TensorGroup] = []
         self._blank: list[tuple[int, int]] = []
         self._vectors: dict[int, list[tuple[int, int, bytes]]] = defaultdict(list)
+        self._plain: dict[PlainForm, list[tuple[int, int, bytes]]] = defaultdict(list)
         self._whole: dict[tuple[int, int], list[tuple[int, int, TensorValue]]] = defaultdict(list)
 
     def add(self, record: int, site: int, mode: int, proto: Any) -> None:
@@ -112,12 +123,13 @@ class TensorCollector:
             elif mode in VECTOR_LAYOUTS:
                 content = _vector_bytes(mode, proto)
                 self._vectors[mode].append((record, site, content))
-            elif mode == Mode.FULL_TENSOR:
-                value = decode_tensor(proto, max_value_bytes=self._max_value_bytes)
-                value = self.values.setdefault(value.digest, value)
-                self._whole[value.dtype, len(value.shape)].append((record, site, value))
-            else:
+            elif mode != Mode.FULL_TENSOR:
                 raise FormatError(f"its debug mode, {mode_name(mode)}, is not understood")
+            elif (form := plain_form(proto)) and form.fits(content := proto.tensor_content):
+                self._plain[form].append((record, site, content))
+            else:
+                value = decode_tensor(proto, max_value_bytes=self._max_value_bytes)
+                self._add_value(record, site, value)
         except FormatError as error:
             self._fail(record, site, str(error))
 
@@ -135,17 +147,26 @@ class TensorCollector:
             self._groups += _vector_groups(record, site, mode, vectors)
 
     def groups(self) -> list[TensorGroup]:
-        """Gives the groups of the tensors so far. Only then is `failures` complete."""
+        """Gives the groups of the tensors so far. Only then are `values` and `failures` complete."""
         for mode, added in self._vectors.items():
             record, site, contents = zip(*added, strict=True)
             vectors = np.frombuffer(b"".join(contents), "<f8").reshape(len(added), -1)
             self.add_vectors(_ints(record), _ints(site), mode, vectors)
+        for form, added in self._plain.items():
+            record, site, contents = zip(*added, strict=True)
+            values = form.decode(contents, max_value_bytes=self._max_value_bytes)
+            for each in zip(record, site, values, strict=True):
+                self._add_value(*each)
         self._groups += map(_value_group, self._whole.values())
         if self._blank:
             self.add_blanks(*_ints(self._blank).T)
-        for added_singly in (self._vectors, self._whole, self._blank):
+        for added_singly in (self._vectors, self._plain, self._whole, self._blank):
             added_singly.clear()
         return self._groups
+
+    def _add_value(self, record: int, site: int, value: TensorValue) -> None:
+        value = self.values.setdefault(value.digest, value)
+        self._whole[value.dtype, len(value.shape)].append((record, site, value))
 
     def _fail(self, record: int, site: int, reason: str) -> None:
         self.failures.setdefault(record, reason)
@@ -215,7 +236,7 @@ def _statistics(
 
 def _value_group(added: list[tuple[int, int, TensorValue]]) -> TensorGroup:
     """Makes a group of values that have one dtype and rank."""
-    record, site, values = zip(*added, strict=True)
+    record, site, values = zip(*sorted(added, key=itemgetter(0)), strict=True)
     columns: dict[str, Any] = {}
     for name in ("dtype", "shape", *_COUNTS, "zero_count", "negative_count"):
         column = [getattr(value, name) for value in values]

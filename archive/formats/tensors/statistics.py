@@ -1,6 +1,7 @@
 """Health counts, extremes, mean and norm of a tensor, in bounded memory and without overflow."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -50,6 +51,29 @@ def measure(values: NDArray[Any], repeats: int, kind: Kind) -> Statistics:
     return tally.of_complex() if kind is Kind.COMPLEX else tally.of_reals()
 
 
+def measure_each(arrays: Sequence[NDArray[Any]], kind: Kind) -> Iterator[Statistics]:
+    """As `measure` to the last bit, for flat arrays of one length, which share NumPy's calls."""
+    length = len(arrays[0])
+    at_once = _CHUNK_ELEMENTS // length
+    if kind is Kind.COMPLEX or length <= _FEW_ELEMENTS or at_once < 2:
+        yield from (measure(each, 0, kind) for each in arrays)
+        return
+    for start in range(0, len(arrays), at_once):
+        chosen = arrays[start : start + at_once]
+        with np.errstate(all="ignore"):
+            rows = np.concatenate(chosen).astype(np.float64).reshape(-1, length)
+            figures = (each.tolist() for each in (rows.min(1), rows.max(1), rows.sum(1)))
+            columns = zip(chosen, rows, rows == 0, rows < 0, *figures, strict=True)
+        for array, row, is_zero, is_negative, low, high, total in columns:
+            if math.isfinite(total):
+                tally = _Tally(zero=_count(is_zero), negative=_count(is_negative))
+                tally.add_reals(low, high, total, total * _SHRINK)
+                tally.add_finite(length, _norm(row, max(-low, high)), 1)
+                yield tally.of_reals()
+            else:
+                yield measure(array, 0, kind)
+
+
 @dataclass(slots=True)
 class _Tally:
     """Running totals. `weight` says how many elements each given value stands for."""
@@ -81,8 +105,8 @@ class _Tally:
             if low < 0:
                 self.negative += len([value for value in values if value < 0]) * weight
             self.zero += values.count(0) * weight
-            self._add_reals(low, max(values), total * weight, shrunk_total * weight)
-            self._add_finite(len(values), math.hypot(*values), weight)
+            self.add_reals(low, max(values), total * weight, shrunk_total * weight)
+            self.add_finite(len(values), math.hypot(*values), weight)
 
     def add_many(self, chunk: NDArray[Any], weight: int = 1) -> None:
         values = chunk.astype(np.float64)
@@ -99,8 +123,8 @@ class _Tally:
         self.negative += _count(values < 0) * weight
         total = float(values.sum())
         shrunk_total = total * _SHRINK if math.isfinite(total) else float((values * _SHRINK).sum())
-        self._add_reals(low, high, total * weight, shrunk_total * weight)
-        self._add_finite(len(values), _norm(values, max(-low, high)), weight)
+        self.add_reals(low, high, total * weight, shrunk_total * weight)
+        self.add_finite(len(values), _norm(values, max(-low, high)), weight)
 
     def add_complex(self, chunk: NDArray[Any], weight: int = 1) -> None:
         """Counts an element as NaN if either part is, else +inf if either part is, else -inf."""
@@ -115,9 +139,9 @@ class _Tally:
         if len(finite):
             parts = finite.view(np.float64)
             self.zero += _count(finite == 0) * weight
-            self._add_finite(len(finite), _norm(parts, float(np.abs(parts).max())), weight)
+            self.add_finite(len(finite), _norm(parts, float(np.abs(parts).max())), weight)
 
-    def _add_reals(self, low: float, high: float, total: float, shrunk_total: float) -> None:
+    def add_reals(self, low: float, high: float, total: float, shrunk_total: float) -> None:
         if low < self.minimum:
             self.minimum = float(low)
         if high > self.maximum:
@@ -125,7 +149,7 @@ class _Tally:
         self.total += total
         self.shrunk_total += shrunk_total
 
-    def _add_finite(self, count: int, norm: float, weight: int) -> None:
+    def add_finite(self, count: int, norm: float, weight: int) -> None:
         self.finite += count * weight
         self.norm = math.hypot(self.norm, norm * math.sqrt(weight))
 

@@ -9,8 +9,8 @@ import hashlib
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from archive.formats import limits
 from archive.formats.errors import FormatError, LimitError
 from archive.formats.protobuf.messages import TensorProto
 from archive.formats.tensors.dtypes import DType, Kind, describe_dtype
-from archive.formats.tensors.statistics import Statistics, measure
+from archive.formats.tensors.statistics import Statistics, measure, measure_each
 from archive.formats.tensors.strings import pack_lengths, split_content, unpack_strings
 
 DIGEST_BYTES = 16
@@ -41,8 +41,7 @@ _TRUTH_VALUES = bytes([0] + [1] * 255)
 _SCAN_BYTES = 1 << 18
 
 
-@dataclass(frozen=True, slots=True)
-class TensorValue:
+class TensorValue(NamedTuple):
     """A decoded tensor. A count or statistic is None where the dtype has no such notion.
 
     All but the first three counts cover finite elements only. The norm is the Euclidean one, and
@@ -84,14 +83,59 @@ def decode_tensor(proto: TensorProto, *, max_value_bytes: int) -> TensorValue:
     else:
         decoded = _keep_opaque(proto, max_value_bytes)
     statistics, shortest_form, byte_size, content = decoded
+    digest = _digest(code, shape, shortest_form)
+    return TensorValue(code, shape, count, *statistics, byte_size, digest, content)
 
+
+class PlainForm(NamedTuple):
+    """A type and shape whose `tensor_content` is canonical as it comes."""
+
+    dtype: int
+    shape: tuple[int, ...]
+    layout: np.dtype[Any]
+    byte_size: int
+
+    def fits(self, content: bytes) -> bool:
+        """Whether the content is whole, and already in its shortest form."""
+        width = self.layout.itemsize
+        return len(content) == self.byte_size and content[-width:] != content[-2 * width : -width]
+
+    def decode(self, contents: Sequence[bytes], *, max_value_bytes: int) -> list[TensorValue]:
+        """As `decode_tensor`, for many contents that fit. Equal ones are measured once."""
+        code, shape, layout, size = self
+        digests = [_digest(code, shape, (content,)) for content in contents]
+        distinct = dict(zip(digests, contents, strict=True))
+        arrays = [np.frombuffer(content, layout) for content in distinct.values()]
+        measured = measure_each(arrays, describe_dtype(code).kind)
+        count, is_kept = len(arrays[0]), size <= max_value_bytes
+        values = {
+            digest: TensorValue(code, shape, count, *each, size, digest, data if is_kept else None)
+            for (digest, data), each in zip(distinct.items(), measured, strict=True)
+        }
+        return [values[digest] for digest in digests]
+
+
+def plain_form(proto: TensorProto) -> PlainForm | None:
+    """Gives the tensor's form, if it is a plain one. Raises FormatError for an impossible shape."""
+    return _plain_form(proto.dtype, _shape_of(proto))
+
+
+@lru_cache(maxsize=4096)
+def _plain_form(code: int, shape: tuple[int, ...]) -> PlainForm | None:
+    dtype, count = describe_dtype(code), _element_count(shape)
+    if not count or dtype.kind is Kind.BOOL or dtype.bit_mask or (layout := dtype.numpy) is None:
+        return None
+    return PlainForm(code, shape, layout, count * layout.itemsize)
+
+
+def _digest(
+    code: int, shape: Sequence[int], parts: Sequence[bytes | bytearray | memoryview]
+) -> bytes:
     # With the processor's help SHA-256 ran at 1.4 GB/s, against 0.7 for BLAKE2 and 0.6 for MD5.
     digest = hashlib.sha256(struct.pack(f"<iB{len(shape)}q", code, len(shape), *shape))
-    for part in shortest_form:
+    for part in parts:
         digest.update(part)
-    return TensorValue(
-        code, shape, count, *statistics, byte_size, digest.digest()[:DIGEST_BYTES], content
-    )
+    return digest.digest()[:DIGEST_BYTES]
 
 
 def to_array(dtype: int, shape: Sequence[int], content: bytes) -> NDArray[Any]:

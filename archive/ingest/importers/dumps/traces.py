@@ -68,7 +68,9 @@ class TraceLoader:
 
     def _decode(self, payloads: Payloads) -> _Decoded:
         collected = TensorCollector(self._max_value_bytes)
-        return self._decoder.decode(payloads, collected), collected
+        block = self._decoder.decode(payloads, collected)
+        collected.groups()
+        return block, collected
 
     def _store(
         self, batch: Batch, chunk: Chunk, block: TraceBlock, collected: TensorCollector
