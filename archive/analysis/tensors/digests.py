@@ -33,11 +33,12 @@ _VALUE_WORDS = 2
 _SCATTER = 0x9E3779B97F4A7C15
 _STIR = np.uint64(0xBF58476D1CE4E5B9)
 
+# Citus takes no parameter after ON CONFLICT.
 _APPEND = """
     INSERT INTO tensor_digests AS old
     SELECT %(run)s, output_id, block, tensors, nullif(first, -1), nullif(last, -1),
-        CASE WHEN tensors <= %(most)s THEN substr(%(steps)b, start + 1, tensors) END,
-        CASE WHEN tensors <= %(most)s THEN substr(%(digests)b, 8 * start + 1, 8 * tensors) END
+        CASE WHEN tensors <= {most} THEN substr(%(steps)b, start + 1, tensors) END,
+        CASE WHEN tensors <= {most} THEN substr(%(digests)b, 8 * start + 1, 8 * tensors) END
     FROM unnest(
         %(outputs)b::int[], %(blocks)b::int[], %(starts)b::int[], %(counts)b::int[],
         %(firsts)b::int[], %(lasts)b::int[]
@@ -46,9 +47,9 @@ _APPEND = """
         tensor_count = old.tensor_count + excluded.tensor_count,
         first_step = least(old.first_step, excluded.first_step),
         last_step = greatest(old.last_step, excluded.last_step),
-        steps = CASE WHEN old.tensor_count + excluded.tensor_count <= %(most)s
+        steps = CASE WHEN old.tensor_count + excluded.tensor_count <= {most}
             THEN old.steps || excluded.steps END,
-        digests = CASE WHEN old.tensor_count + excluded.tensor_count <= %(most)s
+        digests = CASE WHEN old.tensor_count + excluded.tensor_count <= {most}
             THEN old.digests || excluded.digests END
 """
 _STORED = f"""
@@ -92,10 +93,9 @@ class DigestWriter:
             "lasts": np.maximum.reduceat(steps, starts),
         }
         self._connection.execute(
-            _APPEND,
+            _APPEND.format(most=_MOST_DIGESTS_PER_ROW),
             {
                 "run": self._run_id,
-                "most": _MOST_DIGESTS_PER_ROW,
                 "steps": (steps % STEPS_PER_BLOCK).astype(np.uint8).tobytes(),
                 "digests": digests[order].astype("<u8", copy=False).tobytes(),
                 **{name: column.tolist() for name, column in rows.items()},
