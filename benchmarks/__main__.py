@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import captures, comparisons, ingestion, profiles, questions, scalars
+from benchmarks import captures, comparisons, increments, ingestion, profiles, questions, scalars
 from benchmarks.harness import Bench
 from benchmarks.workloads import Workloads
 
@@ -12,6 +12,8 @@ PARTS = {
     "eager": ingestion.eager,
     "eager-keras": ingestion.eager_keras,
     "values": ingestion.values,
+    "increments": increments.growing_dumps,
+    "wide-increments": increments.wide_graph,
     "small-profiles": profiles.small_profiles,
     "large-profiles": profiles.large_profiles,
     "capture": captures.large_capture,

@@ -80,14 +80,14 @@ class Workloads:
         subprocess.run([self.tensorflow_python, *arguments], check=True, capture_output=True)
 
 
-def _payloads(path: Path) -> Iterator[bytes]:
+def payloads(path: Path) -> Iterator[bytes]:
     with path.open("rb") as stream:
         for piece in read_records(stream, 0, path.stat().st_size):
             assert isinstance(piece, Records)
             yield from piece.payloads
 
 
-def _later(payload: bytes, seconds: float) -> bytes:
+def later(payload: bytes, seconds: float) -> bytes:
     """The framed record, with its leading wall_time moved on."""
     (time,) = struct.unpack_from("<d", payload, 1)
     payload = payload[:1] + struct.pack("<d", time + seconds) + payload[9:]
@@ -108,36 +108,36 @@ def _repeat(original: Path, to: Path, times: int) -> None:
         with (to / path.name).open("wb") as file:
             grows = is_events or path.suffix in (".execution", ".graph_execution_traces")
             for turn in range(times if grows else 1):
-                for payload in _payloads(path):
+                for payload in payloads(path):
                     if is_events:
                         event = Event.FromString(payload)
                         event.step += turn * 1000
                         payload = event.SerializeToString()
-                    file.write(_later(payload, turn * 3600))
+                    file.write(later(payload, turn * 3600))
             if path.suffix == ".metadata":
                 file.seek(0)
-                file.write(_later(next(_payloads(path)), -times))  # Makes it another run.
+                file.write(later(next(payloads(path)), -times))  # Makes it another run.
 
 
 def _heal(original: Path, to: Path, *, steps: int, broken: int) -> None:
     """Another run, whose last steps record what those before them did."""
     _copy_dump(original, to, FIRST_NIGHT)
     [path] = to.glob("*.graph_execution_traces")
-    traces = list(_payloads(path))
+    traces = list(payloads(path))
     count = len(traces) // steps * broken
     replaced = zip(traces[-count:], traces[-2 * count : -count], strict=True)
     traces[-count:] = [late[:9] + early[9:] for late, early in replaced]
     path.unlink()  # It is a link to the original.
-    path.write_bytes(b"".join(_later(trace, 0) for trace in traces))
+    path.write_bytes(b"".join(later(trace, 0) for trace in traces))
 
 
 def _copy_dump(original: Path, to: Path, started: int) -> None:
     """The same records, as another run."""
     for path in original.iterdir():
         if path.suffix == ".metadata":
-            event = DebugEvent.FromString(next(_payloads(path)))
+            event = DebugEvent.FromString(next(payloads(path)))
             event.debug_metadata.tfdbg_run_id = b"%08x" % started
             event.wall_time = started
-            (to / path.name).write_bytes(_later(event.SerializeToString(), 0))
+            (to / path.name).write_bytes(later(event.SerializeToString(), 0))
         else:
             os.link(path, to / path.name)

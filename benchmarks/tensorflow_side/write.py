@@ -6,16 +6,7 @@ import tensorflow as tf
 
 
 def dump_network(
-    folder,
-    *,
-    steps,
-    layers=24,
-    width=16,
-    mode="FULL_HEALTH",
-    eager=False,
-    nan_at=-1,
-    seed=0,
-    clipped_layer=-1,
+    folder, *, steps, layers=24, width=16, mode="FULL_HEALTH", eager=False, nan_at=-1, masked=False
 ):
     """The network of examples/programs/big_dump.py, in other sizes and modes."""
     tf.random.set_seed(seed)
@@ -24,6 +15,7 @@ def dump_network(
     ]
     x = tf.random.normal([max(8, width // 2), width])
     poisoned = x * float("nan")
+    mask = tf.constant([0.0] * (width - 1) + [float("-inf")])
     tf.debugging.experimental.enable_dump_debug_info(folder, mode, circular_buffer_size=-1)
 
     def train_step(x):
@@ -32,6 +24,8 @@ def dump_network(
             for number, w in enumerate(weights):
                 with tf.name_scope(f"layer_{number}"):
                     h = tf.tanh(h @ w) + h * 0.5
+                    if masked and number % 6 == 0:
+                        h = tf.nn.softmax(h + mask)
                     if number == clipped_layer:
                         h = tf.minimum(h, 0.1)
             loss = tf.reduce_mean(tf.square(h - x))
@@ -66,6 +60,15 @@ def dump_eager_fit(folder, *, steps):
     tf.debugging.experimental.enable_dump_debug_info(folder, "FULL_HEALTH", circular_buffer_size=-1)
     model.fit(batches, shuffle=False, verbose=0)
     tf.debugging.experimental.disable_dump_debug_info()
+
+
+def fit_network(folder, *, steps):
+    """For `record` to run, which is told the folder itself."""
+    dense = [tf.keras.layers.Dense(16, "tanh") for _ in range(4)]
+    model = tf.keras.Sequential([tf.keras.Input((16,)), *dense])
+    model.compile("sgd", "mse")
+    rows = tf.random.normal([800, 16])
+    model.fit(rows, rows, batch_size=8, epochs=steps // 100, verbose=0)
 
 
 def trace_session(folder, *, steps, nodes, varying=False):
@@ -104,6 +107,9 @@ WORKLOADS = {
     "capture": lambda folder: capture_training(folder, steps=1030),
     "eager": lambda folder: dump_network(folder, steps=55, eager=True),
     "eager_keras": lambda folder: dump_eager_fit(folder, steps=500),
+    "eager_mask": lambda folder: dump_network(folder, steps=10, eager=True, masked=True),
+    "short_fit": lambda folder: fit_network(folder, steps=2000),
+    "long_fit": lambda folder: fit_network(folder, steps=20_000),
     "values": lambda folder: dump_network(folder, steps=90, width=128, mode="FULL_TENSOR"),
     "nightly": lambda folder: dump_network(folder, steps=63),
     "all_nan": lambda folder: dump_network(folder, steps=3000, nan_at=10),
