@@ -90,7 +90,9 @@ def cases(workloads: Workloads) -> Iterator[Case]:
     eager = workloads.kept("eager_mask_x70", partial(_go_on, workloads.recorded("eager_mask"), 70))
     yield Case("eager, with a mask", tenfold(eager), _EXECUTIONS, 450)
     yield Case("graph traces", tenfold(workloads.big_dump()), _TRACES, 450)
-    yield Case("graph traces, NaN from step 10", tenfold(workloads.recorded("all_nan")), _TRACES, 450)
+    yield Case(
+        "graph traces, NaN from step 10", tenfold(workloads.recorded("all_nan")), _TRACES, 450
+    )
     fits = [(_recording(workloads, name), 1) for name in ("short_fit", "long_fit")]
     yield Case("`record`, 2,000 and 20,000 steps", tuple(fits), ".replay", 2)
 
@@ -105,7 +107,10 @@ def growing_dumps(bench: Bench) -> Figures:
 
 def wide_graph(bench: Bench) -> Figures:
     """The last two steps of wide_graph are NaN."""
-    dumps = {"finite": bench.workloads.wide_healthy(), "NaN": bench.workloads.recorded("wide_graph")}
+    dumps = {
+        "finite": bench.workloads.wide_healthy(),
+        "NaN": bench.workloads.recorded("wide_graph"),
+    }
     for label, dump in dumps.items():
         with following(bench, dump, _TRACES) as (archive, copy):
             copy.grow(copy.records - 2 * bench.repeats)
@@ -176,5 +181,8 @@ def _go_on(original: Path, times: int, to: Path) -> None:
             for turn in range(times):
                 for event in events:
                     file.write(later(event.SerializeToString(), turn * 3600))
-                    for ids in (event.execution.input_tensor_ids, event.execution.output_tensor_ids):
+                    for ids in (
+                        event.execution.input_tensor_ids,
+                        event.execution.output_tensor_ids,
+                    ):
                         ids[:] = [each + shift * (each >= first) for each in ids]

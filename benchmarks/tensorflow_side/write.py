@@ -6,7 +6,17 @@ import tensorflow as tf
 
 
 def dump_network(
-    folder, *, steps, layers=24, width=16, mode="FULL_HEALTH", eager=False, nan_at=-1, masked=False
+    folder,
+    *,
+    steps,
+    layers=24,
+    width=16,
+    mode="FULL_HEALTH",
+    eager=False,
+    nan_at=-1,
+    seed=0,
+    clipped_layer=-1,
+    masked=False,
 ):
     """The network of examples/programs/big_dump.py, in other sizes and modes."""
     tf.random.set_seed(seed)

@@ -167,9 +167,9 @@ def _of_health(run: _Run, tallies: Sequence[Tally]) -> Iterator[Caveat]:
     elif without := modes - _HEALTH_MODES:
         detail = f"Recorded in {', '.join(sorted(without))} mode, which says nothing of inf or NaN."
         yield Caveat(CaveatKind.NO_HEALTH, detail, _USE_HEALTH, hides_faults=True)
-    elif not run.value(
-        "SELECT count(*) FROM outputs WHERE run_id = %(run)s AND checked_count > 0"
-        " AND (dtype IS NULL OR dtype ~ 'float|complex')"
+    elif not run.rows(
+        "SELECT FROM outputs WHERE run_id = %(run)s AND checked_count > 0"
+        " AND (dtype IS NULL OR dtype ~ 'float|complex') LIMIT 1"
     ):
         detail = "No floating-point tensor was recorded."
         yield Caveat(CaveatKind.FILTERED, detail, _NO_FILTER, hides_faults=True)

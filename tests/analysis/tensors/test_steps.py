@@ -1,8 +1,9 @@
 """Steps where no call marks them, and the user's own frame."""
 
+import numpy as np
 import pytest
 
-from archive.analysis.tensors.steps.eager_loop import Executed, find_loop
+from archive.analysis.tensors.steps.eager_loop import Head, find_loop
 from archive.formats.dumps.summaries import Mode
 from archive.formats.source_paths import user_paths
 from tests.support.dumps import Dump, health
@@ -106,14 +107,12 @@ def test_an_eager_step_is_one_round_of_weight_updates(archive, tmp_path, batch_s
     ],
 )
 def test_without_updates_a_step_is_a_call_or_a_turn_of_the_loop(sequence, steps):
-    head = [Executed(ord(op), "__inference_f_1" if op == "F" else op, None) for op in sequence]
-    loop, openers, found = find_loop(head), 0, ""
-    for each in head:
-        openers += bool(loop) and each.op_id == loop.opener
-        step = loop and loop.step(each.op_id, openers)
-        found += "-" if step is None else str(step)
+    op_ids = list(map(ord, sequence))
+    op_types = {ord(op): "__inference_f_1" if op == "F" else op for op in sequence}
+    loop = find_loop(Head(op_ids, [None] * len(op_ids), op_types))
+    found = loop.steps(np.array(op_ids), 0)[0] if loop else [-1] * len(op_ids)
 
-    assert found == steps
+    assert "".join("-" if step < 0 else str(step) for step in found) == steps
 
 
 @pytest.mark.parametrize(

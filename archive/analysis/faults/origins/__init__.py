@@ -7,7 +7,8 @@ origin itself. An origin whose value reaches a variable, a result or a numeric c
 whose value is always absorbed, as a mask is by Softmax, is harmless. Origins are stored with their
 evidence, so they outlast pruning.
 
-    Reading   program: ops and graphs; dependencies: what feeds what; passes: the tensors, in order
+    Reading   program: ops and graphs; dependencies: what feeds what; passes: the tensors, in order;
+              loading: the program, kept from poll to poll
     Rules     op_types: what particular ops do; nonfinite: which inputs can explain which values
     Tracing   tracer: from pass to pass; flow: within a graph's pass; eager: between eager ops;
               checkpoints: where a tracer was, for the next analysis to go on from
@@ -24,12 +25,12 @@ from itertools import groupby
 from archive.analysis.faults.origins import checkpoints
 from archive.analysis.faults.origins.dependencies import Dependencies
 from archive.analysis.faults.origins.evidence import Evidence, EvidenceReader, merge_gradients
+from archive.analysis.faults.origins.loading import loaded_program
 from archive.analysis.faults.origins.passes import count_before, read_passes
 from archive.analysis.faults.origins.program import Output, Program
 from archive.analysis.faults.origins.saving import replace_origins
 from archive.analysis.faults.origins.tracer import Tracer
-from archive.analysis.marks import Marks, Source
-from archive.analysis.runs.caveats import CaveatKind
+from archive.analysis.marks import Marks
 from archive.analysis.tensors.steps.trace_steps import traced_until
 
 _CAN_BE_TRACED = """
@@ -42,13 +43,15 @@ def find_origins(marks: Marks) -> None:
     """Traces a run's origins and stores them. A pruned run keeps those that it has."""
     connection, run_id = marks.connection, marks.run_id
     if connection.execute(_CAN_BE_TRACED, [run_id]).rowcount:
-        processes = _trace_processes(marks, Program(connection, run_id))
-        replace_origins(connection, run_id, list(processes))
+        with loaded_program(marks) as (dependencies, basis):
+            replace_origins(connection, run_id, list(_trace_processes(marks, dependencies, basis)))
 
 
-def _trace_processes(marks: Marks, program: Program) -> Iterator[list[Evidence]]:
+def _trace_processes(
+    marks: Marks, dependencies: Dependencies, of_program: int
+) -> Iterator[list[Evidence]]:
     """Traces each process on its own, since no id or order holds from one to another."""
-    dependencies = Dependencies(program)
+    program = dependencies.program
     in_datasets: dict[int, list[Output]] = defaultdict(list)
     in_passes: dict[int, list[Output]] = defaultdict(list)
     for output in program.outputs.values():
@@ -58,20 +61,11 @@ def _trace_processes(marks: Marks, program: Program) -> Iterator[list[Evidence]]
     for set_id in sorted({*in_datasets, *in_passes}):
         tracer = Tracer(dependencies, in_datasets[set_id])
         if outputs := in_passes[set_id]:
-            basis = _basis(marks, program, tracer, in_datasets[set_id])
+            # All that the tracer has taken from the input pipeline.
+            data = [(e.output_id, e.all_kinds, e.nonfinite_count > 1) for e in in_datasets[set_id]]
+            basis = marks.basis(of_program, data, tracer.data_spoilt_at)
             _follow_passes(marks, basis, program, tracer, outputs)
         yield merge_gradients(EvidenceReader(dependencies, marks).read(tracer.finish()))
-
-
-def _basis(marks: Marks, program: Program, tracer: Tracer, in_datasets: Sequence[Output]) -> int:
-    """Hashes all that decides what a tracer makes of the executions, but their own tensors."""
-    return marks.basis(
-        Source.PROGRAM,
-        [graph.function_id for graph in program.graphs.values()],
-        sorted(program.caveats & {CaveatKind.FILTERED, CaveatKind.UNRESOLVED_OPS}),
-        [(each.output_id, each.all_kinds, each.nonfinite_count > 1) for each in in_datasets],
-        tracer.data_spoilt_at,
-    )
 
 
 def _follow_passes(

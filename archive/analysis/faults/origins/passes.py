@@ -20,7 +20,10 @@ _CODE = f"""
         (neg_inf_count > 0)::int * {NEG_INF} + (pos_inf_count > 0)::int * {POS_INF}
         + (nan_count > 0)::int * {NAN} END
 """
-_NONFINITE = "run_id = %(run)s AND is_nonfinite AND output_id = ANY(%(outputs)b::int[])"
+# Without coalesce, the planner would look each of the outputs up in its statistics.
+_NONFINITE = """
+    run_id = %(run)s AND is_nonfinite AND coalesce(output_id = ANY(%(outputs)b::int[]), false)
+"""
 _BY_EXECUTION = f"""
     SELECT execution_seq, string_agg(int4send({_CODE}), '' ORDER BY seq, output_id)
     FROM tensors WHERE {_NONFINITE} AND execution_seq >= %(first)s GROUP BY 1 ORDER BY 1

@@ -20,6 +20,12 @@ _PASSES_THROUGH = """AND frame_ids && ARRAY(
 """
 _IN_BACKWARD_PASS = _PASSES_THROUGH.format("'imperative_grad', '_gradient_function'")
 _IN_METRIC = _PASSES_THROUGH.format("'update_state'")
+# The last fields of an Output.
+_ROLLUPS = f"""
+    tensor_count, nonfinite_count, first_nonfinite_seq, first_nonfinite_step, coalesce(nullif(
+        {NEG_INF} * (neg_inf_total > 0 IS TRUE)::int + {POS_INF} * (pos_inf_total > 0 IS TRUE)::int
+        + {NAN} * (nan_total > 0 IS TRUE)::int, 0), {UNKNOWN_KINDS})
+"""
 
 
 class OpKind(StrEnum):
@@ -137,12 +143,11 @@ class Output:
 class Program:
     """Loads them, and infers the links between graphs that TensorFlow does not record."""
 
-    def __init__(self, connection: Connection, run_id: int) -> None:
-        self.connection, self.run_id = connection, run_id
+    def __init__(self, connection: Connection, run_id: int, caveats: set[str]) -> None:
+        self.connection, self.run_id, self.caveats = connection, run_id, caveats
         self.graphs: dict[str, Graph] = defaultdict(lambda: Graph(""))
         self.ops: dict[int, Op] = {}
         self.outputs: dict[int, Output] = {}
-        self.caveats = {kind for (kind,) in self._rows("SELECT kind FROM caveats")}
         self._load_graphs()
         self._load_ops()
         self._match_traces()
@@ -150,6 +155,14 @@ class Program:
         self._load_outputs()
         self._find_owners()
         self.callees = dict(self._guess_callees())
+
+    def count_again(self, connection: Connection, caveats: set[str]) -> None:
+        """Brings the outputs' rollups up to date, for a run that has only gained steps."""
+        self.connection, self.caveats = connection, caveats
+        for output_id, *rollups in self._rows(f"SELECT output_id, {_ROLLUPS} FROM outputs"):
+            if each := self.outputs.get(output_id):
+                each.tensor_count, each.nonfinite_count, *rest = rollups
+                each.first_nonfinite_seq, each.first_nonfinite_step, each.all_kinds = rest
 
     @property
     def has_lost_traces(self) -> bool:
@@ -221,14 +234,12 @@ class Program:
     def _load_outputs(self) -> None:
         rows = self._rows(
             "SELECT op_id, output_id, set_id, slot, position, device_id, dtype, element_count,"
-            " first_seq, tensor_count, nonfinite_count, first_nonfinite_seq, first_nonfinite_step,"
-            " neg_inf_total, pos_inf_total, nan_total FROM outputs",
+            f" first_seq, {_ROLLUPS} FROM outputs",
             "AND checked_count > 0 ORDER BY set_id, first_seq, position",
         )
-        for op_id, *facts, neg_inf, pos_inf, nan in rows:
+        for op_id, *facts in rows:
             if op := self.ops.get(op_id):
-                kinds = NEG_INF * bool(neg_inf) | POS_INF * bool(pos_inf) | NAN * bool(nan)
-                output = Output(op, *facts, kinds or UNKNOWN_KINDS)  # type: ignore[call-arg]
+                output = Output(op, *facts)
                 self.outputs[output.output_id] = output
                 op.outputs.append(output)
 

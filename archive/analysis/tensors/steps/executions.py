@@ -2,31 +2,35 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from archive.analysis.marks import Marks, Source
 from archive.analysis.runs.tallies import HAS_TRUE_STEP, Tally, tally_executions
 from archive.analysis.tensors.digests import redigest
 from archive.analysis.tensors.steps.eager_loop import (
     HEAD_EXECUTIONS,
-    Executed,
+    Head,
     Loop,
     find_loop,
     is_call,
 )
 from archive.analysis.tensors.steps.functions import Functions, find_functions
-from archive.analysis.tensors.steps.rollups import recount_steps
+from archive.analysis.tensors.steps.rollups import UNKNOWN, recount_steps
 from archive.db.copy import update_rows
 from archive.db.database import Connection
 from archive.db.tables.dumps import debugged_graphs
 from archive.db.tables.tensors import calls, executions
 
-_ROWS_PER_FETCH = 100_000
 _MARK = "execution steps"
 _INFERRED = f"""
-    SELECT seq, op_id, step, input_tensor_ids[1] FROM executions
-    WHERE run_id = %s AND set_id = %s AND seq > %s AND NOT {HAS_TRUE_STEP} ORDER BY seq LIMIT %s
+    SELECT array_agg(seq), array_agg(op_id), array_agg(coalesce(step, -1)), array_agg(first_input)
+    FROM (
+        SELECT seq, op_id, step, input_tensor_ids[1] AS first_input FROM executions
+        WHERE run_id = %s AND set_id = %s AND seq > %s AND NOT {HAS_TRUE_STEP}
+        ORDER BY seq LIMIT {HEAD_EXECUTIONS}
+    ) AS page
 """
 
 # By op, its id in the loop and its type.
@@ -41,7 +45,7 @@ class Numbering(NamedTuple):
     loop: Loop | None
     openers: int
     # The executions that the loop was learnt from; None once it holds for good.
-    head: list[Executed] | None
+    head: Head | None
 
 
 def resume_numbering(marks: Marks, set_id: int) -> Numbering:
@@ -54,15 +58,27 @@ def resume_numbering(marks: Marks, set_id: int) -> Numbering:
     openers = sum(e.executions for e in inferred if loop and functions.member(e) == loop.opener)
     head = None
     if sum(each.executions for each in inferred) < HEAD_EXECUTIONS:
-        known = _executed_ops(own, functions)
-        rows = _read_head(*scope) if inferred else []
-        head = [Executed(*known[op_id], first_input) for _, op_id, _, first_input in rows]
+        head = _read_page(*scope, -1).head(_executed_ops(own, functions)) if inferred else Head()
     return Numbering(functions, functions.call_counts(own), loop, openers, head)
 
 
-def _read_head(connection: Connection, run_id: int, set_id: int) -> list[tuple[Any, ...]]:
-    given = [run_id, set_id, -1, HEAD_EXECUTIONS]
-    return connection.execute(_INFERRED, given, binary=True, prepare=False).fetchall()
+class _Page(NamedTuple):
+    """Executions without a true step, as many as a head has."""
+
+    seqs: list[int]
+    op_ids: list[int]
+    steps: list[int]
+    first_inputs: list[int | None]
+
+    def head(self, known: _Known) -> Head:
+        members = {op_id: member for op_id, (member, _) in known.items()}
+        op_ids = list(map(members.__getitem__, self.op_ids))
+        return Head(op_ids, self.first_inputs, dict(known.values()))
+
+
+def _read_page(connection: Connection, run_id: int, set_id: int, after_seq: int) -> _Page:
+    [row] = connection.execute(_INFERRED, [run_id, set_id, after_seq], binary=True, prepare=False)
+    return _Page._make(column or [] for column in row)
 
 
 def read_loop(connection: Connection, run_id: int, set_id: int) -> Loop | None:
@@ -102,27 +118,27 @@ def correct_execution_steps(marks: Marks, tallies: Sequence[Tally], functions: F
 def _renumber(
     connection: Connection, run_id: int, set_id: int, tallies: Sequence[Tally], functions: Functions
 ) -> dict[int, int | None]:
-    """Gives the new steps of a file set's executions, by seq. It needs a transaction."""
+    """Gives the new steps of a file set's executions, by seq."""
     scope = (connection, run_id, set_id)
     known = _executed_ops(tallies, functions)
     regrouped, moved = _renumber_calls(*scope, known, any(e.has_true_step for e in tallies))
-    head = _read_head(*scope)
-    loop = find_loop([Executed(*known[op_id], first_input) for _, op_id, _, first_input in head])
+    page = _read_page(*scope, -1)
+    loop = find_loop(page.head(known))
     is_other_loop = loop != read_loop(*scope)
     if is_other_loop:
         save_loop(*scope, loop)
     openers = 0
-    with connection.cursor("eager_steps", binary=True) as rest:
-        rest.itersize = _ROWS_PER_FETCH
+    while page.seqs:
+        steps = np.full(len(page.seqs), UNKNOWN)
+        if loop:
+            steps, openers = loop.steps(np.array(page.head(known).op_ids), openers)
+        for at in np.flatnonzero(steps != page.steps).tolist():
+            if not is_call(known[page.op_ids[at]][1]):
+                moved[page.seqs[at]] = None if steps[at] == UNKNOWN else int(steps[at])
         # A loader changes its mind about the loop only within the head.
-        limit = None if is_other_loop or regrouped else 0
-        rest.execute(_INFERRED, [run_id, set_id, head[-1][0] if head else -1, limit])
-        for seq, op_id, old_step, _ in chain(head, rest):
-            member, op_type = known[op_id]
-            openers += loop is not None and member == loop.opener
-            step = loop.step(member, openers) if loop else None
-            if step != old_step and not is_call(op_type):
-                moved[seq] = step
+        if not (is_other_loop or regrouped):
+            break
+        page = _read_page(*scope, page.seqs[-1])
     return moved
 
 

@@ -94,8 +94,8 @@ class TraceSteps:
             if graph_id not in self._graph_ports:
                 self._graph_ports[graph_id] = self._classify(graph_id)
             port = self._graph_ports[graph_id]
-            is_in_v1_flow = any(scope in f"/{op_name}" for scope in self._v1_scopes)
-            if port.role is Role.ONCE_A_STEP and is_in_v1_flow:
+            scopes = self._v1_scopes if port.role is Role.ONCE_A_STEP else ()
+            if scopes and any(scope in f"/{op_name}" for scope in scopes):
                 port = _Port(graph_id, Role.UNCOUNTABLE, None)
             self._ports.append(port)
             self._is_seen.append(False)
@@ -109,7 +109,8 @@ class TraceSteps:
             " FROM outputs AS o JOIN ops USING (run_id, op_id)"
             " WHERE run_id = %s AND set_id = %s AND o.kind = 'graph'",
             self._key,
-        )
+            binary=True,
+        ).fetchall()
         return [(id_, self.port(*op), total, in_tail) for id_, total, in_tail, *op in stored]
 
     def recall(self, port: int, before_tail: int, in_tail: int) -> None:

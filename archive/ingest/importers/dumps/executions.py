@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from archive.analysis.marks import Marks
 from archive.analysis.tensors.steps.call_ops import call_op_id, dispatch_frames
-from archive.analysis.tensors.steps.eager_loop import HEAD_EXECUTIONS, Executed, find_loop, is_call
+from archive.analysis.tensors.steps.eager_loop import HEAD_EXECUTIONS, find_loop, is_call
 from archive.analysis.tensors.steps.executions import resume_numbering, save_loop
 from archive.analysis.tensors.steps.rollups import UNKNOWN
 from archive.db import ids
@@ -83,7 +83,7 @@ class ExecutionLoader:
         self._last_wall_time: float | None = last[0] if last else None
 
     def load(self, batch: Batch) -> Mapping[str, int]:
-        is_learning = self._head is not None and len(self._head) < HEAD_EXECUTIONS
+        is_learning = self._head is not None and not self._head.is_whole
         # A first batch of this size learns the loop before any step is stored.
         batch.limit(HEAD_EXECUTIONS if is_learning else _MAX_BATCH_RECORDS)
         blocks: Iterator[_Decoded] = (self._decode(batch, chunk) for chunk in batch)
@@ -153,27 +153,22 @@ class ExecutionLoader:
 
     def _learn_loop(self, blocks: Iterable[_Decoded]) -> None:
         assert self._head is not None
-        stored = len(self._head)
+        head, stored = self._head, len(self._head.op_ids)
+        op_types = {op.member: op.op_type for op in self._ops}
         for block in blocks:
-            ops = map(self._ops.__getitem__, block.executions.kind.tolist())
-            both = zip(ops, block.executions.input_tensor_ids.firsts(), strict=True)
-            inferred = compress(both, (~block.has_true_step).tolist())
-            self._head += (Executed(op.member, op.op_type, first) for op, first in inferred)
-        del self._head[HEAD_EXECUTIONS:]
-        if len(self._head) > stored and (loop := find_loop(self._head)) != self._loop:
+            found, is_inferred = block.executions, ~block.has_true_step
+            firsts = list(compress(found.input_tensor_ids.firsts(), is_inferred.tolist()))
+            head.extend(self._op_columns[1, found.kind[is_inferred]].tolist(), firsts, op_types)
+        if len(head.op_ids) > stored and (loop := find_loop(head)) != self._loop:
             self._loop = loop
             save_loop(self._connection, *self._scope, loop)
-            opener = loop.opener if loop else None
-            self._openers = sum(each.op_id == opener for each in self._head[:stored])
+            self._openers = head.op_ids[:stored].count(loop.opener) if loop else 0
 
     def _infer_steps(self, members: Ints) -> Ints:
-        """As `Loop.step`, for the executions that come next."""
-        if (loop := self._loop) is None or not len(members):
+        if self._loop is None:
             return np.full(len(members), UNKNOWN)
-        openers = self._openers + np.cumsum(members == loop.opener)
-        self._openers = int(openers[-1])
-        is_inside = np.fromiter(map(loop.members.__contains__, members.tolist()), np.bool_)
-        return np.where(is_inside & (openers > 0), (openers - 1) // loop.period, UNKNOWN)
+        steps, self._openers = self._loop.steps(members, self._openers)
+        return steps
 
     def _write(self, block: _Decoded, copy: ColumnCopy, call_rows: list[Row]) -> Columns:
         """Sends the executions, and returns what their tensors take from them."""

@@ -47,6 +47,9 @@ _ROLLUPS: dict[str, tuple[np.ufunc, int]] = {
     "last_nonfinite_step": (np.maximum, UNKNOWN),
 }
 _NOTHING = np.array([nothing for _, nothing in _ROLLUPS.values()])
+_PACKED_ROLLUPS = " || ".join(
+    f"int8send(coalesce({name}::bigint, {nothing}))" for name, (_, nothing) in _ROLLUPS.items()
+)
 _INDEX = {name: index for index, name in enumerate(_ROLLUPS)}
 _FIRST_TENSOR = ("symbolic_id", "rank", "shape", "element_count")
 _DTYPE_CODES = 1 << 32
@@ -60,7 +63,7 @@ class Outputs:
         self._scope = (run_id, set_id, kind)
         self._device_column = "device_id" if kind == "graph" else "device_number"
         self._sites: list[OutputSite] = []
-        self._ids: dict[tuple[OutputSite, str | None], int] = {}
+        self._ids: dict[tuple[tuple[Any, ...], str | None], int] = {}
         self._recent: dict[int, int] = {}
         self._new: dict[int, Row] = {}
         (self._count,) = connection.execute(
@@ -68,16 +71,15 @@ class Outputs:
         ).fetchall()[0]
         self._rollups = np.tile(_NOTHING[:, None], self._count)
         stored = connection.execute(
-            f"SELECT output_id, op_id, slot, position, {self._device_column}, mode, dtype,"
-            f" {', '.join(_ROLLUPS)} FROM outputs WHERE (run_id, set_id, kind) = (%s, %s, %s)",
+            f"SELECT output_id, {_PACKED_ROLLUPS}, dtype, op_id, slot, position,"
+            f" {self._device_column}, mode FROM outputs WHERE (run_id, set_id, kind) = (%s, %s, %s)",
             self._scope,
-        )
-        for output_id, *row in stored:
-            self._ids[OutputSite(*row[:5]), row[5]] = output_id
-            self._rollups[:, output_id] = [
-                nothing if value is None else value
-                for value, nothing in zip(row[6:], _NOTHING, strict=True)
-            ]
+            binary=True,
+        ).fetchall()
+        # A plain tuple finds the same entry as an OutputSite.
+        self._ids.update(((row[3:], row[2]), row[0]) for row in stored)
+        rollups = np.frombuffer(b"".join(row[1] for row in stored), ">i8")
+        self._rollups[:, [row[0] for row in stored]] = rollups.reshape(-1, len(_ROLLUPS)).T
         self._flushed_counts = self._rollups[_INDEX["tensor_count"]].copy()
 
     def add_site(self, site: OutputSite) -> int:
