@@ -32,10 +32,6 @@ Stage = Callable[[Marks], None]
 Work = Callable[[Connection, int], None]
 
 
-def _always(work: Work) -> Stage:
-    return lambda marks: work(marks.connection, marks.run_id)
-
-
 def _when_changed(work: Work, *reads: Source) -> Stage:
     """Skips the work while all that it reads, itself or through earlier stages, is unchanged."""
 
@@ -65,7 +61,7 @@ _STAGES: tuple[Stage, ...] = (
     _when_changed(label_graphs, Source.PROGRAM),
     _when_changed(resolve_eager_devices, Source.PROGRAM),
     _when_changed(analyse_profiles, Source.PROFILES),
-    _always(roll_up_metrics),
+    roll_up_metrics,
     find_caveats,
     _when_changed(assign_op_keys, Source.PROGRAM, Source.PROFILES),
     find_origins,

@@ -5,18 +5,18 @@ from tests.support.dumps import Dump
 STEPS = 14
 
 
-def _bad_steps(chance):
+def _bad_steps(chance, steps=STEPS):
     """The steps in which an op gives NaN: none, a few, or all from one on."""
-    first = chance.randrange(STEPS)
-    return chance.choice([(), (first,), chance.sample(range(STEPS), 4), range(first, STEPS)])
+    first = chance.randrange(steps)
+    return chance.choice([(), (first,), chance.sample(range(steps), 4), range(first, steps)])
 
 
-def write_eager(folder, chance):
-    dump, bad_steps = Dump(folder), _bad_steps(chance)
+def write_eager(folder, chance, steps=STEPS):
+    dump, bad_steps = Dump(folder), _bad_steps(chance, steps)
     is_updating, is_spoilt, kept = chance.random() < 0.6, False, None
     weight = dump.execute("VarHandleOp")
     mask = dump.execute("Fill", neg_inf=2)
-    for step in range(STEPS):
+    for step in range(steps):
         if step % 5 == 0:
             iterator = dump.execute("AnonymousIteratorV3")
             dump.execute("MakeIterator", [weight, iterator])

@@ -10,7 +10,7 @@ from archive.analysis.faults.moments import Moments
 from archive.analysis.faults.run_rows import RunRows
 from archive.analysis.learning import advice
 from archive.analysis.learning.rules import FEWEST_OBSERVATIONS
-from archive.analysis.marks import Marks
+from archive.analysis.marks import Marks, Source
 
 _IDLE_SHARE = 0.2
 # Accumulated gradients are applied on one step of so many at most.
@@ -35,17 +35,19 @@ _CANDIDATES = """
     ORDER BY p.position, o.set_id, o.first_seq
 """
 _LAST_STEPS = """
-    SELECT output_id, last_step FROM outputs
+    SELECT output_id, last_step, tensor_count FROM outputs
     WHERE run_id = %(run)s AND output_id = ANY(%(outputs)b::int[])
         AND zero_total IS NOT NULL AND last_step IS NOT NULL
 """
 _FUNCTIONS = "SELECT set_id, graph_id, function_id FROM debugged_graphs WHERE run_id = %(run)s"
-# By step, the latest first: whether all of these outputs were all zeros.
+# By step: whether all of these outputs were all zeros, and whether any trace still awaits its call.
 _ZEROS = """
-    SELECT step, bool_and(zero_count = element_count) AS is_zero, min(wall_time) AS wall_time
+    SELECT step, bool_and(zero_count = element_count) AS is_zero, min(wall_time) AS wall_time,
+        count(*) AS tensors, bool_or(execution_seq IS NULL) AS may_move
     FROM tensors
-    WHERE run_id = %(run)s AND output_id = ANY(%(outputs)s) AND step IS NOT NULL GROUP BY step
-    ORDER BY step DESC
+    WHERE run_id = %(run)s AND output_id = ANY(%(outputs)s)
+        AND (step >= %(first)s OR execution_seq IS NULL)
+    GROUP BY step ORDER BY step
 """
 _LIVE = """
     SELECT DISTINCT output_id FROM tensors
@@ -70,7 +72,7 @@ _STOPS = """
 
 
 class _Output(NamedTuple):
-    """A row of _CANDIDATES, and its last step."""
+    """A row of _CANDIDATES, and its rollups."""
 
     output_id: int
     set_id: int
@@ -82,6 +84,19 @@ class _Output(NamedTuple):
     line: int | None
     code: str | None
     last_step: int
+    tensor_count: int
+
+
+class _Stretch(NamedTuple):
+    """The steps, up to some step, in all of which some outputs were zero."""
+
+    steps: int = 0
+    first_step: int = 0
+    first_time: float = 0
+
+
+# The first step to read, the number of tensors that this leaves unread, and the stretch before it.
+_START = (0, 0, _Stretch())
 
 
 class ZeroCounts:
@@ -112,12 +127,13 @@ class ZeroCounts:
     def _by_function(self) -> Iterable[list[_Output]]:
         if not (candidates := self._marks.program_rows("relus and updates", _CANDIDATES)):
             return []
-        last_steps = dict(self._rows(_LAST_STEPS, outputs=[row[0] for row in candidates]))
+        counted = self._rows(_LAST_STEPS, outputs=[row[0] for row in candidates])
+        rollups = {output_id: rest for output_id, *rest in counted}
         functions = {(set_id, graph): id_ for set_id, graph, id_ in self._rows(_FUNCTIONS)}
         by_function = defaultdict(list)
         for row in candidates:
-            if row[0] in last_steps:
-                each = _Output._make([*row, last_steps[row[0]]])
+            if row[0] in rollups:
+                each = _Output._make([*row, *rollups[row[0]]])
                 function = functions.get((each.set_id, each.graph_id)) or each.graph_id
                 by_function[each.set_id, function].append(each)
         return by_function.values()
@@ -126,12 +142,32 @@ class ZeroCounts:
         """When these outputs became zero for good."""
         if all(each.last_step < last for each in outputs):
             return None
-        steps = self._rows(_ZEROS, outputs=[each.output_id for each in outputs])
-        count = next((i for i, each in enumerate(steps) if not each.is_zero), len(steps))
-        if count < FEWEST_OBSERVATIONS:
+        stretch = self._last_stretch(outputs, last)
+        if stretch.steps < FEWEST_OBSERVATIONS:
             return None
-        first = steps[count - 1]
-        return self._moments.of(outputs[0].set_id, first.step, first.wall_time, is_eager=False)
+        return self._moments.of(
+            outputs[0].set_id, stretch.first_step, stretch.first_time, is_eager=False
+        )
+
+    def _last_stretch(self, outputs: list[_Output], last: int) -> _Stretch:
+        """Goes on from the steps that were read before, if these have gained no tensor."""
+        ids, total = [e.output_id for e in outputs], sum(e.tensor_count for e in outputs)
+        name, basis = f"zeros of {ids[0]}", self._marks.basis(Source.PROGRAM, ids)
+        for first, earlier, kept in (self._marks.recall(name, basis) or _START, _START):
+            stretch = _Stretch(*kept)
+            rows = self._rows(_ZEROS, outputs=ids, first=first)
+            steps = [each for each in rows if each.step is not None]
+            unread = total - sum(each.tensors for each in rows)
+            if not first or (unread == earlier and all(each.step >= first for each in steps)):
+                break
+        first_open = min((each.step for each in steps if each.may_move), default=last)
+        for each in steps:
+            if each.step == first_open:
+                self._marks.keep(name, basis, [first_open, unread, stretch])
+            unread += each.tensors
+            begun = stretch if stretch.steps else _Stretch(0, each.step, each.wall_time)
+            stretch = begun._replace(steps=begun.steps + 1) if each.is_zero else _Stretch()
+        return stretch
 
     def _dead(self, op: _Output, since: Moment) -> Finding | None:
         if not (layer := self._layers.by_scope(op.op_name)):

@@ -1,16 +1,16 @@
 """The stage that marks the points which a resumed training replaced, and sums up each series."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from archive.analysis.marks import Marks
 from archive.analysis.metrics.losses import main_loss
-from archive.analysis.metrics.series import POINT, Points, SeriesReader, find_series
+from archive.analysis.metrics.series import POINT, Points, Series, SeriesReader, find_series
 from archive.db.copy import copy_rows
-from archive.db.database import Connection
 from archive.db.ids import content_id
-from archive.db.tables.metrics import metric_rollups
+from archive.db.tables.metrics import BLOCK_POINTS, metric_rollups
 
 # A series of up to CURVE_POINTS outlasts pruning whole. A longer one keeps about as many: its last
 # points, by which it is judged, its extremes, and others evenly spread.
@@ -26,18 +26,23 @@ _MARK_REPLACED = """
 """
 
 
-def roll_up_metrics(connection: Connection, run_id: int) -> None:
+class _Summed(NamedTuple):
+    """What is known of the points of one file, if they were written in order of step."""
+
+    points: int
+    nonfinite: int
+    notable_blocks: list[int]
+
+
+def roll_up_metrics(marks: Marks) -> None:
     """Replaces the run's rows in `metric_rollups`."""
+    connection, run_id = marks.connection, marks.run_id
     connection.execute("DELETE FROM metric_rollups WHERE run_id = %s", [run_id])
     every = find_series(connection, run_id)
     loss = main_loss([series.label for series in every])
     rows = []
     for position, series in enumerate(every):
-        reader = SeriesReader(connection, run_id, series)
-        figures = _sum_up(reader, stride=series.logged // (CURVE_POINTS - LAST_POINTS) + 1)
-        for file_id, block, bits in reader.corrections():
-            connection.execute(_MARK_REPLACED, [bits, run_id, series.name_id, file_id, block])
-        if figures is None:
+        if (figures := _roll_up(marks, series)) is None:
             continue
         row = figures | {
             "run_id": run_id,
@@ -56,23 +61,59 @@ def roll_up_metrics(connection: Connection, run_id: int) -> None:
     copy_rows(connection, metric_rollups, rows)
 
 
-def _sum_up(stretches: Iterable[Points], stride: int) -> dict[str, Any] | None:
-    """Works out a series' columns of `metric_rollups`. None if it has no points."""
-    count = nonfinite = 0
+def _roll_up(marks: Marks, series: Series) -> dict[str, Any] | None:
+    """Of a long series that has only grown, it reads the new points and those of the curve."""
+    connection, run_id = marks.connection, marks.run_id
+    stride = series.logged // (CURVE_POINTS - LAST_POINTS) + 1
+    is_worth_a_mark = stride > BLOCK_POINTS and len(series.attempts) == 1
+    name, basis = f"series {series.name_id} of {min(series.attempts)}", marks.basis()
+    figures = summed = None
+    if is_worth_a_mark and (kept := marks.recall(name, basis)):
+        before = _Summed(*kept)
+        wanted = (*range(0, series.logged, stride), series.logged - 1)
+        recent = range(before.points - CURVE_POINTS, series.logged, BLOCK_POINTS)
+        blocks = {*before.notable_blocks, *(each // BLOCK_POINTS for each in (*wanted, *recent))}
+        figures, summed = _sum_up(SeriesReader(connection, run_id, series, blocks), stride, before)
+    if summed is None:
+        reader = SeriesReader(connection, run_id, series)
+        figures, summed = _sum_up(reader, stride, None)
+        for file_id, block, bits in reader.corrections():
+            connection.execute(_MARK_REPLACED, [bits, run_id, series.name_id, file_id, block])
+    if is_worth_a_mark:
+        marks.keep(name, basis, summed)
+    return figures
+
+
+def _sum_up(
+    stretches: Iterable[Points], stride: int, before: _Summed | None
+) -> tuple[dict[str, Any] | None, _Summed | None]:
+    """Works out a series' columns of `metric_rollups`, which are None if it has no points.
+
+    With `before`, earlier points may be left out. The columns are then right only if the points
+    prove to be in order, in which case alone a _Summed comes with them.
+    """
+    count, last_written, is_in_order = 0, -1, True
+    first_new, nonfinite = (before.points, before.nonfinite) if before else (0, 0)
     # By position in the series: the points of the curve, and each stretch's notable ones.
     spread: dict[int, Any] = {}
     notable: dict[int, Any] = {}
     tail = np.empty(0, POINT)
     for points in stretches:
-        positions = np.arange(count, count + len(points))
+        if not len(points):
+            continue
+        written = points["block"].astype(np.int64) * BLOCK_POINTS + points["place"]
+        is_in_order &= bool(written[0] > last_written and (written[1:] > written[:-1]).all())
+        positions = written if before else np.arange(count, count + len(points))
         is_due = positions % stride == 0
         spread |= zip(positions[is_due].tolist(), points[is_due], strict=True)
-        notable |= {count + index: points[index].copy() for index in _notable(points).values()}
+        notable |= {
+            int(positions[index]): points[index].copy() for index in _notable(points).values()
+        }
         tail = np.concatenate([tail, points[-CURVE_POINTS:]])[-CURVE_POINTS:]
-        count += len(points)
-        nonfinite += int((~np.isfinite(points["number"])).sum())
+        count, last_written = int(positions[-1]) + 1, written[-1]
+        nonfinite += int((~np.isfinite(points["number"]) & (positions >= first_new)).sum())
     if not count:
-        return None
+        return None, None
     candidates = sorted(notable)
     chosen = _notable(np.array([notable[each] for each in candidates], POINT))
     named = {name: notable[candidates[index]] for name, index in chosen.items()}
@@ -81,8 +122,9 @@ def _sum_up(stretches: Iterable[Points], stride: int) -> dict[str, Any] | None:
         spread |= {candidates[index]: named[name] for name, index in chosen.items()}
         spread |= enumerate(tail[-LAST_POINTS:], count - LAST_POINTS)
         curve = np.array([spread[position] for position in sorted(spread)], POINT)
+    summed = _Summed(count, nonfinite, [int(each["block"]) for each in named.values()])
     named |= {"first": curve[0], "last": curve[-1]}
-    return {
+    figures = {
         "points": count,
         "nonfinite_points": nonfinite,
         **{f"{name}_step": int(point["step"]) for name, point in named.items()},
@@ -91,6 +133,7 @@ def _sum_up(stretches: Iterable[Points], stride: int) -> dict[str, Any] | None:
         "curve_values": curve["number"].tolist(),
         "curve_times": curve["wall_time"].tolist(),
     }
+    return figures, summed if is_in_order else None
 
 
 def _notable(points: Points) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -36,7 +36,7 @@ _FILES = """
 _BLOCKS = """
     SELECT file_id, block, min_step, replaced,
         array_send(steps), array_send(wall_times), array_send(numbers)
-    FROM scalar_blocks WHERE run_id = %s AND name_id = %s AND file_id = ANY(%s::bigint[])
+    FROM scalar_blocks WHERE run_id = %s AND name_id = %s AND file_id = ANY(%s::bigint[]) {}
     ORDER BY min_step
 """
 
@@ -85,7 +85,11 @@ def find_series(connection: Connection, run_id: int) -> list[Series]:
 class SeriesReader:
     """Yields a series' points without the replaced ones, and notes which those are."""
 
-    def __init__(self, connection: Connection, run_id: int, series: Series) -> None:
+    def __init__(
+        self, connection: Connection, run_id: int, series: Series, blocks: Collection[int] = ()
+    ) -> None:
+        """Given the numbers of some blocks, it reads only those."""
+        self._blocks = blocks
         self._connection = connection
         self._run_id = run_id
         self._series = series
@@ -96,8 +100,10 @@ class SeriesReader:
     def __iter__(self) -> Iterator[Points]:
         """The connection can do nothing else meanwhile."""
         series = self._series
+        query = _BLOCKS.format("AND block = ANY(%s::int[])" if self._blocks else "")
+        given = [self._run_id, series.name_id, list(series.attempts)]
         with self._connection.cursor(row_factory=args_row(Block), binary=True) as cursor:
-            blocks = cursor.stream(_BLOCKS, [self._run_id, series.name_id, list(series.attempts)])
+            blocks = cursor.stream(query, [*given, list(self._blocks)] if self._blocks else given)
             yield from map(self._without_replaced, self._stretches(blocks))
 
     def corrections(self) -> list[tuple[int, int, int]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from archive.analysis.marks import Marks
 from archive.analysis.runs.capture_gaps import CaptureGap, capture_gaps
-from archive.analysis.runs.tallies import Tally, tally_executions
+from archive.analysis.runs.tallies import Tally, tally_executions, tally_values
 from archive.db.copy import copy_rows
 from archive.db.database import Connection
 from archive.db.tables.runs import caveats
@@ -93,7 +93,7 @@ def find_caveats(marks: Marks) -> None:
     found += (Caveat(*gap, hides_faults=False) for gap in capture_gaps(connection, run_id))
     if marks.set_ids:
         tallies = tally_executions(marks)
-        found += [*_of_health(run, tallies), *_of_lost_records(run, tallies)]
+        found += [*_of_health(run, tallies), *_of_values(marks), *_of_lost_records(run, tallies)]
         found += [*_of_calls(run), *_of_replays(run)]
     for outcome, failure in run.rows(
         "SELECT outcome, recording_failure FROM endings WHERE run_id = %(run)s"
@@ -189,9 +189,10 @@ def _of_health(run: _Run, tallies: Sequence[Tally]) -> Iterator[Caveat]:
     ):
         detail = f"Some ops ran and left no health, such as {', '.join(unseen[:3])}."
         yield Caveat(CaveatKind.FILTERED, detail, _NO_FILTER, hides_faults=True)
-    if left_out := run.value(
-        "SELECT count(*) FROM tensor_values WHERE run_id = %(run)s AND content IS NULL"
-    ):
+
+
+def _of_values(marks: Marks) -> Iterator[Caveat]:
+    if left_out := tally_values(marks).left_out:
         detail = f"Values too large to keep have their statistics alone ({left_out:,} of them)."
         remedy = "Delete the run, and ingest it with --restore and a greater --max-value-size."
         yield Caveat(CaveatKind.VALUES_LEFT_OUT, detail, remedy, hides_faults=False)

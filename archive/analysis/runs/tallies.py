@@ -1,6 +1,7 @@
-"""How often each eager op and each call has run. Only new executions are read to keep it up."""
+"""Counts of a dump's executions and values, which are kept up by reading only the new ones."""
 
 from math import isnan
+from operator import add
 from typing import NamedTuple
 
 from archive.analysis.marks import Marks
@@ -18,6 +19,17 @@ _OPS = """
     SELECT op_id, kind = 'call', op_type, graph_id, stack_id FROM ops
     WHERE run_id = %(run)s AND kind IN ('eager', 'call') ORDER BY op_id
 """
+_VALUES = """
+    SELECT count(*), count(*) - count(content), coalesce(sum(pg_column_size(content)), 0)
+    FROM tensor_values WHERE run_id = %s
+"""
+
+
+class ValueTally(NamedTuple):
+    values: int
+    # Those that were too large to keep.
+    left_out: int
+    stored_bytes: int
 
 
 class Tally(NamedTuple):
@@ -59,3 +71,19 @@ def _count(marks: Marks, set_id: int) -> list[list[int]]:
     if later.rowcount:
         marks.keep(name, basis, list(rows.values()))
     return list(rows.values())
+
+
+def tally_values(marks: Marks) -> ValueTally:
+    def count() -> object:
+        return marks.connection.execute(_VALUES, [marks.run_id], prepare=False).fetchone()
+
+    return ValueTally._make(marks.result("values", marks.basis(), count))
+
+
+def count_values_in(marks: Marks, digests: list[bytes]) -> None:
+    """Values have no order to go on from, so call this in the transaction that stores new ones."""
+    if before := marks.recall("values", marks.basis()):
+        query = f"{_VALUES} AND value_digest = ANY(%b)"
+        [added] = marks.connection.execute(query, [marks.run_id, digests], prepare=False)
+        marks.keep("values", marks.basis(), list(map(add, before, added)))
+        marks.save()

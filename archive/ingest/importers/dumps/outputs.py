@@ -72,7 +72,8 @@ class Outputs:
         self._rollups = np.tile(_NOTHING[:, None], self._count)
         stored = connection.execute(
             f"SELECT output_id, {_PACKED_ROLLUPS}, dtype, op_id, slot, position,"
-            f" {self._device_column}, mode FROM outputs WHERE (run_id, set_id, kind) = (%s, %s, %s)",
+            f" {self._device_column}, mode FROM outputs"
+            " WHERE (run_id, set_id, kind) = (%s, %s, %s)",
             self._scope,
             binary=True,
         ).fetchall()

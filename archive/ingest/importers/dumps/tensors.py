@@ -44,6 +44,7 @@ class TensorWriter:
             self.pause()
         self._outputs.flush()
         self._digests.flush()
+        self._values.flush()
 
     def write(self, collected: TensorCollector, records: Columns) -> None:
         """`records` has each record's seq, wall_time, event_step, step and execution_seq."""

@@ -5,6 +5,8 @@ from contextlib import ExitStack
 
 import psycopg
 
+from archive.analysis.marks import Marks
+from archive.analysis.runs.tallies import count_values_in
 from archive.db.copy import open_row_copy
 from archive.db.database import Connection
 from archive.db.tables.tensors import tensor_values
@@ -26,6 +28,7 @@ class ValueWriter(ExitStack):
         self._run_id = run_id
         self._known: set[bytes] = set()
         self._knows_all: bool | None = None
+        self._sent: list[bytes] = []
         self._copy: psycopg.Copy | None = None
 
     def write(self, values: Mapping[bytes, TensorValue]) -> None:
@@ -37,6 +40,12 @@ class ValueWriter(ExitStack):
             if digest not in self._known:
                 self._known.add(digest)
                 self._send(value)
+
+    def flush(self) -> None:
+        """Ends a batch, once the COPY is closed."""
+        if self._sent:
+            count_values_in(Marks(self._connection, self._run_id), self._sent)
+            self._sent = []
 
     def _stored_among(self, digests: set[bytes]) -> set[bytes]:
         if self._knows_all is None:
@@ -56,6 +65,7 @@ class ValueWriter(ExitStack):
         if self._copy is None:
             self.callback(setattr, self, "_copy", None)
             self._copy = self.enter_context(open_row_copy(self._connection, tensor_values))
+        self._sent.append(value.digest)
         self._copy.write_row(
             (
                 *(self._run_id, value.digest, value.dtype, list(value.shape), value.byte_size),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from archive.analysis.marks import Marks
 from archive.analysis.metrics.rollups import roll_up_metrics
 from archive.db.partitions import ensure_partitions
 from archive.db.run_tables import delete_rows
@@ -26,7 +27,7 @@ def add_first_metrics(load: Callable[[RunWriter], None], writer: RunWriter) -> N
         if trial.added["profiles"] or trial.failed.problems:
             transaction.force_rollback = True
             return
-        roll_up_metrics(connection, run_id)
+        roll_up_metrics(Marks(connection, run_id))
         delete_rows(connection, run_id, [scalar_blocks])
         connection.execute("UPDATE runs SET is_settled = true WHERE run_id = %s", [run_id])
     writer.added += trial.added
