@@ -123,6 +123,17 @@ def test_a_cut_link_at_any_database_call_loses_and_repeats_nothing(clean, fresh_
         assert digest(url) == expected, f"cut at exchange {point}"
 
 
+def test_a_dump_keeps_its_tensorflow_version_if_storing_that_fails_once(clean, db_url, connection):
+    connection.execute("ALTER TABLE runs ADD CONSTRAINT once CHECK (tensorflow_version IS NULL)")
+    with suppress(psycopg.Error):
+        ingest(db_url, sample("mode_full_tensor"))
+    connection.execute("ALTER TABLE runs DROP CONSTRAINT once")
+
+    ingest(db_url, sample("mode_full_tensor"))
+
+    assert_whole(db_url, clean("mode_full_tensor"))
+
+
 def test_a_link_that_is_cut_at_a_savepoint_is_an_outage(db_url):
     def step(connection):
         with connection.transaction():

@@ -147,7 +147,7 @@ class TensorCollector:
             self._groups += _vector_groups(record, site, mode, vectors)
 
     def groups(self) -> list[TensorGroup]:
-        """Gives the groups of the tensors so far. Only then are `values` and `failures` complete."""
+        """Gives the groups so far. Only then are `values` and `failures` complete."""
         for mode, added in self._vectors.items():
             record, site, contents = zip(*added, strict=True)
             vectors = np.frombuffer(b"".join(contents), "<f8").reshape(len(added), -1)

@@ -303,18 +303,20 @@ def _store_set(writer: RunWriter, file_set: _FileSet) -> int:
     set_id = content_id("file set", file_set.metadata_digest, file_set.prefix)
     event, metadata = file_set.event, file_set.event.debug_metadata
     texts = (metadata.tensorflow_version, metadata.file_version, metadata.tfdbg_run_id)
-    writer.connection.execute(
-        "INSERT INTO file_sets (run_id, set_id, prefix, metadata_digest, wall_time, event_step,"
-        " tensorflow_version, file_version, tfdbg_run_id)"
-        " VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)",
-        [
-            *(writer.run_id, set_id, file_set.prefix, file_set.metadata_digest),
-            *(event.wall_time or None, event.step or None),
-            *(storable(text) or None for text in texts),
-        ],
-    )
-    writer.connection.execute(
-        "UPDATE runs SET tensorflow_version = %s WHERE run_id = %s AND tensorflow_version IS NULL",
-        [storable(metadata.tensorflow_version) or None, writer.run_id],
-    )
+    with writer.connection.transaction():
+        writer.connection.execute(
+            "INSERT INTO file_sets (run_id, set_id, prefix, metadata_digest, wall_time, event_step,"
+            " tensorflow_version, file_version, tfdbg_run_id)"
+            " VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)",
+            [
+                *(writer.run_id, set_id, file_set.prefix, file_set.metadata_digest),
+                *(event.wall_time or None, event.step or None),
+                *(storable(text) or None for text in texts),
+            ],
+        )
+        writer.connection.execute(
+            "UPDATE runs SET tensorflow_version = %s"
+            " WHERE run_id = %s AND tensorflow_version IS NULL",
+            [storable(metadata.tensorflow_version) or None, writer.run_id],
+        )
     return set_id
