@@ -31,7 +31,10 @@ def main() -> None:
     parser.add_argument("--tensorflow", required=True, help="a Python that has TensorFlow")
     parser.add_argument("--xprof", help="a Python that has XProf, to compare captures with")
     parser.add_argument(
-        "--folder", type=Path, default=Path("build/benchmarks"), help="where to keep 6 GB of inputs"
+        "--folder",
+        type=Path,
+        default=Path("build/benchmarks"),
+        help="where to keep 20 GB of inputs",
     )
     parser.add_argument("--repeats", type=int, default=5, help="tries behind each median")
     parser.add_argument("--only", action="append", choices=PARTS, help="may be repeated")

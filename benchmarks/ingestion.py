@@ -63,9 +63,9 @@ def eager_keras(bench: Bench) -> Figures:
 def values(bench: Bench) -> Figures:
     dump = bench.workloads.recorded("values")
     ours = yield from _rounds(bench, "`FULL_TENSOR` traces", dump, "read_dump", "tensor_values")
-    # The input, the table and the server's log.
-    if shutil.disk_usage(dump).free > 30 * _bytes_in(dump):
-        yield _tenfold(bench, dump, ours)
+    if shutil.disk_usage(dump).free > 15 * _bytes_in(dump):
+        label, result = _tenfold(bench, dump, ours)
+        yield f"{label}, whose repeated values are stored once", result
 
 
 def _rounds(
