@@ -4,9 +4,11 @@ A local socket holds about 200 kB, which the server takes in within 3 ms. Withou
 would then be idle until the caller had made more and came back to write.
 """
 
+import socket
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -14,7 +16,7 @@ from psycopg.abc import Buffer
 from psycopg.copy import LibpqWriter
 from psycopg.waiting import Wait
 
-_MAX_WAITING_BYTES = 4 << 20
+_MAX_WAITING_BYTES = 2 << 20
 
 
 class BackgroundWriter(LibpqWriter):
@@ -26,6 +28,10 @@ class BackgroundWriter(LibpqWriter):
         self._waiting: deque[tuple[Future[None], int]] = deque()
         self._waiting_bytes = 0
         self._is_stopped = False
+        # More room tides the server over while the thread waits for the GIL. TCP makes its own.
+        with suppress(OSError), socket.socket(fileno=socket.dup(self.connection.fileno())) as link:
+            if link.family not in (socket.AF_INET, socket.AF_INET6):
+                link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _MAX_WAITING_BYTES)
 
     def write(self, data: Buffer) -> None:
         """Takes data that the caller will not change."""

@@ -33,7 +33,7 @@ from archive.ingest.seen_files import ScannedFile, remember
 from archive.ingest.splitting import take_out
 from archive.ingest.writer import RunWriter
 
-_SPOOL_MEMORY_BYTES = 32 << 20
+_SPOOL_MEMORY_BYTES = 8 << 20
 # Below these, even a bad query plan analyses a run in less time than fresh statistics take.
 _WORTH_STATISTICS = {"graph_ops": 1000, "executions": 5000, "node_stats": 5000, "tensors": 100_000}
 

@@ -1,8 +1,10 @@
 """The parts that runs are made of, as the table run_identities keeps them."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import astuple, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
+from operator import attrgetter
+from sys import intern
 
 from psycopg import sql
 
@@ -89,17 +91,15 @@ class Part:
 
 _COLUMNS = [each.name for each in fields(Part)]
 _NAMES = ", ".join(_COLUMNS)
+_all_but_run = attrgetter(*_COLUMNS[:-1])
 
+# PostgreSQL hashes a given array, but walks one from a subquery for each row. So that one is short.
+_IS_MET = "log_folder = %(folder)s OR identity = ANY(%(identities)b::bytea[])"
 _RELATED = f"""
-    WITH met AS (
-        SELECT identity, run_id FROM run_identities
-        WHERE log_folder = %(folder)s OR identity = ANY(%(identities)b::bytea[])
-    )
     SELECT {_NAMES} FROM run_identities
-    WHERE role IS NOT NULL AND (
-        identity = ANY(ARRAY(SELECT identity FROM met))
-        OR run_id = ANY(ARRAY(SELECT run_id FROM met) || %(runs)b::int[])
-    )
+    WHERE role IS NOT NULL AND ({_IS_MET} OR run_id = ANY(
+        ARRAY(SELECT DISTINCT run_id FROM run_identities WHERE {_IS_MET}) || %(runs)b::int[]
+    ))
 """
 
 _STORE = f"""
@@ -116,12 +116,20 @@ def related_parts(
 ) -> dict[bytes, Part]:
     """The stored parts of the folder, those with these identities, and all of their runs'."""
     wanted = {"folder": log_folder, "identities": list(identities), "runs": list(run_ids)}
-    parts = (Part(*row) for row in connection.execute(_RELATED, wanted, prepare=False))
-    return {e.identity: replace(e, role=Role(e.role), run_id=e.run_id or DELETED) for e in parts}
+    parts = {}
+    for identity, role, *rest in connection.execute(_RELATED, wanted, prepare=False):
+        folder, path, run_id = rest[-3:]
+        rest[-3:] = (
+            intern(folder),
+            intern(path),
+            run_id or DELETED,
+        )  # An ingest holds several copies.
+        parts[identity] = Part(identity, Role(role), *rest)
+    return parts
 
 
 def store_parts(connection: Connection, parts: Iterable[Part]) -> None:
-    if rows := [astuple(replace(each, run_id=each.run_id or None)) for each in parts]:
+    if rows := [(*_all_but_run(each), each.run_id or None) for each in parts]:
         given, values = unnest(run_identities, _COLUMNS, rows)
         connection.execute(sql.SQL(_STORE).format(given), values)
 

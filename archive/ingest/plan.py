@@ -65,7 +65,7 @@ class EarlierSelf:
     file_id: int | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Input(Generic[Content]):
     """A file that has been identified."""
 

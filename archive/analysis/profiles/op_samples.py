@@ -205,7 +205,8 @@ def _statistics(
     totals = np.empty((len(_PARTS) + 1, len(nodes.placements), len(steps)))
     for index, measured in enumerate(nodes.measure(steps)):
         totals[:, :, index] = measured
-    times = np.where(np.isnan(totals[:-1]).all(axis=0), np.nan, np.nansum(totals[:-1], axis=0))
+    times = np.add.reduce(totals[:-1], where=(is_measured := ~np.isnan(totals[:-1])))
+    times[~is_measured.any(axis=0)] = np.nan
     rows: dict[tuple[int, int], Row] = {}
     for placement, time, *parts, memory in zip(
         nodes.placements, quantiles(times), *map(quantiles, totals), strict=True

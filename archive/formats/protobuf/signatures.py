@@ -71,8 +71,9 @@ def begins_like(message_class: Any, head: bytes) -> bool:
 
 def _matches(rows: list[dict[str, re.Pattern[bytes]]], values: dict[str, bytes]) -> bool:
     return any(
-        all(name in values and pattern.match(values[name]) for name, pattern in row.items())
+        all(pattern.match(values[name]) for name, pattern in row.items())
         for row in rows
+        if row.keys() <= values.keys()
     )
 
 

@@ -33,7 +33,7 @@ from archive.ingest.parts import Role
 # A GPU row that starts further than this from the executors' rows is on another clock.
 _CLOCK_TOLERANCE_NS = 600 * 10**9
 # How much is decoded at a time.
-_GROUP_BYTES, _GROUP_MESSAGES = 1 << 20, 500
+_GROUP_BYTES, _GROUP_MESSAGES = 1 << 19, 500
 
 
 class RunMetadataImporter(MessageImporter):

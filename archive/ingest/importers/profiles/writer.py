@@ -27,8 +27,8 @@ from archive.ingest.importers.profiles.profile import Profile, Timings
 
 # The most rows that wait in memory.
 _MAX_PENDING_ROWS = 200_000
-# A profile takes as much memory as this many of its rows.
-_ROWS_PER_PROFILE = 32
+# What a profile counts as beside its rows. So small ones, too, are committed about once a second.
+_ROWS_PER_PROFILE = 128
 # Small profiles are packed together, until they have this many rows.
 _ROWS_PER_WRITE = 4096
 

@@ -120,7 +120,9 @@ class _EventLoader:
                 return
 
     def _carried_by(self, chunk: Chunk, found: Summaries) -> Iterator[tuple[bytes, ProfileSource]]:
-        for index in found.others:
+        indexes = list(found.others)
+        found.others.clear()  # They are copies of the records.
+        for index in indexes:
             seq = chunk.first_seq + index
             try:
                 all_carried = self._decoder.decode(chunk.payloads[index])
