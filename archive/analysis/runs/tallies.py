@@ -63,7 +63,12 @@ def _count(marks: Marks, set_id: int) -> list[list[int]]:
     name, basis = f"executions of {set_id}", marks.basis()
     rows = {tuple(row[:3]): row for row in marks.recall(name, basis) or ()}
     counted = max((row[5] for row in rows.values()), default=-1)
-    later = marks.connection.execute(_LATER, [marks.run_id, set_id, counted], prepare=False)
+    connection = marks.connection
+    with connection.transaction():
+        # The planner takes new rows for a few, and would sort them all rather than hash them.
+        connection.execute("SET LOCAL enable_sort = off")
+        later = connection.execute(_LATER, [marks.run_id, set_id, counted], prepare=False)
+        connection.execute("SET LOCAL enable_sort TO DEFAULT")
     for op_id, mode, is_true, count, first, last, time in later:
         row = rows.setdefault((op_id, mode, is_true), [op_id, mode, is_true, 0, first, last, time])
         row[3] += count
