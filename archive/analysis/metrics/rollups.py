@@ -7,7 +7,16 @@ import numpy as np
 
 from archive.analysis.marks import Marks
 from archive.analysis.metrics.losses import main_loss
-from archive.analysis.metrics.series import POINT, Points, Series, SeriesReader, find_series
+from archive.analysis.metrics.series import (
+    POINT,
+    Block,
+    Points,
+    Series,
+    SeriesReader,
+    blocks_of,
+    find_series,
+    with_blocks,
+)
 from archive.db.copy import copy_rows
 from archive.db.ids import content_id
 from archive.db.tables.metrics import BLOCK_POINTS, metric_rollups
@@ -41,8 +50,8 @@ def roll_up_metrics(marks: Marks) -> None:
     every = find_series(connection, run_id)
     loss = main_loss([series.label for series in every])
     rows = []
-    for position, series in enumerate(every):
-        if (figures := _roll_up(marks, series)) is None:
+    for position, (series, blocks) in enumerate(with_blocks(connection, run_id, every)):
+        if (figures := _roll_up(marks, series, blocks)) is None:
             continue
         row = figures | {
             "run_id": run_id,
@@ -61,7 +70,7 @@ def roll_up_metrics(marks: Marks) -> None:
     copy_rows(connection, metric_rollups, rows)
 
 
-def _roll_up(marks: Marks, series: Series) -> dict[str, Any] | None:
+def _roll_up(marks: Marks, series: Series, blocks: Iterable[Block]) -> dict[str, Any] | None:
     """Of a long series that has only grown, it reads the new points and those of the curve."""
     connection, run_id = marks.connection, marks.run_id
     stride = series.logged // (CURVE_POINTS - LAST_POINTS) + 1
@@ -72,10 +81,11 @@ def _roll_up(marks: Marks, series: Series) -> dict[str, Any] | None:
         before = _Summed(*kept)
         wanted = (*range(0, series.logged, stride), series.logged - 1)
         recent = range(before.points - CURVE_POINTS, series.logged, BLOCK_POINTS)
-        blocks = {*before.notable_blocks, *(each // BLOCK_POINTS for each in (*wanted, *recent))}
-        figures, summed = _sum_up(SeriesReader(connection, run_id, series, blocks), stride, before)
+        numbers = {*before.notable_blocks, *(each // BLOCK_POINTS for each in (*wanted, *recent))}
+        few = SeriesReader(series, blocks_of(connection, run_id, series, numbers))
+        figures, summed = _sum_up(few, stride, before)
     if summed is None:
-        reader = SeriesReader(connection, run_id, series)
+        reader = SeriesReader(series, blocks)
         figures, summed = _sum_up(reader, stride, None)
         for file_id, block, bits in reader.corrections():
             connection.execute(_MARK_REPLACED, [bits, run_id, series.name_id, file_id, block])

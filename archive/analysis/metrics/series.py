@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -23,6 +23,9 @@ Points = NDArray[np.void]
 
 # Bounds the memory that a long series takes, unless its steps go back and forth.
 _STRETCH_BLOCKS = 1000
+# Together these bound the memory of the short series that are fetched at once.
+_SHORT_POINTS = 1000
+_SERIES_AT_ONCE = 250
 # What array_send puts before the elements of an array, each of which has its length in front.
 _ARRAY_HEADER_BYTES = 20
 
@@ -34,9 +37,9 @@ _FILES = """
     GROUP BY split, file_id ORDER BY split, 3, 4, file_id
 """
 _BLOCKS = """
-    SELECT file_id, block, min_step, replaced,
+    SELECT name_id, file_id, block, min_step, replaced,
         array_send(steps), array_send(wall_times), array_send(numbers)
-    FROM scalar_blocks WHERE run_id = %s AND name_id = %s AND file_id = ANY(%s::bigint[]) {}
+    FROM scalar_blocks WHERE run_id = %s AND {}
     ORDER BY min_step
 """
 
@@ -57,6 +60,7 @@ class Series:
 
 
 class Block(NamedTuple):
+    name_id: int
     file_id: int
     block: int
     min_step: int
@@ -82,29 +86,48 @@ def find_series(connection: Connection, run_id: int) -> list[Series]:
     return list(found.values())
 
 
+def blocks_of(
+    connection: Connection, run_id: int, series: Series, numbers: Collection[int] = ()
+) -> Iterator[Block]:
+    """Streams a series' blocks, or those with the numbers. The connection is busy meanwhile."""
+    condition = "name_id = %s AND file_id = ANY(%s::bigint[])"
+    given = [run_id, series.name_id, list(series.attempts)]
+    if numbers:
+        condition, given = f"{condition} AND block = ANY(%s::int[])", [*given, list(numbers)]
+    with connection.cursor(row_factory=args_row(Block), binary=True) as cursor:
+        yield from cursor.stream(_BLOCKS.format(condition), given)
+
+
+def with_blocks(
+    connection: Connection, run_id: int, every: Sequence[Series]
+) -> Iterator[tuple[Series, Iterable[Block]]]:
+    """Pairs each series with its blocks. Those of short series are fetched many at a time."""
+    query = _BLOCKS.format("name_id = ANY(%s::bigint[]) AND file_id = ANY(%s::bigint[])")
+    for start in range(0, len(every), _SERIES_AT_ONCE):
+        for _, grouped in groupby(every[start : start + _SERIES_AT_ONCE], lambda each: each.split):
+            group = list(grouped)
+            short = {each.name_id: each for each in group if each.logged <= _SHORT_POINTS}
+            files = {file_id for each in short.values() for file_id in each.attempts}
+            fetched = defaultdict(list)
+            with connection.cursor(row_factory=args_row(Block), binary=True) as cursor:
+                for block in cursor.execute(query, [run_id, list(short), list(files)]):
+                    fetched[block.name_id].append(block)
+            for each in group:
+                yield each, fetched.get(each.name_id) or blocks_of(connection, run_id, each)
+
+
 class SeriesReader:
     """Yields a series' points without the replaced ones, and notes which those are."""
 
-    def __init__(
-        self, connection: Connection, run_id: int, series: Series, blocks: Collection[int] = ()
-    ) -> None:
-        """Given the numbers of some blocks, it reads only those."""
+    def __init__(self, series: Series, blocks: Iterable[Block]) -> None:
         self._blocks = blocks
-        self._connection = connection
-        self._run_id = run_id
         self._series = series
         # As the column `replaced`, by file id and block: what is stored, and what should be.
         self._stored: dict[tuple[int, int], int] = {}
         self._replaced: dict[tuple[int, int], int] = defaultdict(int)
 
     def __iter__(self) -> Iterator[Points]:
-        """The connection can do nothing else meanwhile."""
-        series = self._series
-        query = _BLOCKS.format("AND block = ANY(%s::int[])" if self._blocks else "")
-        given = [self._run_id, series.name_id, list(series.attempts)]
-        with self._connection.cursor(row_factory=args_row(Block), binary=True) as cursor:
-            blocks = cursor.stream(query, [*given, list(self._blocks)] if self._blocks else given)
-            yield from map(self._without_replaced, self._stretches(blocks))
+        return map(self._without_replaced, self._stretches(self._blocks))
 
     def corrections(self) -> list[tuple[int, int, int]]:
         """Once all is read: file id, block and `replaced` for each block where that has changed."""
@@ -128,7 +151,7 @@ class SeriesReader:
             yield np.concatenate([*held, self._unpack(waiting)])
 
     def _unpack(self, blocks: list[Block]) -> Points:
-        file_ids, numbers_in_file, _, _, steps, times, numbers = zip(*blocks, strict=True)
+        _, file_ids, numbers_in_file, _, _, steps, times, numbers = zip(*blocks, strict=True)
         lengths = np.array([(len(each) - _ARRAY_HEADER_BYTES) // 12 for each in steps])
         points = np.empty(lengths.sum(), POINT)
         for name, arrays in (("step", steps), ("wall_time", times), ("number", numbers)):
