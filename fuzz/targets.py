@@ -128,7 +128,9 @@ def summaries_target(data: bytes) -> None:
     for decoder in (SummaryDecoder(), SummaryDecoder(in_bulk=False)):
         found = decoder.decode(payloads)
         found.values["number"][~decoder.are_scalars(found.values["tag"])] = 0
-        results.append((decoder.tags, repr(found.values.tolist()), found.rejected))
+        results.append(
+            (decoder.tags, repr(found.values.tolist()), repr(sorted(found.rejected.items())))
+        )
     assert results[0] == results[1]
 
 

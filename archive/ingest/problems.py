@@ -6,9 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import psycopg
+from psycopg import sql
 
+from archive.db.copy import unnest
 from archive.db.database import Connection
 from archive.db.ids import content_digest, content_id
+from archive.db.tables.runs import problems as problems_table
 from archive.files.listing import Folder, Unlisted
 from archive.files.temporary_names import final_names, is_temporary
 from archive.formats.errors import FormatError, LimitError, UnfinishedError
@@ -18,6 +21,16 @@ from archive.formats.tfrecord.framing import Damage, DamageKind
 
 # Failures that are one file's fault, and so must not stop the others.
 FILE_FAILURES = (OSError, FormatError, psycopg.DataError, psycopg.errors.ProgramLimitExceeded)
+
+_COLUMNS = "problem_id, run_id, source_id, byte_offset, kind, lost_bytes, file, detail"
+_STORE = f"""
+    WITH found AS (SELECT * FROM {{}}),
+    known AS (
+        UPDATE problems AS p SET (run_id, detail, lost_bytes) = (f.run_id, f.detail, f.lost_bytes)
+        FROM found AS f WHERE p.problem_id = f.problem_id
+    )
+    INSERT INTO problems ({_COLUMNS}) TABLE found ON CONFLICT DO NOTHING RETURNING problem_id
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,26 +148,23 @@ def record_problems(
         " AND (byte_offset IS NULL OR byte_offset >= %s)",
         [source_id, list(by_id), since_offset],
     )
-    new = []
-    for problem_id, each in by_id.items():
-        file, detail = storable(each.file), storable(each.detail)
-        inserted = connection.execute(
-            "INSERT INTO problems (problem_id, run_id, source_id, file, byte_offset, kind, detail,"
-            " lost_bytes) VALUES (%s, %s, %s, %s, %s, %s, %s, %s) ON CONFLICT DO NOTHING",
-            [
-                *(problem_id, run_id, source_id, file),
-                *(each.byte_offset, each.kind, detail, each.lost_bytes),
-            ],
+    if not by_id:
+        return []
+    rows = [
+        (
+            key,
+            run_id,
+            source_id,
+            p.byte_offset,
+            p.kind,
+            p.lost_bytes,
+            *map(storable, (p.file, p.detail)),
         )
-        if inserted.rowcount:
-            new.append(each)
-        else:
-            connection.execute(
-                "UPDATE problems SET run_id = %s, detail = %s, lost_bytes = %s"
-                " WHERE problem_id = %s",
-                [run_id, detail, each.lost_bytes, problem_id],
-            )
-    return new
+        for key, p in by_id.items()
+    ]
+    given, values = unnest(problems_table, _COLUMNS.split(", "), rows)
+    added = {key for (key,) in connection.execute(sql.SQL(_STORE).format(given), values)}
+    return [each for key, each in by_id.items() if key in added]
 
 
 def clear_path_problems(connection: Connection, paths: Iterable[str]) -> None:

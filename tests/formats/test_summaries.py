@@ -147,7 +147,7 @@ def test_records_past_a_limit_are_refused_and_the_others_read(monkeypatch):
     payloads = [*(simple_scalar(name, 1, 1, 1.0) for name in names), b"\xff"]
     found = SummaryDecoder().decode(Payloads.of(payloads))
     assert found.values["record"].tolist() == [0, 2, 4]
-    assert found.rejected == {
+    assert {record: str(error) for record, error in found.rejected.items()} == {
         1: "a name is past the limit of 4,096 characters",
         3: "the file is past the limit of 2 tags",
         5: "the record is not an Event",

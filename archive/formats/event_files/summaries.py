@@ -48,8 +48,8 @@ class Summaries:
     values: NDArray[np.void] = field(default_factory=lambda: np.empty(0, VALUE))
     # By record: the events that may hold parameters or RunMetadata, with each value's kind.
     others: dict[int, tuple[Event, list[str]]] = field(default_factory=dict)
-    # By record: why it was not understood.
-    rejected: dict[int, str] = field(default_factory=dict)
+    # By record: why it was not read.
+    rejected: dict[int, FormatError] = field(default_factory=dict)
 
 
 class SummaryDecoder:
@@ -81,7 +81,7 @@ class SummaryDecoder:
                 event, values = self._parse(payloads[record])
             except FormatError as error:
                 records = alike.records.tolist() if alike else [record]
-                found.rejected |= dict.fromkeys(records, str(error))
+                found.rejected |= dict.fromkeys(records, error.with_traceback(None))
                 continue
             if alike:
                 blocks += (_repeated(alike, i, tag) for i, (tag, _) in enumerate(values))

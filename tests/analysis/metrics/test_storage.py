@@ -8,6 +8,7 @@ import pytest
 from archive import Archive
 from archive.analysis.metrics import series
 from archive.analysis.metrics.losses import main_loss
+from archive.formats import limits
 from archive.ingest.importers.summaries import writer
 from tests.support.cli import tfarchive
 from tests.support.digest import digest
@@ -229,3 +230,22 @@ def test_verify_notices_points_that_were_lost_hidden_or_changed(archive, connect
 )
 def test_the_main_loss_is_the_whole_loss_on_unseen_data(labels, chosen):
     assert main_loss(labels.split()) == chosen
+
+
+@pytest.mark.parametrize("batch_size", [3, 1000])
+def test_a_new_tag_on_every_step_is_one_problem_and_costs_no_other_curve(
+    archive, tmp_path, monkeypatch, batch_size
+):
+    monkeypatch.setattr(limits, "MAX_SUMMARY_TAGS", 4)
+    monkeypatch.setattr(series, "_SERIES_AT_ONCE", 3)
+    events = [
+        simple_scalar(name, n, n, START + n) for n in range(9) for name in ("loss", f"at_{n}")
+    ]
+    for count in (10, 18):
+        write_events(tmp_path / "run", START, events[:count])
+        archive.ingest(tmp_path / "run", batch_size=batch_size)
+
+    [problem] = archive.problems()
+    assert (problem["kind"], "limit of 4 tags" in problem["detail"]) == ("past_limit", True)
+    last_values = {row["name"]: row["last_value"] for row in archive.metric_summary("run")}
+    assert last_values == {"loss": 8, "at_0": 0, "at_1": 1, "at_2": 2}

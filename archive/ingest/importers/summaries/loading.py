@@ -7,7 +7,8 @@ from itertools import chain
 from typing import Any
 
 from archive.db.ids import content_id
-from archive.formats.errors import FormatError
+from archive.files.listing import InputFile
+from archive.formats.errors import FormatError, LimitError
 from archive.formats.event_files.events import EventDecoder
 from archive.formats.event_files.summaries import Summaries
 from archive.formats.text import storable
@@ -18,6 +19,7 @@ from archive.ingest.importers.profiles.writer import ProfileWriter
 from archive.ingest.importers.run_metadata import read_profiles
 from archive.ingest.importers.summaries.writer import SummaryWriter, resumed_decoder
 from archive.ingest.plan import Input
+from archive.ingest.problems import Problem
 from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
 
 
@@ -26,7 +28,7 @@ def load_event_file(item: Input[Any], writer: RunWriter) -> None:
     key, file = item.key, item.scanned.file
     writer.adopt_final_name(key, file)
     if _register(item, writer):
-        writer.add_records(key, file, partial(_EventLoader, writer, key, file.name))
+        writer.add_records(key, file, partial(_EventLoader, writer, key, file))
 
 
 def _register(item: Input[Any], writer: RunWriter) -> bool:
@@ -82,9 +84,9 @@ def has_more(item: Input[Any], writer: RunWriter) -> bool:
 
 
 class _EventLoader:
-    def __init__(self, writer: RunWriter, key: FileKey, file_name: str) -> None:
+    def __init__(self, writer: RunWriter, key: FileKey, file: InputFile) -> None:
         self._file_id = key.file_id
-        self._file_name = storable(file_name)
+        self._file_name, self._path = storable(file.name), file.path
         self._summaries = SummaryWriter(writer.connection, writer.run_id, key.file_id)
         self._profiles = ProfileWriter(writer.connection, writer.run_id)
         self._nodes = NodeCatalog()
@@ -93,6 +95,12 @@ class _EventLoader:
             [writer.run_id, key.file_id],
         )
         self._decoder = EventDecoder(dict(earlier.fetchall()))
+        reported = writer.connection.execute(
+            "SELECT detail FROM problems"
+            " WHERE source_id = %s AND kind = 'past_limit' AND byte_offset < %s",
+            [key.file_id, writer.archived_bytes(key)],
+        )
+        self._limits_met = {detail for (detail,) in reported}
 
     def load(self, batch: Batch) -> Mapping[str, int]:
         counts: Counter[str] = Counter()
@@ -111,13 +119,23 @@ class _EventLoader:
             counts["scalars"] += points
             for source, profile in read_profiles(self._carried_by(chunk, found), self._nodes):
                 if isinstance(profile, FormatError):
-                    found.rejected[source.seq - chunk.first_seq] = str(profile)
+                    found.rejected[source.seq - chunk.first_seq] = profile
                 else:
                     yield profile
-            for index, reason in found.rejected.items():
-                batch.reject(chunk, index, reason)
+            for index, error in sorted(found.rejected.items()):
+                if isinstance(error, LimitError):
+                    self._note_limit(batch, int(chunk.offsets[index]), error)
+                else:
+                    batch.reject(chunk, index, str(error))
             if self._summaries.is_full:
                 return
+
+    def _note_limit(self, batch: Batch, offset: int, error: LimitError) -> None:
+        """Reports each limit once, since a program that passes one does so on every step."""
+        detail = f"This record and any later ones like it were left out: {error}."
+        if detail not in self._limits_met:
+            self._limits_met.add(detail)
+            batch.problems.append(Problem(self._path, offset, "past_limit", detail))
 
     def _carried_by(self, chunk: Chunk, found: Summaries) -> Iterator[tuple[bytes, ProfileSource]]:
         indexes = list(found.others)
@@ -127,7 +145,7 @@ class _EventLoader:
             try:
                 all_carried = self._decoder.decode(chunk.payloads[index])
             except FormatError as error:
-                found.rejected[index] = str(error)
+                found.rejected[index] = error
                 continue
             for position, carried in enumerate(all_carried):
                 yield (

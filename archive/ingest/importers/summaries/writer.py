@@ -104,7 +104,7 @@ class SummaryWriter:
                     for param in read_params(source, value) if source else ():
                         latest[content_id(param.source, param.name)] = param, event.wall_time
                 except FormatError as error:
-                    found.rejected[record] = str(error)
+                    found.rejected[record] = error
         return [(key, *astuple(param), time) for key, (param, time) in latest.items()]
 
     def _upsert(self, statement: str, table: sa.Table, rows: list[Row]) -> None:
