@@ -46,7 +46,8 @@ class NodeCatalog:
             nodes += self._look_up(lane, keys[start:end], device.rows)
         if self._has_met_untyped:
             self._fill_in_types(step.rest, nodes)
-        self._mark_repeats(lanes, bounds, nodes, step.columns.times)
+        if any(lane.role in GPU_ROLES for lane in lanes):
+            self._mark_repeats(lanes, bounds, nodes, step.columns.times)
         return nodes
 
     def sizes(self, step: TracedStep) -> ProfileSizes:

@@ -32,6 +32,7 @@ _ROWS_PER_PROFILE = 128
 # Small profiles are packed together, until they have this many rows.
 _ROWS_PER_WRITE = 4096
 
+_NO_SPLIT = (None,) * len(fields(Split))
 # The columns of node_stats that may be UNKNOWN, and where Timings has them.
 _TIME_COLUMNS = {
     "start_ns": "times.start",
@@ -139,7 +140,7 @@ class ProfileWriter:
         if profile.memory is not None:
             self._batch.add_numbered(allocator_steps, profile_id, profile.memory.usage)
             self._batch.add_numbered(peak_holders, profile_id, profile.memory.held)
-        if profile.message is not None:
+        if profile.message is not None and profile.message.ListFields():
             self._graphs.add(profile.message, profile_id, self._batch)
 
 
@@ -178,7 +179,7 @@ def _profile_row(profile: Profile) -> Row:
 
 def _split_columns(profile: Profile) -> Row:
     if (split := profile.split) is None:
-        return (None,) * len(fields(Split))
+        return _NO_SPLIT
     is_device_missing = profile.gaps is not None and profile.gaps.lacks_device_trace
     return (
         split.input / 1000,
