@@ -47,9 +47,11 @@ _JITTER = """
     WITH ops AS (
         SELECT deciles[2] AS fast, deciles[10] - deciles[2] AS spread FROM _step_ops
         WHERE run_id = %s AND samples >= 4
+    ), next AS MATERIALIZED (  -- Or a run that the planner takes for one op is sorted for each.
+        SELECT 2 * spread AS most FROM ops ORDER BY 1 DESC LIMIT 1 OFFSET 1
     )
     SELECT 1 + sum(least(spread, most) ORDER BY spread) / nullif(sum(fast ORDER BY fast), 0)
-    FROM ops, (SELECT 2 * spread AS most FROM ops ORDER BY 1 DESC LIMIT 1 OFFSET 1) AS next
+    FROM ops, next
 """
 _LACKS_TIMINGS = "SELECT FROM _timing_caveats WHERE run_id = %s AND hides_timings"
 
