@@ -119,8 +119,8 @@ def differing_tables(soak: Soak, clean: PrivateServer) -> list[str]:
     added = report.added
     print(
         f"{len(report.runs)} runs, {added['graph_traces']:,} traces, {added['executions']:,}"
-        f" executions and {added['profiles']:,} profiles; {soak.crashes} crashes of the server;"
-        f" {cut_short} ingests were cut short."
+        f" executions, {added['scalars']:,} scalars and {added['profiles']:,} profiles;"
+        f" {soak.crashes} crashes of the server; {cut_short} ingests were cut short."
     )
     watched, expected = map(digest, (soak.server.url(), clean.url()))
     return [table for table in expected if watched[table] != expected[table]]

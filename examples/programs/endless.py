@@ -1,7 +1,8 @@
 """Trains run after run until it is killed, for scripts/soak.py. Usage: endless.py OUTDIR
 
-Each run has graph traces, eager ops, a function that is traced late, and RunMetadata in an event
-file. Every other run turns to NaN. Nothing is flushed before a run ends, so files grow unevenly.
+Each run has graph traces, eager ops, a function that is traced late, and an event file with its
+loss and RunMetadata. Every other run turns to NaN. Nothing is flushed before a run ends, so files
+grow unevenly.
 """
 import itertools
 import os
@@ -39,7 +40,9 @@ def train(folder, is_broken):
     evaluate = tf.function(loss_of)
     for step in range(STEPS):
         offset = tf.constant(-99.0 if is_broken and step > 100 else 1.0)
-        tf.abs(train_step(offset))
+        loss = tf.abs(train_step(offset))
+        with summaries.as_default():
+            tf.summary.scalar("loss", loss, step=step)
         if step % 40 == 39:
             tf.summary.trace_on(graph=True)
             evaluate(offset)
