@@ -1,13 +1,12 @@
 """What one more poll of a growing dump costs, at two sizes of the run."""
 
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
 from bisect import bisect
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -99,29 +98,43 @@ def cases(workloads: Workloads) -> Iterator[Case]:
 
 def growing_dumps(bench: Bench) -> Figures:
     for case in cases(bench.workloads):
-        small, large = (_increments(bench, case, *size) for size in case.sizes)
-        for way in small:
-            times = f"{small[way] * 1000:,.0f} and {large[way] * 1000:,.0f} ms"
-            yield f"{case.label}: {way}", f"{times}: {large[way] / small[way]:.2f} times"
+        yield from at_two_sizes(bench, case)
+
+
+def at_two_sizes(bench: Bench, case: Case) -> Figures:
+    amounts = {"one record": 1, f"{case.poll} records": case.poll}
+    held_back = 2 * bench.repeats * sum(amounts.values()) + case.poll
+    with ExitStack() as stack:
+        followed = []
+        for dump, share in case.sizes:
+            archive, copy = stack.enter_context(_following(bench, dump, case.pace))
+            for records in (int(copy.records * share) - held_back, case.poll):
+                copy.grow(records)
+                archive.ingest(copy.folder)
+            followed.append((archive, copy))
+        for way, (small, large) in _time_polls(bench, followed, amounts):
+            times = f"{small * 1000:,.0f} and {large * 1000:,.0f} ms"
+            yield f"{case.label}: {way}", f"{times}: {large / small:.2f} times"
 
 
 def wide_graph(bench: Bench) -> Figures:
-    """The last two steps of wide_graph are NaN."""
-    dumps = {
-        "finite": bench.workloads.wide_healthy(),
-        "NaN": bench.workloads.recorded("wide_graph"),
-    }
-    for label, dump in dumps.items():
-        with following(bench, dump, _TRACES) as (archive, copy):
-            copy.grow(copy.records - 2 * bench.repeats)
-            whole = seconds_of(partial(archive.ingest, copy.folder))
-            for way, seconds in _time_ways(bench, archive, copy, {"one record": 1}).items():
-                share = f"{seconds / whole:.0%} of its whole ingest"
-                yield f"20,000 ops, {label}: {way}", f"{seconds:.2f} s, {share}"
+    yield from near_its_end(bench, "finite", bench.workloads.wide_healthy())
+    yield from near_its_end(bench, "NaN at the end", bench.workloads.recorded("wide_graph"))
+
+
+def near_its_end(bench: Bench, label: str, dump: Path) -> Figures:
+    with _following(bench, dump, _TRACES) as (archive, copy):
+        copy.grow(copy.records - 2 * bench.repeats - 1)
+        whole = seconds_of(partial(archive.ingest, copy.folder))
+        copy.grow(1)
+        archive.ingest(copy.folder)
+        for way, (seconds,) in _time_polls(bench, [(archive, copy)], {"one record": 1}):
+            share = f"{seconds / whole:.0%} of its whole ingest"
+            yield f"20,000 ops, {label}: {way}", f"{seconds:.2f} s, {share}"
 
 
 @contextmanager
-def following(bench: Bench, dump: Path, pace: str) -> Iterator[tuple[Archive, GrowingCopy]]:
+def _following(bench: Bench, dump: Path, pace: str) -> Iterator[tuple[Archive, GrowingCopy]]:
     with (
         bench.empty_archive() as archive,
         tempfile.TemporaryDirectory(dir=bench.workloads.folder) as folder,
@@ -129,32 +142,24 @@ def following(bench: Bench, dump: Path, pace: str) -> Iterator[tuple[Archive, Gr
         yield archive, GrowingCopy(dump, Path(folder), pace)
 
 
-def _increments(bench: Bench, case: Case, dump: Path, share: float) -> dict[str, float]:
-    amounts = {"one record": 1, f"{case.poll} records": case.poll}
-    with following(bench, dump, case.pace) as (archive, copy):
-        held_back = 2 * bench.repeats * sum(amounts.values()) + case.poll
-        for records in (int(copy.records * share) - held_back, case.poll):
-            copy.grow(records)
-            archive.ingest(copy.folder)
-        return _time_ways(bench, archive, copy, amounts)
+def _time_polls(
+    bench: Bench, followed: Sequence[tuple[Archive, GrowingCopy]], amounts: dict[str, int]
+) -> Iterator[tuple[str, list[float]]]:
+    """Gives the median seconds for each of the dumps, which take turns."""
 
-
-def _time_ways(
-    bench: Bench, archive: Archive, copy: GrowingCopy, amounts: dict[str, int]
-) -> dict[str, float]:
-    def in_process(records: int) -> float:
+    def poll(archive: Archive, copy: GrowingCopy, records: int, is_command: bool) -> float:
         copy.grow(records)
+        if is_command:
+            return command(archive, "ingest", copy.folder).seconds
         return seconds_of(partial(archive.ingest, copy.folder))
 
-    def as_command(records: int) -> float:
-        copy.grow(records)
-        return command(archive, "ingest", copy.folder).seconds
-
-    return {
-        f"{amount}, {way}": statistics.median(measure(records) for _ in range(bench.repeats))
-        for way, measure in (("in one process", in_process), ("as a command", as_command))
-        for amount, records in amounts.items()
-    }
+    for way, is_command in (("in one process", False), ("as a command", True)):
+        for amount, records in amounts.items():
+            turns = [
+                [poll(*each, records, is_command) for each in followed]
+                for _ in range(bench.repeats)
+            ]
+            yield f"{amount}, {way}", np.median(turns, axis=0).tolist()
 
 
 def _recording(workloads: Workloads, name: str) -> Path:

@@ -109,6 +109,8 @@ class Marks:
             self._unsaved.clear()
 
     def _read(self, source: Source) -> str:
+        if source is Source.PROGRAM and not self.set_ids:
+            return ""
         if source not in self._sources:
             rows = self.connection.execute(source.value, {"run": self.run_id}).fetchall()
             self._sources[source] = repr(rows)

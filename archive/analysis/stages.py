@@ -2,9 +2,10 @@
 
 Each stage is a function of the run's stored rows alone, so the result does not depend on how, or
 in how many goes, those rows arrived. Stages run in order, and may read what earlier ones wrote.
-A stage saves work by its marks: it is skipped while what it reads is unchanged, or it takes the
-marks itself and goes on from where it was.
 When a change alters what a stage gives, raise ANALYSIS_VERSION.
+
+A growing run is analysed at every poll, so no stage should read all of it each time. A stage is
+either skipped while its sources are unchanged, or takes the run's marks and goes on from them.
 """
 
 from collections.abc import Callable
@@ -33,7 +34,10 @@ Work = Callable[[Connection, int], None]
 
 
 def _when_changed(work: Work, *reads: Source) -> Stage:
-    """Skips the work while all that it reads, itself or through earlier stages, is unchanged."""
+    """Skips the work while all that it reads, itself or through earlier stages, is unchanged.
+
+    Work that names no source is done only in a whole analysis.
+    """
 
     def run(marks: Marks) -> None:
         marks.result(
@@ -41,6 +45,11 @@ def _when_changed(work: Work, *reads: Source) -> Stage:
         )
 
     return run
+
+
+def _of_program(work: Work) -> Stage:
+    stage = _when_changed(work, Source.PROGRAM)
+    return lambda marks: stage(marks) if marks.set_ids else None
 
 
 def _without_nested_loops(stage: Stage) -> Stage:
@@ -57,9 +66,9 @@ def _without_nested_loops(stage: Stage) -> Stage:
 _STAGES: tuple[Stage, ...] = (
     assign_steps,
     _when_changed(complete_digests),
-    _when_changed(find_user_frames, Source.PROGRAM),
-    _when_changed(label_graphs, Source.PROGRAM),
-    _when_changed(resolve_eager_devices, Source.PROGRAM),
+    _of_program(find_user_frames),
+    _of_program(label_graphs),
+    _of_program(resolve_eager_devices),
     _when_changed(analyse_profiles, Source.PROFILES),
     roll_up_metrics,
     find_caveats,
