@@ -7,6 +7,7 @@ that only this type holds, such as a named op with a start time.
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
@@ -80,11 +81,12 @@ def _matches(rows: list[dict[str, re.Pattern[bytes]]], values: dict[str, bytes])
 def _walk(
     descriptor: Any, head: bytes, start: int, end: int, depth: int
 ) -> Iterator[tuple[str, dict[str, bytes]]]:
-    """After each field, yields the type that it belongs to and that message's fields so far."""
-    type_name = descriptor.full_name.partition(".")[2]
+    """After each field of a telling type, yields that type and the message's fields so far."""
+    type_name, fields = _declarations(descriptor)
+    is_telling = type_name in _PROOFS or type_name in _HINTS
     values: dict[str, bytes] = {}
     for field in wire.read_fields(head, start, end):
-        declared = descriptor.fields_by_number.get(field.number)
+        declared = fields.get(field.number)
         # The outermost message ends where the head does, so its last field may reach further.
         if (depth and field.end > end) or depth > MAX_NESTING:
             raise FormatError("a field does not fit in its message")
@@ -96,10 +98,17 @@ def _walk(
             raise FormatError(f"{declared.full_name} is encoded as another type")
         if declared.message_type is not None:
             yield from _walk(declared.message_type, head, field.start, field.end, depth + 1)
-        values[declared.name] = head[field.start : field.end]
-        yield type_name, values
+        if is_telling:
+            values[declared.name] = head[field.start : field.end]
+            yield type_name, values
 
 
+@cache
+def _declarations(descriptor: Any) -> tuple[str, dict[int, Any]]:
+    return descriptor.full_name.partition(".")[2], dict(descriptor.fields_by_number)
+
+
+@cache
 def can_encode(wire_type: int, declared: Any) -> bool:
     # Protobuf 6 replaced `label` with `is_repeated`. The default value tells in every version.
     if wire_type == wire.LENGTH_DELIMITED and declared.default_value == []:

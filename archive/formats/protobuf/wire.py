@@ -38,6 +38,8 @@ def read_fields(data: bytes, start: int, end: int) -> Iterator[Field]:
 
 def read_varint(data: bytes, position: int) -> tuple[int, int]:
     """Reads the number at `position`, and gives the position after it too."""
+    if position < len(data) and data[position] < 0x80:
+        return data[position], position + 1
     value = 0
     for index, byte in enumerate(data[position : position + _MAX_VARINT_BYTES]):
         value |= (byte & 0x7F) << (7 * index)
