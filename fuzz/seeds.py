@@ -9,8 +9,10 @@ from typing import Any
 
 from google.protobuf import json_format, text_format
 
+from archive.formats.dumps.summaries import VECTOR_LAYOUTS
 from archive.formats.protobuf.messages import (
     AttrValue,
+    DebugEvent,
     Event,
     HloProto,
     HParamsPluginData,
@@ -77,6 +79,24 @@ def summaries_seeds() -> Iterator[bytes]:
     events = [Event(wall_time=1, step=300, summary={"value": each}) for each in summaries]
     yield from (event.SerializeToString() for event in events)
     yield b"|".join(event.SerializeToString() for event in events)
+
+
+def executions_seeds() -> Iterator[bytes]:
+    for mode, layout in VECTOR_LAYOUTS.items():
+        shape = {"dim": [{"size": len(layout)}]}
+        summary = {"dtype": 2, "tensor_shape": shape, "tensor_content": bytes(8 * len(layout))}
+        execution = {
+            "op_type": b"AddV2",
+            "num_outputs": 2,
+            "input_tensor_ids": [3, 300],
+            "output_tensor_ids": [301, 302],
+            "tensor_debug_mode": mode,
+            "tensor_protos": [summary, {}],
+            "code_location": {"host_name": b"h", "stack_frame_ids": [b"a", b"b"]},
+            "output_tensor_device_ids": [1, 1],
+        }
+        events = (DebugEvent(wall_time=1, step=step, execution=execution) for step in (0, 200))
+        yield b"|".join(event.SerializeToString() for event in events)
 
 
 def params_seeds() -> Iterator[bytes]:
@@ -172,6 +192,7 @@ SEEDS = {
     "readers": readers_seeds,
     "tensors": tensors_seeds,
     "summaries": summaries_seeds,
+    "executions": executions_seeds,
     "params": params_seeds,
     "hlo": hlo_seeds,
     "captures": captures_seeds,

@@ -4,6 +4,7 @@ import io
 import math
 import struct
 from contextlib import suppress
+from dataclasses import fields
 
 from google.protobuf.message import DecodeError
 
@@ -15,6 +16,7 @@ from archive.formats.captures.planes import capture_span, read_xspace
 from archive.formats.captures.reading import read_capture
 from archive.formats.captures.steps import divide_into_steps
 from archive.formats.detection import FileFormat, detect
+from archive.formats.dumps.executions import ExecutionDecoder
 from archive.formats.errors import FormatError
 from archive.formats.event_files.events import EventDecoder, looks_like_debug_metadata
 from archive.formats.event_files.params import Source, read_params
@@ -26,7 +28,7 @@ from archive.formats.run_metadata.step_stats import read_traced_steps
 from archive.formats.tensors.dtypes import Kind, describe_dtype
 from archive.formats.tensors.values import decode_tensor, to_portable_array
 from archive.formats.tfrecord import checksums, framing
-from archive.formats.tfrecord.payloads import Payloads
+from archive.formats.tfrecord.payloads import Lists, Payloads
 
 # A fuzzer cannot guess checksums, so the parts between these marks are framed for it.
 MARK = b"|"
@@ -134,6 +136,30 @@ def summaries_target(data: bytes) -> None:
     assert results[0] == results[1]
 
 
+def decoded_executions(decoder: ExecutionDecoder, payloads: list[bytes]) -> object:
+    """All that the block says, in a form that can be compared."""
+    block = decoder.decode(Payloads.of(payloads))
+    columns = {}
+    for field in fields(block.executions):
+        column = getattr(block.executions, field.name)
+        parts = (column.lengths, column.values) if isinstance(column, Lists) else (column,)
+        columns[field.name] = [part.tobytes() for part in parts]
+    tensors = sorted(
+        repr({name: column[index].tolist() for name, column in group.columns().items()})
+        for group in block.tensors.groups()
+        for index in range(len(group.record))
+    )
+    kinds = [(record, first.SerializeToString()) for record, first in block.new_kinds]
+    return columns, tensors, kinds, block.tensors.failures, set(block.tensors.values)
+
+
+def executions_target(data: bytes) -> None:
+    """Executions are read as columns as protobuf reads them. Each part is a record, twice over."""
+    fast, plain = ExecutionDecoder(1000), ExecutionDecoder(1000, use_columns=False)
+    for payloads in (data.split(MARK), data.split(MARK)[::-1]):
+        assert decoded_executions(fast, payloads) == decoded_executions(plain, payloads)
+
+
 def params_target(data: bytes) -> None:
     """Only FormatError escapes, and PostgreSQL can hold every name and value."""
     value = Summary.Value(
@@ -189,6 +215,7 @@ TARGETS = {
     "readers": readers_target,
     "tensors": tensors_target,
     "summaries": summaries_target,
+    "executions": executions_target,
     "params": params_target,
     "hlo": hlo_target,
     "captures": captures_target,

@@ -1,7 +1,6 @@
 """Executions read as columns, against the plain protobuf path."""
 
 import random
-from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -9,7 +8,8 @@ import pytest
 from archive.formats.dumps.executions import ExecutionDecoder
 from archive.formats.dumps.summaries import VECTOR_LAYOUTS, Mode
 from archive.formats.protobuf.messages import DebugEvent
-from archive.formats.tfrecord.payloads import Lists, Payloads
+from archive.formats.tfrecord.payloads import Payloads
+from fuzz.targets import decoded_executions as decode
 from tests.support.dumps import vector
 
 IDS = [0, 1, 127, 128, 20_000, 2**31, 2**56, 2**63 - 1, -1]
@@ -44,23 +44,6 @@ def spoilt(rng, payload):
     flipped = payload[:at] + bytes([payload[at] ^ 1 << rng.randrange(8)]) + payload[at + 1 :]
     unknown_field, other = b"\xf8\x01\x07", DebugEvent(graph_id=b"g").SerializeToString()
     return rng.choice([flipped] * 12 + [payload[:at], payload * 2, payload + unknown_field, other])
-
-
-def decode(decoder, payloads):
-    """All that the block says, in a form that can be compared."""
-    block = decoder.decode(Payloads.of(payloads))
-    columns = {}
-    for field in fields(block.executions):
-        column = getattr(block.executions, field.name)
-        parts = (column.lengths, column.values) if isinstance(column, Lists) else (column,)
-        columns[field.name] = [part.tobytes() for part in parts]
-    tensors = sorted(
-        repr({name: column[index].tolist() for name, column in group.columns().items()})
-        for group in block.tensors.groups()
-        for index in range(len(group.record))
-    )
-    kinds = [(record, first.SerializeToString()) for record, first in block.new_kinds]
-    return columns, tensors, kinds, block.tensors.failures, set(block.tensors.values)
 
 
 @pytest.mark.parametrize("seed", range(4))
