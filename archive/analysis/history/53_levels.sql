@@ -26,37 +26,38 @@ RETURN CASE
     WHEN metric LIKE '%memory' THEN ln(1 + of_memory) ELSE ln(1 + of_time)
 END;
 
--- A figure of the step, or of the op with the key, in those of the runs that have it, in their order.
--- `errors` are the least by which each run is taken to deviate, however alike the runs are.
-CREATE OR REPLACE FUNCTION _series_of(
-    ids integer[], figure text, key text, run_noise double precision,
-    OUT run_ids integer[], OUT figures double precision[], OUT scaled double precision[],
-    OUT errors double precision[], OUT sample_counts bigint[]
-) LANGUAGE plpgsql STABLE SET search_path = tfarchive
+-- A figure of the op with each key, or for a NULL key of the step, in those of the runs that have it,
+-- in their order. `errors` are the least by which each run is taken to deviate, however alike the runs are.
+CREATE OR REPLACE FUNCTION _series_of(ids integer[], figure text, keys text[], run_noise double precision)
+RETURNS TABLE (
+    key text, run_ids integer[], figures double precision[], scaled double precision[],
+    errors double precision[], sample_counts bigint[]
+) LANGUAGE plpgsql STABLE SET search_path = tfarchive SET jit = off
 -- A long series is read four times faster by its key than run by run, and a short one is not.
 SET plan_cache_mode = force_custom_plan SET enable_nestloop = off AS $$
 BEGIN
-    SELECT array_agg(id), array_agg(value), array_agg(_scaled(figure, value - leeway)),
+    RETURN QUERY
+    SELECT op_key, array_agg(id), array_agg(value), array_agg(_scaled(figure, value - leeway)),
         array_agg(CASE WHEN figure NOT LIKE '%time' THEN 0.01 ELSE greatest(
             sqrt(_median_error(value, p25, p75, samples) ^ 2 + (_run_noise(figure, run_noise) / 3) ^ 2), 0.001
         ) END),
         array_agg(samples)
-    INTO run_ids, figures, scaled, errors, sample_counts
     FROM (
         SELECT *
         FROM unnest(ids) WITH ORDINALITY AS i (id, place)
         JOIN (
             -- A capture's peak is placed by its floor, as chance only adds to it: see _captured_memory_verdict.
-            SELECT run_id AS id, value, p25, p75, samples,
+            SELECT NULL AS op_key, run_id AS id, value, p25, p75, samples,
                 CASE WHEN figure = 'peak_memory' AND basis LIKE 'the profiler%' THEN deciles[11] - deciles[1] ELSE 0 END AS leeway
-            FROM run_figures WHERE key IS NULL AND run_id = ANY (ids) AND metric = figure
+            FROM run_figures WHERE keys = '{NULL}' AND run_id = ANY (ids) AND metric = figure
             UNION ALL
-            SELECT run_id, _op_figure(figure, time_us, allocated_bytes, nonfinite_share, zero_share), p25, p75, samples, 0
-            FROM op_figures WHERE op_key = key AND (cardinality(ids) > 200 OR run_id = ANY (ids))
+            SELECT op_key, run_id, _op_figure(figure, time_us, allocated_bytes, nonfinite_share, zero_share), p25, p75, samples, 0
+            FROM op_figures WHERE keys <> '{NULL}' AND op_key = ANY (keys) AND (cardinality(ids) > 200 OR run_id = ANY (ids))
         ) AS f USING (id)
         WHERE value IS NOT NULL
-        ORDER BY place
-    ) AS points;
+        ORDER BY op_key, place
+    ) AS points
+    GROUP BY op_key;
 END
 $$;
 
@@ -278,8 +279,8 @@ BEGIN
     IF cardinality(ids) < 2 THEN
         RETURN ids;
     END IF;
-    series := _series_of(
-        ARRAY(SELECT ids[i] FROM generate_subscripts(ids, 1, true) AS i), figure, key, _default('run_noise')
+    SELECT * INTO series FROM _series_of(
+        ARRAY(SELECT ids[i] FROM generate_subscripts(ids, 1, true) AS i), figure, ARRAY[key], _default('run_noise')
     );
     RETURN coalesce((
         WITH fits AS (

@@ -143,12 +143,16 @@ CREATE OR REPLACE FUNCTION _changes_among(
     key text, kind text, previous_id integer, id integer, before double precision, after double precision, runs_after integer
 ) LANGUAGE plpgsql STABLE ROWS 1 SET search_path = tfarchive SET jit = off AS $$
 DECLARE
-    least_change double precision;
+    least_change CONSTANT double precision := _least_change(
+        figure, CASE WHEN keys = '{NULL}' THEN thresholds.min_step_change ELSE thresholds.min_change END,
+        thresholds.min_memory_change
+    );
     series record;
     move record;
     origin integer;
     is_short boolean;
-    has_moved boolean;
+    -- The keys whose time has too few steps to call it level, until it is seen to move.
+    unmoved text[];
     min_difference double precision;
     samples integer;
     verdict text;
@@ -158,70 +162,70 @@ DECLARE
     pairs text[] := '{}';
     shifts _shift[] := '{}';
 BEGIN
-    FOREACH key IN ARRAY keys LOOP
-        least_change := _least_change(
-            figure, CASE WHEN key IS NULL THEN thresholds.min_step_change ELSE thresholds.min_change END,
-            thresholds.min_memory_change
-        );
-        series := _series_of(ids, figure, key, thresholds.run_noise);
-        CONTINUE WHEN coalesce(cardinality(series.run_ids), 0) < 2;
+    -- A NaN gives thousands of ops the same figures, whose moves are found once.
+    FOR series IN
+        SELECT array_agg(s.key) AS keys, run_ids, figures, scaled, errors, sample_counts
+        FROM _series_of(ids, figure, keys, thresholds.run_noise) AS s
+        WHERE cardinality(run_ids) > 1
+        GROUP BY run_ids, figures, scaled, errors, sample_counts
+    LOOP
         -- So few runs have no level or noise to speak of, and are judged as compare judges two.
         is_short := cardinality(series.run_ids) < 5;
         CONTINUE WHEN NOT is_short AND (SELECT max(y) - min(y) FROM unnest(series.scaled) AS y) <= least_change;
-        has_moved := false;
+        unmoved := CASE WHEN is_short AND figure LIKE '%time' AND thresholds.min_samples > ANY (series.sample_counts) THEN series.keys END;
 
-        <<each_move>>
         FOR move IN SELECT * FROM _moves(
             series.figures, series.scaled, series.errors, least_change,
             min_level_score * CASE WHEN is_short THEN thresholds.min_score / _default('min_level_score') ELSE 1 END,
             is_short
         ) LOOP
-            SELECT move.kind, series.run_ids[move.origins[1]], series.run_ids[move.target],
-                move.before, move.after, move.runs_after
-            INTO kind, previous_id, id, before, after, runs_after;
-            IF kind <> 'not_judged' AND figure NOT LIKE '%share' THEN
-                kind := 'slight';
-                FOREACH origin IN ARRAY move.origins LOOP
-                    min_difference := thresholds.min_share * (
-                        SELECT value FROM run_figures WHERE run_id = series.run_ids[origin] AND metric = figure
-                    );
-                    CONTINUE each_move WHEN abs(after - before)
-                        < greatest(min_difference, CASE WHEN figure LIKE '%memory' THEN _min_bytes() END);
-                    IF key IS NOT NULL AND figure = 'step_time' THEN
-                        samples := least(thresholds.min_samples, series.sample_counts[origin], series.sample_counts[move.target]);
-                        pair := concat_ws(' ', series.run_ids[origin], id, samples);
-                        IF pair <> ALL (pairs) THEN
-                            pairs := pairs || pair;
-                            shifts := shifts || _shift_between(ARRAY[series.run_ids[origin]], id, samples);
+            <<each_key>>
+            FOREACH key IN ARRAY series.keys LOOP
+                SELECT move.kind, series.run_ids[move.origins[1]], series.run_ids[move.target],
+                    move.before, move.after, move.runs_after
+                INTO kind, previous_id, id, before, after, runs_after;
+                IF kind <> 'not_judged' AND figure NOT LIKE '%share' THEN
+                    kind := 'slight';
+                    FOREACH origin IN ARRAY move.origins LOOP
+                        min_difference := thresholds.min_share * (
+                            SELECT value FROM run_figures WHERE run_id = series.run_ids[origin] AND metric = figure
+                        );
+                        CONTINUE each_key WHEN abs(after - before)
+                            < greatest(min_difference, CASE WHEN figure LIKE '%memory' THEN _min_bytes() END);
+                        IF key IS NOT NULL AND figure = 'step_time' THEN
+                            samples := least(thresholds.min_samples, series.sample_counts[origin], series.sample_counts[move.target]);
+                            pair := concat_ws(' ', series.run_ids[origin], id, samples);
+                            IF pair <> ALL (pairs) THEN
+                                pairs := pairs || pair;
+                                shifts := shifts || _shift_between(ARRAY[series.run_ids[origin]], id, samples);
+                            END IF;
+                            shift := shifts[array_position(pairs, pair)];
+                            -- A shift of every op alike is the step's change, and none of the ops'.
+                            CONTINUE each_key WHEN shift.is_run_wide
+                                AND abs(_beyond_shift(_log_ratio(before, after), shift)) <= greatest(least_change, 3 * shift.scatter);
                         END IF;
-                        shift := shifts[array_position(pairs, pair)];
-                        -- A shift of every op alike is the step's change, and none of the ops'.
-                        CONTINUE each_move WHEN shift.is_run_wide
-                            AND abs(_beyond_shift(_log_ratio(before, after), shift)) <= greatest(least_change, 3 * shift.scatter);
-                    END IF;
-                    verdict := CASE WHEN key IS NULL
-                        THEN (SELECT c.verdict FROM _compare_figure(ARRAY[series.run_ids[origin]], id, figure, thresholds) AS c)
-                        ELSE _op_verdict_across(series.run_ids[origin], id, figure, key, shift, min_difference, thresholds)
-                    END;
-                    IF verdict = ANY (CASE WHEN after > before THEN '{slower, grown}' ELSE '{faster, shrunk}' END::text[]) THEN
-                        kind := move.kind;
-                        previous_id := series.run_ids[origin];
-                        EXIT;
-                    ELSIF verdict = 'too_few_samples' AND origin = move.origins[1] THEN
-                        -- Enough runs make up for too few steps in each.
-                        kind := CASE WHEN is_short THEN 'not_judged' ELSE move.kind END;
-                        EXIT;
-                    END IF;
-                END LOOP;
-            END IF;
-            has_moved := true;
-            RETURN NEXT;
+                        verdict := CASE WHEN key IS NULL
+                            THEN (SELECT c.verdict FROM _compare_figure(ARRAY[series.run_ids[origin]], id, figure, thresholds) AS c)
+                            ELSE _op_verdict_across(series.run_ids[origin], id, figure, key, shift, min_difference, thresholds)
+                        END;
+                        IF verdict = ANY (CASE WHEN after > before THEN '{slower, grown}' ELSE '{faster, shrunk}' END::text[]) THEN
+                            kind := move.kind;
+                            previous_id := series.run_ids[origin];
+                            EXIT;
+                        ELSIF verdict = 'too_few_samples' AND origin = move.origins[1] THEN
+                            -- Enough runs make up for too few steps in each.
+                            kind := CASE WHEN is_short THEN 'not_judged' ELSE move.kind END;
+                            EXIT;
+                        END IF;
+                    END LOOP;
+                END IF;
+                unmoved := array_remove(unmoved, key);
+                RETURN NEXT;
+            END LOOP;
         END LOOP;
 
-        IF is_short AND NOT has_moved AND figure LIKE '%time' AND thresholds.min_samples > ANY (series.sample_counts) THEN
-            RETURN QUERY SELECT key, 'not_judged', series.run_ids[1], series.run_ids[cardinality(series.run_ids)],
-                NULL::float8, NULL::float8, NULL::integer;
-        END IF;
+        RETURN QUERY SELECT unnest(unmoved), 'not_judged', series.run_ids[1], series.run_ids[cardinality(series.run_ids)],
+            NULL::float8, NULL::float8, NULL::integer;
     END LOOP;
 END
 $$;
