@@ -28,6 +28,7 @@ from archive.analysis.tensors.user_frames import find_user_frames
 from archive.db import citus
 from archive.db.analysis_version import ANALYSIS_VERSION, IS_OUTDATED
 from archive.db.database import Connection
+from archive.db.statistics import planning_without
 
 Stage = Callable[[Marks], None]
 Work = Callable[[Connection, int], None]
@@ -56,9 +57,8 @@ def _without_nested_loops(stage: Stage) -> Stage:
     """The planner takes a new run for one row in each table, and its loops then take minutes."""
 
     def run(marks: Marks) -> None:
-        marks.connection.execute("SET LOCAL enable_nestloop = off")
-        stage(marks)
-        marks.connection.execute("SET LOCAL enable_nestloop TO DEFAULT")
+        with planning_without(marks.connection, "nestloop"):
+            stage(marks)
 
     return run
 

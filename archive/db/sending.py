@@ -1,14 +1,12 @@
 """Sends the data of a COPY from a second thread, so that the server never waits for the next rows.
 
-A local socket holds about 200 kB, which the server takes in within 3 ms. Without the thread, it
-would then be idle until the caller had made more and came back to write.
+Many systems let a local socket hold only 200 kB, which the server takes in within 3 ms. Without the
+thread, it would then be idle until the caller had made more and came back to write.
 """
 
-import socket
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -28,10 +26,6 @@ class BackgroundWriter(LibpqWriter):
         self._waiting: deque[tuple[Future[None], int]] = deque()
         self._waiting_bytes = 0
         self._is_stopped = False
-        # More room tides the server over while the thread waits for the GIL. TCP makes its own.
-        with suppress(OSError), socket.socket(fileno=socket.dup(self.connection.fileno())) as link:
-            if link.family not in (socket.AF_INET, socket.AF_INET6):
-                link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _MAX_WAITING_BYTES)
 
     def write(self, data: Buffer) -> None:
         """Takes data that the caller will not change."""

@@ -1,7 +1,9 @@
 """Keeps the planner and the BRIN indexes informed after a load, without waiting for autovacuum."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from typing import Literal
 
 import psycopg
 
@@ -84,3 +86,14 @@ class Summariser(ThreadPoolExecutor):
         with suppress(psycopg.Error), psycopg.connect(dsn, password=password) as connection:
             connection.execute("SET LOCAL lock_timeout = '1ms'")
             connection.execute(f"SELECT {_SUMMARISE} %s::regclass", [self._partition])
+
+
+@contextmanager
+def planning_without(connection: Connection, method: Literal["nestloop", "sort"]) -> Iterator[None]:
+    """Steers the planner away from a method that suits few rows, which it takes new rows for.
+
+    It needs a transaction, whose failure also ends the setting.
+    """
+    connection.execute(f"SET LOCAL enable_{method} = off")
+    yield
+    connection.execute(f"SET LOCAL enable_{method} TO DEFAULT")

@@ -5,6 +5,7 @@ from operator import add
 from typing import NamedTuple
 
 from archive.analysis.marks import Marks
+from archive.db.statistics import planning_without
 from archive.formats.dumps.summaries import Mode
 
 # Whether `record` wrote an execution with its step, which is then left as it is.
@@ -64,11 +65,8 @@ def _count(marks: Marks, set_id: int) -> list[list[int]]:
     rows = {tuple(row[:3]): row for row in marks.recall(name, basis) or ()}
     counted = max((row[5] for row in rows.values()), default=-1)
     connection = marks.connection
-    with connection.transaction():
-        # The planner takes new rows for a few, and would sort them all rather than hash them.
-        connection.execute("SET LOCAL enable_sort = off")
+    with connection.transaction(), planning_without(connection, "sort"):
         later = connection.execute(_LATER, [marks.run_id, set_id, counted], prepare=False)
-        connection.execute("SET LOCAL enable_sort TO DEFAULT")
     for op_id, mode, is_true, count, first, last, time in later:
         row = rows.setdefault((op_id, mode, is_true), [op_id, mode, is_true, 0, first, last, time])
         row[3] += count

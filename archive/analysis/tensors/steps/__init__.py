@@ -10,15 +10,14 @@ from archive.analysis.tensors.steps.call_ops import merge_call_ops
 from archive.analysis.tensors.steps.executions import correct_execution_steps
 from archive.analysis.tensors.steps.functions import find_functions
 from archive.analysis.tensors.steps.traces import correct_trace_steps
+from archive.db.statistics import planning_without
 
 
 def assign_steps(marks: Marks) -> None:
     if not marks.set_ids:
         return
     connection = marks.connection
-    with connection.transaction():
-        # The planner takes a run that it has not seen for empty, and would join in quadratic time.
-        connection.execute("SET LOCAL enable_nestloop = off")
+    with connection.transaction(), planning_without(connection, "nestloop"):
         if not marks.recall("call ops", marks.basis(Source.PROGRAM)):
             if merge_call_ops(connection, marks.run_id):
                 marks.forget()
@@ -29,4 +28,3 @@ def assign_steps(marks: Marks) -> None:
         for set_id in marks.set_ids:
             correct_trace_steps(marks, set_id, tallies, functions)
         marks.save()
-        connection.execute("SET LOCAL enable_nestloop TO DEFAULT")

@@ -19,7 +19,7 @@ from archive.formats.captures.split import Split
 from archive.formats.run_metadata.lanes import RowKind
 from archive.formats.run_metadata.step_stats import UNKNOWN
 from archive.formats.text import storable
-from archive.formats.tfrecord.payloads import Ints
+from archive.formats.tfrecord.payloads import Ints, Lists
 from archive.ingest.importers.batch import RowBatch
 from archive.ingest.importers.profiles.graphs import GraphReader
 from archive.ingest.importers.profiles.older_captures import delete_older_captures
@@ -207,7 +207,7 @@ def _copy_timings(copy: ColumnCopy, run_id: int, by_profile: Mapping[int, Timing
 
     counts = np.array([len(each.nodes) for each in profiles])
     always = {
-        "position": np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts),
+        "position": Lists.ranges(np.zeros_like(counts), counts).values,
         "profile_id": np.array(list(by_profile)).repeat(counts),
         "node_id": np.concatenate([each.summaries["node_id"] for each in profiles]),
         "thread_id": joined("thread_ids"),
