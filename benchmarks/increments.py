@@ -17,9 +17,8 @@ from archive import Archive
 from archive.formats.protobuf.messages import DebugEvent
 from archive.formats.tfrecord.framing import Records, read_records
 from benchmarks.harness import Bench, command, seconds_of
+from benchmarks.ingestion import Figures
 from benchmarks.workloads import TENSORFLOW_SIDE, Workloads, later, payloads
-
-Figures = Iterator[tuple[str, str]]
 
 _TRACES, _EXECUTIONS = ".graph_execution_traces", ".execution"
 _HEADER_BYTES, _FOOTER_BYTES = 12, 4

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from archive import Archive
-from benchmarks.harness import Bench, Cost, bare_copy, command
+from benchmarks.harness import Bench, Cost, bare_copy, command, median_cost
 
 Figures = Iterator[tuple[str, str]]
 
@@ -79,7 +79,7 @@ def _rounds(
             cost = command(archive, "ingest", dump)
             run = archive.runs()[0]
             rounds.append(_Round(cost, theirs, bare_copy(archive, table, columns)))
-    ours = sorted((each.ingest for each in rounds), key=lambda cost: cost.seconds)[len(rounds) // 2]
+    ours = median_cost([each.ingest for each in rounds])
     count = max(run["executions"], run["graph_traces"])
     yield (
         f"ingest of {count:,} {what}, {_bytes_in(dump) / 1e6:,.0f} MB",

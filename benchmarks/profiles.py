@@ -11,7 +11,7 @@ from typing import Any
 
 from archive.formats.protobuf.messages import Event, RunMetadata
 from benchmarks.gate_simulation import write_event_file
-from benchmarks.harness import Bench, Cost, bare_copy, command
+from benchmarks.harness import Bench, bare_copy, command, median_cost
 from benchmarks.ingestion import Figures
 
 _COUNT = 4000
@@ -45,8 +45,9 @@ def small_profiles(bench: Bench) -> Figures:
                 rounds.append((whole, command(archive, "ingest", folder), listing))
     for label, index in ((f"{_COUNT:,} RunMetadata files of six ops", 0), ("one more of them", 1)):
         ratio = statistics.median(each[index].seconds / each[-1].seconds for each in rounds)
-        yield label, f"{_median([each[index] for each in rounds])}; {ratio:.1f} times `runs`"
-    cost = _median([bench.ingest(events) for _ in range(bench.repeats)])
+        cost = median_cost([each[index] for each in rounds])
+        yield label, f"{cost}; {ratio:.1f} times `runs`"
+    cost = median_cost([bench.ingest(events) for _ in range(bench.repeats)])
     yield "the same in one event file", f"{cost}; {cost.seconds / _COUNT * 1000:.2f} ms each"
 
 
@@ -57,17 +58,13 @@ def large_profiles(bench: Bench) -> Figures:
         with bench.empty_archive() as archive:
             cost, run = command(archive, "ingest", folder), archive.runs()[0]
             rounds.append((cost, bare_copy(archive, "node_stats")))
-    cost, floor = _median([cost for cost, _ in rounds]), statistics.median(s for _, s in rounds)
+    cost, floor = median_cost([cost for cost, _ in rounds]), statistics.median(s for _, s in rounds)
     yield (
         f"{run['profiles']:,} RunMetadata steps, {run['node_stats']:,} timing rows",
         f"{cost}; {cost.seconds / run['node_stats'] * 1e6:.1f} µs a row",
     )
     ratio = statistics.median(cost.seconds / seconds for cost, seconds in rounds)
     yield "bare COPY of its `node_stats`", f"{floor:.1f} s; ingest takes {ratio:.2f} times that"
-
-
-def _median(costs: list[Cost]) -> Cost:
-    return sorted(costs, key=lambda cost: cost.seconds)[len(costs) // 2]
 
 
 def write_files(count: int, folder: Path) -> None:

@@ -7,7 +7,6 @@ import sys
 import time
 from pathlib import Path
 
-import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorflow.python.debug.lib.debug_events_reader import DebugDataReader
 
@@ -28,41 +27,13 @@ def read_dump(folder):
     return reader
 
 
-def read_timings(folder):
-    for node in nodes(folder):
-        _ = node.node_name, node.all_start_micros, node.all_end_rel_micros
-
-
-def read_nodes(folder):
-    for node in nodes(folder):
-        read_fields(node)
-
-
-def nodes(folder):
-    [path] = Path(folder).glob("events.out.tfevents.*")
-    for event in tf.compat.v1.train.summary_iterator(str(path)):
-        metadata = tf.compat.v1.RunMetadata.FromString(event.tagged_run_metadata.run_metadata)
-        for device in metadata.step_stats.dev_stats:
-            yield from device.node_stats
-
-
-def read_fields(message):
-    """Protobuf makes a Python value only when asked, and the archive stores every one."""
-    for field, value in message.ListFields():
-        if field.message_type:
-            for each in [value] if hasattr(value, "ListFields") else value:
-                read_fields(each)
-
-
 def read_scalars(folder):
     folders = sorted({path.parent for path in Path(folder).rglob("events.out.tfevents.*")})
     keep_all = {"scalars": 0, "tensors": 0}
     return [EventAccumulator(str(each), size_guidance=keep_all).Reload() for each in folders]
 
 
-WORK = {
-    work.__name__: work for work in (index_dump, read_dump, read_timings, read_nodes, read_scalars)
-}
+WORK = {work.__name__: work for work in (index_dump, read_dump, read_scalars)}
 
 if __name__ == "__main__":
     started = time.perf_counter()
