@@ -135,6 +135,20 @@ BEGIN
 END
 $$;
 
+-- From the least of the values to the greatest, leaving out single ones that lie beyond both neighbours.
+CREATE OR REPLACE FUNCTION _lasting_range(y double precision[]) RETURNS double precision
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE AS $$
+BEGIN
+    RETURN (
+        SELECT max(middle) - min(middle)
+        FROM (
+            SELECT greatest(least(a, b), least(greatest(a, b), c))
+            FROM (SELECT unnest(y[1] || trim_array(y, 1)), unnest(y), unnest(y[2:] || y[cardinality(y)])) AS threes (a, b, c)
+        ) AS medians (middle)
+    );
+END
+$$;
+
 -- The changes of a figure over runs that measured it alike, oldest first, for each op's key, or for
 -- the step where the key is NULL. One that compare would call unchanged is `slight`.
 CREATE OR REPLACE FUNCTION _changes_among(
@@ -147,6 +161,10 @@ DECLARE
         figure, CASE WHEN keys = '{NULL}' THEN thresholds.min_step_change ELSE thresholds.min_change END,
         thresholds.min_memory_change
     );
+    -- Most ops that were ever heavy are too light for any change of theirs to count.
+    too_little CONSTANT double precision := CASE WHEN figure = 'step_time' AND keys <> '{NULL}' THEN
+        thresholds.min_share * (SELECT min(value) FROM run_figures WHERE run_id = ANY (ids) AND metric = figure)
+    END;
     series record;
     move record;
     origin integer;
@@ -172,6 +190,7 @@ BEGIN
         -- So few runs have no level or noise to speak of, and are judged as compare judges two.
         is_short := cardinality(series.run_ids) < 5;
         CONTINUE WHEN NOT is_short AND (SELECT max(y) - min(y) FROM unnest(series.scaled) AS y) <= least_change;
+        CONTINUE WHEN NOT is_short AND too_little > 0 AND _lasting_range(series.figures) < too_little;
         unmoved := CASE WHEN is_short AND figure LIKE '%time' AND thresholds.min_samples > ANY (series.sample_counts) THEN series.keys END;
 
         FOR move IN SELECT * FROM _moves(
