@@ -42,8 +42,8 @@ MAX_PADDED_STRING_BYTES = 1024 * _MIB
 MAX_PARAMS_BYTES = 16 * _MIB
 MAX_PARAMS = 100_000
 MAX_LAYERS = 10_000
-# The names of one event file's scalars, images and so on. Each is kept in memory.
-MAX_SUMMARY_TAGS = 100_000
+# The names of one event file's scalars, images and so on. Each series is summed up and judged.
+MAX_SUMMARY_TAGS = 25_000
 MAX_NAME_LENGTH = 4096
 
 

@@ -33,20 +33,27 @@ CREATE OR REPLACE FUNCTION _is_loss(name text) RETURNS boolean LANGUAGE sql IMMU
 RETURN _has_word(name, '[a-z]*loss(es)?|cost') AND NOT _is_auxiliary(name) AND NOT _has_word(name, 'best');
 
 -- lower or higher for the usual names. The losses of adversaries and of agents rise as often as they fall.
-CREATE OR REPLACE FUNCTION _usual_direction(name text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
-RETURN CASE WHEN NOT _is_auxiliary(name) AND NOT _has_word(
-    name, '[dg]|disc|discriminator|gen|generator|adv|adversarial|critic|actor|policy|td|q|kl|reg|regulari[sz]ation'
-) THEN (
-    SELECT direction
+CREATE OR REPLACE FUNCTION _usual_direction(name text) RETURNS text
+LANGUAGE plpgsql IMMUTABLE PARALLEL SAFE SET search_path = tfarchive AS $$
+DECLARE
+    part text;
+BEGIN
+    IF _is_auxiliary(name)
+        OR _has_word(name, '[dg]|disc|discriminator|gen|generator|adv|adversarial|critic|actor|policy|td|q|kl|reg|regulari[sz]ation')
+    THEN
+        RETURN NULL;
+    END IF;
     -- The end of a name counts first, as in losses/accuracy.
-    FROM (VALUES (1, regexp_replace(name, '.*/', '')), (2, name)) AS parts (place, part), (VALUES
-        ('lower', '[a-z]*loss(es)?|cost|err(or)?|r?ms[l]?e|ma[p]?e|perplexity|ppl|cross.?entropy|xent|nll|[wc]er|fid|hinge|log.?cosh|huber'),
-        ('higher', 'acc(uracy)?|auc|auroc|precision|recall|f1|fbeta|m?io.?u|dice|map|bleu|rougel?|r2|psnr|ssim|ndcg|mrr|reward|return')
-    ) AS known (direction, words)
-    WHERE _has_word(part, words)
-    ORDER BY place, direction DESC
-    LIMIT 1
-) END;
+    FOREACH part IN ARRAY ARRAY[regexp_replace(name, '.*/', ''), name] LOOP
+        IF _has_word(part, '[a-z]*loss(es)?|cost|err(or)?|r?ms[l]?e|ma[p]?e|perplexity|ppl|cross.?entropy|xent|nll|[wc]er|fid|hinge|log.?cosh|huber') THEN
+            RETURN 'lower';
+        ELSIF _has_word(part, 'acc(uracy)?|auc|auroc|precision|recall|f1|fbeta|m?io.?u|dice|map|bleu|rougel?|r2|psnr|ssim|ndcg|mrr|reward|return') THEN
+            RETURN 'higher';
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END
+$$;
 
 -- The directions that the session gives, in the settings tfarchive.lower_is_better and
 -- tfarchive.higher_is_better. As settings, they reach every function that judges a metric.

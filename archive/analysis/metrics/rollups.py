@@ -20,6 +20,7 @@ from archive.analysis.metrics.series import (
 from archive.db.copy import copy_rows
 from archive.db.ids import content_id
 from archive.db.tables.metrics import BLOCK_POINTS, metric_rollups
+from archive.formats.tfrecord.payloads import Ints
 
 # A series of up to CURVE_POINTS outlasts pruning whole. A longer one keeps about as many: its last
 # points, by which it is judged, its extremes, and others evenly spread.
@@ -104,39 +105,24 @@ def _sum_up(
     """
     count, last_written, is_in_order = 0, -1, True
     first_new, nonfinite = (before.points, before.nonfinite) if before else (0, 0)
-    # By position in the series: the points of the curve, and each stretch's notable ones.
-    spread: dict[int, Any] = {}
-    notable: dict[int, Any] = {}
-    tail = np.empty(0, POINT)
-    for points in stretches:
-        if not len(points):
-            continue
+    kept: list[tuple[Ints, Points]] = []
+    for points in filter(len, stretches):
         written = points["block"].astype(np.int64) * BLOCK_POINTS + points["place"]
         is_in_order &= bool(written[0] > last_written and (written[1:] > written[:-1]).all())
         positions = written if before else np.arange(count, count + len(points))
-        is_due = positions % stride == 0
-        spread |= zip(positions[is_due].tolist(), points[is_due], strict=True)
-        notable |= {
-            int(positions[index]): points[index].copy() for index in _notable(points).values()
-        }
-        tail = np.concatenate([tail, points[-CURVE_POINTS:]])[-CURVE_POINTS:]
         count, last_written = int(positions[-1]) + 1, written[-1]
-        nonfinite += int((~np.isfinite(points["number"]) & (positions >= first_new)).sum())
-    if not count:
+        nonfinite += np.count_nonzero(~np.isfinite(points["number"][positions >= first_new]))
+        kept.append(_thinned(positions, points, stride, last=CURVE_POINTS))
+    if not kept:
         return None, None
-    candidates = sorted(notable)
-    chosen = _notable(np.array([notable[each] for each in candidates], POINT))
-    named = {name: notable[candidates[index]] for name, index in chosen.items()}
-    curve = tail
-    if count > CURVE_POINTS:
-        spread |= {candidates[index]: named[name] for name, index in chosen.items()}
-        spread |= enumerate(tail[-LAST_POINTS:], count - LAST_POINTS)
-        curve = np.array([spread[position] for position in sorted(spread)], POINT)
-    summed = _Summed(count, nonfinite, [int(each["block"]) for each in named.values()])
+    positions, points = kept[0] if len(kept) == 1 else map(np.concatenate, zip(*kept, strict=True))
+    curve = _thinned(positions, points, stride, last=LAST_POINTS)[1]
+    named = {name: curve[index] for name, index in _notable(curve).items()}
+    summed = _Summed(count, int(nonfinite), [int(each["block"]) for each in named.values()])
     named |= {"first": curve[0], "last": curve[-1]}
     figures = {
         "points": count,
-        "nonfinite_points": nonfinite,
+        "nonfinite_points": summed.nonfinite,
         **{f"{name}_step": int(point["step"]) for name, point in named.items()},
         **{f"{name}_value": float(point["number"]) for name, point in named.items()},
         "curve_steps": curve["step"].tolist(),
@@ -144,6 +130,15 @@ def _sum_up(
         "curve_times": curve["wall_time"].tolist(),
     }
     return figures, summed if is_in_order else None
+
+
+def _thinned(positions: Ints, points: Points, stride: int, last: int) -> tuple[Ints, Points]:
+    """Of more than a curve's worth, keeps the notable points, the last, and one in each stride."""
+    if positions[-1] < CURVE_POINTS:
+        return positions, points
+    is_kept = positions % stride == 0
+    is_kept[-last:] = is_kept[list(_notable(points).values())] = True
+    return positions[is_kept], points[is_kept]
 
 
 def _notable(points: Points) -> dict[str, int]:

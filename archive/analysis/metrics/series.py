@@ -28,6 +28,10 @@ _SHORT_POINTS = 1000
 _SERIES_AT_ONCE = 250
 # What array_send puts before the elements of an array, each of which has its length in front.
 _ARRAY_HEADER_BYTES = 20
+_SENT = {
+    name: np.dtype([("length", ">i4"), ("element", POINT[name].newbyteorder(">"))])
+    for name in ("step", "wall_time", "number")
+}
 
 _FILES = """
     SELECT split, file_id, min(first_wall_time), max(last_wall_time),
@@ -148,7 +152,9 @@ class SeriesReader:
                 held, waiting = [points[~is_due]], []
             waiting.append(block)
         if waiting:
-            yield np.concatenate([*held, self._unpack(waiting)])
+            # Joining arrays of records is slow enough to matter in a run of many short series.
+            last = self._unpack(waiting)
+            yield np.concatenate([*held, last]) if held else last
 
     def _unpack(self, blocks: list[Block]) -> Points:
         _, file_ids, numbers_in_file, _, _, steps, times, numbers = zip(*blocks, strict=True)
@@ -156,12 +162,11 @@ class SeriesReader:
         points = np.empty(lengths.sum(), POINT)
         for name, arrays in (("step", steps), ("wall_time", times), ("number", numbers)):
             elements = b"".join(each[_ARRAY_HEADER_BYTES:] for each in arrays)
-            layout = [("length", ">i4"), ("element", POINT[name].newbyteorder(">"))]
-            points[name] = np.frombuffer(elements, layout)["element"]
-        points["file_id"] = np.repeat(file_ids, lengths)
-        points["block"] = np.repeat(numbers_in_file, lengths)
-        points["place"] = np.arange(len(points)) - np.repeat(lengths.cumsum() - lengths, lengths)
-        points["attempt"] = np.repeat([self._series.attempts[each] for each in file_ids], lengths)
+            points[name] = np.frombuffer(elements, _SENT[name])["element"]
+        attempts = [self._series.attempts[each] for each in file_ids]
+        of_blocks = np.array([file_ids, numbers_in_file, attempts, lengths.cumsum() - lengths])
+        points["file_id"], points["block"], points["attempt"], starts = of_blocks.repeat(lengths, 1)
+        points["place"] = np.arange(len(points)) - starts
         return points
 
     def _without_replaced(self, points: Points) -> Points:

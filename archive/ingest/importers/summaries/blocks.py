@@ -66,8 +66,8 @@ class BlockWriter:
         with copy_columns(self._connection, scalar_blocks, _COLUMNS) as copy:
             for columns in new:
                 copy.write(len(columns["block"]), {**self._ids, **columns})
-        for values in continued:
-            self._connection.execute(_APPEND, values)
+        with self._connection.cursor() as cursor:
+            cursor.executemany(_APPEND, continued)
 
     def _positions(self, name_ids: Ints) -> Ints:
         """Numbers the points of each name, going on from those that are written."""
