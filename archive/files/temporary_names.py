@@ -1,6 +1,7 @@
 """Recognises the names that files have while they are being copied."""
 
 import re
+from posixpath import dirname
 
 _TEMPORARY = re.compile(
     r"""
@@ -27,3 +28,14 @@ def final_names(name: str) -> set[str]:
     for start in {name, name.removeprefix(".")}:
         names |= {start[: dot.start()] for dot in re.finditer(r"(?=_?\.)", start)}
     return names
+
+
+def is_better_name(name: str, path: str, stored_name: str, stored_path: str) -> bool:
+    """Prefers a final name to a temporary one. Of copies in one folder, it prefers one with a
+    number, as step_9.pb to latest.pb, and then the first by name, in whatever order they came."""
+    if name in final_names(stored_name):
+        return True
+    if stored_name in final_names(name) or dirname(path) != dirname(stored_path):
+        return False
+    ranks = [(not any(map(str.isdecimal, each)), each) for each in (name, stored_name)]
+    return ranks[0] < ranks[1]

@@ -18,7 +18,7 @@ from archive.db.statistics import Summariser
 from archive.db.tables.runs import files as files_table
 from archive.errors import UnavailableError
 from archive.files.listing import InputFile
-from archive.files.temporary_names import final_names
+from archive.files.temporary_names import is_better_name
 from archive.formats.text import storable
 from archive.formats.tfrecord.framing import Damage, Records, read_records
 from archive.formats.tfrecord.payloads import Payloads
@@ -203,12 +203,12 @@ class RunWriter:
         with file.open() as stream:
             return self._refuses(key, self._checkpoint(key, file), file, stream)
 
-    def adopt_final_name(self, key: FileKey, file: InputFile) -> None:
-        """Renames a file that was archived under a temporary name, since names give steps."""
+    def adopt_better_name(self, key: FileKey, file: InputFile) -> None:
+        """Renames an archived file after this copy, if its name is better. Names give steps."""
         name, where = storable(file.name), "WHERE run_id = %s AND file_id = %s"
         ids = [self.run_id, key.file_id]
-        stored = self.connection.execute(f"SELECT name FROM files {where}", ids).fetchone()
-        if stored and name in final_names(stored[0]):
+        stored = self.connection.execute(f"SELECT name, path FROM files {where}", ids).fetchone()
+        if stored and is_better_name(name, storable(file.path), *stored):
             with self.connection.transaction():
                 self.connection.execute(f"UPDATE files SET name = %s {where}", [name, *ids])
                 self.connection.execute(f"UPDATE profiles SET file_name = %s {where}", [name, *ids])

@@ -285,3 +285,16 @@ def test_damage_in_a_file_that_is_gone_stays_on_record_but_passes_status(
         ("damaged", is_scanned_again)
     ]
     assert archive.show("damaged")["health"] == "unknown"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_copies_in_one_folder_the_numbered_name_gives_the_step(
+    archive, db_url, clean, tmp_path, order
+):
+    for name in ["latest.pb", "step_9.pb", "step_9_copy.pb"][::order]:
+        shutil.copy(sample("rm_session") / "run_metadata.pb", tmp_path / name)
+        archive.ingest(tmp_path)
+
+    stored = archive.sql("SELECT file_name, step FROM profiles")
+    assert stored.tuples == [("step_9.pb", 9)]
+    assert digest(db_url) == clean(tmp_path)

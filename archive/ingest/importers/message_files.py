@@ -128,7 +128,7 @@ class MessageImporter(Importer[Message]):
             writer.add_whole_files(pending, profiles.flush)
         for item in copies:
             writer.progress.advanced(item.scanned.file.size)
-            writer.adopt_final_name(item.key, item.scanned.file)
+            writer.adopt_better_name(item.key, item.scanned.file)
 
 
 def _new_and_copies(

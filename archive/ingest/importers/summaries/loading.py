@@ -26,7 +26,7 @@ from archive.ingest.writer import Batch, Chunk, FileKey, RunWriter
 def load_event_file(item: Input[Any], writer: RunWriter) -> None:
     """Stores what the run lacks of the file."""
     key, file = item.key, item.scanned.file
-    writer.adopt_final_name(key, file)
+    writer.adopt_better_name(key, file)
     if _register(item, writer):
         writer.add_records(key, file, partial(_EventLoader, writer, key, file))
 
