@@ -8,7 +8,6 @@ import numpy as np
 from archive.analysis.marks import Marks
 from archive.analysis.metrics.losses import main_loss
 from archive.analysis.metrics.series import (
-    POINT,
     Block,
     Points,
     Series,
