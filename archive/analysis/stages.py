@@ -53,16 +53,6 @@ def _of_program(work: Work) -> Stage:
     return lambda marks: stage(marks) if marks.set_ids else None
 
 
-def _without_nested_loops(stage: Stage) -> Stage:
-    """The planner takes a new run for one row in each table, and its loops then take minutes."""
-
-    def run(marks: Marks) -> None:
-        with planning_without(marks.connection, "nestloop"):
-            stage(marks)
-
-    return run
-
-
 _STAGES: tuple[Stage, ...] = (
     assign_steps,
     _when_changed(complete_digests),
@@ -74,9 +64,9 @@ _STAGES: tuple[Stage, ...] = (
     find_caveats,
     _when_changed(assign_op_keys, Source.PROGRAM, Source.PROFILES),
     find_origins,
-    _without_nested_loops(find_findings),
+    find_findings,
     _when_changed(roll_up_timings, Source.PROGRAM, Source.PROFILES),
-    _without_nested_loops(roll_up_dump),
+    roll_up_dump,
     analyse_series,
     measure_size,
 )
@@ -103,8 +93,10 @@ def _analyse_if(connection: Connection, run_id: int, condition: str) -> bool:
     marks = Marks(connection, run_id)
     if found[0]:
         marks.forget()
-    for stage in _STAGES:
-        stage(marks)
+    # The planner takes a new run for one row in each table, and its loops would then take minutes.
+    with planning_without(connection, "nestloop"):
+        for stage in _STAGES:
+            stage(marks)
     marks.save()
     connection.execute(
         "UPDATE runs SET analysis_version = %s WHERE run_id = %s", [ANALYSIS_VERSION, run_id]

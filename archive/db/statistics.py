@@ -94,6 +94,7 @@ def planning_without(connection: Connection, method: Literal["nestloop", "sort"]
 
     It needs a transaction, whose failure also ends the setting.
     """
-    connection.execute(f"SET LOCAL enable_{method} = off")
+    switch, name = "SELECT current_setting(%s), set_config(%s, %s, true)", f"enable_{method}"
+    [(before, _)] = connection.execute(switch, [name, name, "off"])
     yield
-    connection.execute(f"SET LOCAL enable_{method} TO DEFAULT")
+    connection.execute(switch, [name, name, before])

@@ -9,7 +9,6 @@ from archive.analysis.profiles.op_samples import classify_steps, op_rollup_rows,
 from archive.analysis.profiles.timed import Profile, batches_in_step, step_times, was_debugged
 from archive.db.copy import Row, copy_rows
 from archive.db.database import Connection
-from archive.db.statistics import planning_without
 from archive.db.tables.rollups import op_figures, op_rollups, run_figures
 
 _STEP_METRICS = {
@@ -113,8 +112,7 @@ def _step_time(basis: str, steps: Sequence[Profile]) -> Iterator[Row]:
 
 def _op_figures(connection: Connection, run_id: int) -> Iterator[Row]:
     times = {op_id: figures for op_id, *figures in connection.execute(_TIMES, [run_id])}
-    with planning_without(connection, "nestloop"):
-        found = connection.execute(OP_SHARES, {"run": run_id}, prepare=False)
+    found = connection.execute(OP_SHARES, {"run": run_id}, prepare=False)
     shares = {key: both for key, *both in found}
     by_key: defaultdict[str, list[Row]] = defaultdict(list)
     for op_key, *op in connection.execute(
