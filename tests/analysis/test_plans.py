@@ -24,6 +24,10 @@ EXPLAINING = {
     "auto_explain.log_format": "json",
     "auto_explain.log_level": "notice",
 }
+VIEWS_OF_RUNS = """
+    SELECT table_name::text FROM information_schema.columns NATURAL JOIN information_schema.views
+    WHERE table_schema = 'tfarchive' AND column_name = 'run' AND table_name !~ '^_'
+"""
 
 
 def profiled(folder, ops, night):
@@ -103,6 +107,9 @@ def test_wide_runs_after_narrow_ones(db_url, connection, explain, tmp_path, monk
         archive.check("run", baseline="baseline")
         archive.why("run")
         archive.history()
+        for view in archive.sql(VIEWS_OF_RUNS).column("table_name"):
+            archive.sql(f"SELECT * FROM {view} WHERE run = 'run'")
+        archive.verify("run")
 
     handled = [(rows_handled(plan["Plan"]), plan["Query Text"]) for plan in plans]
     assert max(handled)[0] >= OPS
