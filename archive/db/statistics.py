@@ -19,6 +19,7 @@ _SUMMARISE = """brin_summarize_new_values(indexrelid)
 
 # A partition holds few runs, which a third of the usual sample tells apart. Only a large load waits
 # for a table that another session is seeing to: ranges without a summary are slow, never wrong.
+# Arrays would take half the time, and no plan of ours depends on them.
 _REFRESH = f"""
     DO $refresh$
     DECLARE
@@ -28,6 +29,11 @@ _REFRESH = f"""
     BEGIN
         FOR grown IN
             SELECT oid::regclass AS name,
+                (
+                    SELECT string_agg(quote_ident(attname), ', ')
+                    FROM pg_attribute JOIN pg_type AS t ON t.oid = atttypid
+                    WHERE attrelid = owned.oid AND attnum > 0 AND typcategory <> 'A'
+                ) AS columns,
                 CASE WHEN relispartition THEN '32' ELSE usual_sample END AS sample,
                 CASE WHEN pages > relpages + 1024 THEN '3s' ELSE '1ms' END AS timeout
             FROM (
@@ -42,7 +48,7 @@ _REFRESH = f"""
                 PERFORM set_config('default_statistics_target', grown.sample, true),
                     set_config('lock_timeout', grown.timeout, true);
                 PERFORM {_SUMMARISE} grown.name;
-                EXECUTE format('ANALYZE %s', grown.name);
+                EXECUTE format('ANALYZE %s (%s)', grown.name, grown.columns);
             EXCEPTION WHEN lock_not_available OR deadlock_detected OR undefined_table THEN NULL;
             END;
         END LOOP;

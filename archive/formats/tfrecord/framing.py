@@ -32,8 +32,10 @@ BLOCK_BYTES = 1 << 20
 _FIRST_BLOCK_BYTES = 1 << 14
 
 # Each block has a fixed cost downstream, so large records get larger blocks to share it.
+_RECORDS_PER_BLOCK = 5000
+_MOST_BLOCK_GROWTH = 8
+# Records larger than this are found sooner one by one.
 _SPARSE_RECORD_BYTES = 1 << 10
-_SPARSE_FACTOR = 8
 
 _HEADER = struct.Struct("<QI")
 
@@ -98,9 +100,10 @@ def read_records(
         if payloads := (not is_sparse and split_in_bulk(block)) or split_one_by_one(block):
             end = start + int(payloads.ends[-1]) + CHECKSUM_BYTES
             yield Records(payloads, start + payloads.starts - HEADER_BYTES, end)
-            is_sparse = len(payloads) * _SPARSE_RECORD_BYTES < end - start
-            most = block_bytes * _SPARSE_FACTOR if is_sparse else block_bytes
-            start, wanted = end, min(wanted * 4, most)
+            record_bytes = (end - start) // len(payloads)
+            is_sparse = record_bytes > _SPARSE_RECORD_BYTES
+            enough = max(record_bytes * _RECORDS_PER_BLOCK, block_bytes)
+            start, wanted = end, min(wanted * 4, enough, block_bytes * _MOST_BLOCK_GROWTH)
             continue
         length = _checked_length(block[:HEADER_BYTES])
         is_cut = length is not None and len(block) < length + FRAME_BYTES
