@@ -65,6 +65,9 @@ def large_profiles(bench: Bench) -> Figures:
     )
     ratio = statistics.median(cost.seconds / seconds for cost, seconds in rounds)
     yield "bare COPY of its `node_stats`", f"{floor:.1f} s; ingest takes {ratio:.2f} times that"
+    varying = bench.workloads.recorded("varying_batch")
+    cost = median_cost([bench.ingest(varying) for _ in range(bench.repeats)])
+    yield "200 such steps, whose batch size varies", str(cost)
 
 
 def write_files(count: int, folder: Path) -> None:
