@@ -99,6 +99,9 @@ class Unlisted:
     reason: str
 
 
+_Entry = InputFile | Unlisted | os.DirEntry[str]
+
+
 def walk(root: str) -> Iterator[Folder | Unlisted]:
     """Every folder at or under `root`, once each, following symbolic links."""
     if is_url(root):
@@ -160,7 +163,7 @@ def _walk_tree(root: str) -> Iterator[Folder | Unlisted]:
             continue
         visited.add(real_path)
         try:
-            entries = list(_entries(path))
+            entries = _entries(path)
         except FileNotFoundError:
             continue
         except OSError as error:
@@ -181,11 +184,14 @@ def _walk_tree(root: str) -> Iterator[Folder | Unlisted]:
                 waiting.append((entry.path, target))
 
 
-def _entries(folder: str) -> Iterator[InputFile | Unlisted | os.DirEntry[str]]:
+def _entries(folder: str) -> list[_Entry]:
     """The regular files and the folders, by name. Pipes and devices would block a reader."""
     with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
-    for entry in entries:
+        return sorted(_examined(listing), key=lambda entry: entry.path)
+
+
+def _examined(listing: Iterator[os.DirEntry[str]]) -> Iterator[_Entry]:
+    for entry in listing:
         try:
             if entry.is_dir():
                 yield entry
