@@ -5,6 +5,7 @@ import re
 from archive.analysis.faults.diagnosis import Cause
 from archive.analysis.faults.finding import Code, Finding, Kind, Moment, at
 from archive.analysis.faults.layers import Layers
+from archive.analysis.faults.origins import op_types
 from archive.analysis.faults.stored import Fault
 
 _MADE_UP_NAME = re.compile(r"(keras_tensor|input_layer|input|args|data)(_\d+)*(CLONE)?")
@@ -32,12 +33,20 @@ def input_in_words(name: str | None, kind: str | None) -> str:
 
 def _in_batch(fault: Fault, layers: Layers) -> Finding:
     argument, evidence = fault.argument, []
+    advice = "Find the rows with np.isfinite, and drop them or fill them in."
     name = argument.name if argument else _placeholder(fault)
     subject = input_in_words(name, argument and argument.kind)
     summary = f"{subject[0].upper()}{subject[1:]} holds {fault.values}"
     summary += _DATA.get(fault.origin.phase, "")
     if not argument and fault.origin.cause == Cause.ARGUMENT:
         summary = f"{fault.values} came in with an argument, most likely the batch"
+        if _may_be_undefined(fault):
+            op = fault.origin.op_type
+            summary = (
+                f"{op} gave {fault.values} from an argument that was not recorded:"
+                f" either it was not finite, or {op} is not defined for it"
+            )
+            advice = f"Check that argument with np.isfinite, and against the range that {op} takes."
     for own in (each for each in fault.tensors() if not each.position and not each.steps_before):
         if argument and own.element_count and own.nan_count is not None:
             bad = own.nan_count + own.pos_inf_count + own.neg_inf_count
@@ -51,9 +60,15 @@ def _in_batch(fault: Fault, layers: Layers) -> Finding:
         layer=layer,
         input_name=name,
         evidence=[*evidence, *fault.harm()],
-        advice="Find the rows with np.isfinite, and drop them or fill them in.",
+        advice=advice,
         **at(fault.moment, built_at if built_at.file else fault.code()),
     )
+
+
+def _may_be_undefined(fault: Fault) -> bool:
+    """Whether the op can fail on a finite argument. A division can only if that is the divisor."""
+    has_domain = fault.origin.op_type in op_types.SINGULAR - {"Exp", "Expm1"}
+    return has_domain and any(each.is_nonfinite is None for each in fault.inputs()[-1:])
 
 
 def _adapted(fault: Fault, layers: Layers) -> Finding:

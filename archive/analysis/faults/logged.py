@@ -66,7 +66,7 @@ def logged_fault(rows: RunRows, is_start_seen: bool) -> Iterator[Finding]:
             ending = ", but ends finite" if isfinite(loss.last_value) else ""
             summary, advice = f"{loss.label} is {bad}{ending}.", HOW_TO_FIND_THE_OP
             evidence = [
-                "It had not been growing, so the cause may as well be bad data or a bad op."
+                "It had not been growing, so the cause may instead be bad data or a bad op."
             ]
             if not values:
                 evidence = ["It is so from its first point on."]

@@ -58,6 +58,23 @@ MASKED = {"mask": NEG, "add": NEG}
 SPOILT = {"w": NAN, "scores": NAN, "mask": NEG, "add": NAN, "soft": NAN}
 
 
+@pytest.mark.parametrize(
+    ("other", "cause", "summary"),
+    [
+        ("Mul", "computed", "Log gave NaN, as its input was negative."),
+        ("Maximum", "argument", "either it was not finite, or Log is not defined for it."),
+    ],
+)
+def test_the_logarithm_of_an_argument_is_not_taken_for_a_bad_batch(
+    dump, found, shared, other, cause, summary
+):
+    step = Function(dump, f"x Placeholder; other {other} x x; log Log x; out Identity log")
+    step.call()
+    step.call(NAN, log=NAN)
+    assert found(dump, name=other) == [("fault", "log", 1, cause)]
+    assert shared.findings(other)[0]["summary"].endswith(summary)
+
+
 def test_a_bad_batch_is_the_earliest_seen_and_explains_the_variables_after_it(dump, found):
     step = Function(dump, ATTENTION)
     step.call(**MASKED)

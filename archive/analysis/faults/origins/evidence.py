@@ -59,6 +59,8 @@ class Operand:
     seq: int | None = None
     # Whether it could hold inf or NaN without the dump's showing it.
     is_hidden: bool = False
+    # Whether it is an argument that has no record, but gave another op a finite result.
+    is_shown_finite: bool = False
     tensor: Tensor | None = None
     before: list[Tensor] = field(default_factory=list)
 
@@ -165,13 +167,31 @@ class EvidenceReader:
                 )
                 output = next(same_device, found.direct[0])
                 name = _name(output.op, output.slot)
-                yield Operand(name, output, own.step, is_hidden=bool(found.gaps))
+                operand = Operand(name, output, own.step, is_hidden=bool(found.gaps))
             elif (position := _position_in_call(found.arguments, occurrence)) is not None:
-                passed = self._eager_input(name, at.input_ids[position])
-                passed.name, passed.is_hidden = name, passed.is_hidden or len(found.gaps) > 1
-                yield passed
+                operand = self._eager_input(name, at.input_ids[position])
+                operand.name, operand.is_hidden = name, operand.is_hidden or len(found.gaps) > 1
             elif found.gaps or found.across:
-                yield Operand(name, is_hidden=bool(found.gaps))
+                operand = Operand(name, is_hidden=bool(found.gaps))
+            else:
+                continue
+            if operand.is_hidden and self._gave_finite_result(edge.op_id, occurrence.output, own):
+                operand.is_hidden, operand.is_shown_finite = False, True
+            yield operand
+
+    def _gave_finite_result(self, op_id: int, origin: Output, own: Operand) -> bool:
+        """Whether this is an argument, and some op that would show inf or NaN in it did not."""
+        op, step = self._program.ops.get(op_id), own.step
+        if not op or op.type != "Placeholder" or step is None or self._program.has_lost_traces:
+            return False
+        return any(
+            (each.set_id, each.device_id) == (origin.set_id, origin.device_id)
+            and each.tensor_count >= origin.tensor_count
+            and (not each.nonfinite_count or (each.first_nonfinite_step or 0) > step)
+            for user in op.consumers
+            if user.type in op_types.SPREAD_ALL
+            for each in user.outputs
+        )
 
     def _eager_input(self, fallback_name: str, tensor_id: int) -> Operand:
         if (made := self._producers.get(tensor_id)) is None:
@@ -270,7 +290,10 @@ def _verified_cause(evidence: Evidence) -> Cause:
     if is_hidden and _divides_by_zero(op, occurrence.kinds, inputs):
         return Cause.COMPUTED
     if evidence.cause is Cause.ARGUMENT and inputs and not is_hidden:
-        is_seen = all(each.tensor and not each.tensor.is_nonfinite for each in inputs)
+        is_seen = all(
+            each.is_shown_finite or (each.tensor and not each.tensor.is_nonfinite)
+            for each in inputs
+        )
         return Cause.COMPUTED if is_seen else Cause.ARGUMENT
     if evidence.cause is not Cause.COMPUTED:
         return evidence.cause

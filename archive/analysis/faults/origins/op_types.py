@@ -58,6 +58,11 @@ DIVISORS = {"RealDiv": 1, "Div": 1, "SqrtGrad": 0}
 KEEP_SIGN = frozenset(
     {"Exp", "Expm1", "Cast", "Add", "AddV2", "AddN", "BiasAdd", "Sum", "Mean", "Cumsum"}
 )
+# Any inf or NaN in an input shows in their output.
+SPREAD_ALL = frozenset(
+    {"Mul", "Add", "AddV2", "AddN", "BiasAdd", "Sub", "Neg", "Square", "SquaredDifference"}
+    | {"MatMul", "Sum", "Mean"}
+)
 # These make NaN only from two infinities.
 SUMS_OF_TWO = frozenset({"Add", "AddV2", "BiasAdd", "Sub"})
 
