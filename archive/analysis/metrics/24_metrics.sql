@@ -8,7 +8,7 @@ SELECT
 FROM metric_rollups AS m
 JOIN runs AS r USING (run_id);
 
-COMMENT ON VIEW metric_summary IS 'One row for each scalar series of a run. Pruning does not change it.';
+COMMENT ON VIEW metric_summary IS 'One row for each scalar series of a run. It leaves out what a training logged past the step from which it was later resumed. Pruning does not change it.';
 CALL _inherit_comments('metric_summary', 'run_caveats', 'metric_rollups');
 
 
@@ -71,6 +71,7 @@ BEGIN
         SELECT b.min_step INTO since FROM scalar_blocks AS b
         WHERE b.run_id = of_run AND b.name_id = m.name_id AND b.file_id = ANY(m.file_ids)
             AND b.max_step <= up_to_step AND b.replaced = 0 AND cardinality(b.steps) = 64
+            AND (b.max_step < m.abandoned_from[array_position(m.file_ids, b.file_id)]) IS NOT FALSE
         ORDER BY b.min_step DESC OFFSET how_many / 64 LIMIT 1;
         RETURN QUERY
         SELECT p.step, p.value
@@ -78,6 +79,7 @@ BEGIN
         WHERE b.run_id = of_run AND b.name_id = m.name_id AND b.file_id = ANY(m.file_ids)
             AND b.min_step <= up_to_step AND (since IS NULL OR b.max_step >= since)
             AND p.step <= up_to_step AND (b.replaced >> (p.n::integer - 1)) & 1 = 0
+            AND (p.step < m.abandoned_from[array_position(m.file_ids, b.file_id)]) IS NOT FALSE
         ORDER BY p.step DESC, p.wall_time DESC, b.file_id DESC, b.block DESC, p.n DESC LIMIT how_many;
     END IF;
 END

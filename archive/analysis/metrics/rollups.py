@@ -87,6 +87,7 @@ def _roll_up(marks: Marks, series: Series, blocks: Iterable[Block]) -> dict[str,
     if summed is None:
         reader = SeriesReader(series, blocks)
         figures, summed = _sum_up(reader, stride, None)
+        figures = figures and figures | {"abandoned_from": reader.abandoned_from()}
         for file_id, block, bits in reader.corrections():
             connection.execute(_MARK_REPLACED, [bits, run_id, series.name_id, file_id, block])
     if is_worth_a_mark:
@@ -110,14 +111,14 @@ def _sum_up(
         is_in_order &= bool(written[0] > last_written and (written[1:] > written[:-1]).all())
         positions = written if before else np.arange(count, count + len(points))
         count, last_written = int(positions[-1]) + 1, written[-1]
-        nonfinite += np.count_nonzero(~np.isfinite(points["number"][positions >= first_new]))
+        nonfinite += int((~np.isfinite(points["number"][positions >= first_new])).sum())
         kept.append(_thinned(positions, points, stride, last=CURVE_POINTS))
     if not kept:
         return None, None
     positions, points = kept[0] if len(kept) == 1 else map(np.concatenate, zip(*kept, strict=True))
     curve = _thinned(positions, points, stride, last=LAST_POINTS)[1]
     named = {name: curve[index] for name, index in _notable(curve).items()}
-    summed = _Summed(count, int(nonfinite), [int(each["block"]) for each in named.values()])
+    summed = _Summed(count, nonfinite, [int(each["block"]) for each in named.values()])
     named |= {"first": curve[0], "last": curve[-1]}
     figures = {
         "points": count,

@@ -1,7 +1,7 @@
 """Reads a run's scalar series from their blocks, each in order of step, a stretch at a time."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -53,10 +53,15 @@ class Series:
     split: str | None
     name: str
     name_id: int
-    # How many points were logged, with those that were replaced.
-    logged: int = 0
     # By file id, how often the training had been started when that file was written.
     attempts: dict[int, int] = field(default_factory=dict)
+    # How many points each of those attempts logged.
+    logged_by_attempt: Counter[int] = field(default_factory=Counter)
+
+    @property
+    def logged(self) -> int:
+        """How many points were logged, with those that were replaced."""
+        return self.logged_by_attempt.total()
 
     @property
     def label(self) -> str:
@@ -85,7 +90,7 @@ def find_series(connection: Connection, run_id: int) -> list[Series]:
             ended = max(ended, last)
             for name, name_id, count in zip(*tags, strict=True):
                 series = found.setdefault((split, name_id), Series(split, name, name_id))
-                series.logged += count
+                series.logged_by_attempt[attempt] += count
                 series.attempts[file_id] = attempt
     return list(found.values())
 
@@ -121,7 +126,7 @@ def with_blocks(
 
 
 class SeriesReader:
-    """Yields a series' points without the replaced ones, and notes which those are."""
+    """Yields a series' points without the replaced and abandoned ones, and notes the replaced."""
 
     def __init__(self, series: Series, blocks: Iterable[Block]) -> None:
         self._blocks = blocks
@@ -129,9 +134,21 @@ class SeriesReader:
         # As the column `replaced`, by file id and block: what is stored, and what should be.
         self._stored: dict[tuple[int, int], int] = {}
         self._replaced: dict[tuple[int, int], int] = defaultdict(int)
+        self._first_steps: dict[int, int] = {}
 
     def __iter__(self) -> Iterator[Points]:
-        return map(self._without_replaced, self._stretches(self._blocks))
+        stretches = map(self._without_replaced, self._stretches(self._blocks))
+        is_resumed = len(self._series.logged_by_attempt) > 1
+        return map(self._without_abandoned, stretches) if is_resumed else stretches
+
+    def abandoned_from(self) -> list[int | None] | None:
+        """Once all is read: for each file, the step to which a later attempt went back, if any."""
+        if not self._first_steps:
+            return None
+        return [
+            min((step for each, step in self._first_steps.items() if each > own), default=None)
+            for own in self._series.attempts.values()
+        ]
 
     def corrections(self) -> list[tuple[int, int, int]]:
         """Once all is read: file id, block and `replaced` for each block where that has changed."""
@@ -168,6 +185,20 @@ class SeriesReader:
         points["file_id"], points["block"], points["attempt"], starts = of_blocks.repeat(lengths, 1)
         points["place"] = np.arange(len(points)) - starts
         return points
+
+    def _without_abandoned(self, points: Points) -> Points:
+        """Leaves out what an attempt logged past the step to which a later one went back.
+
+        An attempt of one point, as when an old checkpoint is evaluated, abandons nothing.
+        """
+        attempts, firsts = np.unique(points["attempt"], return_index=True)
+        for attempt, step in zip(attempts.tolist(), points["step"][firsts].tolist(), strict=True):
+            if self._series.logged_by_attempt[attempt] > 1:
+                self._first_steps.setdefault(attempt, step)
+        is_kept = np.ones(len(points), bool)
+        for attempt, step in self._first_steps.items():
+            is_kept &= (points["attempt"] >= attempt) | (points["step"] < step)
+        return points[is_kept]
 
     def _without_replaced(self, points: Points) -> Points:
         if (points["step"][1:] > points["step"][:-1]).all():

@@ -84,6 +84,11 @@ metric_rollups = sa.Table(
     sa.Column("label", sa.Text, nullable=False, comment="Split and name together, such as validation/epoch_loss."),
     sa.Column("name_id", sa.BigInteger, nullable=False, comment="Its name, as scalar_blocks has it."),
     sa.Column("file_ids", sa.ARRAY(sa.BigInteger), nullable=False, comment="The files that have its points."),
+    sa.Column(
+        "abandoned_from",
+        sa.ARRAY(sa.BigInteger),
+        comment="For each of those, the step from which a resumed training abandoned its points, or NULL.",
+    ),
     sa.Column("is_main_loss", sa.Boolean, nullable=False, comment="Whether it is the loss that stands for the run."),
     sa.Column("points", sa.BigInteger, nullable=False, comment="How many points it has, without replaced ones."),
     sa.Column("nonfinite_points", sa.BigInteger, nullable=False, comment="How many of them are NaN or infinite."),

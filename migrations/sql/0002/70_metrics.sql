@@ -91,6 +91,7 @@ CREATE TABLE metric_rollups (
     label TEXT NOT NULL,
     name_id BIGINT NOT NULL,
     file_ids BIGINT[] NOT NULL,
+    abandoned_from BIGINT[],
     is_main_loss BOOLEAN NOT NULL,
     points BIGINT NOT NULL,
     nonfinite_points BIGINT NOT NULL,
@@ -120,6 +121,7 @@ COMMENT ON COLUMN metric_rollups.name IS 'The name that the program logged it un
 COMMENT ON COLUMN metric_rollups.label IS 'Split and name together, such as validation/epoch_loss.';
 COMMENT ON COLUMN metric_rollups.name_id IS 'Its name, as scalar_blocks has it.';
 COMMENT ON COLUMN metric_rollups.file_ids IS 'The files that have its points.';
+COMMENT ON COLUMN metric_rollups.abandoned_from IS 'For each of those, the step from which a resumed training abandoned its points, or NULL.';
 COMMENT ON COLUMN metric_rollups.is_main_loss IS 'Whether it is the loss that stands for the run.';
 COMMENT ON COLUMN metric_rollups.points IS 'How many points it has, without replaced ones.';
 COMMENT ON COLUMN metric_rollups.nonfinite_points IS 'How many of them are NaN or infinite.';
