@@ -58,6 +58,7 @@ DECLARE
     baseline_end bigint;
     compared integer := 0;
     outcomes text[] := '{}';
+    undirected text[] := '{}';
 BEGIN
     IF due_to_reach AND _has_only_begun(id) AND EXISTS (SELECT FROM metric_rollups WHERE run_id = ANY (ids[:2])) THEN
         RETURN QUERY SELECT * FROM _finding('metrics', 'fail', 'Ended early: the training began, and logged no metrics.');
@@ -83,6 +84,9 @@ BEGIN
             );
             CONTINUE WHEN finding.detail IS NULL;
         ELSE
+            IF direction IS NULL AND NOT _is_auxiliary(metric.name) THEN
+                undirected := undirected || metric.label;
+            END IF;
             CONTINUE WHEN direction IS NULL;
             judged := _judge_metric(ids, id, metric.series_id, metric.name, direction, metric.last_step, directed);
             CONTINUE WHEN judged.verdict = 'unknown';
@@ -135,6 +139,9 @@ BEGIN
         main.outcome := 'pass';
         main.detail := concat(main.detail, CASE WHEN compared > 1 THEN format(
             ' No %smetric is worse, of %s compared.', CASE WHEN outcomes <> '{}' THEN 'other ' END, compared
+        ) END, CASE WHEN undirected <> '{}' THEN format(
+            ' Not judged without --lower-is-better or --higher-is-better: %s%s.', array_to_string(undirected[:3], ', '),
+            CASE WHEN cardinality(undirected) > 3 THEN format(' and %s more', cardinality(undirected) - 3) END
         ) END);
         RETURN NEXT main;
     ELSIF outcomes = '{}' AND (is_asked_for OR EXISTS (SELECT FROM metric_rollups WHERE run_id = ANY (ids || id))) THEN

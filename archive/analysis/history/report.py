@@ -128,7 +128,7 @@ class Series:
         parts = [phrase for phrase, applies in said.items() if applies]
         if DoubtKind.NOT_JUDGED in doubts:
             is_all = not parts and all(t.doubts for t in self.trends if len(t.points) > 1)
-            parts.append("could not be judged" if is_all else "could not be judged in every figure")
+            parts.append("could not be judged" if is_all else "left some figures in doubt")
         return ", and ".join(parts)
 
 

@@ -25,7 +25,7 @@ RETURN lower(regexp_replace(name, '([a-z]{2})([A-Z])', '\1 \2', 'g')) ~ ('(^|[^a
 -- A setting or a statistic, whatever else its name holds: loss_scale, reward_std, accuracy_threshold.
 CREATE OR REPLACE FUNCTION _is_auxiliary(name text) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN _has_word(
-    name, 'lr|learning.?rate|scale|weights?|coeff?|lambda|threshold|std|stddev|variance|norm|grads?|gradients?|count|time|sec|seconds'
+    name, 'lr|learning.?rate|scale|weights?|(?<!dice.)coeff?|mixed.?precision|lambda|threshold|std|stddev|variance|norm|grads?|gradients?|count|time|sec|seconds'
 );
 
 CREATE OR REPLACE FUNCTION _is_loss(name text) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE
@@ -39,15 +39,19 @@ DECLARE
     part text;
 BEGIN
     IF _is_auxiliary(name)
-        OR _has_word(name, '[dg]|disc|discriminator|gen|generator|adv|adversarial|critic|actor|policy|td|q|kl|reg|regulari[sz]ation')
+        OR _has_word(name, '[dg]|disc|discriminator|gen|generator|adv|adversarial|critic|actor|policy|td|q|kl(?!.?div)|reg|regulari[sz]ation')
     THEN
         RETURN NULL;
     END IF;
     -- The end of a name counts first, as in losses/accuracy.
     FOREACH part IN ARRAY ARRAY[regexp_replace(name, '.*/', ''), name] LOOP
-        IF _has_word(part, '[a-z]*loss(es)?|cost|err(or)?|r?ms[l]?e|ma[p]?e|perplexity|ppl|cross.?entropy|xent|nll|[wc]er|fid|hinge|log.?cosh|huber') THEN
+        IF _has_word(part, '[a-z]*loss(es)?|cost|err(or)?|r?ms[l]?e|ma[p]?e|perplexity|ppl|cross.?entropy|xent|[bc]ce|nll|[wc]er|fid'
+            '|hinge|log.?cosh|huber|poisson|kl.?div(ergence)?|brier|ece|bits.?per|f[pn]r|false.[a-z]+.rate|neg(ative)?.?log.?likelihood'
+        ) THEN
             RETURN 'lower';
-        ELSIF _has_word(part, 'acc(uracy)?|auc|auroc|precision|recall|f1|fbeta|m?io.?u|dice|map|bleu|rougel?|r2|psnr|ssim|ndcg|mrr|reward|return') THEN
+        ELSIF _has_word(part, 'acc(uracy)?|auc|auroc|(au)?prc|precision|recall|sensitivity|specificity|f1|fbeta|m?io.?u|dice|m?ap'
+            '|top[15]|mcc|matthews|cosine.?similarity|exact.?match|bleu|rougel?|r2|psnr|ssim|ndcg|mrr|log.?likelihood|rew(ard)?|return|success'
+        ) THEN
             RETURN 'higher';
         END IF;
     END LOOP;

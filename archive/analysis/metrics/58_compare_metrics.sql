@@ -72,6 +72,10 @@ BEGIN
         result.note := 'One ends before the other begins.';
     ELSIF NOT _is_finite(r.last_value) OR NOT _is_finite(result.baseline_value) THEN
         result.note := CASE WHEN _is_finite(r.last_value) THEN 'The baseline is not finite there.' ELSE 'Both end in inf or NaN.' END;
+    ELSIF r.nonfinite_points > 0 AND b.nonfinite_points = 0 THEN
+        result.verdict := CASE WHEN result.direction IS NOT NULL OR _is_loss(result.name) THEN 'worse' ELSE 'changed' END;
+        result.parted_step := r.first_nonfinite_step;
+        result.note := 'The run passes through inf or NaN, though it ends finite.';
     ELSE
         result.verdict := judged.verdict;
         IF judged.verdict <> 'unchanged' THEN

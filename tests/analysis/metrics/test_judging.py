@@ -62,6 +62,9 @@ def nights(runs):
         ("lower", "loss epoch_loss Loss/train valLoss dice_loss epoch_mean_absolute_error rmse"),
         ("lower", "perplexity eval/wer epoch_sparse_categorical_crossentropy loss_3d logloss"),
         ("higher", "accuracy losses/acc top5_accuracy epoch_auc_1 mAP epoch_mean_io_u rouge1"),
+        ("lower", "epoch_kl_divergence epoch_poisson bce false_positive_rate neg_log_likelihood"),
+        ("higher", "dice_coef epoch_cosine_similarity AP50 top5 ep_rew_mean log_likelihood"),
+        (None, "kl_loss mixed_precision entropy_coef"),
         (None, "loss_scale epoch_learning_rate reward_std d_loss policy_loss global_step/sec"),
         (None, "heatmap accumulated terror grad_norm loss_weight"),
     ],
@@ -69,6 +72,43 @@ def nights(runs):
 def test_the_usual_names_have_a_direction(recorded, direction, names):
     found = recorded.sql("SELECT n, _usual_direction(n) FROM unnest(%s::text[]) n", [names.split()])
     assert dict(found.tuples) == dict.fromkeys(names.split(), direction)
+
+
+def test_a_pass_names_the_metrics_that_have_no_direction(nights):
+    metrics = {"coverage": [0.9, 0.9, 0.3], "learning_rate": [0.1] * 3}
+    baseline, run = nights.add(*[{"metrics": metrics}] * 2)
+    [finding] = nights.check(run, baseline).findings
+    assert finding["detail"].endswith("or --higher-is-better: train/epoch_coverage.")
+
+
+def test_compare_tells_of_nan_that_the_run_gets_over(nights):
+    sound, spoilt = nights.add([4, 3, 2, 1], [4, nan, nan, 1])
+    [row] = nights.archive.compare_metrics(sound, spoilt)
+    assert (row["verdict"], row["identical_until"], row["parted_step"]) == ("worse", 0, 1)
+    assert "passes through inf or NaN" in nights.said("compare", sound, spoilt, "--metrics")
+
+
+@pytest.mark.parametrize("length", [4, 400])
+def test_a_training_that_was_rolled_back_is_judged_by_its_last_attempt(runs, length):
+    good = [2 - n / length / 2 for n in range(2 * length)]
+    write_training(runs.folder / "run", losses=[*good[:length], *[1e9] * length, 1e30, nan])
+    resumed = {"losses": good[length:-1], "first_epoch": length}
+    runs.archive.ingest(
+        write_training(runs.folder / "run", START + 10 * 2 * length + 60, **resumed)
+    )
+
+    [found] = runs.archive.metric_summary("run")
+    assert (found["points"], found["last_step"]) == (2 * length - 1, 2 * length - 2)
+    assert (found["max_value"], found["nonfinite_points"]) == (2, 0)
+    assert not runs.archive.findings("run")
+    assert len(runs.archive.metrics("run", "loss")) == 2 * length + 2
+
+
+def test_evaluating_an_old_checkpoint_again_abandons_nothing(runs):
+    write_training(runs.folder / "run", losses=[4, 3, 2, 1])
+    runs.archive.ingest(write_training(runs.folder / "run", START + 100, [5], first_epoch=1))
+    [found] = runs.archive.metric_summary("run")
+    assert (found["points"], found["max_value"], found["last_value"]) == (4, 5, 1)
 
 
 def test_the_limit_follows_the_scatter_and_a_bad_night_does_not_widen_it(nights):
