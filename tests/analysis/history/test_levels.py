@@ -190,6 +190,14 @@ def test_an_op_has_steps_and_drifts_of_its_own_that_compare_confirms(runs):
         assert (change["op_name"], "slower") in [(c["op_name"], c["verdict"]) for c in compared]
 
 
+@pytest.mark.parametrize("first", [1, 5, 7])
+def test_a_light_op_counts_once_it_has_grown_by_a_hundredth_of_the_step(runs, first):
+    nights = [changed(loss=4 if n >= first else 1, cast=9 if n == 3 else 1) for n in range(8)]
+    names = runs.add_all(nights, steps=6)
+    found = runs.archive.sql("SELECT op_name, run FROM change_points WHERE metric = 'op_time'")
+    assert found.tuples == [("loss", names[first])]
+
+
 @pytest.mark.parametrize("metric", ["step_time", "peak_memory"])
 @pytest.mark.parametrize(
     ("window", "level"),
