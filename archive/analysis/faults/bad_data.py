@@ -40,13 +40,13 @@ def _in_batch(fault: Fault, layers: Layers) -> Finding:
     summary += _DATA.get(fault.origin.phase, "")
     if not argument and fault.origin.cause == Cause.ARGUMENT:
         summary = f"{fault.values} came in with an argument, most likely the batch"
-        if _may_be_undefined(fault):
+        if other := _other_explanation(fault):
             op = fault.origin.op_type
             summary = (
                 f"{op} gave {fault.values} from an argument that was not recorded:"
-                f" either it was not finite, or {op} is not defined for it"
+                f" either it was not finite, or {other}"
             )
-            advice = f"Check that argument with np.isfinite, and against the range that {op} takes."
+            advice = "Check that argument with np.isfinite, and look at its range."
     for own in (each for each in fault.tensors() if not each.position and not each.steps_before):
         if argument and own.element_count and own.nan_count is not None:
             bad = own.nan_count + own.pos_inf_count + own.neg_inf_count
@@ -65,10 +65,17 @@ def _in_batch(fault: Fault, layers: Layers) -> Finding:
     )
 
 
-def _may_be_undefined(fault: Fault) -> bool:
-    """Whether the op can fail on a finite argument. A division can only if that is the divisor."""
-    has_domain = fault.origin.op_type in op_types.SINGULAR - {"Exp", "Expm1"}
-    return has_domain and any(each.is_nonfinite is None for each in fault.inputs()[-1:])
+def _other_explanation(fault: Fault) -> str | None:
+    """How the op could have made these values from a finite argument."""
+    op, kinds = fault.origin.op_type, fault.origin.kinds
+    is_safe_division = op in op_types.DIVISIONS and any(
+        divisor.is_nonfinite is not None for divisor in fault.inputs()[1:]
+    )
+    if op in op_types.SINGULAR - {"Exp", "Expm1"} and not is_safe_division:
+        return f"{op} is not defined for it"
+    if kinds and "NaN" not in kinds and not op_types.only_moves(op):
+        return "the result was too large"
+    return None
 
 
 def _adapted(fault: Fault, layers: Layers) -> Finding:

@@ -75,6 +75,12 @@ def test_the_logarithm_of_an_argument_is_not_taken_for_a_bad_batch(
     assert shared.findings(other)[0]["summary"].endswith(summary)
 
 
+def test_an_overflow_on_an_argument_is_not_taken_for_a_bad_batch(dump, found, shared):
+    Function(dump, "x Placeholder; exp Exp x; out Identity exp").call(POS, exp=POS)
+    assert found(dump, name="overflow") == [("fault", "exp", 0, "argument")]
+    assert shared.findings("overflow")[0]["summary"].endswith("or the result was too large.")
+
+
 def test_a_bad_batch_is_the_earliest_seen_and_explains_the_variables_after_it(dump, found):
     step = Function(dump, ATTENTION)
     step.call(**MASKED)
