@@ -9,6 +9,7 @@ from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeVar
 
 from archive.analysis.history.models import LINKED, Model, overlap, read_sketch
@@ -21,6 +22,8 @@ _T = TypeVar("_T")
 
 # The place of dumps and profiles, which lie wherever they were written.
 _ANYWHERE = ""
+# The longest pause between two stages of a job.
+_STAGE_PAUSE_SECONDS = 600
 
 # The location that release 0.1 stored may lie deep inside the log folder.
 _FACTS = """
@@ -31,9 +34,12 @@ _FACTS = """
     FROM runs AS r WHERE run_id = %s
 """
 _MEMBERS = """
-    SELECT run_id, program, sketch, model, layers, metrics,
-        (SELECT identity FROM run_identities WHERE run_id = p.run_id ORDER BY 1 LIMIT 1) AS identity
-    FROM run_programs AS p JOIN runs USING (run_id)
+    SELECT run_id, program, sketch, model, layers, metrics, parts.*
+    FROM run_programs AS p JOIN runs USING (run_id), LATERAL (
+        SELECT (array_agg(identity ORDER BY identity))[1] AS identity,
+            min(log_folder), min(link), min(started_at), max(ended_at)
+        FROM run_identities WHERE run_id = p.run_id
+    ) AS parts (identity, folder, process, first, last)
     WHERE place = %s
     ORDER BY started_at, identity, run_id
 """
@@ -55,6 +61,17 @@ class _Member:
     model: Model
     metrics: tuple[str, ...]
     identity: bytes
+    log_folder: str | None
+    process: str | None
+    started_at: float | None
+    ended_at: float | None
+
+    def follows(self, other: "_Member") -> bool:
+        """Whether one process went straight on from the other training to this, in one folder."""
+        if not (self.process and self.started_at and other.ended_at):
+            return False
+        is_same_job = (self.log_folder, self.process) == (other.log_folder, other.process)
+        return is_same_job and self.started_at - other.ended_at <= _STAGE_PAUSE_SECONDS
 
 
 def analyse_series(marks: Marks) -> None:
@@ -114,10 +131,10 @@ def _relabel(connection: Connection, place: str, touched: set[str]) -> None:
     """Labels the place's runs that have no series, and those of the `touched` series anew."""
     rows = connection.execute(_MEMBERS, [place], binary=True)
     members = [
-        _Member(id, position, series, Model(sketch, name, (*layers,)), (*metrics,), key or b"")
-        for position, (id, series, sketch, name, layers, metrics, key) in enumerate(rows)
+        _Member(id, at, series, Model(sketch, name, (*layers,)), (*metrics,), key or b"", *job)
+        for at, (id, series, sketch, name, layers, metrics, key, *job) in enumerate(rows)
     ]
-    for group in _groups(members, {"", *touched}):
+    for group in chain.from_iterable(map(_stages, _groups(members, {"", *touched}))):
         label = _label(group)
         if stale := [each.run_id for each in group if each.series != label]:
             connection.execute(
@@ -166,6 +183,22 @@ def _groups(members: Sequence[_Member], touched: set[str]) -> Iterable[list[_Mem
     for sets in _linked(list(by_metrics), list(by_metrics), _log_alike):
         groups.append([member for metrics in sets for member in by_metrics[metrics]])
     return groups
+
+
+def _stages(group: list[_Member]) -> Iterable[list[_Member]]:
+    """Divides a job that calls `fit` several times, as to fine-tune, into a series for each call.
+
+    That takes two such jobs in different folders. In one, they may be a notebook's tries.
+    """
+    stages: defaultdict[int, list[_Member]] = defaultdict(list)
+    latest: dict[str | None, tuple[_Member, int]] = {}
+    for member in sorted(group, key=lambda member: member.position):
+        before, stage = latest.get(member.log_folder, (None, 0))
+        stage = stage + 1 if before and member.follows(before) else 0
+        latest[member.log_folder] = member, stage
+        stages[stage].append(member)
+    folders = {member.log_folder for member in stages.get(1, ())}
+    return stages.values() if len(folders) > 1 else [group]
 
 
 def _linked(

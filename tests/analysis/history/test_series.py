@@ -102,6 +102,16 @@ def test_a_run_first_met_in_a_subfolder_joins_the_series_of_its_log_folder(runs)
     assert series_of(runs.archive) == ["n1 n2"]
 
 
+def test_each_fit_of_a_nightly_job_has_a_series_but_a_notebooks_tries_share_one(runs):
+    for start, folder in enumerate(["nightly/a", "nightly/b", "notebook/x", "notebook/x"]):
+        for fit in range(2):
+            write_training(runs.folder / folder, START + 86_400 * start + 100 * fit)
+    runs.archive.ingest(runs.folder)
+    found = [names.split() for names in series_of(runs.archive)]
+    assert [len(names) for names in found] == [2, 2, 4]
+    assert found[0] == ["a", "b"]
+
+
 def test_a_series_goes_on_where_its_tree_has_moved_but_not_beside_a_few_copies(runs):
     old, new, tries = (runs.folder / name for name in ("old", "new", "tries"))
     for night in range(3):
