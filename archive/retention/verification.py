@@ -297,8 +297,8 @@ class _RunChecks:
     def _table_hashes(self) -> dict[str, int]:
         hashed = "sum(hashtextextended(ROW(t.*)::text, 0))"
         hashes = for_each_table(self.connection, self.run_id, _REPRODUCIBLE_TABLES, hashed)
-        replaced = "sum(hashtextextended(ROW(name_id, file_id, block, replaced)::text, 0))"
-        return hashes | for_each_table(self.connection, self.run_id, [scalar_blocks], replaced)
+        marked = "sum(hashtextextended(ROW(name_id, file_id, block, replaced, abandoned)::text, 0))"
+        return hashes | for_each_table(self.connection, self.run_id, [scalar_blocks], marked)
 
     def _figures(self, query: str, **values: object) -> Figures:
         with self.connection.cursor(row_factory=dict_row) as cursor:

@@ -8,13 +8,14 @@ SELECT
 FROM metric_rollups AS m
 JOIN runs AS r USING (run_id);
 
-COMMENT ON VIEW metric_summary IS 'One row for each scalar series of a run. It leaves out what a training logged past the step from which it was later resumed. Pruning does not change it.';
+COMMENT ON VIEW metric_summary IS 'One row for each scalar series of a run. It leaves out abandoned points. Pruning does not change it.';
 CALL _inherit_comments('metric_summary', 'run_caveats', 'metric_rollups');
 
 
 -- A pruned run has only its rollup's curve. With a union of the two cases, Citus would ask every shard.
 CREATE OR REPLACE VIEW metrics AS
-SELECT r.name AS run, m.split, m.name, p.step, _moment(p.wall_time) AS wall_time, p.value, m.run_id, m.series_id
+SELECT r.name AS run, m.split, m.name, p.step, _moment(p.wall_time) AS wall_time, p.value, m.run_id, m.series_id,
+    (b.abandoned >> (p.n::integer - 1)) & 1 = 1 IS TRUE AS is_abandoned
 FROM runs AS r
 JOIN metric_rollups AS m USING (run_id)
 LEFT JOIN scalar_blocks AS b
@@ -28,6 +29,7 @@ COMMENT ON VIEW metrics IS 'One row for each point of a scalar series, without t
 CALL _inherit_comments('metrics', 'metric_summary');
 COMMENT ON COLUMN metrics.step IS 'The step that the program gave. For Keras''s epoch_ series, the epoch from 0.';
 COMMENT ON COLUMN metrics.value IS 'The value. NaN and infinity are kept as they are.';
+COMMENT ON COLUMN metrics.is_abandoned IS 'It was logged past the step to which a resumed training went back. No summary or verdict counts it.';
 COMMENT ON COLUMN metrics.wall_time IS 'When it was written.';
 
 
@@ -70,16 +72,14 @@ BEGIN
         -- A step from which full blocks alone hold enough points, so that earlier ones stay packed.
         SELECT b.min_step INTO since FROM scalar_blocks AS b
         WHERE b.run_id = of_run AND b.name_id = m.name_id AND b.file_id = ANY(m.file_ids)
-            AND b.max_step <= up_to_step AND b.replaced = 0 AND cardinality(b.steps) = 64
-            AND (b.max_step < m.abandoned_from[array_position(m.file_ids, b.file_id)]) IS NOT FALSE
+            AND b.max_step <= up_to_step AND b.replaced | b.abandoned = 0 AND cardinality(b.steps) = 64
         ORDER BY b.min_step DESC OFFSET how_many / 64 LIMIT 1;
         RETURN QUERY
         SELECT p.step, p.value
         FROM scalar_blocks AS b, unnest(b.steps, b.numbers, b.wall_times) WITH ORDINALITY AS p (step, value, wall_time, n)
         WHERE b.run_id = of_run AND b.name_id = m.name_id AND b.file_id = ANY(m.file_ids)
             AND b.min_step <= up_to_step AND (since IS NULL OR b.max_step >= since)
-            AND p.step <= up_to_step AND (b.replaced >> (p.n::integer - 1)) & 1 = 0
-            AND (p.step < m.abandoned_from[array_position(m.file_ids, b.file_id)]) IS NOT FALSE
+            AND p.step <= up_to_step AND ((b.replaced | b.abandoned) >> (p.n::integer - 1)) & 1 = 0
         ORDER BY p.step DESC, p.wall_time DESC, b.file_id DESC, b.block DESC, p.n DESC LIMIT how_many;
     END IF;
 END

@@ -1,4 +1,4 @@
-"""Picks the loss that stands for a run, by the names that trainings usually give theirs."""
+"""Picks the series that stand for a run, by the names that trainings usually give theirs."""
 
 import re
 from collections.abc import Sequence
@@ -19,8 +19,7 @@ def main_loss(labels: Sequence[str]) -> int | None:
 
     A loss with a name of its own, such as mse_loss, counts only if the run has no other.
     """
-    split = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", label) for label in labels)
-    words = [[word.lower() for word in each] for each in split]
+    words = list(map(_words, labels))
     losses = {i: set(each) - _NEUTRAL for i, each in enumerate(words) if _is_loss(each)}
     candidates = [i for i, own_name in losses.items() if not own_name]
     if not candidates and len({frozenset(own_name) for own_name in losses.values()}) == 1:
@@ -37,6 +36,20 @@ def main_loss(labels: Sequence[str]) -> int | None:
         )
 
     return min(candidates, key=rank, default=None)
+
+
+def training_curve(labels: Sequence[str]) -> int | None:
+    """Finds the position of the series that best shows how far training has come."""
+    ranks = [
+        ("epoch" not in words, not _is_loss(words), not _PER_BATCH.isdisjoint(words), label, at)
+        for at, (label, words) in enumerate(zip(labels, map(_words, labels), strict=True))
+        if (_VALIDATION | _TEST).isdisjoint(words)
+    ]
+    return min(ranks)[-1] if ranks else None
+
+
+def _words(label: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", label)]
 
 
 def _is_loss(words: list[str]) -> bool:

@@ -55,6 +55,12 @@ def list_points(
             f"{found.name} was pruned, which left only some points of {thinned:,} of these series:"
             " ingest it again with --restore."
         )
+    if abandoned := rows.where(lambda point: point["is_abandoned"]):
+        first = min(abandoned.column("step"))
+        return rows.with_notices(
+            f"{found.name} was rolled back. That abandoned {len(abandoned):,} of these points,"
+            f" from step {first} on, which no summary or verdict counts."
+        )
     if found_nothing(rows, offset):
         span = describe_steps(min(series.column("first_step")), max(series.column("last_step")))
         return rows.with_notices(f"No point is at those steps; the run has {span}.")

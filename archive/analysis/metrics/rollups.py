@@ -1,12 +1,13 @@
-"""The stage that marks the points which a resumed training replaced, and sums up each series."""
+"""The stage that marks what a resumed training replaced or abandoned, and sums up each series."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from archive.analysis.marks import Marks
 from archive.analysis.metrics.losses import main_loss
+from archive.analysis.metrics.rollbacks import Rollback, find_rollbacks
 from archive.analysis.metrics.series import (
     Block,
     Points,
@@ -29,9 +30,9 @@ LAST_POINTS = 32
 # The most rollups that wait in memory.
 _MAX_PENDING = 500
 
-_MARK_REPLACED = """
-    UPDATE scalar_blocks SET replaced = %s
-    WHERE run_id = %s AND name_id = %s AND file_id = %s AND block = %s
+_MARK_POINTS = """
+    UPDATE scalar_blocks SET replaced = %s, abandoned = %s
+    WHERE file_id = %s AND block = %s AND run_id = %s AND name_id = %s
 """
 
 
@@ -49,9 +50,10 @@ def roll_up_metrics(marks: Marks) -> None:
     connection.execute("DELETE FROM metric_rollups WHERE run_id = %s", [run_id])
     every = find_series(connection, run_id)
     loss = main_loss([series.label for series in every])
+    rollbacks = find_rollbacks(connection, run_id, every)
     rows = []
     for position, (series, blocks) in enumerate(with_blocks(connection, run_id, every)):
-        if (figures := _roll_up(marks, series, blocks)) is None:
+        if (figures := _roll_up(marks, series, blocks, rollbacks)) is None:
             continue
         row = figures | {
             "run_id": run_id,
@@ -70,14 +72,16 @@ def roll_up_metrics(marks: Marks) -> None:
     copy_rows(connection, metric_rollups, rows)
 
 
-def _roll_up(marks: Marks, series: Series, blocks: Iterable[Block]) -> dict[str, Any] | None:
+def _roll_up(
+    marks: Marks, series: Series, blocks: Iterable[Block], rollbacks: Sequence[Rollback]
+) -> dict[str, Any] | None:
     """Of a long series that has only grown, it reads the new points and those of the curve."""
     connection, run_id = marks.connection, marks.run_id
     stride = series.logged // (CURVE_POINTS - LAST_POINTS) + 1
     is_worth_a_mark = stride > BLOCK_POINTS and len(series.attempts) == 1
     name, basis = f"series {series.name_id} of {min(series.attempts)}", marks.basis()
     figures = summed = None
-    if is_worth_a_mark and (kept := marks.recall(name, basis)):
+    if is_worth_a_mark and not rollbacks and (kept := marks.recall(name, basis)):
         before = _Summed(*kept)
         wanted = (*range(0, series.logged, stride), series.logged - 1)
         recent = range(before.points - CURVE_POINTS, series.logged, BLOCK_POINTS)
@@ -85,13 +89,12 @@ def _roll_up(marks: Marks, series: Series, blocks: Iterable[Block]) -> dict[str,
         few = SeriesReader(series, blocks_of(connection, run_id, series, numbers))
         figures, summed = _sum_up(few, stride, before)
     if summed is None:
-        reader = SeriesReader(series, blocks)
+        reader = SeriesReader(series, blocks, [each.abandons for each in rollbacks])
         figures, summed = _sum_up(reader, stride, None)
-        figures = figures and figures | {"abandoned_from": reader.abandoned_from()}
-        for file_id, block, bits in reader.corrections():
-            connection.execute(_MARK_REPLACED, [bits, run_id, series.name_id, file_id, block])
+        for correction in reader.corrections():
+            connection.execute(_MARK_POINTS, [*correction, run_id, series.name_id])
     if is_worth_a_mark:
-        marks.keep(name, basis, summed)
+        marks.keep(name, basis, None if rollbacks else summed)
     return figures
 
 

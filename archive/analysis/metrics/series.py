@@ -1,8 +1,8 @@
 """Reads a run's scalar series from their blocks, each in order of step, a stretch at a time."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -20,6 +20,9 @@ POINT = np.dtype(
     ]
 )
 Points = NDArray[np.void]
+Chooser = Callable[[Points], NDArray[np.bool_]]
+
+_REPLACED, _ABANDONED = range(2)
 
 # Bounds the memory that a long series takes, unless its steps go back and forth.
 _STRETCH_BLOCKS = 1000
@@ -41,7 +44,7 @@ _FILES = """
     GROUP BY split, file_id ORDER BY split, 3, 4, file_id
 """
 _BLOCKS = """
-    SELECT name_id, file_id, block, min_step, replaced,
+    SELECT name_id, file_id, block, min_step, replaced, abandoned,
         array_send(steps), array_send(wall_times), array_send(numbers)
     FROM scalar_blocks WHERE run_id = %s AND {}
     ORDER BY min_step
@@ -53,15 +56,10 @@ class Series:
     split: str | None
     name: str
     name_id: int
+    # How many points were logged, with those that were replaced.
+    logged: int = 0
     # By file id, how often the training had been started when that file was written.
     attempts: dict[int, int] = field(default_factory=dict)
-    # How many points each of those attempts logged.
-    logged_by_attempt: Counter[int] = field(default_factory=Counter)
-
-    @property
-    def logged(self) -> int:
-        """How many points were logged, with those that were replaced."""
-        return self.logged_by_attempt.total()
 
     @property
     def label(self) -> str:
@@ -74,6 +72,7 @@ class Block(NamedTuple):
     block: int
     min_step: int
     replaced: int
+    abandoned: int
     steps: bytes
     wall_times: bytes
     numbers: bytes
@@ -90,7 +89,7 @@ def find_series(connection: Connection, run_id: int) -> list[Series]:
             ended = max(ended, last)
             for name, name_id, count in zip(*tags, strict=True):
                 series = found.setdefault((split, name_id), Series(split, name, name_id))
-                series.logged_by_attempt[attempt] += count
+                series.logged += count
                 series.attempts[file_id] = attempt
     return list(found.values())
 
@@ -126,42 +125,37 @@ def with_blocks(
 
 
 class SeriesReader:
-    """Yields a series' points without the replaced and abandoned ones, and notes the replaced."""
+    """Yields a series' points without the replaced and abandoned ones, and notes which they are."""
 
-    def __init__(self, series: Series, blocks: Iterable[Block]) -> None:
+    def __init__(
+        self, series: Series, blocks: Iterable[Block], abandoning: Sequence[Chooser] = ()
+    ) -> None:
         self._blocks = blocks
         self._series = series
-        # As the column `replaced`, by file id and block: what is stored, and what should be.
-        self._stored: dict[tuple[int, int], int] = {}
-        self._replaced: dict[tuple[int, int], int] = defaultdict(int)
-        self._first_steps: dict[int, int] = {}
+        self._abandoning = abandoning
+        # The columns replaced and abandoned, by file id and block: as stored, and as found.
+        self._stored: dict[tuple[int, int], list[int]] = {}
+        self._bits: dict[tuple[int, int], list[int]] = defaultdict(lambda: [0, 0])
 
     def __iter__(self) -> Iterator[Points]:
-        stretches = map(self._without_replaced, self._stretches(self._blocks))
-        is_resumed = len(self._series.logged_by_attempt) > 1
-        return map(self._without_abandoned, stretches) if is_resumed else stretches
+        for stretch in self._stretches(self._blocks):
+            points = self._without_replaced(stretch)
+            for abandons in self._abandoning:
+                points = self._leave_out(points, abandons(points), _ABANDONED)
+            yield points
 
-    def abandoned_from(self) -> list[int | None] | None:
-        """Once all is read: for each file, the step to which a later attempt went back, if any."""
-        if not self._first_steps:
-            return None
-        return [
-            min((step for each, step in self._first_steps.items() if each > own), default=None)
-            for own in self._series.attempts.values()
-        ]
-
-    def corrections(self) -> list[tuple[int, int, int]]:
-        """Once all is read: file id, block and `replaced` for each block where that has changed."""
-        wanted = dict.fromkeys(self._stored, 0) | self._replaced
-        return [(*key, bits) for key, bits in wanted.items() if bits != self._stored.get(key, 0)]
+    def corrections(self) -> list[tuple[int, ...]]:
+        """Once all is read: the two columns, file id and block, wherever they have changed."""
+        keys = {*self._stored, *self._bits}
+        return [(*self._bits[k], *k) for k in keys if self._bits[k] != self._stored.get(k)]
 
     def _stretches(self, blocks: Iterable[Block]) -> Iterator[Points]:
         """Each stretch has all the points of its steps."""
         held: list[Points] = []
         waiting: list[Block] = []
         for block in blocks:
-            if block.replaced:
-                self._stored[block.file_id, block.block] = block.replaced
+            if block.replaced or block.abandoned:
+                self._stored[block.file_id, block.block] = [block.replaced, block.abandoned]
             if len(waiting) >= _STRETCH_BLOCKS and block.min_step > waiting[0].min_step:
                 points = np.concatenate([*held, self._unpack(waiting)])
                 is_due = points["step"] < block.min_step
@@ -174,7 +168,7 @@ class SeriesReader:
             yield np.concatenate([*held, last]) if held else last
 
     def _unpack(self, blocks: list[Block]) -> Points:
-        _, file_ids, numbers_in_file, _, _, steps, times, numbers = zip(*blocks, strict=True)
+        _, file_ids, numbers_in_file, *_, steps, times, numbers = zip(*blocks, strict=True)
         lengths = np.array([(len(each) - _ARRAY_HEADER_BYTES) // 12 for each in steps])
         points = np.empty(lengths.sum(), POINT)
         for name, arrays in (("step", steps), ("wall_time", times), ("number", numbers)):
@@ -186,20 +180,6 @@ class SeriesReader:
         points["place"] = np.arange(len(points)) - starts
         return points
 
-    def _without_abandoned(self, points: Points) -> Points:
-        """Leaves out what an attempt logged past the step to which a later one went back.
-
-        An attempt of one point, as when an old checkpoint is evaluated, abandons nothing.
-        """
-        attempts, firsts = np.unique(points["attempt"], return_index=True)
-        for attempt, step in zip(attempts.tolist(), points["step"][firsts].tolist(), strict=True):
-            if self._series.logged_by_attempt[attempt] > 1:
-                self._first_steps.setdefault(attempt, step)
-        is_kept = np.ones(len(points), bool)
-        for attempt, step in self._first_steps.items():
-            is_kept &= (points["attempt"] >= attempt) | (points["step"] < step)
-        return points[is_kept]
-
     def _without_replaced(self, points: Points) -> Points:
         if (points["step"][1:] > points["step"][:-1]).all():
             return points
@@ -207,7 +187,10 @@ class SeriesReader:
         points = points[np.lexsort([points[key] for key in keys])]
         _, firsts, of_step = np.unique(points["step"], return_index=True, return_inverse=True)
         is_replaced = points["attempt"] < np.maximum.reduceat(points["attempt"], firsts)[of_step]
-        for file_id, block, place in points[is_replaced][["file_id", "block", "place"]].tolist():
+        return self._leave_out(points, is_replaced, _REPLACED)
+
+    def _leave_out(self, points: Points, chosen: NDArray[np.bool_], column: int) -> Points:
+        for file_id, block, place in points[chosen][["file_id", "block", "place"]].tolist():
             # The last place is the bigint's sign.
-            self._replaced[file_id, block] |= 1 << place if place < 63 else -(1 << 63)
-        return points[~is_replaced]
+            self._bits[file_id, block][column] |= 1 << place if place < 63 else -(1 << 63)
+        return points[~chosen]

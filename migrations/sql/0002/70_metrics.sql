@@ -44,6 +44,7 @@ CREATE TABLE scalar_blocks (
     min_step BIGINT NOT NULL,
     max_step BIGINT NOT NULL,
     replaced BIGINT DEFAULT 0 NOT NULL,
+    abandoned BIGINT DEFAULT 0 NOT NULL,
     steps BIGINT[] NOT NULL,
     wall_times DOUBLE PRECISION[] NOT NULL,
     numbers DOUBLE PRECISION[] NOT NULL,
@@ -57,6 +58,7 @@ COMMENT ON COLUMN scalar_blocks.name_id IS 'The name, in summary_tags.';
 COMMENT ON COLUMN scalar_blocks.min_step IS 'The least of its steps.';
 COMMENT ON COLUMN scalar_blocks.max_step IS 'The greatest of its steps.';
 COMMENT ON COLUMN scalar_blocks.replaced IS 'A bit for each point, from the lowest: set if a resumed training wrote its step again. Derived.';
+COMMENT ON COLUMN scalar_blocks.abandoned IS 'A bit for each point: set if it was logged past the step to which a resumed training went back. Derived.';
 COMMENT ON COLUMN scalar_blocks.steps IS 'The step of each point, in the order of writing.';
 COMMENT ON COLUMN scalar_blocks.wall_times IS 'When each was written, in Unix seconds.';
 COMMENT ON COLUMN scalar_blocks.numbers IS 'The value of each.';
@@ -91,7 +93,6 @@ CREATE TABLE metric_rollups (
     label TEXT NOT NULL,
     name_id BIGINT NOT NULL,
     file_ids BIGINT[] NOT NULL,
-    abandoned_from BIGINT[],
     is_main_loss BOOLEAN NOT NULL,
     points BIGINT NOT NULL,
     nonfinite_points BIGINT NOT NULL,
@@ -121,9 +122,8 @@ COMMENT ON COLUMN metric_rollups.name IS 'The name that the program logged it un
 COMMENT ON COLUMN metric_rollups.label IS 'Split and name together, such as validation/epoch_loss.';
 COMMENT ON COLUMN metric_rollups.name_id IS 'Its name, as scalar_blocks has it.';
 COMMENT ON COLUMN metric_rollups.file_ids IS 'The files that have its points.';
-COMMENT ON COLUMN metric_rollups.abandoned_from IS 'For each of those, the step from which a resumed training abandoned its points, or NULL.';
 COMMENT ON COLUMN metric_rollups.is_main_loss IS 'Whether it is the loss that stands for the run.';
-COMMENT ON COLUMN metric_rollups.points IS 'How many points it has, without replaced ones.';
+COMMENT ON COLUMN metric_rollups.points IS 'How many points it has, without replaced and abandoned ones.';
 COMMENT ON COLUMN metric_rollups.nonfinite_points IS 'How many of them are NaN or infinite.';
 COMMENT ON COLUMN metric_rollups.first_step IS 'The least step.';
 COMMENT ON COLUMN metric_rollups.first_value IS 'The first value written at that step.';

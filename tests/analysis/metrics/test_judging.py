@@ -101,14 +101,24 @@ def test_a_training_that_was_rolled_back_is_judged_by_its_last_attempt(runs, len
     assert (found["points"], found["last_step"]) == (2 * length - 1, 2 * length - 2)
     assert (found["max_value"], found["nonfinite_points"]) == (2, 0)
     assert not runs.archive.findings("run")
-    assert len(runs.archive.metrics("run", "loss")) == 2 * length + 2
+    points = runs.archive.metrics("run", "loss")
+    assert points.column("is_abandoned") == [False] * (2 * length - 1) + [True] * 3
+    assert "abandoned 3 of these points" in points.notices[0]
+    assert runs.archive.verify().is_sound
+
+
+def test_a_rollback_abandons_validation_that_has_not_been_logged_again(runs):
+    write_training(runs.folder / "run", losses=[4, 3, nan, nan], val_losses=[5, 4, nan, nan])
+    runs.archive.ingest(write_training(runs.folder / "run", START + 100, [2], first_epoch=2))
+    assert runs.archive.show("run")["last_loss"] == 4
+    assert not runs.archive.findings("run")
 
 
 def test_evaluating_an_old_checkpoint_again_abandons_nothing(runs):
-    write_training(runs.folder / "run", losses=[4, 3, 2, 1])
-    runs.archive.ingest(write_training(runs.folder / "run", START + 100, [5], first_epoch=1))
-    [found] = runs.archive.metric_summary("run")
-    assert (found["points"], found["max_value"], found["last_value"]) == (4, 5, 1)
+    write_training(runs.folder / "run", losses=[5, 4, 3, 2, 1], val_losses=[5, 4, 3, 2, nan])
+    runs.archive.ingest(write_training(runs.folder / "run", START + 100, [], [7, 6], first_epoch=1))
+    found = runs.archive.metric_summary("run")[0]
+    assert (found["points"], found["max_value"], found["first_nonfinite_step"]) == (5, 7, 4)
 
 
 def test_the_limit_follows_the_scatter_and_a_bad_night_does_not_widen_it(nights):

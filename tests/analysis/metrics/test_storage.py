@@ -84,7 +84,9 @@ def test_long_and_disorderly_series_give_what_a_plain_reading_does(
         steps = [150 * attempt + n + chance.choice([0, 0, 0, 1, 90]) for n in range(300)]
         new = [(step, chance.randrange(10_000)) for step in steps]
         expected = [point for point in expected if point[0] not in steps] + new
-        counted = [point for point in counted if point[0] < min(steps)] + new
+        # Only what was written after the last point before the resumption's first is abandoned.
+        end = max((n for n, (step, _) in enumerate(counted) if step < min(steps)), default=0)
+        counted = [point for point in counted[: end + 1] if point[0] not in steps] + new
         start = START + 1000 * attempt
         events = [scalar("loss", *point, start + n) for n, point in enumerate(new)]
         write_events(tmp_path / "run", start, events)
