@@ -67,11 +67,11 @@ class _Member:
     ended_at: float | None
 
     def follows(self, other: "_Member") -> bool:
-        """Whether one process went straight on from the other training to this, in one folder."""
+        """Whether one process went straight on from the other training to this."""
         if not (self.process and self.started_at and other.ended_at):
             return False
-        is_same_job = (self.log_folder, self.process) == (other.log_folder, other.process)
-        return is_same_job and self.started_at - other.ended_at <= _STAGE_PAUSE_SECONDS
+        pause = self.started_at - other.ended_at
+        return self.process == other.process and pause <= _STAGE_PAUSE_SECONDS
 
 
 def analyse_series(marks: Marks) -> None:

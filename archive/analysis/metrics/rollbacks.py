@@ -55,6 +55,8 @@ class Rollback:
 
 
 def find_rollbacks(connection: Connection, run_id: int, every: Sequence[Series]) -> list[Rollback]:
+    if all(len(series.attempts) == 1 for series in every):
+        return []
     position = training_curve([series.label for series in every])
     if position is None or len(set(every[position].attempts.values())) < 2:
         return []
